@@ -1,0 +1,74 @@
+"""Checks of keyword options, and lookup of classes by name."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from depbench.core.errors import InputError, unknown_name
+
+T = TypeVar("T")
+
+
+def load(path: str) -> Any:
+    """Import the object that ``"module:name"`` points to."""
+    module, _, name = path.partition(":")
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot load {path!r}: {error}") from error
+
+
+def construct(factory: Callable[..., T], label: str, options: Mapping[str, Any]) -> T:
+    """Call ``factory(**options)``, answering a misspelt option with the near matches."""
+    parameters = inspect.signature(factory).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for name in options:
+            if name not in parameters:
+                raise unknown_name(f"{label} option", name, parameters)
+    return factory(**options)
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise unknown_name(name, value, choices)
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_between(name: str, value: object, low: float = 0.0, high: float = math.inf) -> None:
+    """Require a number strictly between ``low`` and ``high``."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+        span = f"above {low:g}" if high == math.inf else f"strictly between {low:g} and {high:g}"
+        raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
+
+
+def check_device(device: str | torch.device) -> torch.device:
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"Unknown device {device!r}. Use 'cpu' or 'cuda'.") from error
+    if chosen.type not in ("cpu", "cuda"):
+        raise InputError(f"Device {str(device)!r} is not supported. Use 'cpu' or 'cuda'.")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"Device {str(device)!r} was asked for, but torch finds no such CUDA device.")
+    return chosen
+
+
+def check_dtype(dtype: object) -> torch.dtype:
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    check_choice("dtype", name, ("float32", "float64"))
+    return getattr(torch, name)

@@ -1,0 +1,54 @@
+"""Seeds and random draws that leave the global generators alone."""
+
+import hashlib
+import json
+import secrets
+
+import torch
+from torch import Tensor
+
+from depbench.core.options import check_count
+
+
+def derive_seed(*parts: object) -> int:
+    """A 32-bit seed that depends on ``parts`` alone, in any process and on any machine."""
+    text = json.dumps(parts, sort_keys=True)
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4], "big")
+
+
+class Random:
+    """A private stream of draws, with the device and precision that a computation works in.
+
+    Draws are made on the CPU in float64 and then moved, so one seed means the same draws on every device
+    and in either precision.
+    """
+
+    def __init__(
+        self, seed: int | None, device: str | torch.device = "cpu", dtype: torch.dtype = torch.float64
+    ) -> None:
+        if seed is not None:
+            check_count("seed", seed, least=0)
+        self.device, self.dtype = torch.device(device), dtype
+        self._generator = torch.Generator()
+        self._generator.manual_seed(secrets.randbits(32) if seed is None else derive_seed(int(seed)))
+
+    def place(self, values: Tensor) -> Tensor:
+        return values.to(self.device, self.dtype)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self.place(torch.randn(shape, generator=self._generator, dtype=torch.float64))
+
+    def uniform(self, *shape: int) -> Tensor:
+        return self.place(torch.rand(shape, generator=self._generator, dtype=torch.float64))
+
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self._generator).to(self.device)
+
+    def categorical(self, probabilities: Tensor) -> Tensor:
+        """One index for each row of ``probabilities``: (n, k) -> (n,)."""
+        below = probabilities.cumsum(1)[:, :-1] <= self.uniform(len(probabilities), 1)
+        return below.sum(1)
+
+    def seed(self) -> int:
+        """A seed for a library that keeps its own generator."""
+        return int(torch.randint(2**31 - 1, (), generator=self._generator))

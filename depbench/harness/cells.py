@@ -1,0 +1,60 @@
+"""The unit of work, and what it returns."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method on one task with one seed.
+
+    Attributes:
+        params: Everything else that decides the result. It must be JSON.
+        seed: The number of the repeat. The runner derives real seeds from it and the task, not the method.
+        runner: ``"module:function"`` that turns the cell into an ``Outcome``.
+        code: Modules that the runner loads by name. A change in them, as in the runner, makes a record stale.
+    """
+
+    suite: str
+    task: str
+    method: str
+    params: Mapping[str, Any]
+    seed: int
+    runner: str
+    device: str = "cpu"
+    code: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        identity = [self.suite, self.task, self.method, self.params, self.seed, self.device]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A metric that is undefined is left out. ``data`` is the checksum of the data that was used."""
+
+    metrics: Mapping[str, float]
+    notes: Sequence[str] = ()
+    data: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The cells of one suite and preset.
+
+    Attributes:
+        timeout: Seconds after which a cell counts as hung.
+        alone: Run one cell at a time, each in a fresh process, as timing needs.
+        check: Raises an ``InputError`` before any work starts if something that the cells need is missing.
+    """
+
+    suite: str
+    preset: str
+    cells: Sequence[Cell]
+    timeout: float = 600.0
+    alone: bool = False
+    check: Callable[[], object] = field(default=lambda: None)

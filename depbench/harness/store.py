@@ -1,0 +1,133 @@
+"""The result folder. docs/results-format.md describes it.
+
+A finished cell is one small file, written atomically. When a run ends, those files are folded into one
+compressed file. Reading merges both, so a run killed at any moment loses only the cells in flight.
+"""
+
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from depbench.core.errors import InputError
+
+FORMAT_VERSION = 1
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """The records of the last command run in a folder, in its order of cells.
+
+    ``missing`` cells have no record yet. ``stale`` ones have a record made by other code, which is left out.
+    """
+
+    suite: str
+    preset: str
+    records: list[Record]
+    missing: int = 0
+    stale: int = 0
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.tmp")
+    with temporary.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    temporary.replace(path)
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._cells, self._packed, self._manifest = folder / "cells", folder / "records.jsonl.gz", folder / "run.json"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second run out of the folder. The lock dies with its process."""
+        lock = FileLock(self.folder / ".lock")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise InputError(f"Another run is writing to {self.folder}. Wait for it, or use another --out.") from error
+        except OSError as error:
+            raise InputError(f"Cannot write results to {self.folder}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, suite: str, preset: str, code: Mapping[str, str]) -> None:
+        """Note which cells the run consists of, and the fingerprint of the code that each must come from."""
+        if self._manifest.exists() and (other := self._read_manifest()["suite"]) != suite:
+            raise InputError(f"{self.folder} holds results of the suite {other!r}. Use another --out.")
+        manifest = {"format": FORMAT_VERSION, "suite": suite, "preset": preset, "cells": dict(code)}
+        write_atomically(self._manifest, json.dumps(manifest, indent=0).encode())
+
+    def add(self, record: Record) -> None:
+        self._cells.mkdir(exist_ok=True)
+        write_atomically(self._cells / f"{record['key']}.json", json.dumps(record, allow_nan=False).encode())
+
+    def records(self) -> dict[str, Record]:
+        """Every stored record by key, including those of earlier commands."""
+        records = []
+        if self._packed.exists():
+            try:
+                records += [json.loads(line) for line in gzip.decompress(self._packed.read_bytes()).splitlines()]
+            except (OSError, EOFError, ValueError, zlib.error) as error:
+                raise InputError(f"{self._packed} is damaged ({error}). Restore it, or remove it to rerun.") from error
+        for path in sorted(self._cells.glob("*.json")):
+            try:
+                records.append(json.loads(path.read_bytes()))
+            except ValueError:
+                continue  # The cell counts as missing, so it is run again.
+        for record in records:
+            _check_format(record, self.folder)
+        return {record["key"]: record for record in records}
+
+    def pack(self) -> None:
+        loose = list(self._cells.glob("*.json"))
+        if not loose:
+            return
+        records = sorted(self.records().values(), key=lambda r: (r["task"], r["method"], str(r["params"]), r["seed"]))
+        lines = "".join(json.dumps(record) + "\n" for record in records)
+        write_atomically(self._packed, gzip.compress(lines.encode(), mtime=0))
+        for path in [*loose, *self._cells.glob(".*.tmp")]:
+            path.unlink()
+        if not any(self._cells.iterdir()):
+            self._cells.rmdir()
+
+    def load(self) -> Run:
+        if not self._manifest.exists():
+            raise InputError(f"{self.folder} holds no depbench results: it has no run.json.")
+        manifest, stored = self._read_manifest(), self.records()
+        found = [stored[key] for key in manifest["cells"] if key in stored]
+        current = [record for record in found if record["code"] == manifest["cells"][record["key"]]]
+        missing, stale = len(manifest["cells"]) - len(found), len(found) - len(current)
+        return Run(manifest["suite"], manifest["preset"], current, missing, stale)
+
+    def _read_manifest(self) -> Record:
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{self._manifest} is damaged ({error}). Remove it and run again.") from error
+        _check_format(manifest, self.folder)
+        return manifest
+
+
+def _check_format(item: object, folder: Path) -> None:
+    version = item.get("format") if isinstance(item, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{folder} holds files that depbench did not write. Use another folder.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} is in result format {version}, newer than {FORMAT_VERSION}. Upgrade depbench.")

@@ -1,0 +1,122 @@
+"""Jointly Gaussian tasks, and mixtures of them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from depbench.core.errors import InputError
+from depbench.core.mixture import GaussianMixture
+from depbench.core.options import check_between, check_count
+from depbench.core.protocols import Conditionals
+from depbench.tasks.base import Task, chi2_of_gaussian
+
+
+def _mixture(covariances: list[np.ndarray]) -> GaussianMixture:
+    stacked = torch.as_tensor(np.stack(covariances))
+    size, width = stacked.shape[:2]
+    return GaussianMixture(stacked.new_full((size,), 1 / size), stacked.new_zeros(size, width), stacked)
+
+
+def _pairs(dim: int, rho: float) -> np.ndarray:
+    return np.kron([[1.0, rho], [rho, 1.0]], np.eye(dim))
+
+
+def _mixture_hsic(covariances: list[np.ndarray], x_dim: int, bandwidth: float, normalize: bool) -> float:
+    """For an equal mixture of centred Gaussians with the same margins: g(A) = det(I + A/σ²)^(−½)."""
+
+    def g(matrix: np.ndarray) -> float:
+        return math.exp(-0.5 * np.linalg.slogdet(np.eye(len(matrix)) + matrix / bandwidth**2)[1])
+
+    apart = covariances[0].copy()
+    apart[:x_dim, x_dim:] = apart[x_dim:, :x_dim] = 0
+    value = np.mean([g(a + b) - 2 * g(a + apart) for a in covariances for b in covariances]) + g(2 * apart)
+    if normalize:
+        for block in (apart[:x_dim, :x_dim], apart[x_dim:, x_dim:]):
+            value /= math.sqrt(_mixture_hsic([np.kron(np.ones((2, 2)), block)], len(block), bandwidth, False))
+    return float(value)
+
+
+class Gaussian(Task):
+    """``dim`` independent pairs with correlation ``rho``.
+
+    Or any ``covariance``, whose first ``dim`` columns are x, whose last ``z_dim`` are z, and the rest y.
+    """
+
+    def __init__(
+        self, dim: int = 1, rho: float | None = None, covariance: ArrayLike | None = None, z_dim: int = 0
+    ) -> None:
+        check_count("dim", dim)
+        check_count("z_dim", z_dim, least=0)
+        if covariance is None:
+            rho = 0.5 if rho is None else rho
+            check_between("rho", rho, -1, 1)
+            if z_dim:
+                raise InputError("z_dim needs a covariance that holds z's columns.")
+            covariance = _pairs(dim, rho)
+        elif rho is not None:
+            raise InputError("Give rho or covariance, not both.")
+        matrix = np.array(covariance, dtype=np.float64)
+        if matrix.ndim != 2 or not matrix.shape[0] == matrix.shape[1] > dim + z_dim:
+            raise InputError(f"covariance must be square with more than {dim + z_dim} rows; got {matrix.shape}.")
+        if not np.allclose(matrix, matrix.T) or np.linalg.eigvalsh(matrix)[0] <= 0:
+            raise InputError("covariance must be symmetric and positive definite.")
+        self.dim, self.rho, self.covariance, self.z_dim = dim, rho, matrix, z_dim
+
+    def conditionals(self) -> Conditionals:
+        model = _mixture([self.covariance]).conditionals(self.dim, len(self.covariance) - self.dim - self.z_dim)
+        return model if self.rho is None else replace(model, channel=self._channel)
+
+    def _channel(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.rho is not None
+        return self.rho * x, torch.full_like(x, 0.5 * math.log1p(-self.rho**2))
+
+    def _given_z(self) -> np.ndarray:
+        size = len(self.covariance) - self.z_dim
+        cross = self.covariance[:size, size:]
+        return self.covariance[:size, :size] - cross @ np.linalg.solve(self.covariance[size:, size:], cross.T)
+
+    def _mi(self) -> float:
+        matrix, dim = self._given_z(), self.dim
+        x, y, both = (np.linalg.slogdet(part)[1] for part in (matrix[:dim, :dim], matrix[dim:, dim:], matrix))
+        return 0.5 * (x + y - both)
+
+    def _chi2(self) -> float:
+        return chi2_of_gaussian(self._mi())
+
+    def _hsic(self, bandwidth: float, normalize: bool) -> float:
+        return _mixture_hsic([self._given_z()], self.dim, bandwidth, normalize)
+
+
+@dataclass(frozen=True)
+class Cross(Task):
+    """An equal mixture of the correlations +rho and −rho: uncorrelated, yet dependent."""
+
+    rho: float = 0.8
+
+    def __post_init__(self) -> None:
+        check_between("rho", self.rho, -1, 1)
+
+    def _arms(self) -> list[np.ndarray]:
+        return [_pairs(1, self.rho), _pairs(1, -self.rho)]
+
+    def conditionals(self) -> Conditionals:
+        return _mixture(self._arms()).conditionals(1, 1)
+
+    def _chi2(self) -> float:
+        return self.rho**4 / (1 - self.rho**4)
+
+    def _mi(self) -> float:
+        # By symmetry, the mean of log r over one arm. That is its own mi, less what hiding the arm costs.
+        spread = 1 - self.rho**2
+        nodes = np.linspace(-8, 8, 1601)
+        weights = np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
+        x, y = nodes[:, None], self.rho * nodes[:, None] + math.sqrt(spread) * nodes
+        hidden = np.logaddexp(0, -2 * self.rho * x * y / spread) - math.log(2)
+        return -0.5 * math.log(spread) + weights @ hidden @ weights
+
+    def _hsic(self, bandwidth: float, normalize: bool) -> float:
+        return _mixture_hsic(self._arms(), 1, bandwidth, normalize)

@@ -1,0 +1,1 @@
+"""Pipelines that put the penalties to work on real data."""

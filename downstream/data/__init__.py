@@ -1,0 +1,1 @@
+"""Real data sets: finding, checking, downloading and parsing them."""

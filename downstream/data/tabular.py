@@ -1,0 +1,115 @@
+"""The fairness data sets, parsed from their publishers' formats. docs/fairness.md gives each choice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from depbench.downstream.data.files import checksum, files_of, read_checked
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Raw ``features``, which hold neither the target nor the sensitive attribute.
+
+    ``target`` and ``sensitive`` are 0/1 integers, or floats where they are continuous. ``official_test``
+    marks the publisher's test rows, if there are any.
+    """
+
+    features: pd.DataFrame
+    target: np.ndarray
+    sensitive: np.ndarray
+    checksum: str
+    official_test: np.ndarray | None = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.target.dtype.kind == "f"
+
+
+def _read(name: str, index: int = 0, **options: Any) -> pd.DataFrame:
+    return pd.read_csv(BytesIO(read_checked(files_of(name)[index])), keep_default_na=False, **options)
+
+
+def _flags(condition: pd.Series) -> np.ndarray:
+    return condition.to_numpy(dtype=np.int64)
+
+
+def _adult() -> Dataset:
+    names = ["age", "workclass", "fnlwgt", "education", "education_years", "marital_status", "occupation"]
+    names += ["relationship", "race", "sex", "capital_gain", "capital_loss", "hours", "country", "income"]
+    # The test file opens with one line of comment, and ends its labels with a full stop.
+    parts = [_read("adult", part, names=names, skiprows=part, skipinitialspace=True, na_values="?") for part in (0, 1)]
+    table = pd.concat(parts, keys=[False, True]).dropna()
+    return Dataset(
+        table.drop(columns=["sex", "income"]).reset_index(drop=True),
+        _flags(table["income"].str.startswith(">50K")),
+        _flags(table["sex"] == "Female"),
+        checksum("adult"),
+        table.index.get_level_values(0).to_numpy(dtype=bool),
+    )
+
+
+def _compas() -> Dataset:
+    table = _read("compas", na_values={"days_b_screening_arrest": [""]})
+    table = table[
+        (table["days_b_screening_arrest"].abs() <= 30)
+        & (table["is_recid"] != -1)
+        & (table["c_charge_degree"] != "O")
+        & (table["v_score_text"] != "N/A")
+    ].reset_index(drop=True)
+    # Only what was known at screening: most other columns, such as is_recid, restate the outcome.
+    inputs = ["sex", "age", "age_cat", "juv_fel_count", "juv_misd_count", "juv_other_count", "priors_count"]
+    inputs += ["c_charge_degree", "c_charge_desc"]
+    sensitive = _flags(table["race"] == "African-American")
+    return Dataset(table[inputs], _flags(table["two_year_recid"] == 1), sensitive, checksum("compas"))
+
+
+def _german() -> Dataset:
+    table = _read("german", sep=" ", names=[f"attribute_{number}" for number in range(1, 22)])
+    bad, not_foreign = _flags(table["attribute_21"] == 2), _flags(table["attribute_20"] == "A202")
+    return Dataset(table.iloc[:, :19], bad, not_foreign, checksum("german"))
+
+
+def _drug() -> Dataset:
+    inputs = ["age", "gender", "education", "country", "ethnicity", "neuroticism", "extraversion", "openness"]
+    inputs += ["agreeableness", "conscientiousness", "impulsiveness", "sensation_seeking"]
+    table = _read("drug", header=None)
+    features = table.iloc[:, 1:13].set_axis(inputs, axis=1)
+    never_used_heroin, not_white = _flags(table[23] == "CL0"), _flags((features["ethnicity"] + 0.31685).abs() > 1e-6)
+    return Dataset(features.drop(columns="ethnicity"), never_used_heroin, not_white, checksum("drug"))
+
+
+def _crime() -> Dataset:
+    # Columns 0 to 4 identify the community, 7 is racepctblack, and 127 is ViolentCrimesPerPop.
+    table = _read("crime", header=None, na_values="?")
+    features = table.drop(columns=[0, 1, 2, 3, 4, 7, 127]).fillna(0.0).add_prefix("column_")
+    return Dataset(features, table[127].to_numpy(dtype=float), table[7].to_numpy(dtype=float), checksum("crime"))
+
+
+def _generated() -> Dataset:
+    """Made-up data for runs without downloads. A proxy of the group leaks into the best predictor."""
+    rng, rows = np.random.default_rng(0), 8000
+    group, merit = (rng.random(rows) < 0.35).astype(np.int64), rng.normal(size=(rows, 4))
+    target = merit @ [1.6, 1.0, -0.7, 0.0] - 1.6 * group + 0.3 + rng.logistic(size=rows) > 0
+    features = pd.DataFrame(merit).add_prefix("merit_").assign(proxy=group + 0.4 * rng.normal(size=rows))
+    return Dataset(features, target.astype(np.int64), group, "generated", np.arange(rows) >= rows // 2)
+
+
+LOADERS: dict[str, Callable[[], Dataset]] = {
+    "adult": _adult,
+    "compas": _compas,
+    "german": _german,
+    "drug": _drug,
+    "crime": _crime,
+    "generated": _generated,
+}
+
+
+@cache
+def load(name: str) -> Dataset:
+    return LOADERS[name]()

@@ -1,0 +1,1 @@
+"""Dependence estimators and their training penalties, one family a subpackage."""

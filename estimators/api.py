@@ -1,0 +1,151 @@
+"""``estimate`` and ``independence_test``: check the input, run an estimator, explain the result."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from depbench.core.errors import InputError, UnsupportedError
+from depbench.core.inputs import check_samples, choose_device
+from depbench.core.options import check_count, check_dtype
+from depbench.core.protocols import HasConditionals
+from depbench.core.randomness import Random
+from depbench.core.results import Estimate, TestResult
+from depbench.core.samples import Samples
+from depbench.estimators import registry
+from depbench.estimators.base import Estimator
+from depbench.estimators.diagnostics import repeated_rows
+
+NEGATIVE = (
+    "The estimate is negative although the measure cannot be: this is sampling noise around a small value. "
+    "It is not clipped, so that averages stay honest."
+)
+
+
+def estimate(
+    estimator: str | Estimator,
+    x: Any,
+    y: Any = None,
+    z: Any = None,
+    *,
+    seed: int | None = 0,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | str = torch.float64,
+    discrete: Mapping[str, Any] | None = None,
+    dropna: bool = False,
+    **options: Any,
+) -> Estimate:
+    """Measure the dependence between x and y, given z if there is one.
+
+    Args:
+        estimator: A name from ``depbench list``, a ``module:Class``, or an ``Estimator``.
+        x, y, z: Arrays, lists, tensors or pandas objects of shape (n,) or (n, columns). A task in place of
+            x and y stands for its known conditionals.
+        seed: Fixes every random choice; None draws a fresh one. Global generators are never touched.
+        device: Where to compute. By default, where the tensors are.
+        dtype: The working precision, float64 or float32, whatever the data's own.
+        discrete: Overrides which columns are discrete, as in ``{"x": False, "y": True, "z": ["site"]}``.
+        dropna: Drop rows with missing or infinite values instead of raising.
+        **options: The estimator's own.
+
+    Raises:
+        InputError: The data or the options cannot be used.
+    """
+    method = _configured(estimator, options)
+    random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
+    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+        if isinstance(x, HasConditionals):
+            if y is not None or z is not None or discrete is not None:
+                raise InputError("A task stands for x, y and z together: pass no y, z or discrete with it.")
+            result = method.from_conditionals(x.conditionals(), random)
+        else:
+            result = _from_samples(method, _checked(method, x, y, z, discrete, dropna, random), random)
+    if not math.isfinite(result.value):
+        return replace(result, interval=None).doubted("The computation left the range of floating point.")
+    return result.noted(NEGATIVE) if result.value < -1e-12 else result
+
+
+def independence_test(
+    estimator: str | Estimator,
+    x: Any,
+    y: Any,
+    z: Any = None,
+    *,
+    permutations: int = 999,
+    seed: int | None = 0,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | str = torch.float64,
+    discrete: Mapping[str, Any] | None = None,
+    dropna: bool = False,
+    **options: Any,
+) -> TestResult:
+    """Test whether x and y are independent by permuting y, within each level of a discrete z.
+
+    The arguments are those of ``estimate``. ``hsic`` reuses its kernels across permutations; any other
+    estimator is run afresh for each one.
+    """
+    check_count("permutations", permutations)
+    method = _configured(estimator, options)
+    random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
+    data = _checked(method, x, y, z, discrete, dropna, random)
+    if not data.z.is_discrete:
+        raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
+    if data.has_constant_side:
+        return TestResult(0.0, 1.0, permutations, (*data.notes, _constant_note(data)))
+    strata, order = list(data.strata()), torch.arange(len(data), device=random.device)
+    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+        statistic = _permuted_statistic(method, data, random)
+        observed = statistic(order)
+        # A permutation that ties with the data must count, whatever rounding did to it.
+        threshold = observed - 1e3 * torch.finfo(random.dtype).eps * (abs(observed) + 1e-2)
+        as_large = 0
+        for _ in range(permutations):
+            for rows in strata:
+                order[rows] = rows[random.permutation(len(rows))]
+            as_large += statistic(order) >= threshold
+    notes = (*data.notes, *filter(None, [repeated_rows(data, random)]))
+    return TestResult(observed, (1 + as_large) / (1 + permutations), permutations, notes)
+
+
+def _configured(estimator: str | Estimator, options: dict[str, Any]) -> Estimator:
+    if not isinstance(estimator, Estimator):
+        return registry.estimator(estimator, **options)
+    if options:
+        raise InputError(f"Options {sorted(options)} go to the estimator's constructor when you pass an object.")
+    return estimator
+
+
+def _checked(
+    method: Estimator, x: Any, y: Any, z: Any, discrete: Mapping[str, Any] | None, dropna: bool, random: Random
+) -> Samples:
+    if y is None:
+        raise InputError("y is missing. Pass x and y, or a task in place of both.")
+    data = check_samples(x, y, z, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
+    if len(data) < method.min_rows:
+        raise InputError(f"{method.name} needs at least {method.min_rows} rows, but got {len(data)}.")
+    return data
+
+
+def _constant_note(data: Samples) -> str:
+    return f"{'x' if data.x.width == 0 else 'y'} is constant, so the dependence is exactly 0."
+
+
+def _from_samples(method: Estimator, data: Samples, random: Random) -> Estimate:
+    if data.has_constant_side:
+        return Estimate(0.0, method.measure, (0.0, 0.0)).noted(*data.notes, _constant_note(data))
+    return method.from_samples(data, random).noted(*data.notes).doubted(repeated_rows(data, random))
+
+
+def _permuted_statistic(method: Estimator, data: Samples, random: Random) -> Callable[[Tensor], float]:
+    if hasattr(method, "permuted_statistic"):
+        return method.permuted_statistic(data)
+    seed = random.seed()
+
+    def statistic(order: Tensor) -> float:
+        shuffled = replace(data, y=data.y.take(order))
+        return method.from_samples(shuffled, Random(seed, random.device, random.dtype)).value
+
+    return statistic

@@ -1,0 +1,1 @@
+"""Chi-square information from conditional densities: Monte Carlo and quadrature."""

@@ -1,0 +1,20 @@
+"""Chi-square information from a density ratio r = p(x, y) / (p(x) p(y)). Estimates and penalties share it."""
+
+import math
+
+from torch import Tensor
+
+
+def chi2_terms(own: Tensor, product_squares: Tensor | None) -> Tensor:
+    """Per-row terms whose mean estimates chi2, from r on each row's own pair, shape (n,).
+
+    Without ``product_squares`` it is the plug-in E_joint[r] − 1 (CHI2 Eqs. 8, 16), whose error is first
+    order in r's. With each row's mean of r² over independent partners, it is 2 E_joint[r] − E_product[r²] − 1:
+    a lower bound that falls short by exactly E_product[(r − true r)²].
+    """
+    return own - 1 if product_squares is None else 2 * own - product_squares - 1
+
+
+def ratio_cap(rows: int) -> float:
+    """The largest ratio that a sample can check. Beyond √n, one row would outweigh the standard error."""
+    return max(4.0, math.sqrt(rows))

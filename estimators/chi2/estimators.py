@@ -1,0 +1,94 @@
+"""The two estimators of CHI2 Eq. 3. They differ only in how they integrate continuous variables."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from depbench.core.options import check_choice, check_count, check_flag
+from depbench.core.protocols import Conditionals
+from depbench.core.randomness import Random
+from depbench.core.results import Estimate
+from depbench.core.samples import Samples
+from depbench.estimators.base import Estimator
+from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, marginal_integral
+from depbench.estimators.chi2.integrals import Integral, known_chi2
+from depbench.estimators.chi2.learned import learned_chi2
+from depbench.estimators.chi2.quadrature import check_integrable, quadrature_integral
+from depbench.estimators.strata import WEIGHTINGS, by_strata
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FromConditionals(Estimator):
+    measure: ClassVar[str] = "chi2"
+    min_rows: ClassVar[int] = 10
+
+    samples: int = 16384
+    debias: bool = True
+    strata: str = "frequency"
+
+    def __post_init__(self) -> None:
+        check_count("samples", self.samples, least=2)
+        check_flag("debias", self.debias)
+        check_choice("strata", self.strata, WEIGHTINGS)
+
+    def integrate(self, model: Conditionals, random: Random, cap: float | None) -> Integral:
+        raise NotImplementedError
+
+    def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
+        return known_chi2(model, self.integrate, self.samples, self.strata, random)
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        return by_strata(self, data, self.strata, lambda part: learned_chi2(part, self.integrate, self.debias, random))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chi2MonteCarlo(_FromConditionals):
+    """Chi-square information ∫∫ p(x | y) p(y | x) dx dy − 1 by Monte Carlo (CHI2 Eqs. 4, 8, 13 to 17).
+
+    Attributes:
+        samples: Draws from the proposal, after the pilot; in each level of a discrete z.
+        proposal: ``"adaptive"``, or the paper's ``"marginal"``, q(y) = p(y).
+        debias: On samples, score learned conditionals by the lower bound instead of taking their word.
+            Known conditionals have no such bias.
+        strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
+    """
+
+    name: ClassVar[str] = "chi2-mc"
+
+    proposal: str = "adaptive"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("proposal", self.proposal, ("adaptive", "marginal"))
+        if self.proposal == "adaptive":
+            check_count("samples", self.samples, least=REPLICATES)
+
+    def integrate(self, model: Conditionals, random: Random, cap: float | None) -> Integral:
+        method = adaptive_integral if self.proposal == "adaptive" else marginal_integral
+        return method(model, random, cap, self.samples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chi2Quadrature(_FromConditionals):
+    """Chi-square information by quadrature over a scalar side (CHI2 Eq. 6). A discrete side is a sum.
+
+    Attributes:
+        nodes: Nodes over the scalar side.
+        samples: Draws of the other side, over all nodes, where it is a vector or the scalar is discrete.
+        debias, strata: As for ``chi2-mc``.
+    """
+
+    name: ClassVar[str] = "chi2-quad"
+
+    nodes: int = 128
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("nodes", self.nodes, least=4)
+
+    def integrate(self, model: Conditionals, random: Random, cap: float | None) -> Integral:
+        return quadrature_integral(model, random, cap, self.nodes, self.samples)
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        if not (data.x.is_discrete or data.y.is_discrete):
+            check_integrable(data.x.width, data.y.width, not data.z.is_discrete)
+        return super().from_samples(data, random)

@@ -1,0 +1,205 @@
+"""Chi-square information as a penalty, with a conditional model that ``update`` keeps current."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from depbench.core.batches import check_batch
+from depbench.core.errors import InputError
+from depbench.core.options import check_choice, check_count, check_flag
+from depbench.estimators.chi2.bounds import chi2_terms
+from depbench.estimators.models import online
+from depbench.estimators.models.softmax import class_log_probs
+from depbench.estimators.penalty import Penalty, Stratum, work_dtype
+from depbench.estimators.transforms import design, standardize
+
+_UPDATE_STEPS = 3
+_REFIT_STEPS = 10
+_MIXTURE_ROWS = 1024
+
+
+class Chi2MonteCarloPenalty(Penalty):
+    """CHI2 Eqs. 26 and 27 for a discrete s; for a continuous one, Eq. 11 normalised by the batch mixture.
+
+    The model of s given the code is logistic or Gaussian, one for each level of z. An encoder exploits a
+    model that lags, so ``update`` takes Newton steps, and a batch that the model plainly no longer fits is
+    scored by a model fitted to that batch instead, and counted as stale.
+
+    Args:
+        debias: Use the lower bound 2 E_joint[r] − E_product[r²] − 1 in place of the paper's plug-in.
+        model: ``"quadratic"`` sees shifts in each column's mean and spread; the paper's is ``"linear"``.
+        memory: The rows over which old batches fade. By default 16 for each feature, and at least 128.
+        refit_stale: With False, a stale model is counted but still used, as in the paper.
+    """
+
+    levels: Tensor  # (strata, z columns): the level of z that each model belongs to
+    classes: Tensor  # (classes, s columns): the values of a discrete s seen so far
+    weights: Tensor  # logistic: (strata, classes, features); Gaussian: second moments (strata, m, m)
+    precision: Tensor  # logistic: (strata, classes, features, features), per remembered row
+    remembered: Tensor  # (strata,): log of the rows behind each model
+
+    def __init__(
+        self,
+        debias: bool = False,
+        model: str = "quadratic",
+        memory: int | None = None,
+        refit_stale: bool = True,
+        strata: str = "frequency",
+    ) -> None:
+        super().__init__(strata)
+        check_flag("debias", debias)
+        check_flag("refit_stale", refit_stale)
+        check_choice("model", model, ("quadratic", "linear"))
+        if memory is not None:
+            check_count("memory", memory)
+        self.debias, self.model, self.memory, self.refit_stale = debias, model, memory, refit_stale
+        for name in ("levels", "classes"):
+            self.register_buffer(name, torch.empty(0, dtype=torch.long))
+        for name in ("weights", "precision", "remembered"):
+            self.register_buffer(name, torch.empty(0))
+
+    @torch.no_grad()
+    def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
+        code, s, z = check_batch(code, s, z)
+        if len(code) < self.min_rows:
+            return
+        with torch.autocast(code.device.type, enabled=False):
+            for stratum in self.split(code, s, z)[0]:
+                self.learn(stratum)
+
+    def learn(self, stratum: Stratum) -> None:
+        if not (stratum.code.is_floating_point() or stratum.s.is_floating_point()):
+            return  # Two discrete sides are a table, which needs no model.
+        features, target = self._sides(stratum)
+        slot = self._grow(stratum.level, features, target)
+        past = math.exp(self.remembered[slot]) * online.retention(len(features), features.shape[1], self.memory)
+        rows, weights = past + len(features), self.weights[slot].to(features)
+        if target.is_floating_point():
+            weights = (past * weights + len(features) * online.mean_moments(features, target)) / rows
+        else:
+            targets, precision = self._indicators(target, features), past * self.precision[slot].to(features)
+            steps = _UPDATE_STEPS if past else _REFIT_STEPS
+            weights, precision = online.softmax_steps(features, targets, weights, precision, steps)
+            self.precision[slot] = precision / rows
+        self.weights[slot], self.remembered[slot] = weights, math.log(rows)
+
+    def score_batch(self, code: Tensor, s: Tensor, z: Tensor | None) -> Tensor:
+        self._met_stale = False
+        value = super().score_batch(code, s, z)
+        if self._met_stale:
+            self.count("stale_batches")
+        return value
+
+    def score(self, stratum: Stratum) -> Tensor:
+        features, target = self._sides(stratum)
+        slot = self._slot(stratum.level, features, target)
+        if target.is_floating_point():
+            return self._score_continuous(features, target, slot)
+        return self._score_discrete(features, target, slot)
+
+    def _sides(self, stratum: Stratum) -> tuple[Tensor, Tensor]:
+        """Features of the predicting side, and the predicted side: the discrete one, if there is one."""
+        source, target = stratum.code, stratum.s
+        if not source.is_floating_point() and target.is_floating_point():
+            source, target = target, source
+        features = design(source, work_dtype(source, target), 1 if self.model == "linear" else 2)
+        features = torch.nn.functional.pad(features, (1, 0), value=1.0)
+        return features, standardize(target) if target.is_floating_point() else target
+
+    def _score_discrete(self, features: Tensor, labels: Tensor, slot: int | None) -> Tensor:
+        if slot is not None:
+            targets = self._indicators(labels, features)
+            if targets.sum() == len(labels):  # Otherwise the batch holds a class that the model never saw.
+                present = targets.sum(1) > 0
+                weights = self.weights[slot].to(features)[present]  # A copy, so a later update cannot alter it.
+                targets, probs = targets[present], class_log_probs(features, weights).exp()
+                value = self._from_class_probs(probs, targets)
+                misfit = online.softmax_misfit(features.detach(), targets, probs.detach())
+                if self._is_current(value, misfit, features, len(targets) - 1):
+                    return value
+        self._met_stale = True
+        targets = (labels == labels.unique(dim=0)[:, None]).all(2).to(features)
+        start, width = features.new_zeros(len(targets), features.shape[1]), features.shape[1]
+        weights, _ = online.softmax_steps(features, targets, start, start.new_zeros(len(start), width, width), _REFIT_STEPS)
+        return self._from_class_probs(class_log_probs(features, weights).exp(), targets)
+
+    def _from_class_probs(self, probs: Tensor, targets: Tensor) -> Tensor:
+        shares = targets.mean(1, keepdim=True)
+        if not self.debias:
+            return chi2_terms((probs * (targets / shares)).sum(0), None).mean()
+        ratio = probs / (probs.mean(1, keepdim=True) + 1e-12)
+        return chi2_terms((ratio * targets).sum(0), (ratio.square() * shares).sum(0)).mean()
+
+    def _score_continuous(self, features: Tensor, target: Tensor, slot: int | None) -> Tensor:
+        def scored(moments: Tensor, rows: float) -> tuple[Tensor, Tensor]:
+            coefficients, whitener = online.gaussian_model(moments, features.shape[1], rows)
+            means, white = features @ (coefficients @ whitener), target @ whitener
+            blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
+            terms = [self._mixture_terms(means[start::blocks], white[start::blocks]) for start in range(blocks)]
+            return torch.cat(terms).mean(), (white - means).detach()
+
+        if slot is not None:
+            value, errors = scored(self.weights[slot].to(features).clone(), math.exp(self.remembered[slot]))
+            if self._is_current(value, online.gaussian_misfit(features.detach(), errors), features, target.shape[1]):
+                return value
+        self._met_stale = True
+        return scored(online.mean_moments(features, target), len(features))[0]
+
+    def _mixture_terms(self, means: Tensor, values: Tensor) -> Tensor:
+        """With r_ij = p(s_i | code_j) / mean_k p(s_i | code_k), for a unit Gaussian around ``means``."""
+        logits = torch.addmm(means.square().sum(1), values, means.T, beta=-0.5)
+        ratio = len(values) * (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-30).softmax(1)
+        return chi2_terms(ratio.diagonal(), ratio.square().mean(1) if self.debias else None)
+
+    def _is_current(self, value: Tensor, misfit: float, features: Tensor, outputs: int) -> bool:
+        """A current model passes the score test, and is not clearly worse than knowing nothing."""
+        freedom = features.shape[1] * outputs
+        negative = float(value.detach()) * len(features) < -4 * (math.sqrt(freedom) + 1) - self.debias * freedom
+        stale = negative or misfit > 3 * freedom + 25
+        self._met_stale |= stale
+        return not (stale and self.refit_stale)
+
+    def _indicators(self, labels: Tensor, like: Tensor) -> Tensor:
+        return (labels == self.classes.to(labels.device)[:, None]).all(2).to(like)
+
+    def _slot(self, level: Tensor, features: Tensor, target: Tensor) -> int | None:
+        """Which stored model serves this level of z, if any."""
+        if len(self.levels) == 0:
+            return None
+        discrete = not target.is_floating_point()
+        width = features.shape[1] + (0 if discrete else target.shape[1])
+        fits = self.weights.shape[2] == width and self.levels.shape[1] == len(level)
+        if not fits or discrete != (len(self.classes) > 0) or (discrete and self.classes.shape[1] != target.shape[1]):
+            raise InputError(
+                "This penalty took its shapes from its first batch, and the columns or types of code, s or z "
+                "have changed since. Use a new penalty for each pair of variables."
+            )
+        known = self.levels.tolist()
+        return known.index(level.tolist()) if level.tolist() in known else None
+
+    def _grow(self, level: Tensor, features: Tensor, target: Tensor) -> int:
+        """The slot of this level, after making room for a new level or new classes."""
+        slot, width = self._slot(level, features, target), features.shape[1]
+        discrete = not target.is_floating_point()
+        if len(self.levels) == 0:
+            size = width + target.shape[1]
+            self.levels, self.remembered = level.new_empty(0, len(level)), features.new_empty(0)
+            self.classes = level.new_empty(0, target.shape[1])
+            self.weights = features.new_empty((0, 0, width) if discrete else (0, size, size))
+            self.precision = features.new_empty(0, 0, width, width)
+        if slot is None:
+            slot, self.levels = len(self.levels), torch.cat([self.levels, level[None].to(self.levels.device)])
+            self.weights, self.precision = _extended(self.weights, 0, 1), _extended(self.precision, 0, 1)
+            self.remembered = torch.cat([self.remembered, self.remembered.new_full((1,), -math.inf)])
+        if discrete and not (known := self._indicators(target, features).sum(0) > 0).all():
+            new = target[~known].unique(dim=0).to(self.classes.device)
+            self.classes = torch.cat([self.classes, new])
+            self.weights, self.precision = _extended(self.weights, 1, len(new)), _extended(self.precision, 1, len(new))
+        return slot
+
+
+def _extended(tensor: Tensor, axis: int, count: int) -> Tensor:
+    shape = list(tensor.shape)
+    shape[axis] = count
+    return torch.cat([tensor, tensor.new_zeros(shape)], axis)

@@ -1,0 +1,1 @@
+"""Mutual information as the rate of an echo-noise channel."""

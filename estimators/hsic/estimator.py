@@ -1,0 +1,137 @@
+"""HSIC as an estimate with an interval, and as a permutation statistic."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from depbench.core.errors import UnsupportedError
+from depbench.core.options import check_between, check_choice, check_flag
+from depbench.core.randomness import Random
+from depbench.core.results import Z_95, Estimate
+from depbench.core.samples import Samples, Variable, joint_codes
+from depbench.estimators.base import Estimator
+from depbench.estimators.hsic import statistic
+from depbench.estimators.hsic.kernels import Kernel, scaled_points
+from depbench.estimators.hsic.permuted import permuted_hsic
+from depbench.estimators.strata import WEIGHTINGS, by_strata, combine, stratum_weights, usable_strata
+
+_EXACT_ROWS = 2**17
+_BLOCK_ROWS = 4096
+_INTERVAL_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Hsic(Estimator):
+    """HSIC with the kernel exp(−‖u − u′‖² / (2σ²)) on numbers and a delta kernel on discrete columns.
+
+    Attributes:
+        bandwidth: σ in the data's own units, for every numeric column. By default each side's continuous
+            columns are standardised, and σ is their median distance.
+        unbiased: The U-statistic, which can be negative; otherwise the V-statistic (1/n²).
+        normalize: Divide by √(HSIC(x, x) HSIC(y, y)).
+        strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
+    """
+
+    name: ClassVar[str] = "hsic"
+    measure: ClassVar[str] = "hsic"
+
+    bandwidth: float | None = None
+    unbiased: bool = True
+    normalize: bool = False
+    strata: str = "frequency"
+
+    def __post_init__(self) -> None:
+        if self.bandwidth is not None:
+            check_between("bandwidth", self.bandwidth)
+        check_flag("unbiased", self.unbiased)
+        check_flag("normalize", self.normalize)
+        check_choice("strata", self.strata, WEIGHTINGS)
+
+    def truth_options(self) -> dict[str, Any]:
+        return {"bandwidth": self.bandwidth, "normalize": self.normalize}
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        if not data.z.is_discrete:
+            raise UnsupportedError("hsic conditions on a discrete z only. Bin z, or use chi2-mc.")
+        return by_strata(self, data, self.strata, lambda part: self._within(part, random))
+
+    def permuted_statistic(self, data: Samples) -> Callable[[Tensor], float]:
+        """The statistic as a function of a reordering of y that stays within the strata."""
+        strata = usable_strata(self, data)
+        position = torch.empty(len(data), dtype=torch.long, device=strata[0].device)
+        terms = []
+        for rows, weight in zip(strata, stratum_weights(list(map(len, strata)), self.strata), strict=True):
+            position[rows] = torch.arange(len(rows), device=rows.device)
+            if not (part := data.take(rows)).has_constant_side:
+                first, second = self._kernel(part.x), self._kernel(part.y)
+                scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
+                terms.append((rows, weight * scale, permuted_hsic(first, second, self.unbiased)))
+        return lambda order: float(sum(weight * term(position[order[rows]]) for rows, weight, term in terms))
+
+    def _kernel(self, side: Variable) -> Kernel:
+        numbers, labels = side.continuous, side.discrete
+        if self.bandwidth is not None:
+            text = side.discrete_values[0].isnan()
+            numbers, labels = torch.cat([numbers, side.discrete_values[:, ~text]], 1), labels[:, text]
+        points = scaled_points(numbers, self.bandwidth) if numbers.shape[1] else None
+        return Kernel(points, joint_codes(labels) if labels.shape[1] else None, numbers.dtype)
+
+    def _within(self, data: Samples, random: Random) -> Estimate:
+        first, second = self._kernel(data.x), self._kernel(data.y)
+        if len(data) <= _EXACT_ROWS or statistic.low_rank(first, second):
+            return self._exact(first, second, random)
+        blocks = random.permutation(len(data)).tensor_split(math.ceil(len(data) / _BLOCK_ROWS))
+        parts = [self._exact(first.take(rows), second.take(rows), random) for rows in blocks]
+        return combine(parts, [1 / len(parts)] * len(parts)).noted(
+            f"All pairs of {len(data)} rows would take too long: this is the mean over {len(parts)} random blocks."
+        )
+
+    def _exact(self, first: Kernel, second: Kernel, random: Random) -> Estimate:
+        n = len(first)
+        probe = random.permutation(n)[:_INTERVAL_ROWS]
+        if factors := statistic.low_rank(first, second):
+            cross, left, right = statistic.factor_moments(*factors, n)
+            sums = statistic.factor_sums(cross, left, right)
+            a, b = factors[0].rows(probe).double() - left / n, factors[1].rows(probe).double() - right / n
+            own = a.square().sum(1) * b.square().sum(1)
+            terms = (((a @ (cross - left.outer(right) / n)) * b).sum(1) - own) / (n - 3)
+        else:
+            product, first_rows, second_rows = statistic.tiled(first, second)
+            sums = statistic.row_sums(product, first_rows, second_rows)
+            terms = _row_terms((first, second), (first_rows, second_rows), probe)
+        scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
+        value, centre = (scale * float(statistic.from_sums(sums, n, form)) for form in (self.unbiased, True))
+        # The variance of a U-statistic of pairs is 4/n times that of its row means.
+        margin = scale * Z_95 * 2 * float(terms.std()) / math.sqrt(n)
+        interval = None if self.normalize or n < 20 else (centre - margin, max(centre + margin, value))
+        result = Estimate(value, "hsic", interval, details={"low_rank": factors is not None})
+        return result.doubted(*self._doubts(sums, n, value, centre))
+
+    def _doubts(self, sums: statistic.Sums, n: int, value: float, centre: float) -> list[str]:
+        doubts = []
+        if not self.unbiased and value - centre > 0.5 * value > 0:
+            doubts.append(f"Most of this value is the 1/n bias of the biased form; unbiased, it is {centre:.3g}.")
+        if min(float(sums.first), float(sums.second)) - n < 0.5 * n:
+            doubts.append(
+                "Few rows are similar to any other under this kernel, so it can hardly see dependence: "
+                "the bandwidth is too small, or the labels too many."
+            )
+        return doubts
+
+
+def _row_terms(kernels: tuple[Kernel, Kernel], totals: tuple[Tensor, Tensor], probe: Tensor) -> Tensor:
+    """Row means of the product of the U-centred Gram matrices, for the rows in ``probe``."""
+    n, terms = len(kernels[0]), []
+    expand = [kernel.expands_safely() for kernel in kernels]
+    means = [(total - 1) / (n - 2) for total in totals]
+    for rows in probe.split(max(1, 2**18 // n)):
+        left, right = (
+            kernel.tile(rows, slice(None), safe).double().sub_(mean).sub_(mean[rows, None] - mean.sum() / (n - 1))
+            for kernel, safe, mean in zip(kernels, expand, means, strict=True)
+        )
+        terms.append(left.mul_(right).scatter_(1, rows[:, None], 0.0).sum(1) / (n - 3))
+    return torch.cat(terms)

@@ -1,0 +1,1 @@
+"""Chi-square information and HGR from a kernel density table."""

@@ -1,0 +1,130 @@
+"""Chi-square information and HGR by kernel density estimation."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from depbench.core.errors import UnsupportedError
+from depbench.core.options import check_choice, check_flag
+from depbench.core.randomness import Random
+from depbench.core.results import Estimate
+from depbench.core.samples import Samples, Variable, level_count
+from depbench.estimators.base import Estimator
+from depbench.estimators.diagnostics import saturation, shared_heavy_tails
+from depbench.estimators.kde import tables
+from depbench.estimators.kde.tuned import tuned_chi2
+from depbench.estimators.models.features import check_levels
+from depbench.estimators.models.tables import table_estimate
+from depbench.estimators.models.validation import too_few_rows
+from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.transforms import design, normal_scores, ranks, residuals
+
+
+@dataclass(frozen=True)
+class Chi2Kde(Estimator):
+    """Chi-square information of scalar or discrete sides from a density table; HGR is in ``details["hgr"]``.
+
+    Attributes:
+        variant: ``"repaired"`` covers all the data and keeps discrete variables discrete. ``"mary"`` is the
+            recipe of Mary et al. (2019), to the digit.
+        tuned: The repaired form works on normal scores, picks its bandwidth by cross-validation and is
+            scored on held-out rows. With False it is the plain table that the penalty differentiates.
+        strata: How the repaired form weighs the levels of a discrete z: ``"frequency"`` or ``"uniform"``.
+    """
+
+    name: ClassVar[str] = "chi2-kde"
+    measure: ClassVar[str] = "chi2"
+    min_rows: ClassVar[int] = 10
+
+    variant: str = "repaired"
+    tuned: bool = True
+    strata: str = "frequency"
+
+    def __post_init__(self) -> None:
+        check_choice("variant", self.variant, ("repaired", "mary"))
+        check_flag("tuned", self.tuned)
+        check_choice("strata", self.strata, WEIGHTINGS)
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        for name, side in (("x", data.x), ("y", data.y)):
+            if not side.is_discrete:
+                tables.check_scalar(name, side.columns())
+        tables.check_scalar("z", data.z.continuous)
+        if self.variant == "mary":
+            return _checked_against_tuned(_mary(data), data, random)
+        if not self.tuned:
+            return _checked_against_tuned(by_strata(self, data, self.strata, _plain), data, random)
+        result = by_strata(self, _binned_z(data, random), self.strata, lambda part: _tuned(part, random))
+        return result.doubted(too_few_rows(data))
+
+
+def _tuned(data: Samples, random: Random) -> Estimate:
+    if data.x.is_discrete and data.y.is_discrete:
+        return replace(table_estimate(data.x.codes(), data.y.codes(), "chi2", debias=True), details=_plain(data).details)
+    return tuned_chi2(data, random).doubted(saturation(data, random), shared_heavy_tails(data, random))
+
+
+def _plain(data: Samples) -> Estimate:
+    sides = [data.x, data.y] + ([] if data.z.is_discrete else [replace(data.z, discrete=data.z.discrete[:, :0])])
+    for side in sides:
+        check_levels(level_count(side.codes()), len(data))
+    columns = [side.discrete if side.is_discrete else side.continuous for side in sides]
+    table = tables.repaired_table(columns, data.x.continuous.dtype)
+    hgr = tables.hgr_by_level(table)[table.sum((1, 2)) >= 0.05].max()
+    return Estimate(float(tables.repaired_chi2(table)), "chi2", details={"hgr": float(hgr)})
+
+
+def _mary(data: Samples) -> Estimate:
+    sides = {"x": data.x, "y": data.y} | ({"z": data.z} if data.z.width else {})
+    table = tables.mary_table([_as_number(name, side) for name, side in sides.items()])
+    details = {"hgr": float(tables.hgr_by_level(table).max())}
+    return Estimate(float(tables.mary_chi2(table)), "chi2", details=details)
+
+
+def _as_number(name: str, side: Variable) -> Tensor:
+    tables.check_scalar(name, side.columns())
+    if not side.is_discrete:
+        return side.continuous
+    if not side.discrete_values.isnan().any():
+        return side.discrete_values
+    if level_count(side.codes()) > 2:
+        raise UnsupportedError(f"Mary's recipe smooths numbers, but {name} is text with more than two labels.")
+    return side.columns()
+
+
+def _checked_against_tuned(result: Estimate, data: Samples, random: Random) -> Estimate:
+    """A plain table has no interval and cannot see its own bias, so the held-out estimate judges it."""
+    check = Chi2Kde().from_samples(data, random)
+    assert check.interval is not None
+    slack = 0.1 * abs(check.value) + 0.01
+    if not check.interval[0] - slack <= result.value <= check.interval[1] + slack:
+        return result.doubted(
+            f"A fixed bandwidth and grid bias this value: the cross-validated estimate is {check.value:.3g}."
+        )
+    return result if check.reliable else result.doubted(*check.warnings)
+
+
+def _binned_z(data: Samples, random: Random) -> Samples:
+    """Turn a continuous z into strata.
+
+    Subtracting a function of z from a side keeps the conditional dependence, and leaves little of z within
+    a bin. Discrete sides have only the bins to rely on, so they get more.
+    """
+    if data.z.is_discrete:
+        return data
+    features = design(normal_scores(data.z.continuous, random), random.dtype, 5)
+
+    def without_z(side: Variable) -> Variable:
+        if side.is_discrete:
+            return side
+        return replace(side, continuous=residuals(normal_scores(side.continuous, random), features))
+
+    rows = len(data)
+    discrete = data.x.is_discrete and data.y.is_discrete
+    count = max(1, min(math.ceil(rows**0.4), rows // 40) if discrete else min(8, rows // 500))
+    bins = torch.cat([data.z.discrete, ranks(data.z.continuous, random) * count // rows], 1)
+    z = Variable(data.z.continuous[:, :0], bins, bins.to(random.dtype))
+    return Samples(without_z(data.x), without_z(data.y), z)

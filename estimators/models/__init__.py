@@ -1,0 +1,1 @@
+"""Conditional models that the estimators learn from samples."""

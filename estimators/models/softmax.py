@@ -1,0 +1,65 @@
+"""Multinomial logistic regression by Newton's method. Weights have shape (classes, features)."""
+
+import torch
+from torch import Tensor
+
+_FULL_NEWTON_PARAMETERS = 320
+
+
+def class_log_probs(features: Tensor, weights: Tensor, offset: Tensor | None = None) -> Tensor:
+    """log p(class | row), shape (classes, n). Classes come first: a softmax over a short last axis is slow."""
+    logits = weights @ features.T
+    return (logits if offset is None else logits + offset).log_softmax(0)
+
+
+def class_curvatures(features: Tensor, probs: Tensor) -> Tensor:
+    """Twice the Hessian's diagonal blocks, shape (classes, f, f): a bound on it, and exact for two classes."""
+    spread = 2 * probs * (1 - probs)
+    if len(probs) == 2:
+        return ((features.T * spread[0]) @ features).expand(2, -1, -1)
+    return (features.T * spread[:, None]) @ features
+
+
+def fit_softmax(features: Tensor, targets: Tensor, ridge: float, offset: Tensor | None = None) -> Tensor:
+    """Maximise the likelihood of indicators ``targets`` (classes, n), less ridge/2 · ‖weights‖².
+
+    Column 0 of ``features`` is the intercept, which is all but unpenalised.
+    """
+    penalties = features.new_full((features.shape[1],), ridge)
+    penalties[0] = min(ridge, 1e-2)
+    weights = features.new_zeros(len(targets), features.shape[1])
+    if offset is None:
+        shares = (targets.sum(1) + 0.5).log()
+        weights[:, 0] = shares - shares.mean()
+
+    def evaluate(weights: Tensor) -> tuple[float, Tensor]:
+        log_probs = class_log_probs(features, weights, offset)
+        return float(0.5 * (penalties * weights.square()).sum() - (log_probs * targets).sum()), log_probs
+
+    loss, log_probs = evaluate(weights)
+    for _ in range(40):
+        probs = log_probs.clamp(min=-30).exp()
+        gradient = (probs - targets) @ features + penalties * weights
+        step = _newton_step(features, probs, gradient, penalties)
+        if not (step * gradient).sum() > 1e-2:
+            break
+        for _ in range(12):
+            trial_loss, trial_log_probs = evaluate(weights - step)
+            if trial_loss < loss:
+                break
+            step = step / 2
+        else:
+            break
+        weights, loss, log_probs = weights - step, trial_loss, trial_log_probs
+    return weights
+
+
+def _newton_step(features: Tensor, probs: Tensor, gradient: Tensor, penalties: Tensor) -> Tensor:
+    classes, width = gradient.shape
+    if classes == 2 or classes * width > _FULL_NEWTON_PARAMETERS:
+        blocks = class_curvatures(features, probs).double() + penalties.diag()
+        return torch.linalg.solve(blocks, gradient.double()[:, :, None])[:, :, 0].to(gradient)
+    weighted = (features.T * probs[:, None]).double()
+    flat = weighted.reshape(classes * width, -1)
+    hessian = torch.block_diag(*(weighted @ features.double() + penalties.diag())) - flat @ flat.T
+    return torch.linalg.solve(hessian, gradient.double().flatten()).view_as(gradient).to(gradient)
