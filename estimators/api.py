@@ -119,7 +119,13 @@ def _configured(estimator: str | Estimator, options: dict[str, Any]) -> Estimato
 
 
 def _checked(
-    method: Estimator, x: Any, y: Any, z: Any, discrete: Mapping[str, Any] | None, dropna: bool, random: Random
+    method: Estimator,
+    x: Any,
+    y: Any,
+    z: Any,
+    discrete: Mapping[str, Any] | None,
+    dropna: bool,
+    random: Random,
 ) -> Samples:
     if y is None:
         raise InputError("y is missing. Pass x and y, or a task in place of both.")

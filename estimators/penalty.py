@@ -1,6 +1,5 @@
 """What every penalty shares: batch checks, strata, and batches that cannot be scored."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -8,8 +7,8 @@ from torch import Tensor, nn
 
 from depbench.core.batches import check_batch
 from depbench.core.options import check_choice
-from depbench.core.samples import joint_codes
-from depbench.estimators.strata import WEIGHTINGS
+from depbench.core.samples import joint_codes, level_count
+from depbench.estimators.strata import WEIGHTINGS, stratum_weights
 from depbench.estimators.transforms import design, residuals, standardize
 
 _COUNTERS = ("batches", "tiny_batches", "incomplete_batches", "stale_batches")
@@ -20,7 +19,7 @@ class Stratum(NamedTuple):
 
     code: Tensor
     s: Tensor
-    level: Tensor
+    level: tuple[int, ...]
     share: float
 
 
@@ -84,24 +83,19 @@ class Penalty(nn.Module):
         if z is not None and z.is_floating_point():
             code, s = regress_out(code, s, z)
             z = None
-        groups, usable, complete = _group_count(s), [], True
-        for stratum in self._strata(code, s, z):
-            present = groups if z is None else _group_count(stratum.s)
-            scorable = len(stratum.s) >= self.min_rows and present > 1
-            complete &= scorable and present == groups
-            usable += [stratum] if scorable else []
-        return usable, complete
-
-    def _strata(self, code: Tensor, s: Tensor, z: Tensor | None) -> Iterator[Stratum]:
         if z is None:
-            yield Stratum(code, s, torch.zeros(1, dtype=torch.long, device=code.device), 1.0)
-            return
-        codes = joint_codes(z)
-        sizes = codes.bincount().tolist()
-        for level, size in enumerate(sizes):
-            rows = (codes == level).nonzero()[:, 0]
-            share = size / len(z) if self.strata == "frequency" else 1 / len(sizes)
-            yield Stratum(code.index_select(0, rows), s.index_select(0, rows), z[rows[0]], share)
+            strata = [Stratum(code, s, (0,), 1.0)]
+        else:
+            levels = joint_codes(z)
+            order, sizes = levels.argsort(stable=True), levels.bincount().tolist()
+            parts = (side.index_select(0, order).split(sizes) for side in (code, s, z))
+            shares = stratum_weights(sizes, self.strata)
+            strata = [Stratum(a, b, tuple(c[0].tolist()), share) for a, b, c, share in zip(*parts, shares, strict=True)]
+        present = [_group_count(stratum.s) for stratum in strata]
+        usable = [
+            part for part, groups in zip(strata, present, strict=True) if groups > 1 and len(part.s) >= self.min_rows
+        ]
+        return usable, len(usable) == len(strata) and (z is None or min(present) == _group_count(s))
 
     def count(self, name: str) -> None:
         self._counts[_COUNTERS.index(name)] += 1
@@ -136,4 +130,4 @@ def _group_count(s: Tensor) -> int:
     """The number of groups; for a continuous s, 1 if it is constant and otherwise 2."""
     if s.is_floating_point():
         return 1 + int((s != s[:1]).any())
-    return len((s if s.shape[1] == 1 else joint_codes(s)).unique())
+    return level_count(joint_codes(s))

@@ -28,9 +28,7 @@ def stratum_weights(sizes: Sequence[float], weighting: str) -> list[float]:
     return [size / total if weighting == "frequency" else 1 / len(sizes) for size in sizes]
 
 
-def by_strata(
-    method: Estimator, data: Samples, weighting: str, within: Callable[[Samples], Estimate]
-) -> Estimate:
+def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable[[Samples], Estimate]) -> Estimate:
     """Average ``within(stratum)`` over the levels of z's discrete columns."""
     strata = usable_strata(method, data)
     if data.z.discrete.shape[1] == 0:

@@ -17,9 +17,7 @@ def ranks(columns: Tensor, random: Random) -> Tensor:
     result = torch.empty_like(columns, dtype=torch.long)
     for index, column in enumerate(columns.T):
         shuffle = random.permutation(len(column))
-        result[shuffle[column[shuffle].argsort(stable=True)], index] = torch.arange(
-            len(column), device=columns.device
-        )
+        result[shuffle[column[shuffle].argsort(stable=True)], index] = torch.arange(len(column), device=columns.device)
     return result
 
 
@@ -41,16 +39,23 @@ def standardize(columns: Tensor, robust: bool = True) -> Tensor:
     """
     scores = _z_scores(columns)
     rows = len(columns)
-    if not robust or rows < 8 or scores.detach().abs().max() < min(6.0, 0.6 * math.sqrt(rows)):
+    if not robust or rows < 8 or float(scores.detach().abs().max()) < min(6.0, 0.6 * math.sqrt(rows)):
         return scores
-    ordered, edge = columns.sort(0).values, math.ceil(rows / 100)
-    low, high = ordered[edge], ordered[-1 - edge]
+    edge = math.ceil(rows / 100)
+    low, high = (columns.topk(edge + 1, 0, largest=largest).values[-1] for largest in (False, True))
     reach = 10 * (high - low)
     absurd = (reach > 0) & ((columns < low - reach) | (columns > high + reach))
-    return _z_scores(torch.where(absurd, columns.clamp(low, high), columns))
+    return _z_scores(torch.where(absurd, columns.clamp(low, high), columns)) if absurd.any() else scores
 
 
 def _z_scores(columns: Tensor) -> Tensor:
+    # One fused kernel serves all but extreme columns, at a quarter of the overhead of the steps below.
+    scores, means, precisions = torch.native_layer_norm(columns.T, columns.shape[:1], None, None, 0.0)
+    if all(
+        1e-12 < precision < 1e12 and abs(mean) * precision < 100
+        for (mean,), (precision,) in zip(means.tolist(), precisions.tolist(), strict=True)
+    ):
+        return scores.T
     # Z-scores ignore shift and scale, so these two constants change no gradient. They make a constant
     # column exactly zero, and keep squares in range.
     low, high = columns.detach().aminmax(dim=0)

@@ -1,5 +1,7 @@
 """The one place where a penalty's batch is checked. Unlike ``inputs``, it keeps the autograd graph."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -32,7 +34,7 @@ def _matrix(name: str, side: Tensor, dtype: torch.dtype) -> Tensor:
         return side.long()
     side = side.to(dtype)
     # One cheap sum finds any NaN or infinity; only then are the rows counted.
-    if not side.detach().sum().isfinite() and (bad := int((~side.isfinite()).any(1).sum())):
+    if not math.isfinite(side.detach().sum()) and (bad := int((~side.isfinite()).any(1).sum())):
         raise InputError(f"{name} holds NaN or infinite values in {bad} of {len(side)} rows.")
     return side
 

@@ -49,8 +49,7 @@ def _as_matrix(name: str, data: Any) -> np.ndarray:
         array = np.asarray(data, dtype=object)  # NumPy would turn the numbers beside a text into text.
     if array.ndim not in (1, 2) or array.dtype.kind == "V":
         raise InputError(
-            f"{name} must have shape (rows,) or (rows, columns); "
-            f"got a {type(data).__name__} of shape {array.shape}."
+            f"{name} must have shape (rows,) or (rows, columns); got a {type(data).__name__} of shape {array.shape}."
         )
     return array.astype(np.float64) if array.dtype.kind == "f" else array
 

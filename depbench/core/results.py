@@ -35,9 +35,9 @@ class Estimate:
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *notes))))
 
     def doubted(self, *reasons: str | None) -> "Estimate":
-        """A copy marked unreliable for each reason that is not None."""
+        """A copy marked unreliable for each reason that is not None. Reasons come first among the warnings."""
         given = [reason for reason in reasons if reason]
-        return replace(self.noted(*given), reliable=False) if given else self
+        return replace(self, reliable=False, warnings=tuple(dict.fromkeys((*given, *self.warnings)))) if given else self
 
 
 @dataclass(frozen=True)

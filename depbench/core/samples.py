@@ -11,11 +11,19 @@ def joint_codes(columns: Tensor) -> Tensor:
     """Number the distinct rows 0, 1, ... in sorted order: (n, k) -> (n,)."""
     if columns.shape[1] == 0:
         return torch.zeros(len(columns), dtype=torch.long, device=columns.device)
-    codes = columns[:, 0].unique(return_inverse=True)[1]
+    codes = _numbered(columns[:, 0])
     # Column by column, because unique(dim=0) is hundreds of times slower.
     for column in columns.T[1:]:
-        codes = (codes * len(columns) + column.unique(return_inverse=True)[1]).unique(return_inverse=True)[1]
+        codes = _numbered(codes * len(columns) + _numbered(column))
     return codes
+
+
+def _numbered(column: Tensor) -> Tensor:
+    if column.dtype == torch.long:
+        low, high = column.aminmax()
+        if int(low) == 0 and int(high) <= 1:  # The commonest labels are numbered already, and need no sort.
+            return column
+    return column.unique(return_inverse=True)[1]
 
 
 def level_count(codes: Tensor) -> int:

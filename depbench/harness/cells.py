@@ -35,11 +35,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A metric that is undefined is left out. ``data`` is the checksum of the data that was used."""
+    """``metrics`` leaves out what is undefined, ``data`` is the data's checksum, and ``labels`` are text results."""
 
     metrics: Mapping[str, float]
     notes: Sequence[str] = ()
     data: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

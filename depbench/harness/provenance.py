@@ -18,7 +18,11 @@ def provenance(device: str) -> dict[str, Any]:
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    hardware = {"cpu": _cpu_name(), "cores": os.cpu_count(), "system": f"{platform.system()} {platform.machine()}"}
+    hardware = {
+        "cpu": _cpu_name(),
+        "cores": os.cpu_count(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
     if device != "cpu":
         hardware["gpu"] = torch.cuda.get_device_name(device)
     return {"versions": versions, "commit": _commit(), "hardware": hardware, "threads": 1}

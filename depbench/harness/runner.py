@@ -77,8 +77,9 @@ def _records(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> It
         identity = {name: getattr(cell, name) for name in names}
         return {"format": FORMAT_VERSION, **identity, **result, "code": code_of(cell), **origins[cell.device]}
 
-    # Mixing cheap and costly cells makes the time left honest. Seed by seed, a partial run is a smaller whole.
-    order = sorted(random.Random(0).sample(list(cells), len(cells)), key=lambda cell: cell.seed)
+    order = random.Random(0).sample(
+        list(cells), len(cells)
+    )  # Mixing cheap and costly cells keeps the time left honest.
     # The threads only wait: each drives one worker process.
     parallel = Parallel(len(workers), backend="threading", batch_size=1, return_as="generator_unordered")
     yield from parallel(delayed(attempt)(cell) for cell in order)

@@ -49,7 +49,11 @@ def write_atomically(path: Path, content: bytes) -> None:
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._cells, self._packed, self._manifest = folder / "cells", folder / "records.jsonl.gz", folder / "run.json"
+        self._cells, self._packed, self._manifest = (
+            folder / "cells",
+            folder / "records.jsonl.gz",
+            folder / "run.json",
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

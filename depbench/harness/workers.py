@@ -78,13 +78,21 @@ def _execute(cell: Cell) -> dict[str, Any]:
         return _without_result("skipped", str(error))
     except BaseException as error:  # Even SystemExit is only this cell's failure.
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        return _without_result("failed", f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})")
+        return _without_result(
+            "failed", f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+        )
     if undefined := [name for name, value in metrics.items() if math.isnan(value)]:
         return _without_result("failed", f"NaN in place of {', '.join(undefined)}.")
     # JSON has no infinity, and a truth may be infinite.
     stored = {name: value if math.isfinite(value) else str(value) for name, value in metrics.items()}
-    return {"status": "ok", "metrics": stored, "notes": list(outcome.notes), "data": outcome.data}
+    result = {
+        "metrics": stored,
+        "labels": dict(outcome.labels),
+        "notes": list(outcome.notes),
+        "data": outcome.data,
+    }
+    return {"status": "ok", **result}
 
 
 def _without_result(status: str, reason: str) -> dict[str, Any]:
-    return {"status": status, "metrics": {}, "notes": [reason], "data": None}
+    return {"status": status, "metrics": {}, "labels": {}, "notes": [reason], "data": None}

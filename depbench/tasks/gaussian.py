@@ -72,7 +72,7 @@ class Gaussian(Task):
 
     def _channel(self, x: Tensor) -> tuple[Tensor, Tensor]:
         assert self.rho is not None
-        return self.rho * x, torch.full_like(x, 0.5 * math.log1p(-self.rho**2))
+        return self.rho * x, torch.full_like(x, 0.5 * math.log1p(-(self.rho**2)))
 
     def _given_z(self) -> np.ndarray:
         size = len(self.covariance) - self.z_dim

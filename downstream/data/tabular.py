@@ -80,7 +80,10 @@ def _drug() -> Dataset:
     inputs += ["agreeableness", "conscientiousness", "impulsiveness", "sensation_seeking"]
     table = _read("drug", header=None)
     features = table.iloc[:, 1:13].set_axis(inputs, axis=1)
-    never_used_heroin, not_white = _flags(table[23] == "CL0"), _flags((features["ethnicity"] + 0.31685).abs() > 1e-6)
+    never_used_heroin, not_white = (
+        _flags(table[23] == "CL0"),
+        _flags((features["ethnicity"] + 0.31685).abs() > 1e-6),
+    )
     return Dataset(features.drop(columns="ethnicity"), never_used_heroin, not_white, checksum("drug"))
 
 

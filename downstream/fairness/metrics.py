@@ -12,7 +12,10 @@ def classification_metrics(predicted: np.ndarray, target: np.ndarray, group: np.
     """All three are 0/1 arrays of shape (n,)."""
     counts = np.bincount(4 * group + 2 * target + predicted, minlength=8).reshape(2, 2, 2)
     by_label = counts.sum(0)
-    metrics = {"accuracy": by_label.trace() / len(target), "majority_rate": by_label.sum(1).max() / len(target)}
+    metrics = {
+        "accuracy": by_label.trace() / len(target),
+        "majority_rate": by_label.sum(1).max() / len(target),
+    }
     if by_label.sum(1).all():
         metrics["balanced_accuracy"] = np.mean(by_label.diagonal() / by_label.sum(1))
     for name, table in (("parity_gap", counts.sum(1)), ("deo", counts[:, 1]), ("fpr_gap", counts[:, 0])):

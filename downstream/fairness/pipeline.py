@@ -4,7 +4,12 @@ import numpy as np
 
 from depbench.downstream.fairness.audit import audit
 from depbench.downstream.fairness.baselines import Predictor
-from depbench.downstream.fairness.metrics import GAP_OF, classification_metrics, deo_evidence, regression_metrics
+from depbench.downstream.fairness.metrics import (
+    GAP_OF,
+    classification_metrics,
+    deo_evidence,
+    regression_metrics,
+)
 from depbench.downstream.fairness.splits import Part, Split
 from depbench.downstream.fairness.training import Schedule, train
 from depbench.estimators.penalty import Penalty
@@ -14,7 +19,12 @@ _VALIDATED = ("accuracy", "r2", "deo", "parity_gap", "odds_gap")
 
 
 def evaluate_network(
-    split: Split, penalty: Penalty | None, schedule: Schedule, threshold: float, seed: int, device: str = "cpu"
+    split: Split,
+    penalty: Penalty | None,
+    schedule: Schedule,
+    threshold: float,
+    seed: int,
+    device: str = "cpu",
 ) -> dict[str, float]:
     """Metrics at the round that the paper's rule picks, and at the last round under the suffix ``_last``."""
     history = train(split, penalty, schedule, seed, device)
@@ -56,7 +66,12 @@ def _metrics(predicted: np.ndarray, part: Part) -> dict[str, float]:
 
 
 def _tested(
-    predicted: np.ndarray, scores: np.ndarray, validation: dict[str, float], split: Split, criterion: str, seed: int
+    predicted: np.ndarray,
+    scores: np.ndarray,
+    validation: dict[str, float],
+    split: Split,
+    criterion: str,
+    seed: int,
 ) -> dict[str, float]:
     metrics = _metrics(predicted, split.test) | audit(scores, split.test, criterion, seed)
     if not split.is_regression:

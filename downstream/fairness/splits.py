@@ -57,4 +57,6 @@ def make_split(data: Dataset, name: str, number: int, validation_share: float) -
     target = data.target
     if data.is_regression:
         target = (target - target[train].mean()) / target[train].std()
-    return Split(*(Part(features[rows], target[rows], data.sensitive[rows], rows) for rows in (train, validation, test)))
+    return Split(
+        *(Part(features[rows], target[rows], data.sensitive[rows], rows) for rows in (train, validation, test))
+    )

@@ -54,7 +54,12 @@ def make_network(width: int, rng: np.random.Generator) -> nn.Sequential:
         torch.default_generator.manual_seed(int(rng.integers(2**31)))
         layers: list[nn.Module] = []
         for inputs, outputs in ((width, 20), (20, 10)):
-            layers += [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU(), _Dropout(rng)]
+            layers += [
+                nn.Linear(inputs, outputs, bias=False),
+                nn.BatchNorm1d(outputs),
+                nn.ReLU(),
+                _Dropout(rng),
+            ]
         return nn.Sequential(*layers, nn.Linear(10, 1), nn.Flatten(0))
 
 

@@ -15,6 +15,19 @@ def chi2_terms(own: Tensor, product_squares: Tensor | None) -> Tensor:
     return own - 1 if product_squares is None else 2 * own - product_squares - 1
 
 
+def plug_in(own: Tensor) -> Tensor:
+    return chi2_terms(own.mean(), None)
+
+
+def rescaled_bound(own: Tensor, squared_deviations: Tensor) -> Tensor:
+    """The lower bound at 1 + a (r − 1), for the a that makes it highest; r has mean 1 over the product.
+
+    A fixed r would let an encoder drive the bound below zero by making r wrong. This is never negative, and
+    a = 1 when r is right. ``squared_deviations`` holds (r − 1)² over independent pairs.
+    """
+    return plug_in(own).square() / (squared_deviations.mean() + 1e-7)
+
+
 def ratio_cap(rows: int) -> float:
     """The largest ratio that a sample can check. Beyond √n, one row would outweigh the standard error."""
     return max(4.0, math.sqrt(rows))

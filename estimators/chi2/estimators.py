@@ -10,7 +10,7 @@ from depbench.core.results import Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, marginal_integral
-from depbench.estimators.chi2.integrals import Integral, known_chi2
+from depbench.estimators.chi2.integrals import Band, Integral, known_chi2
 from depbench.estimators.chi2.learned import learned_chi2
 from depbench.estimators.chi2.quadrature import check_integrable, quadrature_integral
 from depbench.estimators.strata import WEIGHTINGS, by_strata
@@ -30,7 +30,7 @@ class _FromConditionals(Estimator):
         check_flag("debias", self.debias)
         check_choice("strata", self.strata, WEIGHTINGS)
 
-    def integrate(self, model: Conditionals, random: Random, cap: float | None) -> Integral:
+    def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
         raise NotImplementedError
 
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
@@ -62,9 +62,9 @@ class Chi2MonteCarlo(_FromConditionals):
         if self.proposal == "adaptive":
             check_count("samples", self.samples, least=REPLICATES)
 
-    def integrate(self, model: Conditionals, random: Random, cap: float | None) -> Integral:
+    def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
         method = adaptive_integral if self.proposal == "adaptive" else marginal_integral
-        return method(model, random, cap, self.samples)
+        return method(model, random, band, self.samples)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +85,8 @@ class Chi2Quadrature(_FromConditionals):
         super().__post_init__()
         check_count("nodes", self.nodes, least=4)
 
-    def integrate(self, model: Conditionals, random: Random, cap: float | None) -> Integral:
-        return quadrature_integral(model, random, cap, self.nodes, self.samples)
+    def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
+        return quadrature_integral(model, random, band, self.nodes, self.samples)
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         if not (data.x.is_discrete or data.y.is_discrete):

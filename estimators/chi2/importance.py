@@ -11,7 +11,7 @@ from torch.quasirandom import SobolEngine
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
-from depbench.estimators.chi2.integrals import Integral, beyond_cap, log_integrand, rounding
+from depbench.estimators.chi2.integrals import Band, Integral, log_integrand, rounding, within_band
 from depbench.estimators.chi2.weights import diagnose, effective_sample_size
 
 REPLICATES = 8
@@ -21,18 +21,18 @@ _PILOT_EFFICIENCY = 0.2
 _CHUNK = 2**16
 
 
-def marginal_integral(model: Conditionals, random: Random, cap: float | None, draws: int) -> Integral:
+def marginal_integral(model: Conditionals, random: Random, band: Band | None, draws: int) -> Integral:
     """CHI2 Eq. 8 with q(y) = p(y), the paper's plain form. For Gaussians, ρ ≥ ½ makes its variance infinite."""
     sizes = [min(_CHUNK, draws - start) for start in range(0, draws, _CHUNK)]
     log_weights = torch.cat([model.log_ratio(*model.sample(size, random)) for size in sizes]).double()
-    terms = log_weights.exp() * (1 if cap is None else beyond_cap(log_weights, cap))
+    terms = log_weights.exp() * (1 if band is None else within_band(log_weights, band))
     details, doubts = diagnose(log_weights)
     value = float(terms.mean())
     margin = Z_95 * float(terms.std()) / math.sqrt(draws) + rounding(value, random)
     return Integral(value, margin, details | {"pilot_draws": 0}, doubts)
 
 
-def adaptive_integral(model: Conditionals, random: Random, cap: float | None, draws: int) -> Integral:
+def adaptive_integral(model: Conditionals, random: Random, band: Band | None, draws: int) -> Integral:
     """Eq. 7 with a proposal fitted to the integrand on pilot draws, then ``draws`` fresh ones.
 
     The proposal mixes two parts. One is a Student-t over (z, y, x), which suits a compact integrand. The
@@ -41,7 +41,7 @@ def adaptive_integral(model: Conditionals, random: Random, cap: float | None, dr
     proposal, pilot, pilot_draws, settled = _adapt(model, random)
     share = min((1 / 8, 1 / 2, 7 / 8), key=pilot.log_second_moment)
     # p(x, y) integrates to 1, and near independence it is the integrand itself: a free control variate.
-    slope = 0.0 if cap is not None else pilot.control_slope()
+    slope = 0.0 if band is not None else pilot.control_slope()
     means, all_weights = [], []
     for replicate in range(REPLICATES):
         size = len(range(replicate, draws, REPLICATES))
@@ -50,7 +50,7 @@ def adaptive_integral(model: Conditionals, random: Random, cap: float | None, dr
         for start in range(0, size, _CHUNK):
             uniforms = engine.draw(min(_CHUNK, size - start), dtype=torch.float64)
             batch = _draw(model, proposal, uniforms, share, random)
-            terms = batch.log_weights.exp() * (1 if cap is None else beyond_cap(batch.log_ratio, cap))
+            terms = batch.log_weights.exp() * (1 if band is None else within_band(batch.log_ratio, band))
             total += float((terms - slope * (batch.control() - 1)).sum())
             all_weights.append(batch.log_weights)
         means.append(total / size)

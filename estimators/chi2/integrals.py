@@ -28,9 +28,11 @@ class Integral:
         return Estimate(value, "chi2", interval, details=dict(self.details)).doubted(*self.doubts)
 
 
-# Integrates a pair of continuous conditionals. Given a cap c, it returns E_product[(r − c)₊²] instead:
-# the part of the integral that a sample cannot check.
-Integrator = Callable[[Conditionals, Random, float | None], Integral]
+Band = tuple[float, float]
+
+# Integrates a pair of continuous conditionals. Given a band (a, b) of the ratio r, it returns
+# E_product[(min(r, b) − a)₊²] instead: the part of the integral that a sample cannot check.
+Integrator = Callable[[Conditionals, Random, Band | None], Integral]
 
 
 def log_integrand(model: Conditionals, x: Tensor, y: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,9 +43,10 @@ def log_integrand(model: Conditionals, x: Tensor, y: Tensor, z: Tensor) -> tuple
     return backward.masked_fill(outside, -math.inf), forward.masked_fill(outside, -math.inf)
 
 
-def beyond_cap(log_ratio: Tensor, cap: float) -> Tensor:
-    """The factor (1 − c/r)₊² that turns the integrand into that of E_product[(r − c)₊²]."""
-    return (1 - cap * (-log_ratio).exp()).clamp(min=0).square().nan_to_num(0.0)
+def within_band(log_ratio: Tensor, band: Band) -> Tensor:
+    """The factor ((min(r, b) − a)₊ / r)², which restricts the integrand to the band (a, b)."""
+    kept = (math.log(band[1]) - log_ratio).clamp(max=0).exp() - band[0] * (-log_ratio).exp()
+    return kept.clamp(min=0).square().nan_to_num(0.0)
 
 
 def known_chi2(model: Conditionals, integrate: Integrator, draws: int, weighting: str, random: Random) -> Estimate:

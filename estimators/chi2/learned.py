@@ -12,13 +12,20 @@ from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
+from depbench.estimators.chi2.bins import checked_against_bins
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
-from depbench.estimators.chi2.integrals import Integrator
+from depbench.estimators.chi2.integrals import Band, Integral, Integrator
 from depbench.estimators.diagnostics import saturation, shared_heavy_tails
-from depbench.estimators.models.classifier import ClassRatios, cross_fit_classes, rare_classes, with_discrete_y
+from depbench.estimators.models.classifier import (
+    ClassRatios,
+    cross_fit_classes,
+    rare_classes,
+    with_discrete_y,
+)
+from depbench.estimators.models.location_scale import scores_given
 from depbench.estimators.models.mixture_fit import choose_mixture
 from depbench.estimators.models.tables import fits_a_table, table_estimate
-from depbench.estimators.models.validation import FOLDS, held_out_interval, make_folds, too_few_rows
+from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
 from depbench.estimators.transforms import normal_scores
 
 _PAIR_BLOCK = 256
@@ -65,36 +72,55 @@ def _by_mixture(data: Samples, integrate: Integrator, debias: bool, random: Rand
     Debiased, the ratio is cut at a cap c. For the true r, chi2 is exactly the lower bound of min(r, c) plus
     E_product[(r − c)₊²]. Held-out rows give the first part; only the second is taken on the model's word.
     """
-    scores = normal_scores(torch.cat([side.columns() for side in (data.x, data.y, data.z)], 1), random)
-    widths, cap = (data.x.width, data.y.width), ratio_cap(len(data))
+    columns = [scores_given(side.columns(), data.z, random) for side in (data.x, data.y)]
+    scores = torch.cat([*columns, normal_scores(data.z.columns(), random)], 1)
+    widths = (data.x.width, data.y.width)
     folds = make_folds(len(data), random)
     recipe = choose_mixture(scores, folds, random)
-    outside, inside, integrals, seed = scores.new_empty(len(data)), scores.new_empty(len(data)), [], random.seed()
-    for fold in folds:
-        mixture = recipe.fit(scores[fold.train], random)
-        for result, rows in ((outside, fold.test), (inside, fold.seen)):
-            result[rows] = _bound_terms(mixture, scores[rows], widths, cap, random)
-        # One seed for all folds, so that their spread shows the models' error and not the integrator's.
-        shared = Random(seed, random.device, random.dtype)
-        integrals.append(integrate(mixture.conditionals(*widths), shared, cap if debias else None))
-    middle = sorted(integrals, key=lambda integral: integral.value)[FOLDS // 2]
-    spread = torch.tensor([integral.value for integral in integrals], dtype=torch.float64).std(correction=0)
-    margin = math.hypot(middle.margin, stats.t.ppf(0.975, FOLDS - 1) * math.sqrt(FOLDS - 1) * float(spread))
-    bound = float(outside.mean())
-    details = {**middle.details, "components": recipe.components, "lower_bound": bound}
-    if debias:
-        low, high = held_out_interval(outside, float(inside.mean()) - bound, data, margin)
-        result = Estimate(bound + middle.value, "chi2", (low + middle.value, high + middle.value), details=details)
+    mixtures = [recipe.fit(scores[fold.train], random) for fold in folds]
+
+    def bound_terms(parts: list[Tensor], cap: float) -> Tensor:
+        pairs = zip(mixtures, parts, strict=True)
+        return torch.cat([_bound_terms(mixture, scores[rows], widths, cap, random) for mixture, rows in pairs])
+
+    # One or two components that no richer mixture beats are a law: it can be trusted sooner, and far into the
+    # tails. More of them only trace the bulk, and a thin one would claim any ratio at all beyond the data.
+    is_law, checkable = recipe.components <= 2, ratio_cap(len(data))
+    band = (max(4.0, math.sqrt(checkable)), math.inf) if is_law else (checkable, float(len(data)))
+    tests = [fold.test for fold in folds]
+    outside, inside = bound_terms(tests, band[0]), bound_terms([fold.seen for fold in folds], band[0])
+    bound = float((outside if band[0] == checkable else bound_terms(tests, checkable)).mean())
+    if debias and too_few_rows(data):  # The tails of such a model are noise.
+        integral = Integral(0.0, 0.0)
     else:
-        margin += data.x.width * data.y.width / len(data)
-        result = replace(middle, margin=margin, details=details, doubts=()).as_chi2()
+        models = [mixture.conditionals(*widths) for mixture in mixtures]
+        integral = _median_integral(models, integrate, band if debias else None, random)
+    details = {**integral.details, "components": recipe.components, "lower_bound": bound}
+    if debias:
+        low, high = held_out_interval(outside, float(inside.mean() - outside.mean()), data, integral.margin)
+        value = float(outside.mean()) + integral.value
+        result = Estimate(value, "chi2", (low + integral.value, high + integral.value), details=details)
+    else:
+        result = Integral(integral.value, integral.margin + math.prod(widths) / len(data), details).as_chi2()
+    if not is_law and widths == (1, 1) and data.z.width == 0:
+        result = checked_against_bins(result, data, random)
     beyond = result.value - bound
     if beyond > max(0.05, 0.5 * result.value):
         result = result.doubted(
             f"The estimate is saturated: held-out rows confirm {bound:.3g}, and the other {beyond:.3g} "
             "is extrapolated from the model's tails."
         )
-    return result.doubted(*middle.doubts) if beyond > 0.25 * abs(result.value) or not debias else result
+    return result.doubted(*integral.doubts) if beyond > 0.25 * abs(result.value) or not debias else result
+
+
+def _median_integral(models: list[Conditionals], integrate: Integrator, band: Band | None, random: Random) -> Integral:
+    """The median over the folds' models, which one thin component cannot move, with their jackknife spread."""
+    seed = random.seed()  # One for all folds, so that their spread shows the models' error, not the integrator's.
+    integrals = [integrate(model, Random(seed, random.device, random.dtype), band) for model in models]
+    middle = sorted(integrals, key=lambda integral: integral.value)[len(models) // 2]
+    spread = float(torch.tensor([integral.value for integral in integrals], dtype=torch.float64).std(correction=0))
+    freedom = len(models) - 1
+    return replace(middle, margin=math.hypot(middle.margin, stats.t.ppf(0.975, freedom) * math.sqrt(freedom) * spread))
 
 
 def _bound_terms(mixture: GaussianMixture, rows: Tensor, widths: tuple[int, int], cap: float, random: Random) -> Tensor:

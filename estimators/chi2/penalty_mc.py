@@ -8,7 +8,7 @@ from torch import Tensor
 from depbench.core.batches import check_batch
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice, check_count, check_flag
-from depbench.estimators.chi2.bounds import chi2_terms
+from depbench.estimators.chi2.bounds import plug_in, rescaled_bound
 from depbench.estimators.models import online
 from depbench.estimators.models.softmax import class_log_probs
 from depbench.estimators.penalty import Penalty, Stratum, work_dtype
@@ -27,7 +27,8 @@ class Chi2MonteCarloPenalty(Penalty):
     scored by a model fitted to that batch instead, and counted as stale.
 
     Args:
-        debias: Use the lower bound 2 E_joint[r] − E_product[r²] − 1 in place of the paper's plug-in.
+        debias: Use the lower bound 2 E_joint[r] − E_product[r²] − 1, at the best multiple of r − 1, in place
+            of the paper's plug-in.
         model: ``"quadratic"`` sees shifts in each column's mean and spread; the paper's is ``"linear"``.
         memory: The rows over which old batches fade. By default 16 for each feature, and at least 128.
         refit_stale: With False, a stale model is counted but still used, as in the paper.
@@ -110,10 +111,13 @@ class Chi2MonteCarloPenalty(Penalty):
     def _score_discrete(self, features: Tensor, labels: Tensor, slot: int | None) -> Tensor:
         if slot is not None:
             targets = self._indicators(labels, features)
-            if targets.sum() == len(labels):  # Otherwise the batch holds a class that the model never saw.
-                present = targets.sum(1) > 0
-                weights = self.weights[slot].to(features)[present]  # A copy, so a later update cannot alter it.
-                targets, probs = targets[present], class_log_probs(features, weights).exp()
+            sizes = targets.sum(1).tolist()
+            if sum(sizes) == len(labels):  # Otherwise the batch holds a class that the model never saw.
+                weights = self.weights[slot].to(features, copy=True)  # So that a later update cannot alter it.
+                if 0 in sizes:
+                    present = [index for index, size in enumerate(sizes) if size]
+                    weights, targets = weights[present], targets[present]
+                probs = (weights @ features.T).softmax(0)
                 value = self._from_class_probs(probs, targets)
                 misfit = online.softmax_misfit(features.detach(), targets, probs.detach())
                 if self._is_current(value, misfit, features, len(targets) - 1):
@@ -121,23 +125,25 @@ class Chi2MonteCarloPenalty(Penalty):
         self._met_stale = True
         targets = (labels == labels.unique(dim=0)[:, None]).all(2).to(features)
         start, width = features.new_zeros(len(targets), features.shape[1]), features.shape[1]
-        weights, _ = online.softmax_steps(features, targets, start, start.new_zeros(len(start), width, width), _REFIT_STEPS)
+        weights, _ = online.softmax_steps(
+            features, targets, start, start.new_zeros(len(start), width, width), _REFIT_STEPS
+        )
         return self._from_class_probs(class_log_probs(features, weights).exp(), targets)
 
     def _from_class_probs(self, probs: Tensor, targets: Tensor) -> Tensor:
         shares = targets.mean(1, keepdim=True)
         if not self.debias:
-            return chi2_terms((probs * (targets / shares)).sum(0), None).mean()
+            return plug_in((probs * (targets / shares)).sum(0))
         ratio = probs / (probs.mean(1, keepdim=True) + 1e-12)
-        return chi2_terms((ratio * targets).sum(0), (ratio.square() * shares).sum(0)).mean()
+        return rescaled_bound((ratio * targets).sum(0), ((ratio - 1).square() * shares).sum(0))
 
     def _score_continuous(self, features: Tensor, target: Tensor, slot: int | None) -> Tensor:
         def scored(moments: Tensor, rows: float) -> tuple[Tensor, Tensor]:
             coefficients, whitener = online.gaussian_model(moments, features.shape[1], rows)
             means, white = features @ (coefficients @ whitener), target @ whitener
             blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
-            terms = [self._mixture_terms(means[start::blocks], white[start::blocks]) for start in range(blocks)]
-            return torch.cat(terms).mean(), (white - means).detach()
+            values = [self._from_mixture(means[start::blocks], white[start::blocks]) for start in range(blocks)]
+            return torch.stack(values).mean(), (white - means).detach()
 
         if slot is not None:
             value, errors = scored(self.weights[slot].to(features).clone(), math.exp(self.remembered[slot]))
@@ -146,16 +152,16 @@ class Chi2MonteCarloPenalty(Penalty):
         self._met_stale = True
         return scored(online.mean_moments(features, target), len(features))[0]
 
-    def _mixture_terms(self, means: Tensor, values: Tensor) -> Tensor:
+    def _from_mixture(self, means: Tensor, values: Tensor) -> Tensor:
         """With r_ij = p(s_i | code_j) / mean_k p(s_i | code_k), for a unit Gaussian around ``means``."""
         logits = torch.addmm(means.square().sum(1), values, means.T, beta=-0.5)
         ratio = len(values) * (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-30).softmax(1)
-        return chi2_terms(ratio.diagonal(), ratio.square().mean(1) if self.debias else None)
+        return rescaled_bound(ratio.diagonal(), (ratio - 1).square()) if self.debias else plug_in(ratio.diagonal())
 
     def _is_current(self, value: Tensor, misfit: float, features: Tensor, outputs: int) -> bool:
         """A current model passes the score test, and is not clearly worse than knowing nothing."""
         freedom = features.shape[1] * outputs
-        negative = float(value.detach()) * len(features) < -4 * (math.sqrt(freedom) + 1) - self.debias * freedom
+        negative = float(value.detach()) * len(features) < -4 * (math.sqrt(freedom) + 1)
         stale = negative or misfit > 3 * freedom + 25
         self._met_stale |= stale
         return not (stale and self.refit_stale)
@@ -163,7 +169,7 @@ class Chi2MonteCarloPenalty(Penalty):
     def _indicators(self, labels: Tensor, like: Tensor) -> Tensor:
         return (labels == self.classes.to(labels.device)[:, None]).all(2).to(like)
 
-    def _slot(self, level: Tensor, features: Tensor, target: Tensor) -> int | None:
+    def _slot(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> int | None:
         """Which stored model serves this level of z, if any."""
         if len(self.levels) == 0:
             return None
@@ -176,26 +182,32 @@ class Chi2MonteCarloPenalty(Penalty):
                 "have changed since. Use a new penalty for each pair of variables."
             )
         known = self.levels.tolist()
-        return known.index(level.tolist()) if level.tolist() in known else None
+        return known.index(list(level)) if list(level) in known else None
 
-    def _grow(self, level: Tensor, features: Tensor, target: Tensor) -> int:
+    def _grow(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> int:
         """The slot of this level, after making room for a new level or new classes."""
         slot, width = self._slot(level, features, target), features.shape[1]
         discrete = not target.is_floating_point()
         if len(self.levels) == 0:
             size = width + target.shape[1]
-            self.levels, self.remembered = level.new_empty(0, len(level)), features.new_empty(0)
-            self.classes = level.new_empty(0, target.shape[1])
+            self.levels, self.remembered = (
+                features.new_empty(0, len(level), dtype=torch.long),
+                features.new_empty(0),
+            )
+            self.classes = self.levels.new_empty(0, target.shape[1])
             self.weights = features.new_empty((0, 0, width) if discrete else (0, size, size))
             self.precision = features.new_empty(0, 0, width, width)
         if slot is None:
-            slot, self.levels = len(self.levels), torch.cat([self.levels, level[None].to(self.levels.device)])
+            slot, self.levels = len(self.levels), torch.cat([self.levels, self.levels.new_tensor([level])])
             self.weights, self.precision = _extended(self.weights, 0, 1), _extended(self.precision, 0, 1)
             self.remembered = torch.cat([self.remembered, self.remembered.new_full((1,), -math.inf)])
         if discrete and not (known := self._indicators(target, features).sum(0) > 0).all():
             new = target[~known].unique(dim=0).to(self.classes.device)
             self.classes = torch.cat([self.classes, new])
-            self.weights, self.precision = _extended(self.weights, 1, len(new)), _extended(self.precision, 1, len(new))
+            self.weights, self.precision = (
+                _extended(self.weights, 1, len(new)),
+                _extended(self.precision, 1, len(new)),
+            )
         return slot
 
 

@@ -39,7 +39,7 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         scalar, other = standardize(sides[0]), sides[1]
         if other.is_floating_point():
             errors = residuals(scalar, design(other, scalar.dtype, 2))
-            means, variances, shares = scalar - errors, errors.square().mean(), 1 / len(scalar)
+            means, variances, shares = scalar - errors, errors.square().mean(), scalar.new_tensor(1 / len(scalar))
         else:
             members = one_hot(other, scalar.dtype).T
             sizes = members.sum(1, keepdim=True)
@@ -49,7 +49,7 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
             variances = (scatter + 4 * scatter.sum() / len(scalar)) / (sizes + 4)
         return self._integrate(means, (variances + _MIN_VARIANCE).sqrt(), shares)
 
-    def _integrate(self, means: Tensor, scales: Tensor, shares: Tensor | float) -> Tensor:
+    def _integrate(self, means: Tensor, scales: Tensor, shares: Tensor) -> Tensor:
         """∫ Σ_i w_i p_i(t)² / Σ_i w_i p_i(t) dt − 1, for Gaussians p_i with ``means`` (k, 1)."""
         low, high = (means - _REACH * scales).min(), (means + _REACH * scales).max()
         nodes = low + (high - low) * (torch.arange(self.nodes).to(means) + 0.5) / self.nodes

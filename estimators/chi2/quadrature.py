@@ -10,7 +10,7 @@ from depbench.core.errors import UnsupportedError
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
-from depbench.estimators.chi2.integrals import Integral, beyond_cap, log_integrand, rounding
+from depbench.estimators.chi2.integrals import Band, Integral, log_integrand, rounding, within_band
 
 _NEGLIGIBLE = 28.0  # nats below the peak
 _EDGE_ERROR = 1e-8  # What cutting the range can cost. Halving the nodes does not show it.
@@ -25,7 +25,7 @@ def check_integrable(x_dim: int, y_dim: int, continuous_z: bool) -> None:
         raise UnsupportedError("chi2-quad conditions continuous sides on a discrete z only. Use chi2-mc.")
 
 
-def quadrature_integral(model: Conditionals, random: Random, cap: float | None, nodes: int, draws: int) -> Integral:
+def quadrature_integral(model: Conditionals, random: Random, band: Band | None, nodes: int, draws: int) -> Integral:
     """The midpoint rule over y. The inner expectation is a rule too for a scalar x, otherwise ``draws`` draws.
 
     On a smooth integrand that vanishes at both ends, the midpoint rule converges faster than any power.
@@ -41,7 +41,7 @@ def quadrature_integral(model: Conditionals, random: Random, cap: float | None, 
     results = []
     for count in (nodes, max(2, nodes // 2)):
         size = _INNER_PER_OUTER * count if inner is _inner_rule else max(16, draws // nodes)
-        means, variances = inner(model, _midpoints(low, high, count)[0], size, cap, random)
+        means, variances = inner(model, _midpoints(low, high, count)[0], size, band, random)
         step = float(high - low) / count
         results.append((step * float(means.sum()), step * math.sqrt(float(variances.sum()))))
     (value, noise), (coarse, coarse_noise) = results
@@ -60,9 +60,7 @@ def _midpoints(low: Tensor, high: Tensor, count: int) -> Tensor:
     return low + (high - low) * (torch.arange(count).to(low) + 0.5) / count
 
 
-def _enclose(
-    log_f: Callable[[Tensor], Tensor], draws: Tensor, count: int, passes: int
-) -> tuple[Tensor, Tensor, bool]:
+def _enclose(log_f: Callable[[Tensor], Tensor], draws: Tensor, count: int, passes: int) -> tuple[Tensor, Tensor, bool]:
     """For each row of ``draws`` (m, k), the range (m, 1) where ``log_f``: (m, j) -> (m, j) is not negligible."""
     low, high = draws.aminmax(dim=1, keepdim=True)
     span = (high - low).clamp(min=1e-30)
@@ -83,16 +81,16 @@ def _enclose(
         if passes <= 0:
             # A density that ends abruptly needs its exact edge, or the rule converges only as 1/nodes.
             if (values.gather(1, beyond).isneginf() & (values.gather(1, inside) > floor + _NEGLIGIBLE / 2)).any():
-                edges = _bisect(lambda points, floor=floor: log_f(points) > floor, grid.gather(1, inside), edges)  # type: ignore[misc]
+                edges = _bisect(log_f, floor, grid.gather(1, inside), edges)
             return edges[:, :1], edges[:, 1:], True
         low, high = edges[:, :1] - span / count, edges[:, 1:] + span / count
     return low, high, False
 
 
-def _bisect(is_inside: Callable[[Tensor], Tensor], inside: Tensor, outside: Tensor) -> Tensor:
+def _bisect(log_f: Callable[[Tensor], Tensor], floor: Tensor, inside: Tensor, outside: Tensor) -> Tensor:
     for _ in range(28):
         middle = (inside + outside) / 2
-        hit = is_inside(middle)
+        hit = log_f(middle) > floor
         inside, outside = torch.where(hit, middle, inside), torch.where(hit, outside, middle)
     return outside
 
@@ -103,13 +101,13 @@ def _flat(y: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return repeated, repeated[:, :0]
 
 
-def _capped(model: Conditionals, y: Tensor, forward: Tensor, cap: float | None) -> Tensor | float:
-    if cap is None:
+def _band_factor(model: Conditionals, y: Tensor, forward: Tensor, band: Band | None) -> Tensor | float:
+    if band is None:
         return 1.0
-    return beyond_cap(forward - model.y_marginal.log_prob(*_flat(y, 1))[:, None], cap)
+    return within_band(forward - model.y_marginal.log_prob(*_flat(y, 1))[:, None], band)
 
 
-def _inner_rule(model: Conditionals, y: Tensor, count: int, cap: float | None, random: Random) -> tuple[Tensor, Tensor]:
+def _inner_rule(model: Conditionals, y: Tensor, count: int, band: Band | None, random: Random) -> tuple[Tensor, Tensor]:
     """f at each node by quadrature over x, and its sampling variance, which is zero."""
 
     def logs(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,14 +117,16 @@ def _inner_rule(model: Conditionals, y: Tensor, count: int, cap: float | None, r
     draws = model.x_given_y.sample(_flat(y, 32)[0], random).view(len(y), -1)
     low, high, _ = _enclose(lambda x: logs(x)[0], draws, max(_SEARCH_NODES, count // 2), passes=1)
     log_terms, forward = logs(_midpoints(low, high, count))
-    means = (log_terms.double().exp() * _capped(model, y, forward, cap)).mean(1) * (high - low)[:, 0]
+    means = (log_terms.double().exp() * _band_factor(model, y, forward, band)).mean(1) * (high - low)[:, 0]
     return means, torch.zeros_like(means)
 
 
-def _inner_draws(model: Conditionals, y: Tensor, count: int, cap: float | None, random: Random) -> tuple[Tensor, Tensor]:
+def _inner_draws(
+    model: Conditionals, y: Tensor, count: int, band: Band | None, random: Random
+) -> tuple[Tensor, Tensor]:
     """f at each node by Monte Carlo, and its sampling variance."""
     repeated, _ = _flat(y, count)
     forward = model.y_given_x.log_prob(repeated, model.x_given_y.sample(repeated, random)).view(len(y), -1)
     possible = model.y_marginal.log_prob(*_flat(y, 1))[:, None] > -math.inf
-    terms = (forward.double().exp() * _capped(model, y, forward, cap)).where(possible, 0)
+    terms = (forward.double().exp() * _band_factor(model, y, forward, band)).where(possible, 0)
     return terms.mean(1), terms.var(1) / count

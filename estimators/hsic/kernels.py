@@ -120,22 +120,21 @@ def median_distance(points: Tensor) -> Tensor:
     It is the mean of the middle tenth of the distances, so that no single pair carries its gradient. Beyond
     64 rows it uses a fixed lattice of pairs over the sorted rows, which no reordering of the data changes.
     """
-    first, second = _pairs(len(points), points.device)
-    with torch.no_grad():
-        order = points.sum(1).argsort()
-        first, second = order[first], order[second]
-        squares, ranking = (points[first] - points[second]).square().sum(1).sort()
-        ties = int((squares == 0).sum())
-        middle = ranking[ties + int(0.45 * (len(squares) - ties)) : ties + math.ceil(0.55 * (len(squares) - ties))]
-    if len(middle) == 0:
+    pairs = points.detach().sum(1).argsort()[_pairs(len(points), points.device)]
+    ends = points.index_select(0, pairs.view(-1)).view(2, -1, points.shape[1])
+    distances = torch.linalg.vector_norm(ends.diff(dim=0)[0], dim=1)
+    values = distances.detach().cpu().numpy()
+    ties = int((values == 0).sum())
+    if ties == len(values):
         return points.new_ones(())
-    return torch.linalg.vector_norm(points[first[middle]] - points[second[middle]], dim=1).mean()
+    start, stop = ties + int(0.45 * (len(values) - ties)), ties + math.ceil(0.55 * (len(values) - ties))
+    middle = torch.from_numpy(values.argpartition([start, stop - 1])[start:stop])  # NumPy selects without a sort.
+    return distances.index_select(0, middle.to(points.device)).mean()
 
 
 @lru_cache(maxsize=256)
-def _pairs(rows: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _pairs(rows: int, device: torch.device) -> Tensor:
     if rows * (rows - 1) // 2 <= _PAIRS:
-        first, second = torch.triu_indices(rows, rows, 1, device=device)
-        return first, second
+        return torch.triu_indices(rows, rows, 1, device=device)
     steps = torch.arange(_PAIRS, dtype=torch.float64, device=device) + 0.5
-    return (steps / _PAIRS * rows).long(), ((steps * (math.sqrt(5) - 1) / 2).frac() * rows).long()
+    return (torch.stack([steps / _PAIRS, (steps * (math.sqrt(5) - 1) / 2).frac()]) * rows).long()

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from depbench.estimators.hsic.kernels import Factor, Kernel
 
 _FACTOR_ROWS = 8192
-_LOW_RANK_FROM = 96
+_LOW_RANK_FROM = 16
 
 
 class Sums(NamedTuple):
@@ -27,8 +27,10 @@ def from_sums(sums: Sums, n: int, unbiased: bool) -> Tensor:
     product, rows, first, second = sums
     if not unbiased:
         return product / n**2 + first * second / float(n) ** 4 - 2 * rows / float(n) ** 3
-    product, rows, first, second = product - n, rows - first - second + n, first - n, second - n
-    return (product + first * second / ((n - 1) * (n - 2)) - 2 * rows / (n - 2)) / (n * (n - 3))
+    first, second = first - n, second - n  # Without the diagonals.
+    rows = rows - (first + second + n)
+    total = torch.addcmul(product - n, first, second, value=1 / ((n - 1) * (n - 2)))
+    return total.sub(rows, alpha=2 / (n - 2)) / (n * (n - 3))
 
 
 def hsic(first: Kernel, second: Kernel, unbiased: bool, normalize: bool = False) -> Tensor:

@@ -16,11 +16,13 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation, shared_heavy_tails
 from depbench.estimators.kde import tables
 from depbench.estimators.kde.tuned import tuned_chi2
+from depbench.estimators.models.classifier import rare_classes, with_discrete_y
 from depbench.estimators.models.features import check_levels
+from depbench.estimators.models.location_scale import scores_given
 from depbench.estimators.models.tables import table_estimate
 from depbench.estimators.models.validation import too_few_rows
 from depbench.estimators.strata import WEIGHTINGS, by_strata
-from depbench.estimators.transforms import design, normal_scores, ranks, residuals
+from depbench.estimators.transforms import ranks
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,11 @@ class Chi2Kde(Estimator):
 
 def _tuned(data: Samples, random: Random) -> Estimate:
     if data.x.is_discrete and data.y.is_discrete:
-        return replace(table_estimate(data.x.codes(), data.y.codes(), "chi2", debias=True), details=_plain(data).details)
+        return replace(
+            table_estimate(data.x.codes(), data.y.codes(), "chi2", debias=True), details=_plain(data).details
+        )
+    if data.x.is_discrete or data.y.is_discrete:
+        return tuned_chi2(data, random).doubted(rare_classes(with_discrete_y(data)))
     return tuned_chi2(data, random).doubted(saturation(data, random), shared_heavy_tails(data, random))
 
 
@@ -110,17 +116,15 @@ def _checked_against_tuned(result: Estimate, data: Samples, random: Random) -> E
 def _binned_z(data: Samples, random: Random) -> Samples:
     """Turn a continuous z into strata.
 
-    Subtracting a function of z from a side keeps the conditional dependence, and leaves little of z within
-    a bin. Discrete sides have only the bins to rely on, so they get more.
+    Continuous sides first lose their location and scale given z, which leaves little of z within a bin.
+    Discrete sides have only the bins to rely on, so they get more.
     """
     if data.z.is_discrete:
         return data
-    features = design(normal_scores(data.z.continuous, random), random.dtype, 5)
+    continuous = replace(data.z, discrete=data.z.discrete[:, :0])
 
     def without_z(side: Variable) -> Variable:
-        if side.is_discrete:
-            return side
-        return replace(side, continuous=residuals(normal_scores(side.continuous, random), features))
+        return side if side.is_discrete else replace(side, continuous=scores_given(side.continuous, continuous, random))
 
     rows = len(data)
     discrete = data.x.is_discrete and data.y.is_discrete

@@ -4,7 +4,8 @@ The kernel is separable, so a joint table is one product of two (rows, nodes) ma
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -36,6 +37,14 @@ def joint_table(factors: Sequence[Tensor]) -> Tensor:
     return (pairs.T @ first).view(given[0].shape[1], second.shape[1], -1).mT
 
 
+def _chunks(values: Tensor) -> Sequence[Tensor]:
+    return values.split(_CHUNK) if len(values) > _CHUNK else [values]
+
+
+def _summed(chunks: Iterable[Sequence[Tensor]]) -> Tensor:
+    return reduce(torch.add, map(joint_table, chunks))
+
+
 def normalized(table: Tensor) -> Tensor:
     """Q_ij = P_ij / √(P_i· P_·j) at each level. chi2 is ΣQ² − 1, and HGR is Q's second singular value."""
     floor = torch.finfo(table.dtype).tiny ** 0.4
@@ -59,11 +68,10 @@ def mary_table(sides: Sequence[Tensor]) -> Tensor:
     scores = [standardize(side, robust=False) * math.sqrt((rows - 1) / rows) for side in sides]
     # Far nodes matter: a level of z that no row is near still counts in full. Only underflow is cut off.
     floor = 0.3 * math.log(torch.finfo(grid.dtype).tiny) if len(sides) == 3 else -30.0
-    table = sum(
-        joint_table([(-0.5 * ((part - grid) / width).square()).clamp(min=floor).exp() for part in chunk])
-        for chunk in zip(*(score.split(_CHUNK) for score in scores), strict=True)
+    table = _summed(
+        [((part - grid).square() * (-0.5 / width**2)).clamp(min=floor).exp() for part in chunk]
+        for chunk in zip(*map(_chunks, scores), strict=True)
     )
-    assert isinstance(table, Tensor)
     return table / table.detach().sum((1, 2), keepdim=True)
 
 
@@ -82,16 +90,18 @@ def repaired_table(sides: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
             factors.append(one_hot(side, dtype))
             continue
         scores, count = standardize(side), 16 if index == 2 else 48
-        low, high = scores.min() - 2 * width, scores.max() + 2 * width
-        grid = low + (high - low) * torch.linspace(0, 1, count, dtype=dtype, device=side.device)
+        low, high = scores.aminmax()
+        span = high - low + 4 * width
+        grid = torch.addcmul(low - 2 * width, span, torch.linspace(0, 1, count, dtype=dtype, device=side.device))
         # A kernel narrower than the grid would have no gradient between nodes.
-        spread = ((high - low) * (0.6 / count)).clamp(min=width)
-        factors.append((-0.5 * ((scores - grid) / spread).square()).clamp(min=-25).softmax(1))
-    chunks = zip(*(factor.split(_CHUNK) for factor in factors), strict=True)
-    return torch.stack([joint_table(chunk) for chunk in chunks]).sum(0) / len(sides[0])
+        spread = span * (0.6 / count) if float(span.detach()) * 0.6 / count > width else width
+        factors.append(((scores - grid).square() * (-0.5 / spread**2)).clamp(min=-25).softmax(1))
+    return _summed(zip(*(_chunks(factor) for factor in factors), strict=True)) / len(sides[0])
 
 
 def repaired_chi2(table: Tensor) -> Tensor:
     """Levels of z are weighted by their mass (CHI2 Eq. 4)."""
+    if len(table) == 1:
+        return chi2_by_level(table)[0]
     mass = table.sum((1, 2))
     return chi2_by_level(table / mass[:, None, None]) @ mass

@@ -1,7 +1,7 @@
 """The default kernel density estimate: normal scores, a cross-validated bandwidth, and held-out scoring."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,12 +9,12 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
+from depbench.estimators.chi2.bins import checked_against_bins
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.kde.tables import rule_of_thumb
 from depbench.estimators.models.features import check_levels
-from depbench.estimators.models.tables import table_estimate
 from depbench.estimators.models.validation import held_out_interval, make_folds
-from depbench.estimators.transforms import normal_scores, ranks
+from depbench.estimators.transforms import normal_scores
 
 _FACTORS = tuple(2.0 ** (step / 2) for step in range(5, -11, -1))
 
@@ -88,29 +88,9 @@ def tuned_chi2(data: Samples, random: Random) -> Estimate:
     interval = held_out_interval(bound, float(terms([fold.seen for fold in folds]).mean()) - value, data)
     hgr = _held_out_hgr(table, [(x.bins[fold.test], y.bins[fold.test]) for fold in folds])
     result = Estimate(value, "chi2", interval, details={"hgr": hgr, "bandwidth": width})
-    return _checked_against_bins(result, data, random)
-
-
-def _checked_against_bins(result: Estimate, data: Samples, random: Random) -> Estimate:
-    """Smoothing only ever loses dependence. Fine unsmoothed bins are noisier, but show how much was lost."""
-    assert result.interval is not None
-    low, high, found = *result.interval, result.value
-    for size in (400, 100, 25):
-        if (count := len(data) // size) < 2:
-            continue
-        x, y = (
-            side.codes() if side.is_discrete else ranks(side.continuous, random)[:, 0] * count // len(data)
-            for side in (data.x, data.y)
-        )
-        table = table_estimate(x, y, "chi2", debias=True)
-        assert table.interval is not None
-        found = max(found, table.interval[0])
-        if table.value + table.interval[0] > 2 * result.value:
-            high = max(high, table.interval[1])
-    result = replace(result, interval=(low, high))
-    if found > 1.05 * result.value + 0.02:
-        return result.doubted(f"Smoothing hides dependence in tails or at edges: fine bins show at least {found:.3g}.")
-    return result
+    if tests[ratio > cap / 2].sum() >= 3:
+        result = result.doubted("Some of the dependence is sharper than these rows can resolve: the value is too low.")
+    return checked_against_bins(result, data, random)
 
 
 def _held_out_hgr(tables: Tensor, tests: list[tuple[Tensor, Tensor]]) -> float:

@@ -79,5 +79,5 @@ def _fold_log_probs(
     def held_out(features: Tensor, ridge: float, fold: Fold) -> Tensor:
         return (fitted(features, ridge, fold) * targets).sum(0)[fold.test]
 
-    features, ridge = choose_regression(feature_families(inputs, random), _RIDGES, folds, held_out)
+    features, ridge, _ = choose_regression(feature_families(inputs, random), _RIDGES, folds, held_out)
     return [fitted(features, ridge, fold) for fold in folds]

@@ -1,15 +1,31 @@
 """A Gaussian whose location and log-scale are regressions, cross-fitted."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from depbench.core.randomness import Random
-from depbench.estimators.models.features import feature_families
-from depbench.estimators.models.validation import Fold, choose_regression, choosing_folds, is_better
+from depbench.core.samples import Variable
+from depbench.estimators.models.features import feature_families, model_inputs
+from depbench.estimators.models.validation import Fold, choose_regression, is_better, make_folds
+from depbench.estimators.transforms import normal_scores
 
 _RIDGES = (100.0, 1.0, 1e-2)
+
+
+def scores_given(columns: Tensor, z: Variable, random: Random) -> Tensor:
+    """Normal scores of what is left of ``columns`` once their location and scale given z are removed.
+
+    For each z this map is one to one, so it keeps the conditional dependence, and it leaves later models
+    much less of z to learn.
+    """
+    scores = normal_scores(columns, random)
+    if z.width == 0:
+        return scores
+    folds = make_folds(len(scores), random)
+    return normal_scores(cross_fit_location_scale(model_inputs(z), scores, folds, random)[2], random)
 
 
 def cross_fit_location_scale(
@@ -17,19 +33,18 @@ def cross_fit_location_scale(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's log-likelihood held out and in sample, shape (n,), and its held-out residual (n, d)."""
 
-    def held_out(features: Tensor, ridge: float, fold: Fold, scaled: bool = False) -> Tensor:
+    def held_out(features: Tensor, ridge: float, fold: Fold, scaled: bool) -> Tensor:
         return _fit(features, target, ridge, fold.train, scaled)[0][fold.test]
 
     families = list(feature_families(inputs, random))
-    choices = []
-    for scaled in (False, True):
-        features, ridge = choose_regression(
-            iter(families), _RIDGES, folds, lambda f, r, fold, scaled=scaled: held_out(f, r, fold, scaled)  # type: ignore[misc]
-        )
-        scores = torch.cat([held_out(features, ridge, fold, scaled) for fold in choosing_folds(folds)])
-        choices.append((features, ridge, scaled, scores))
-    features, ridge, scaled, _ = choices[is_better(choices[1][3], choices[0][3])]
-    outside, inside, residuals = target.new_empty(len(target)), target.new_empty(len(target)), torch.empty_like(target)
+    plain, varying = (choose_regression(families, _RIDGES, folds, partial(held_out, scaled=s)) for s in (False, True))
+    scaled = is_better(varying.scores, plain.scores)
+    features, ridge, _ = varying if scaled else plain
+    outside, inside, residuals = (
+        target.new_empty(len(target)),
+        target.new_empty(len(target)),
+        torch.empty_like(target),
+    )
     for fold in folds:
         likelihood, white = _fit(features, target, ridge, fold.train, scaled)
         outside[fold.test], residuals[fold.test] = likelihood[fold.test], white[fold.test]

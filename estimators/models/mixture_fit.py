@@ -12,7 +12,7 @@ from depbench.core.randomness import Random
 from depbench.estimators.models.validation import Fold, choosing_folds, is_better
 
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24)
-_SHRINKAGES = (0.9, 0.5, 0.1, 0.0)
+_SHRINKAGES = (0.1, 0.5, 0.9, 0.99)
 _MAX_MIXTURE_COLUMNS = 24
 # Each component is pulled towards this variance by a few imagined rows, so that none gets thin in a tail.
 _PRIOR_VARIANCE = 0.1
@@ -41,7 +41,7 @@ def choose_mixture(scores: Tensor, folds: Sequence[Fold], random: Random) -> Mix
     best_scores = held_out(best)
     width, misses = scores.shape[1], 0
     if len(scores) < 50 * width:
-        for recipe in (MixtureRecipe(1, shrinkage) for shrinkage in _SHRINKAGES[-2::-1]):
+        for recipe in (MixtureRecipe(1, shrinkage) for shrinkage in _SHRINKAGES):
             if is_better(challenger := held_out(recipe), best_scores):
                 best, best_scores = recipe, challenger
     for size in _SIZES:

@@ -47,9 +47,12 @@ def softmax_steps(
 
 def softmax_misfit(features: Tensor, targets: Tensor, probs: Tensor) -> float:
     """The score statistic of a model on a batch: near its degrees of freedom if the model is current."""
-    gradient = ((probs - targets) @ features)[:, :, None]
+    gradient = (probs - targets) @ features
+    if len(probs) == 2:  # One class says it all, in one small solve.
+        curvature = torch.addmm(_identity(features), features.T * probs.prod(0), features)
+        return float(gradient[0] @ torch.linalg.solve_ex(curvature, gradient[0])[0])
     curvature = class_curvatures(features, probs) + _identity(features)
-    return float((gradient * torch.linalg.solve(curvature, gradient)).sum())
+    return float((gradient * torch.linalg.solve(curvature, gradient[:, :, None])[:, :, 0]).sum())
 
 
 def mean_moments(features: Tensor, target: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Folds, and the rule by which a model is chosen from held-out likelihood."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -51,30 +52,34 @@ def is_better(challenger: Tensor, holder: Tensor) -> bool:
     return bool(gain.mean() > gain.std() / math.sqrt(len(gain)))
 
 
+class Choice(NamedTuple):
+    features: Tensor
+    ridge: float
+    scores: Tensor
+
+
 def choose_regression(
-    families: Iterator[Tensor],
+    families: Iterable[Tensor],
     ridges: Sequence[float],
     folds: Sequence[Fold],
     held_out: Callable[[Tensor, float, Fold], Tensor],
-) -> tuple[Tensor, float]:
-    """The features and ridge that predict best. Both come in order of growing freedom."""
-    best: tuple[Tensor, float, Tensor] | None = None
+) -> Choice:
+    """The features and ridge with the best held-out log-likelihoods. Both come in order of growing freedom."""
+    best: Choice | None = None
     for features in families:
-        local: tuple[Tensor, float, Tensor] | None = None
+        local: Choice | None = None
         for ridge in ridges:
             scores = torch.cat([held_out(features, ridge, fold) for fold in choosing_folds(folds)])
-            if local is not None and not scores.mean() > local[2].mean() + 1e-5:
+            if local is not None and not scores.mean() > local.scores.mean() + 1e-5:
                 break
-            local = features, ridge, scores
-        if local is not None and (best is None or is_better(local[2], best[2])):
+            local = Choice(features, ridge, scores)
+        if local is not None and (best is None or is_better(local.scores, best.scores)):
             best = local
     assert best is not None
-    return best[:2]
+    return best
 
 
-def held_out_interval(
-    terms: Tensor, optimism: float, data: Samples, extra_margin: float = 0.0
-) -> tuple[float, float]:
+def held_out_interval(terms: Tensor, optimism: float, data: Samples, extra_margin: float = 0.0) -> tuple[float, float]:
     """A 95% interval around the mean of per-row terms that were scored by models fitted on other rows.
 
     Such a score falls short of the truth by the models' fitting error, which is about half of ``optimism``,

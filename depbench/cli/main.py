@@ -1,0 +1,148 @@
+"""The ``depbench`` command. Exit status: 0 done, 1 some cell failed, 2 bad input, 130 interrupted."""
+
+import signal
+import sys
+from collections import Counter
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import joblib
+import typer
+
+import depbench
+from depbench.cli.console import DownloadProgress, RunProgress, err, out
+from depbench.core.errors import InputError
+from depbench.core.options import check_between
+from depbench.downstream.data.catalog import FILES
+from depbench.downstream.data.download import ensure
+from depbench.downstream.data.files import data_folder, files_of
+from depbench.estimators import registry
+from depbench.harness import runner
+from depbench.harness.cells import Plan
+from depbench.harness.store import Store
+from depbench.suites.registry import SUITES, plan
+from depbench.suites.selection import Request
+from depbench.tasks.registry import TASKS
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        out.print(f"depbench {depbench.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Find out which dependence estimator to trust."""
+
+
+@app.command()
+def run(
+    suite: Annotated[str, typer.Argument(help=f"One of: {', '.join(SUITES)}.")],
+    preset: Annotated[str, typer.Option(help="smoke (under a minute), cpu (two cores) or paper (in full).")] = "cpu",
+    folder: Annotated[Path | None, typer.Option("--out", help="The result folder. [default: runs/SUITE]")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Worker processes. [default: one a core, up to 8]")] = None,
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
+    timeout: Annotated[float | None, typer.Option(help="Seconds after which a cell counts as hung.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
+) -> None:
+    """Run a suite and write its report. The same command resumes, and retries failures."""
+    if any(":" in name for name in estimator or ()):
+        sys.path.append(str(Path.cwd()))  # Workers inherit it.
+    work = plan(Request(suite, preset, device, tuple(dict.fromkeys(estimator or ()))))
+    if timeout is not None:
+        check_between("--timeout", timeout)
+        work = replace(work, timeout=timeout)
+    store = Store(folder or Path("runs") / suite)
+    if dry_run:
+        return _describe(work, store)
+    work.check()
+    progress = RunProgress(len(work.cells))
+    try:
+        with progress.bar:
+            # Each CUDA worker holds a context, and shares the one device's time with the others.
+            default_jobs = min(8, joblib.cpu_count()) if device == "cpu" else 1
+            runner.run(work, store, jobs or default_jobs, progress.start, progress.advance)
+    except KeyboardInterrupt:
+        err.print(f"Interrupted. Finished cells are in {store.folder}; the same command resumes.")
+        raise typer.Exit(130) from None
+    raise typer.Exit(1 if _report(store)["failed"] else 0)
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(help="A folder that `depbench run` wrote.")]) -> None:
+    """Rebuild the report from a folder's records, without running anything."""
+    _report(Store(folder))
+
+
+@app.command("list")
+def list_all() -> None:
+    """List the estimators, penalties, tasks, suites and data sets."""
+    out.print("Estimators (measure: options)")
+    for name in registry.ESTIMATORS:
+        method = registry.estimator(name)
+        options = ", ".join(f"{field.name}={getattr(method, field.name)!r}" for field in fields(method))
+        out.print(f"  {name:10} {method.measure}: {options}")
+    out.print(f"Penalties\n  {', '.join(registry.PENALTIES)}\nTasks\n  {', '.join(TASKS)}\nSuites")
+    for name, (_, summary) in SUITES.items():
+        out.print(f"  {name:10} {summary}")
+    out.print(f"Data sets (in {data_folder()})")
+    for name, files in FILES.items():
+        out.print(f"  {name:10} {'present' if all((data_folder() / f.path).exists() for f in files) else 'missing'}")
+
+
+@app.command()
+def data(
+    names: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(FILES)}.")] = None,
+) -> None:
+    """Download data sets (all by default), or check those already in DEPBENCH_DATA or the cache."""
+    faults = 0
+    for file in [file for name in names or FILES for file in files_of(name)]:
+        try:
+            with DownloadProgress(file.path, file.size) as progress:
+                fetched = ensure(file, progress)
+            out.print(f"{'downloaded' if fetched else 'verified':10} {data_folder() / file.path}")
+        except InputError as error:  # Go on, so that one run names every file that is needed.
+            err.print(f"error: {error}")
+            faults += 1
+    raise typer.Exit(2 if faults else 0)
+
+
+def _describe(work: Plan, store: Store) -> None:
+    waiting = runner.backlog(work, store)
+    for (task, method), count in Counter((cell.task, cell.method) for cell in work.cells).items():
+        out.print(f"{task:12} {method:12} {count:6}")
+    out.print(f"{len(work.cells)} cells; {len(waiting.cells)} to run, of which {waiting.stale} are stale.")
+
+
+def _report(store: Store) -> Counter[str]:
+    from depbench.reports.build import write_report  # Matplotlib is slow to import, and only needed here.
+
+    results = store.load()
+    try:
+        page = write_report(results, store.folder)
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {store.folder}: {error.strerror}.") from error
+    counts = Counter(record["status"] for record in results.records)
+    pending = results.missing + results.stale
+    out.print(
+        f"{counts['ok']} cells ok, {counts['skipped']} skipped, {counts['failed']} failed"
+        + (f", {pending} not run yet." if pending else ".")
+    )
+    out.print(f"Report: {page}")
+    return counts
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as cleanly as on Ctrl-C.
+    try:
+        app(prog_name="depbench")
+    except InputError as error:
+        err.print(f"error: {error}")
+        sys.exit(2)

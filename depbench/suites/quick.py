@@ -1,0 +1,28 @@
+"""The cells of ``quick``: a small ``gaussian`` and a small ``fairness``, with nothing to download."""
+
+from depbench.estimators.base import Estimator
+from depbench.estimators.penalty import Penalty
+from depbench.harness.cells import Plan
+from depbench.suites.fairness import METHODS, Sweep, at, fairness_cells
+from depbench.suites.gaussian import BEYOND_GAUSSIAN, DRAWS, GRIDS, ROWS, Grid, truth_cells
+from depbench.suites.selection import Request
+
+_GRID = Grid(
+    rhos=(0.0, 0.5, 0.7, 0.9),
+    rows=(50, 500, ROWS),
+    draws=(64, 1024, DRAWS),
+    depths=(2, 4, 8, 16, 64, 256),
+    seeds=5,
+    known_seeds=10,
+    others=BEYOND_GAUSSIAN[1:3],
+)
+
+
+def quick_plan(request: Request) -> Plan:
+    request.check(METHODS, (Estimator, Penalty))
+    if request.preset == "smoke":
+        grid, sweep = GRIDS["smoke"], Sweep(1, {"odds": at(250, 1)}, 5, (), 0)
+    else:
+        grid, sweep = _GRID, Sweep(3, {"odds": at(250, 1, 10)}, 30, (), 0)
+    cells = truth_cells(request, grid) + fairness_cells(request, {"generated": sweep})
+    return Plan(request.suite, request.preset, cells)

@@ -1,0 +1,27 @@
+"""Suites by name."""
+
+from depbench.core.errors import InputError, unknown_name
+from depbench.core.options import check_choice, check_device, load
+from depbench.harness.cells import Plan
+from depbench.suites.selection import PRESETS, Request
+
+SUITES = {
+    "quick": ("depbench.suites.quick:quick_plan", "A small gaussian and fairness run. Nothing to download."),
+    "gaussian": ("depbench.suites.gaussian:gaussian_plan", "Bias, spread and coverage against known truth."),
+    "timing": ("depbench.suites.gaussian:timing_plan", "Time and peak memory, one cell at a time."),
+    "fairness": (
+        "depbench.suites.fairness:fairness_plan",
+        "Penalties on five real data sets (CHI2 Table 1).",
+    ),
+}
+
+
+def plan(request: Request) -> Plan:
+    if request.suite not in SUITES:
+        raise unknown_name("suite", request.suite, SUITES)
+    check_choice("preset", request.preset, PRESETS)
+    check_device(request.device)
+    result: Plan = load(SUITES[request.suite][0])(request)
+    if not result.cells:
+        raise InputError(f"The suite {request.suite} has no cells for {', '.join(request.estimators)}.")
+    return result
