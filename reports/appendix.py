@@ -1,0 +1,54 @@
+"""What did not run, and where the rest did."""
+
+from collections import Counter
+
+from depbench.harness.store import Run
+from depbench.reports.blocks import Section, Table
+from depbench.reports.frames import label
+
+
+def unfinished(run: Run) -> Section:
+    counts = Counter(
+        (r["status"], label(r["method"], r["params"].get("options", {})), r["task"], " ".join(r["notes"]))
+        for r in run.records
+        if r["status"] != "ok"
+    )
+    rows = [[*key, f"{count}"] for key, count in sorted(counts.items())]
+    table = Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)
+    return Section("Skipped and failed cells", "" if rows else "None.", [table] if rows else [])
+
+
+def origins(run: Run) -> Section:
+    counts = Counter(
+        (
+            ", ".join(f"{name} {value}" for name, value in record["hardware"].items()),
+            f"{record['device']}, {record['threads']} thread",
+            record["commit"] or "not a checkout",
+            ", ".join(f"{name} {version}" for name, version in record["versions"].items()),
+        )
+        for record in run.records
+    )
+    rows = [[*key, f"{count}"] for key, count in counts.most_common()]
+    table = Table("Where the cells ran", ["Hardware", "Device", "Commit", "Versions", "Cells"], rows, keys=4)
+    return Section("Hardware and versions", "", [table] if rows else [])
+
+
+def cautions(run: Run) -> list[str]:
+    """What a reader must know before the findings."""
+    notes = []
+    if failed := sum(record["status"] == "failed" for record in run.records):
+        notes.append(f"{failed} cells failed and are left out of every figure. They are listed at the end.")
+    if run.missing or run.stale:
+        notes.append(
+            f"This run is unfinished: {run.missing} cells have not run, and {run.stale} have only stale records, made "
+            "by other code and left out. The same command resumes it."
+        )
+    if run.preset == "smoke":
+        notes.append("The smoke preset only shows that everything runs. Its numbers mean little.")
+    elif run.suite == "quick":
+        notes.append(
+            "This is a scaled-down run with few seeds. The suites gaussian and fairness measure the same in full."
+        )
+    elif run.suite == "fairness" and run.preset != "paper":
+        notes.append("This is a scaled-down run of the paper's protocol: fewer repeats and batch sizes.")
+    return notes

@@ -1,0 +1,58 @@
+"""What a report is made of, before it becomes HTML or Markdown."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first ``keys`` columns name a row. A ``folded`` table is for look-up: it starts closed."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    keys: int = 1
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Picture:
+    """``name`` becomes the file name in figures/."""
+
+    name: str
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    blocks: Sequence[Table | Picture] = ()
+
+
+@dataclass
+class Chapter:
+    """Findings are (headline, evidence) pairs, and open the report."""
+
+    findings: list[tuple[str, str]] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Significant digits; a dash for what is undefined."""
+    if math.isnan(value):
+        return "–"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e6 else f"{value:.{digits}g}"
+
+
+def fixed(value: float, places: int = 3, sign: str = "") -> str:
+    return "–" if math.isnan(value) else f"{value:{sign}z.{places}f}"
+
+
+def percent(value: float) -> str:
+    return "–" if math.isnan(value) else f"{number(100 * value, 3 if abs(value) >= 0.995 else 2)}%"

@@ -1,0 +1,57 @@
+"""Intervals and fits over seeds."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+
+class Mean(NamedTuple):
+    """A mean with its 95% interval, whose ends are NaN for fewer than two values."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Mean:
+    """A t interval. Give it paired differences to compare two methods.
+
+    Folds of a cross-validation share training rows, so their spread understates the error. ``overlap``, the
+    ratio of test rows to the others, is added to 1/n in the variance to make up for that.
+    """
+    data = np.asarray(values, dtype=float)
+    data = data[~np.isnan(data)]
+    if len(data) < 2:
+        return Mean(float(data[0]) if len(data) else math.nan, math.nan, math.nan)
+    margin = stats.t.ppf(0.975, len(data) - 1) * data.std(ddof=1) * math.sqrt(1 / len(data) + overlap)
+    return Mean(float(data.mean()), float(data.mean() - margin), float(data.mean() + margin))
+
+
+def share_interval(hits: int, total: int) -> Mean:
+    """A Wilson interval."""
+    return Mean(hits / total, *stats.binomtest(hits, total).proportion_ci(method="wilson"))
+
+
+def rms(values: ArrayLike) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def rms_band(values: ArrayLike) -> Mean:
+    """The root mean square, with a bootstrap interval over the values."""
+    data = np.asarray(values, dtype=float)
+    draws = np.random.default_rng(0).choice(data, (400, len(data)))
+    return Mean(rms(data), *np.quantile(np.sqrt(np.mean(draws**2, axis=1)), [0.025, 0.975]))
+
+
+def log_slope(sizes: ArrayLike, errors: ArrayLike) -> float:
+    """The exponent of error against size: −½ is the Monte-Carlo rate."""
+    x, y = np.asarray(sizes, dtype=float), np.asarray(errors, dtype=float)
+    usable = np.isfinite(y) & (y > 0)
+    return float(np.polyfit(np.log(x[usable]), np.log(y[usable]), 1)[0]) if usable.sum() > 1 else math.nan

@@ -1,0 +1,81 @@
+"""One look for every figure. Each estimator keeps one colour of the Okabe-Ito palette, and one marker."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_LOOKS = {
+    "chi2-mc": ("#0072B2", "o"),
+    "chi2-quad": ("#56B4E9", "s"),
+    "chi2-kde": ("#E69F00", "^"),
+    "echo": ("#009E73", "D"),
+    "hsic": ("#CC79A7", "v"),
+    "none": ("#000000", "*"),
+    "svm": ("#666666", "X"),
+    "fairlearn": ("#D55E00", "P"),
+}
+_OTHER_LOOKS = (("#332288", "p"), ("#882255", "h"), ("#999933", "<"), ("#44AA99", ">"))
+
+RC: dict[Any, Any] = {
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.markersize": 5,
+    "lines.linewidth": 1.5,
+    "pdf.fonttype": 42,
+}
+
+
+def look(label: str) -> dict[str, Any]:
+    """Line and marker settings. A variant, such as "hsic (biased)", is dashed and hollow in the same colour."""
+    method, _, variant = label.partition(" (")
+    colour, marker = _LOOKS.get(method) or _OTHER_LOOKS[zlib.crc32(method.encode()) % len(_OTHER_LOOKS)]
+    return {
+        "color": colour,
+        "marker": marker,
+        "linestyle": "--" if variant else "-",
+        "mfc": "white" if variant else colour,
+    }
+
+
+def plain(text: str) -> str:
+    """Users' text, safe from being read as mathematics or as a hidden legend entry."""
+    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def in_order(labels: Sequence[str]) -> list[str]:
+    order = ["none", *_LOOKS]
+    return sorted(set(labels), key=lambda label: ((order + [m := label.partition(" (")[0]]).index(m), label))
+
+
+def panels(
+    rows: int, columns: int, width: float = 3.6, height: float = 3.0, **shared: Any
+) -> tuple[Figure, np.ndarray]:
+    figure = Figure((max(6.0, width * columns), height * rows + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def shared_legend(figure: Figure, columns: int = 5) -> None:
+    entries = {
+        text: handle for axes in figure.axes for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if entries:
+        columns = min(columns, int(figure.get_figwidth() // 1.9))
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, handlelength=3)
+
+
+def label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    """Name the rows of a dot plot, first at the top."""
+    axes.set_yticks(range(len(labels)), [plain(label) for label in labels])
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.grid(axis="y", visible=False)

@@ -1,0 +1,90 @@
+"""Tables of bias, spread and error."""
+
+import pandas as pd
+
+from depbench.reports.blocks import Table, number, percent
+from depbench.reports.statistics import mean_interval
+from depbench.reports.style import in_order
+from depbench.reports.truth.summary import (
+    ACCESS_NAMES,
+    CLEAR_RHO,
+    at_reference,
+    contests,
+    is_behind,
+    summarize,
+)
+
+
+def rankings(runs: pd.DataFrame) -> list[Table]:
+    results, tables = contests(runs), []
+    for access, name in ACCESS_NAMES.items():
+        rows = []
+        for (kind, measure, family), errors in results.items():
+            for place, label in enumerate(errors if kind == access else ()):
+                gap = mean_interval(errors[label] - errors.iloc[:, 0])
+                behind = f"{percent(gap.value)} ({percent(gap.low)} to {percent(gap.high)})" if place else ""
+                verdict = "behind" if is_behind(errors, label) else "level" if place else "lowest"
+                verdict = verdict if errors.shape[1] > 1 else "alone"
+                rows.append([measure, family, label, percent(errors[label].mean()), behind, verdict])
+        if rows:
+            columns = ["Measure", "Tasks", "Estimator", "Mean relative error", "Above the lowest (95%)", "Verdict"]
+            tables.append(Table(f"Ranking with {name}", columns, rows, keys=3))
+    if tables:
+        note = (
+            f"At the sizes of the next section, on Gaussian tasks with ρ from {CLEAR_RHO} to 0.9. Differences are "
+            "paired by seed; “level” means that the interval includes 0."
+        )
+        tables[-1] = Table(tables[-1].title, tables[-1].columns, tables[-1].rows, note, keys=3)
+    return tables
+
+
+def _size(runs: pd.DataFrame) -> str:
+    access, method = runs["access"].iloc[0], runs["method"].iloc[0]
+    unit = "rows" if access == "samples" else "nodes" if method == "chi2-quad" else "draws"
+    return f"{runs['size'].iloc[0]:,.0f} {unit}"
+
+
+def accuracy_tables(runs: pd.DataFrame) -> list[Table]:
+    """For each access and dimension: estimators down, ρ across."""
+    reference, tables = at_reference(runs[runs["task"] == "gaussian"]), []
+    for access, name in ACCESS_NAMES.items():
+        for dim, part in reference[reference["access"] == access].groupby("dim"):
+            rhos, rows = sorted(part["rho"].unique()), []
+            for label in in_order(part["label"]):
+                own = part[part["label"] == label]
+                found = {rho: summarize(group) for rho, group in own.groupby("rho")}
+                for statistic, title, show in (
+                    ("truth", f"true {own['measure'].iloc[0]}", number),
+                    ("bias", "bias", number),
+                    ("spread", "spread", number),
+                    ("rmse", "RMSE", number),
+                    ("relative_rmse", "relative RMSE", percent),
+                ):
+                    values = [show(found[rho][statistic]) if rho in found else "–" for rho in rhos]
+                    rows.append([f"{label}, {_size(own)}", title, *values])
+            columns = ["Estimator", "", *(f"ρ = {rho:g}" for rho in rhos)]
+            tables.append(Table(f"D = {dim:g}, with {name}", columns, rows, keys=2))
+    return tables
+
+
+def run_table(title: str, runs: pd.DataFrame, folded: bool = False) -> Table:
+    """One row for each problem, estimator and size."""
+    rows = []
+    for (access, problem, label, _), group in runs.groupby(["access", "problem", "label", "size"]):
+        found = summarize(group)
+        numbers = [number(found[name]) for name in ("truth", "bias", "spread", "rmse")]
+        shares = [percent(found[name]) for name in ("median_relative", "coverage", "flagged")]
+        rows.append(
+            [access, problem, label, _size(group), *numbers, *shares, number(found["seconds"], 2), f"{len(group)}"]
+        )
+    columns = ["Access", "Task", "Estimator", "Size", "Truth", "Bias", "Spread", "RMSE", "Median relative error"]
+    return Table(title, [*columns, "Covered", "Flagged", "Seconds", "Runs"], rows, keys=4, folded=folded)
+
+
+def cost_table(runs: pd.DataFrame) -> Table:
+    rows = []
+    for (access, problem, _, label), group in runs.groupby(["access", "problem", "size", "label"]):
+        cost = [number(group[name].median()) if name in group else "–" for name in ("seconds", "extra_mb")]
+        rows.append([access, problem, _size(group), label, *cost, percent(summarize(group)["median_relative"])])
+    columns = ["Access", "Task", "Size", "Estimator", "Seconds", "Extra memory (MB)", "Relative error"]
+    return Table("Time and memory", columns, rows, keys=4)
