@@ -15,10 +15,6 @@ class Mean(NamedTuple):
     low: float
     high: float
 
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
-
 
 def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Mean:
     """A t interval. Give it paired differences to compare two methods.

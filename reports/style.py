@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 _LOOKS = {
     "chi2-mc": ("#0072B2", "o"),
@@ -36,16 +37,12 @@ RC: dict[Any, Any] = {
 }
 
 
-def look(label: str) -> dict[str, Any]:
+def look(label: str, **changes: Any) -> dict[str, Any]:
     """Line and marker settings. A variant, such as "hsic (biased)", is dashed and hollow in the same colour."""
     method, _, variant = label.partition(" (")
     colour, marker = _LOOKS.get(method) or _OTHER_LOOKS[zlib.crc32(method.encode()) % len(_OTHER_LOOKS)]
-    return {
-        "color": colour,
-        "marker": marker,
-        "linestyle": "--" if variant else "-",
-        "mfc": "white" if variant else colour,
-    }
+    style = {"linestyle": "--", "mfc": "white"} if variant else {"linestyle": "-", "mfc": colour}
+    return {"color": colour, "marker": marker, **style, **changes}
 
 
 def plain(text: str) -> str:
@@ -55,7 +52,20 @@ def plain(text: str) -> str:
 
 def in_order(labels: Sequence[str]) -> list[str]:
     order = ["none", *_LOOKS]
-    return sorted(set(labels), key=lambda label: ((order + [m := label.partition(" (")[0]]).index(m), label))
+    ranks = {label: [*order, label.partition(" (")[0]].index(label.partition(" (")[0]) for label in labels}
+    return sorted(ranks, key=lambda label: (ranks[label], label))
+
+
+def log_axes(axes: Axes, which: str = "xy") -> None:
+    """Make axes logarithmic, after plotting. A short one gets plain labels at 1, 2 and 5."""
+    for name in which:
+        axes.set(**{f"{name}scale": "log"})
+        axis = axes.xaxis if name == "x" else axes.yaxis
+        axis.set_minor_formatter(NullFormatter())
+        low, high = axes.get_xlim() if name == "x" else axes.get_ylim()
+        if high < 200 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:,g}")
 
 
 def panels(

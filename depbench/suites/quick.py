@@ -23,6 +23,6 @@ def quick_plan(request: Request) -> Plan:
     if request.preset == "smoke":
         grid, sweep = GRIDS["smoke"], Sweep(1, {"odds": at(250, 1)}, 5, (), 0)
     else:
-        grid, sweep = _GRID, Sweep(3, {"odds": at(250, 1, 10)}, 30, (), 0)
+        grid, sweep = _GRID, Sweep(3, {"odds": at(250, 1, 10), "parity": at(250, 1, 10)}, 25, (), 0)
     cells = truth_cells(request, grid) + fairness_cells(request, {"generated": sweep})
     return Plan(request.suite, request.preset, cells)

@@ -104,9 +104,7 @@ def _as_number(name: str, side: Variable) -> Tensor:
 def _checked_against_tuned(result: Estimate, data: Samples, random: Random) -> Estimate:
     """A plain table has no interval and cannot see its own bias, so the held-out estimate judges it."""
     check = Chi2Kde().from_samples(data, random)
-    assert check.interval is not None
-    slack = 0.1 * abs(check.value) + 0.01
-    if not check.interval[0] - slack <= result.value <= check.interval[1] + slack:
+    if abs(result.value - check.value) > 0.1 * abs(check.value) + 0.01:
         return result.doubted(
             f"A fixed bandwidth and grid bias this value: the cross-validated estimate is {check.value:.3g}."
         )

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+from scipy.stats import poisson
 from torch import Tensor
 
 from depbench.core.randomness import Random
@@ -14,7 +15,7 @@ from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.kde.tables import rule_of_thumb
 from depbench.estimators.models.features import check_levels
 from depbench.estimators.models.validation import held_out_interval, make_folds
-from depbench.estimators.transforms import normal_scores
+from depbench.estimators.transforms import normal_scores, ranks
 
 _FACTORS = tuple(2.0 ** (step / 2) for step in range(5, -11, -1))
 
@@ -88,9 +89,19 @@ def tuned_chi2(data: Samples, random: Random) -> Estimate:
     interval = held_out_interval(bound, float(terms([fold.seen for fold in folds]).mean()) - value, data)
     hgr = _held_out_hgr(table, [(x.bins[fold.test], y.bins[fold.test]) for fold in folds])
     result = Estimate(value, "chi2", interval, details={"hgr": hgr, "bandwidth": width})
-    if tests[ratio > cap / 2].sum() >= 3:
-        result = result.doubted("Some of the dependence is sharper than these rows can resolve: the value is too low.")
+    if not mixed and (tests[ratio > cap / 2].sum() >= 3 or _in_the_corners(data, random) > max(0.02, 0.1 * value)):
+        result = result.doubted("Much of the dependence sits in tails too thin for a kernel: the value is too low.")
     return checked_against_bins(result, data, random)
+
+
+def _in_the_corners(data: Samples, random: Random) -> float:
+    """The chi2 of the four cells where both sides are extreme, counting only those fuller than chance."""
+    rows = len(data)
+    tail = max(rows // 100, min(10, rows // 10))
+    x, y = (ranks(side.continuous, random)[:, 0] for side in (data.x, data.y))
+    counts = [int((a & b).sum()) for a in (x < tail, x >= rows - tail) for b in (y < tail, y >= rows - tail)]
+    expected = tail**2 / rows
+    return sum((count - expected) ** 2 / tail**2 for count in counts if poisson.sf(count - 1, expected) < 2e-3)
 
 
 def _held_out_hgr(tables: Tensor, tests: list[tuple[Tensor, Tensor]]) -> float:

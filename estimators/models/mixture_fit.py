@@ -36,11 +36,10 @@ def choose_mixture(scores: Tensor, folds: Sequence[Fold], random: Random) -> Mix
         parts = [recipe.fit(scores[f.train], random).log_prob(scores[f.test]) for f in choosing_folds(folds)]
         return torch.cat(parts)
 
-    # Shrinkage biases the answer, so it has to earn its place just as components do.
     best = MixtureRecipe(1)
     best_scores = held_out(best)
     width, misses = scores.shape[1], 0
-    if len(scores) < 50 * width:
+    if len(scores) < 10 * width:  # Shrinkage biases the answer, so it is only for when rows are too few anyway.
         for recipe in (MixtureRecipe(1, shrinkage) for shrinkage in _SHRINKAGES):
             if is_better(challenger := held_out(recipe), best_scores):
                 best, best_scores = recipe, challenger

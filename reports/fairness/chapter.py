@@ -31,7 +31,8 @@ def fairness_chapter(cells: pd.DataFrame) -> Chapter:
         Section(
             "Fairness: against the unpenalised network",
             "Each penalised network shares its folds, initial weights and batches with an unpenalised one. Intervals "
-            "allow for the overlap of folds; on a fixed test set they cover the seeds, not that set's own sampling error.",
+            "allow for the overlap of folds; on a fixed test set they cover the seeds, "
+            "not that set's own sampling error.",
             [*figures.paired_differences(runs), tables.every_setting(runs)],
         ),
         Section(

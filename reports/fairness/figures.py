@@ -40,13 +40,13 @@ def _frontier(axes: Axes, runs: pd.DataFrame, task: str, criterion: str) -> None
         own, style = runs[runs["label"] == label], look(label)
         path = own.assign(step=own["lambda"].fillna(-own["bound"]).fillna(0)).groupby("step")[columns].mean()
         if own["lambda"].iloc[0] > 0:
-            axes.plot(*pd.concat([start, path]).to_numpy().T, **style | {"marker": "", "linewidth": 1})
+            axes.plot(*pd.concat([start, path]).to_numpy().T, **look(label, marker="", linewidth=1))
             for weight, point in path.iterrows():
-                axes.plot(*point, **style | {"markersize": 6 * weight**0.17})
+                axes.plot(*point, **look(label, markersize=6 * weight**0.17))
             axes.plot([], [], label=plain(label), **style)
         else:
             size = 13 if label == "none" else 7
-            axes.plot(*path.to_numpy().T, label=label, zorder=3, **style | {"linestyle": "none", "markersize": size})
+            axes.plot(*path.to_numpy().T, label=label, zorder=3, **look(label, linestyle="none", markersize=size))
     if good == "accuracy":
         majority, (low, high) = runs["majority_rate"].mean(), axes.get_ylim()
         if majority > low - (high - low):  # Otherwise the line would flatten the paths; the title has it.

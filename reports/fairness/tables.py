@@ -143,11 +143,10 @@ def audit(runs: pd.DataFrame) -> list[Table]:
         for criterion, own in runs[runs["task"] == task].groupby("criterion")
     }
     labels = in_order(part["label"])
-    rows = [
-        [name, *(fixed(own.loc[own["label"] == label, "audit_chi2_last"].mean()) for label in labels)]
-        + [percent(own["audit_reliable_last"].mean())]
-        for name, own in groups.items()
-    ]
+    rows = []
+    for name, own in groups.items():
+        left = own.groupby("label")["audit_chi2_last"].mean().reindex(labels)
+        rows.append([name, *map(fixed, left), percent(own["audit_reliable_last"].mean())])
     note = "Mean chi-square information at λ = 1 and the last round. A value near 0 can be negative."
     return [Table("Dependence left in the test predictions", ["Data", *labels, "Reliable"], rows, note)] if rows else []
 

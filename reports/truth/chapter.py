@@ -5,7 +5,7 @@ import pandas as pd
 from depbench.reports.blocks import Chapter, Section, number
 from depbench.reports.truth import figures, tables
 from depbench.reports.truth.findings import findings
-from depbench.reports.truth.summary import truth_runs
+from depbench.reports.truth.summary import CLEAR_RHO, truth_runs
 
 
 def truth_chapter(cells: pd.DataFrame) -> Chapter:
@@ -19,7 +19,9 @@ def truth_chapter(cells: pd.DataFrame) -> Chapter:
         Section(
             "Rankings",
             "Estimators that are given the true densities have an easier job than those that see only samples, "
-            "so they rank apart. Each is scored against the truth of its own measure, and measures never compete.",
+            "so they rank apart. Each is scored against the truth of its own measure, and measures never compete. "
+            f"The sizes are those of the next section, and Gaussian ρ runs from {CLEAR_RHO} to 0.9. Ratios are paired "
+            "by seed; “level” means that their interval includes 1.",
             tables.rankings(runs),
         ),
         Section(

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from depbench.reports.blocks import Picture, fixed
 from depbench.reports.statistics import log_slope, rms_band, share_interval
-from depbench.reports.style import in_order, label_rows, look, panels, plain, shared_legend
+from depbench.reports.style import in_order, label_rows, log_axes, look, panels, plain, shared_legend
 from depbench.reports.truth.summary import ACCESS_NAMES, CLEAR_RHO, at_reference
 
 
@@ -31,8 +31,8 @@ def convergence(runs: pd.DataFrame, access: str) -> list[Picture]:
             sizes, (errors, low, high) = list(bands), np.array(list(bands.values())).T
             axes.plot(sizes, errors, label=f"{plain(label)}: {fixed(log_slope(sizes, errors), 2)}", **look(label))
             axes.fill_between(sizes, low, high, color=look(label)["color"], alpha=0.12, linewidth=0)
-        axes.set(xscale="log", yscale="log", title=f"D = {dims[row]:g}, ρ = {rhos[column]:g}", ylabel="relative RMSE")
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        log_axes(axes)
+        axes.set(title=f"D = {dims[row]:g}, ρ = {rhos[column]:g}", ylabel="relative RMSE")
         axes.set_xlabel(("rows n" if access == "samples" else "draws M") if row == len(dims) - 1 else "")
         if len(panel):
             axes.legend(
@@ -55,13 +55,15 @@ def figure_one(runs: pd.DataFrame) -> list[Picture]:
     for (row, column), axes in np.ndenumerate(grid):
         panel = part[(part["dim"] == dims[row]) & (part["size"] == sizes[column])]
         truth = 1 + panel.groupby("rho")["truth"].first()
-        axes.plot(truth.index, truth, color="black", linewidth=1, label="truth")
+        axes.hlines(truth, truth.index - 0.045, truth.index + 0.045, color="black", linewidth=1, label="truth")
         for label, shift in (("chi2-mc", -0.016), ("chi2-mc (marginal)", 0.016)):
             own, style = panel[panel["label"] == label], look(label) | {"linestyle": "none", "markersize": 4}
             name = "marginal proposal (the paper's)" if shift > 0 else "adaptive proposal"
             axes.plot(own["rho"] + shift, 1 + own["estimate"], alpha=0.7, mew=0.7, label=name, **style)
-        axes.set(yscale="log", title=f"D = {dims[row]:g}, M = {sizes[column]:,.0f}")
+        axes.set(title=f"D = {dims[row]:g}, M = {sizes[column]:,.0f}")
         axes.set(xlabel="ρ" if row == len(dims) - 1 else "", ylabel="" if column else "1 + chi2")
+    for axes in grid[:, 0]:
+        log_axes(axes, "y")
     shared_legend(figure)
     caption = "After Figure 1 of the CHI2 paper: every run of chi2-mc with known conditionals. M leaves out the pilot."
     return [Picture("chi2-figure-1", figure, caption)]
@@ -130,13 +132,13 @@ def error_against_time(runs: pd.DataFrame) -> list[Picture]:
             axes.plot(path["seconds"], path["relative"], label=plain(label), **look(label))
             mark = path.loc[at_reference(own)["size"].iloc[0]]
             axes.plot(*mark, **look(label) | {"markersize": 10})
-        axes.set(xscale="log", yscale="log", xlabel="seconds", ylabel="median relative error")
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        log_axes(axes)
+        axes.set(xlabel="seconds", ylabel="median relative error")
         axes.set_title(f"{ACCESS_NAMES[kinds[row]].capitalize()}, D = {dims[column]:g}")
         axes.set_visible(len(panel) > 0)
     shared_legend(figure)
     caption = (
-        f"Each path runs through the sizes, over ρ from {CLEAR_RHO} to 0.9; the large marker is the size of the tables. "
-        "Time is for one thread, and includes the pilot, model selection and diagnostics."
+        f"Each path runs through the sizes, over ρ from {CLEAR_RHO} to 0.9; the large marker is the size "
+        "of the tables. Time is for one thread, and includes the pilot, model selection and diagnostics."
     )
     return [Picture("error-against-time", figure, caption)]

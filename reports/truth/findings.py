@@ -45,7 +45,8 @@ def _proposals(reference: pd.DataFrame) -> Iterator[Finding]:
         gain = theirs["relative_rmse"] / ours["relative_rmse"]
         verdict = f"{number(gain, 2)} times smaller" if gain > 1 else "no smaller"
         yield (
-            f"Known conditionals (D={dim:g}, ρ={group['rho'].iloc[0]:g}): adapting the proposal makes the error {verdict}.",
+            f"Known conditionals (D={dim:g}, ρ={group['rho'].iloc[0]:g}): adapting the proposal makes the error "
+            f"{verdict}.",
             f"With {adaptive['size'].iloc[0]:,.0f} draws after a pilot of {adaptive['pilot_draws'].median():,.0f}, "
             f"chi2-mc has a relative RMSE of {percent(ours['relative_rmse'])}, and {percent(ours['coverage'])} of its "
             f"intervals hold the truth. The paper's marginal proposal has {percent(theirs['relative_rmse'])} and "
@@ -92,7 +93,7 @@ def _truncation(cuts: pd.DataFrame) -> Iterator[Finding]:
     if len(bare) and len(clipped):
         worst = bare.loc[bare["ratio"].idxmax()]
         yield (
-            f"An echo sum cut short holds up to {number(worst['ratio'], 2)} times the information that its rate claims.",
+            f"An echo sum cut short holds up to {number(worst['ratio'], 2)} times the information that it claims.",
             f"At ρ={worst['rho']:g} and depth {worst['depth']:g} it holds {number(worst['measured'])} nats against "
             f"{number(worst['estimate'])}. With EchoChannel's clip, the two differ by at most "
             f"{percent((clipped['ratio'] - 1).abs().max())} from depth 4 on, sampling error included.",
@@ -107,6 +108,6 @@ def _warnings(runs: pd.DataFrame) -> Iterator[Finding]:
     counts = ", ".join(f"{label} {count}" for label, count in silent["label"].value_counts().items())
     yield (
         f"{percent(1 - len(silent) / len(wrong))} of the estimates that were over {percent(FAR_OFF)} off said so.",
-        f"Of {len(wrong):,} such runs, those were marked unreliable or had an interval that held the truth."
+        f"That is, they were marked unreliable or had an interval that held the truth ({len(wrong):,} runs in all)."
         + (f" The rest, by estimator: {counts}." if counts else ""),
     )

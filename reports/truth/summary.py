@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from depbench.reports.frames import with_columns
-from depbench.reports.statistics import mean_interval, rms
+from depbench.reports.statistics import Mean, mean_interval, rms
 from depbench.reports.style import in_order
 
 # The sizes at which headline figures are read, where a run has them. Otherwise its largest size is used.
@@ -85,6 +85,14 @@ def contests(runs: pd.DataFrame) -> dict[tuple[str, str, str], pd.DataFrame]:
     return result
 
 
+def times_the_leader(errors: pd.DataFrame, label: str) -> Mean:
+    """A method's error over that of the contest's leader, paired by seed.
+
+    The interval is taken on logarithms, because one wild run would otherwise hide a consistent gap.
+    """
+    logs = np.log(errors.clip(lower=1e-16))
+    return Mean(*np.exp(mean_interval(logs[label] - logs.iloc[:, 0])))
+
+
 def is_behind(errors: pd.DataFrame, label: str) -> bool:
-    """Whether the paired difference from the contest's leader is clearly above zero."""
-    return mean_interval(errors[label] - errors.iloc[:, 0]).low > 0
+    return times_the_leader(errors, label).low > 1

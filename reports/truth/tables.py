@@ -3,38 +3,30 @@
 import pandas as pd
 
 from depbench.reports.blocks import Table, number, percent
-from depbench.reports.statistics import mean_interval
 from depbench.reports.style import in_order
 from depbench.reports.truth.summary import (
     ACCESS_NAMES,
-    CLEAR_RHO,
     at_reference,
     contests,
     is_behind,
     summarize,
+    times_the_leader,
 )
 
 
 def rankings(runs: pd.DataFrame) -> list[Table]:
     results, tables = contests(runs), []
+    columns = ["Measure", "Tasks", "Estimator", "Mean relative error", "Times the lowest (95%)", "Verdict"]
     for access, name in ACCESS_NAMES.items():
         rows = []
         for (kind, measure, family), errors in results.items():
             for place, label in enumerate(errors if kind == access else ()):
-                gap = mean_interval(errors[label] - errors.iloc[:, 0])
-                behind = f"{percent(gap.value)} ({percent(gap.low)} to {percent(gap.high)})" if place else ""
+                ratio = "{} ({} to {})".format(*map(number, times_the_leader(errors, label))) if place else ""
                 verdict = "behind" if is_behind(errors, label) else "level" if place else "lowest"
                 verdict = verdict if errors.shape[1] > 1 else "alone"
-                rows.append([measure, family, label, percent(errors[label].mean()), behind, verdict])
+                rows.append([measure, family, label, percent(errors[label].mean()), ratio, verdict])
         if rows:
-            columns = ["Measure", "Tasks", "Estimator", "Mean relative error", "Above the lowest (95%)", "Verdict"]
-            tables.append(Table(f"Ranking with {name}", columns, rows, keys=3))
-    if tables:
-        note = (
-            f"At the sizes of the next section, on Gaussian tasks with ρ from {CLEAR_RHO} to 0.9. Differences are "
-            "paired by seed; “level” means that the interval includes 0."
-        )
-        tables[-1] = Table(tables[-1].title, tables[-1].columns, tables[-1].rows, note, keys=3)
+            tables.append(Table(f"With {name}", columns, rows, keys=3))
     return tables
 
 
@@ -46,7 +38,7 @@ def _size(runs: pd.DataFrame) -> str:
 
 def accuracy_tables(runs: pd.DataFrame) -> list[Table]:
     """For each access and dimension: estimators down, ρ across."""
-    reference, tables = at_reference(runs[runs["task"] == "gaussian"]), []
+    reference, tables = at_reference(runs[(runs["task"] == "gaussian") & (runs["access"] != "channel")]), []
     for access, name in ACCESS_NAMES.items():
         for dim, part in reference[reference["access"] == access].groupby("dim"):
             rhos, rows = sorted(part["rho"].unique()), []

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from depbench.downstream.data.catalog import FILES
+from depbench.downstream.data.files import data_folder
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def r():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def real_data():
+    """The publishers' files. A machine without them skips, but CI must have them."""
+    missing = [file.path for files in FILES.values() for file in files if not (data_folder() / file.path).exists()]
+    if missing:
+        reason = f"needs the real data ({missing[0]} is missing): run `depbench data` or set DEPBENCH_DATA"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def root():
+    return Path(__file__).parents[1]
+
+
+def pytest_collection_modifyitems(config, items):
+    """CUDA tests are deselected, not skipped, without a device: no test may skip in CI."""
+    if not torch.cuda.is_available():
+        on_gpu = [item for item in items if item.get_closest_marker("cuda")]
+        config.hook.pytest_deselected(items=on_gpu)
+        items[:] = [item for item in items if not item.get_closest_marker("cuda")]

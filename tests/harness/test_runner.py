@@ -1,0 +1,133 @@
+import importlib
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from depbench import InputError
+from depbench.harness import fingerprint, runner
+from depbench.harness.store import Store
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    return importlib.import_module("toy_cells")
+
+
+def values(folder):
+    return [(record["key"], record["metrics"]["estimate"]) for record in Store(folder).load().records]
+
+
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise AssertionError("gave up waiting")
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+@pytest.mark.slow
+def test_bad_cells_are_recorded_and_the_rest_go_on(toy, tmp_path):
+    plan = toy.plan(["raises", "hangs", "dies", "exits", "nan", "skips", "fine", "slow"], timeout=4)
+    runner.run(plan, Store(tmp_path), jobs=2)
+    found = {record["method"]: record for record in Store(tmp_path).load().records}
+    reasons = {"raises": "on purpose", "hangs": "Timed out", "dies": "died", "exits": "SystemExit", "nan": "NaN"}
+    for method, reason in reasons.items():
+        assert found[method]["status"] == "failed" and reason in found[method]["notes"][0]
+    assert [found[method]["status"] for method in ("skips", "fine", "slow")] == ["skipped", "ok", "ok"]
+    assert found["fine"]["metrics"]["threads"] == 1 and float(found["fine"]["metrics"]["truth"]) == float("inf")
+    assert {"versions", "commit", "hardware", "threads", "format", "code", "data"} <= found["fine"].keys()
+    assert {cell.method for cell in runner.backlog(plan, Store(tmp_path)).cells} == {*reasons, "skips"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_an_interrupted_run_resumes_to_the_table_of_a_serial_one(toy, tmp_path, how):
+    broken, whole = tmp_path / "broken", tmp_path / "whole"
+    # A shell starts background jobs with SIGINT ignored, and the child would inherit that.
+    child = subprocess.Popen(
+        [sys.executable, HERE / "toy_cells.py", broken],
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_until(lambda: len(Store(broken).records()) >= 4)
+    child.send_signal(how)
+    child.wait(60)
+    before = Store(broken).records()
+    assert 4 <= len(before) < 30 and all(record["status"] == "ok" for record in before.values())
+    wait_until(lambda: not any(is_running(int(record["metrics"]["pid"])) for record in before.values()))
+    torch.randn(300, 300) @ torch.randn(300, 300)  # A forked worker would deadlock after this.
+    runner.run(toy.plan(["slow"], 30), Store(broken), jobs=2)
+    runner.run(toy.plan(["slow"], 30), Store(whole), jobs=1)
+    assert values(broken) == values(whole) and len(values(whole)) == 30
+    assert all(Store(broken).records()[key] == record for key, record in before.items())
+
+
+def test_records_of_other_code_are_stale_and_other_cells_are_kept(toy, tmp_path):
+    plan, store = toy.plan(["fine"], 3), Store(tmp_path)
+    current, old, _ = plan.cells
+    for key, code in ((current.key, runner.code_of(current)), (old.key, "other"), ("unrelated", "x")):
+        store.add(
+            {"format": 1, "key": key, "code": code, "status": "ok", "task": "", "method": "", "params": {}, "seed": 0}
+        )
+    (tmp_path / "cells" / f"{plan.cells[2].key}.json").write_text('{"cut off')
+    store.begin("toy", "cpu", {cell.key: runner.code_of(cell) for cell in plan.cells})
+    store.pack()
+    waiting, run = runner.backlog(plan, store), store.load()
+    assert (len(waiting.cells), waiting.stale) == (2, 1)
+    assert (len(run.records), run.stale, run.missing) == (1, 1, 1) and "unrelated" in store.records()
+
+
+def test_a_folder_in_use_or_of_another_kind_is_refused(tmp_path):
+    store = Store(tmp_path)
+    with store.locked(), pytest.raises(InputError, match="Another run"), Store(tmp_path).locked():
+        pass
+    store.begin("toy", "cpu", {})
+    with pytest.raises(InputError, match="suite 'toy'"):
+        store.begin("other", "cpu", {})
+    (tmp_path / "records.jsonl.gz").write_bytes(b"rubbish")
+    with pytest.raises(InputError, match="damaged"):
+        store.load()
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="Upgrade"):
+        store.load()
+
+
+def test_the_fingerprint_follows_imports_and_ignores_prose(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_method.py").write_text("import os\nfrom my_helper import value\n")
+
+    def with_helper(source):
+        (tmp_path / "my_helper.py").write_text(source)
+        importlib.invalidate_caches()
+        fingerprint.fingerprint.cache_clear()
+        fingerprint._read.cache_clear()
+        return fingerprint.fingerprint(("my_method",))
+
+    assert (
+        with_helper("value = 1\n") == with_helper('"""Prose."""\nvalue  =  1  # More.\n') != with_helper("value = 2\n")
+    )
+
+
+def test_a_fingerprint_covers_its_estimator_but_no_other_and_no_report(monkeypatch):
+    from depbench.suites.registry import plan
+    from depbench.suites.selection import Request
+
+    read, original = set(), fingerprint._read
+    monkeypatch.setattr(fingerprint, "_read", lambda name, path: read.add(name) or original(name, path))
+    fingerprint.fingerprint.cache_clear()
+    runner.code_of(plan(Request("gaussian", "smoke", estimators=("hsic",))).cells[0])
+    assert {"depbench.estimators.hsic.kernels", "depbench.tasks.gaussian", "depbench.core.inputs"} <= read
+    assert not [name for name in read if "reports" in name or "kde" in name]
