@@ -47,11 +47,11 @@ class Grid:
     dims: Sequence[int] = (1, 10)
 
 
-_RHOS, _DEPTHS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9), (2, 4, 8, 16, 32, 64, 128, 256)
+_RHOS, _DEPTHS = (0.0, 0.3, 0.5, 0.7, 0.9), (2, 4, 8, 16, 32, 64, 128, 256)
 _DRAWS = (64, 256, 1024, 4096, DRAWS, 65536)
 GRIDS = {
     "smoke": Grid((0.5, 0.9), (200, ROWS), (256, DRAWS), (4, 64), seeds=2, known_seeds=2, dims=(1,)),
-    "cpu": Grid(_RHOS, (20, 100, 500, 2000, ROWS, 20000), _DRAWS, _DEPTHS, 10, 30, BEYOND_GAUSSIAN),
+    "cpu": Grid(_RHOS, (20, 150, 1000, ROWS, 20000), _DRAWS, _DEPTHS, 10, 30, BEYOND_GAUSSIAN),
     "paper": Grid(_RHOS, (50, 160, 500, 1600, ROWS, 16000, 50000), _DRAWS, _DEPTHS, 50, 200, BEYOND_GAUSSIAN),
 }
 

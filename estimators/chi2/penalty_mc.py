@@ -60,12 +60,12 @@ class Chi2MonteCarloPenalty(Penalty):
         for name in ("weights", "precision", "remembered"):
             self.register_buffer(name, torch.empty(0))
 
-    @torch.no_grad()
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
         code, s, z = check_batch(code, s, z)
         if len(code) < self.min_rows:
             return
-        with torch.autocast(code.device.type, enabled=False):
+        # Buffers made in inference mode, as a validation pass may use, could never be updated outside it.
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast(code.device.type, enabled=False):
             for stratum in self.split(code, s, z)[0]:
                 self.learn(stratum)
 

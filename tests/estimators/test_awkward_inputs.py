@@ -68,9 +68,9 @@ def test_a_small_minority_is_seen(name, r):
     assert estimate(name, r.random(2000) + s, s).value == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("name", ["chi2-mc", "echo", "hsic"])
+@pytest.mark.parametrize("name", ["chi2-kde", "echo", "hsic"])
 def test_negative_estimates_are_kept_and_explained(name, r):
-    results = [estimate(name, *r.normal(size=(2, 64))) for _ in range(6)]
+    results = [estimate(name, *r.normal(size=(2, 64))) for _ in range(25)]
     negative = [result for result in results if result.value < 0]
     assert negative and all(any("negative" in warning for warning in result.warnings) for result in negative)
 

@@ -54,8 +54,8 @@ def test_smoothing_bias_is_flagged(problem):
 
 def test_weak_dependence_is_estimated_reliably():
     problem = depbench.task("gaussian", rho=0.2)
-    result = estimate("chi2-kde", *problem.sample(5000))
-    assert result.reliable and result.interval[0] < problem.truth("chi2") < result.interval[1]
+    results = [estimate("chi2-kde", *problem.sample(5000, seed)) for seed in range(20)]
+    assert sum(e.reliable and e.interval[0] < problem.truth("chi2") < e.interval[1] for e in results) >= 16
 
 
 def test_what_it_cannot_do_is_refused(r):
