@@ -26,16 +26,24 @@ def _seeded():
 
 @pytest.fixture
 def real_data():
-    """The publishers' files. A machine without them skips, but CI must have them."""
+    """The publishers' files."""
     missing = [file.path for files in FILES.values() for file in files if not (data_folder() / file.path).exists()]
     if missing:
-        reason = f"needs the real data ({missing[0]} is missing): run `depbench data` or set DEPBENCH_DATA"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        pytest.skip(f"needs the real data ({missing[0]} is missing): run `depbench data` or set DEPBENCH_DATA")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def root():
     return Path(__file__).parents[1]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,0 +1,1 @@
+"""The asv suite. It uses only the public interface, so that it runs against any commit."""

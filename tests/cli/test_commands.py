@@ -1,0 +1,145 @@
+"""The command as a user runs it, from a wheel that is installed outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pandas as pd
+import pytest
+
+from depbench import InputError
+from depbench.suites.registry import SUITES, plan
+from depbench.suites.selection import PRESETS, Request
+
+SOURCES = {"depbench": "depbench", **{name: f"depbench/{name}" for name in ("estimators", "downstream", "reports")}}
+
+OWN_ESTIMATOR = """
+import dataclasses, torch, depbench
+
+@dataclasses.dataclass(frozen=True)
+class Pearson(depbench.Estimator):
+    def from_samples(self, data, random):
+        if len(data) < 1000:
+            raise RuntimeError("=<b>too few</b>")
+        rho = torch.corrcoef(torch.cat([data.x.continuous, data.y.continuous], 1).T)[0, 1]
+        return depbench.Estimate(float(-0.5 * torch.log1p(-rho**2)), "mi")
+"""
+
+
+@pytest.fixture(scope="module")
+def checkout(root, tmp_path_factory):
+    """A copy without the symlinks, as a Windows checkout has none."""
+    copy = tmp_path_factory.mktemp("checkout")
+    for name in SOURCES:
+        shutil.copytree(root / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", *SOURCES))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(root / name, copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(checkout):
+    command = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation", "-w", "dist", "."]
+    subprocess.run(command, cwd=checkout, check=True)
+    with zipfile.ZipFile(next((checkout / "dist").glob("*.whl"))) as archive:
+        archive.extractall(checkout / "site")
+        return set(archive.namelist())
+
+
+@pytest.fixture
+def depbench(wheel, checkout, tmp_path):
+    def run(*arguments, **environment):
+        environment = os.environ | {"PYTHONPATH": str(checkout / "site")} | environment
+        command = [sys.executable, "-P", "-m", "depbench", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.slow
+def test_the_wheel_holds_every_module_and_template(wheel, checkout):
+    expected = {
+        f"{target}/{path.relative_to(checkout / name).as_posix()}"
+        for name, target in SOURCES.items()
+        for path in (checkout / name).rglob("*")
+        if path.is_file()
+    }
+    assert {name for name in wheel if ".dist-info" not in name} == expected
+
+
+@pytest.mark.slow
+def test_quick_ends_with_a_report_and_then_has_nothing_to_do(depbench, tmp_path):
+    arguments, folder = ("run", "quick", "--preset", "smoke"), tmp_path / "runs" / "quick"
+    first = depbench(*arguments, DEPBENCH_DATA=str(tmp_path / "none"))
+    assert first.returncode == 0 and "left" in first.stderr and "report.html" in first.stdout, first.stderr
+    table = pd.read_csv(folder / "results.csv")
+    assert {"estimate", "truth", "seconds", "accuracy", "balanced_accuracy", "deo"} <= set(table["metric"])
+    assert set(table["method"]) == {"chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic", "none"}
+    assert table["value"].notna().all() and all(isinstance(json.loads(text), dict) for text in table["params"])
+    pictures = {path.stem for path in (folder / "figures").glob("*.png")}
+    assert len(pictures) == 8 and pictures == {path.stem for path in (folder / "figures").glob("*.pdf")}
+    assert "0 to run" in depbench(*arguments, "--dry-run").stdout
+    narrower = depbench(*arguments, "--estimator", "hsic", "--jobs", "1")
+    assert narrower.returncode == 0 and " 0 to run" in narrower.stderr
+
+
+@pytest.mark.slow
+def test_a_users_own_estimator_runs_and_its_failures_give_status_1(depbench, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_ESTIMATOR)
+    result = depbench(
+        "run", "gaussian", "--preset", "smoke", "--estimator", "mine:Pearson", "--out", "o", "--jobs", "1"
+    )
+    assert result.returncode == 1 and "4 cells ok, 0 skipped, 4 failed" in result.stdout, result.stderr
+    page = (tmp_path / "o" / "report.html").read_text(encoding="utf-8")
+    assert "mine:Pearson" in page and "&lt;b&gt;too few" in page
+
+
+@pytest.mark.slow
+def test_fairness_runs_on_every_real_data_set(depbench, real_data, tmp_path):
+    methods = [part for name in ("chi2-mc", "fairlearn") for part in ("--estimator", name)]
+    data = os.path.abspath(os.environ["DEPBENCH_DATA"]) if "DEPBENCH_DATA" in os.environ else ""  # noqa: PTH100
+    result = depbench("run", "fairness", "--preset", "smoke", "--out", "o", *methods, DEPBENCH_DATA=data)
+    assert result.returncode == 0, result.stderr
+    table = pd.read_csv(tmp_path / "o" / "results.csv")
+    assert set(table.loc[table["metric"] == "audit_chi2", "task"]) == {"adult", "compas", "german", "drug", "crime"}
+    assert table.loc[table["status"] == "skipped", ["task", "method"]].values.tolist() == [["crime", "fairlearn"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("run", "quik"), "Did you mean 'quick'"),
+        (("run", "fairness"), "adult.data is missing"),
+        (("report", "nowhere"), "no depbench results"),
+    ],
+)
+def test_bad_input_gives_status_2_and_writes_nothing(depbench, tmp_path, arguments, message):
+    result = depbench(*arguments, DEPBENCH_DATA=str(tmp_path / "none"))
+    assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_plan_has_distinct_cells(suite, preset):
+    cells = plan(Request(suite, preset)).cells
+    assert len({cell.key for cell in cells}) == len(cells) > 0
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (Request("quick", "fast"), "preset"),
+        (Request("quick", device="cuda:99"), "CUDA"),
+        (Request("gaussian", estimators=("hsc",)), "Did you mean 'hsic'"),
+        (Request("gaussian", estimators=("no_such_module:Thing",)), "Cannot load"),
+        (Request("fairness", estimators=("pathlib:Path",)), "depbench.Penalty"),
+    ],
+)
+def test_bad_requests_are_refused(request_, message):
+    with pytest.raises(InputError, match=message):
+        plan(request_)

@@ -1,0 +1,100 @@
+import html
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from depbench.harness.store import Run
+from depbench.reports.build import write_report
+from depbench.reports.fairness import summary
+from depbench.reports.fairness.paper import verdict
+from depbench.reports.frames import cell_frame
+from depbench.reports.statistics import Mean, log_slope, mean_interval
+from depbench.reports.style import look
+from depbench.reports.truth.findings import findings
+from depbench.reports.truth.summary import is_behind, summarize, truth_runs
+
+ORIGIN = {"suite": "toy", "device": "cpu", "hardware": {"cpu": "any"}, "threads": 1, "commit": None, "versions": {}}
+
+
+def record(method, seed, metrics, params, task="gaussian", status="ok", notes=()):
+    own = {"task": task, "method": method, "seed": seed, "params": params, "status": status, "notes": list(notes)}
+    return ORIGIN | own | {"metrics": metrics, "labels": {"measure": "chi2"}}
+
+
+def truth_records(errors):
+    params = {"dim": 1, "rho": 0.5, "access": "samples", "size": 100, "options": {}}
+    return [
+        record(method, seed, {"estimate": 2 + error, "truth": 2, "reliable": 1, "seconds": 0.1}, params)
+        for method, values in errors.items()
+        for seed, error in enumerate(values)
+    ]
+
+
+def test_bias_spread_and_rmse():
+    found = summarize(truth_runs(cell_frame(truth_records({"a": [0.1, 0.3, 0.5]}))))
+    expected = (0.3, 0.2, np.sqrt(0.35 / 3), 0.15)
+    assert (found["bias"], found["spread"], found["rmse"], found["median_relative"]) == pytest.approx(expected)
+    assert log_slope([10, 100, 1000], [1, 0.1**0.5, 0.1]) == pytest.approx(-0.5)
+
+
+@pytest.mark.parametrize(
+    ("errors", "claim"),
+    [
+        ({"a": [0.1, 0.11, 0.12], "b": [0.5, 0.6, 0.55]}, "a is the most accurate"),
+        ({"a": [0.5, 0.6, 0.55], "b": [0.1, 0.11, 0.12]}, "b is the most accurate"),
+        ({"a": [0.1, 0.3, 0.2], "b": [0.3, 0.1, 0.21]}, "a and b cannot be told apart"),
+    ],
+)
+def test_findings_follow_the_records(errors, claim):
+    runs = truth_runs(cell_frame(truth_records(errors)))
+    assert claim in findings(runs, runs[:0])[0][0]
+
+
+def test_equal_methods_on_five_seeds_rarely_have_a_winner(r):
+    draws = np.abs(r.normal(size=(600, 5, 2, 3))).mean(3) * r.lognormal(size=(600, 5, 1))
+    ranked = [pd.DataFrame(errors[:, np.argsort(errors.mean(0))]) for errors in draws]
+    assert 0.02 < np.mean([is_behind(errors, 1) for errors in ranked]) < 0.08
+    intervals = [mean_interval(differences) for differences in r.normal(size=(600, 5))]
+    assert 0.02 < np.mean([not mean.low < 0 < mean.high for mean in intervals]) < 0.08
+
+
+def test_verdicts_allow_for_noise_and_rounding():
+    assert verdict(Mean(0.85, 0.848, 0.852), 0.84, True) == "better"
+    assert verdict(Mean(0.05, 0.04, 0.06), 0.02, False) == "worse"
+    assert verdict(Mean(0.843, 0.842, 0.844), 0.84, True) == "matches"
+    assert verdict(Mean(0.8, 0.7, 0.9), 0.84, True) == "within noise"
+    assert verdict(mean_interval([0.8]), 0.84, True) == "too few runs"
+
+
+def test_settings_are_chosen_on_validation_rows_not_test_rows():
+    def fold(method, weight, accuracy, validation_deo, test_deo):
+        metrics = {"validation_accuracy_last": accuracy, "validation_deo_last": validation_deo, "deo_last": test_deo}
+        return record(method, 0, metrics, {"criterion": "odds", "lambda": weight, "batch": 100, "options": {}}, "adult")
+
+    folds = [fold("none", 0, 0.85, 0.1, 0.1), fold("hsic", 1, 0.85, 0.03, 0.0), fold("hsic", 3, 0.848, 0.02, 0.09)]
+    runs = summary.fairness_runs(cell_frame([*folds, fold("hsic", 10, 0.75, 0.0, 0.0)]))
+    assert summary.tuned(runs, "adult", "hsic", "odds")["lambda"].tolist() == [3]
+
+
+def test_each_estimator_keeps_one_colour():
+    names = ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")
+    assert len({look(name)["color"] for name in names}) == 5
+    assert look("chi2-kde (Mary)")["color"] == look("chi2-kde")["color"]
+
+
+def test_users_text_stays_text_and_the_page_stands_alone(tmp_path):
+    name, reason = "=cmd|<script>$\\bad{$", "@SUM(A1) <img src=x>"
+    records = [*truth_records({name: [0.1, 0.2]}), record(name, 9, {}, {}, status="failed", notes=[reason])]
+    page = write_report(Run("toy", "cpu", records, missing=2), tmp_path).read_text(encoding="utf-8")
+    assert "<script>" not in page and html.escape(reason) in page and "2 cells have not run" in page
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    table = pd.read_csv(tmp_path / "results.csv")
+    assert set(table["method"]) == {f"'{name}"} and table["note"].iloc[-1] == f"'{reason}"
+    assert "\\<script\\>" in (tmp_path / "summary.md").read_text(encoding="utf-8")
+
+
+def test_a_run_without_records_still_has_a_page(tmp_path):
+    assert "Too few cells" in Path(write_report(Run("quick", "cpu", [], 5), tmp_path)).read_text(encoding="utf-8")
