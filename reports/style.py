@@ -42,7 +42,9 @@ def look(label: str, **changes: Any) -> dict[str, Any]:
     method, _, variant = label.partition(" (")
     colour, marker = _LOOKS.get(method) or _OTHER_LOOKS[zlib.crc32(method.encode()) % len(_OTHER_LOOKS)]
     style = {"linestyle": "--", "mfc": "white"} if variant else {"linestyle": "-", "mfc": colour}
-    return {"color": colour, "marker": marker, **style, **changes}
+    # From samples, chi2-quad often lies exactly on chi2-mc, so it is drawn wider and underneath.
+    under = {"linewidth": 3, "markersize": 7, "zorder": 1.9} if method == "chi2-quad" else {}
+    return {"color": colour, "marker": marker, **style, **under, **changes}
 
 
 def plain(text: str) -> str:

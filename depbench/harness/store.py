@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from depbench.core.errors import InputError
 
 FORMAT_VERSION = 1
+_REPORTED = ("results.csv", "report.html", "summary.md")
 
 Record = dict[str, Any]
 
@@ -75,6 +76,9 @@ class Store:
         """Note which cells the run consists of, and the fingerprint of the code that each must come from."""
         if self._manifest.exists() and (other := self._read_manifest()["suite"]) != suite:
             raise InputError(f"{self.folder} holds results of the suite {other!r}. Use another --out.")
+        is_ours = self._manifest.exists() or self._packed.exists() or self._cells.exists()
+        if not is_ours and (taken := [name for name in _REPORTED if (self.folder / name).exists()]):
+            raise InputError(f"{self.folder} holds a {taken[0]} that depbench did not write. Use another --out.")
         manifest = {"format": FORMAT_VERSION, "suite": suite, "preset": preset, "cells": dict(code)}
         write_atomically(self._manifest, json.dumps(manifest, indent=0).encode())
 

@@ -7,11 +7,11 @@ import threading
 import time
 import traceback
 from concurrent.futures import TimeoutError as CellTimeout
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky.process_executor import ShutdownExecutorError
 
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import load
@@ -25,36 +25,36 @@ class Worker:
 
     def __init__(self) -> None:
         self._pool: Any = None
-        self._pid: int | None = None
         self._closed = False
 
     def run(self, cell: Cell, timeout: float) -> dict[str, Any]:
         """The status, metrics, notes and data checksum of a cell."""
         try:
-            if self._pool is None and not self._closed:
-                self._pool = ProcessPoolExecutor(1, initializer=_prepare, initargs=(os.getpid(),), env=_ONE_THREAD)
-                self._pid = self._pool.submit(os.getpid).result()  # Start-up is not charged to the cell.
-            if self._closed:
-                self.stop()
-                return _without_result("failed", "The run was interrupted.")
-            return self._pool.submit(_execute, cell).result(timeout)
+            if (pool := self._pool) is None and not self._closed:
+                pool = self._pool = ProcessPoolExecutor(
+                    1, initializer=_prepare, initargs=(os.getpid(),), env=_ONE_THREAD
+                )
+                pool.submit(int).result()  # Start-up is not charged to the cell.
+            if not self._closed:
+                return pool.submit(_execute, cell).result(timeout)
+            reason = "The run was interrupted."
+        except ShutdownExecutorError:
+            reason = "The run was interrupted."
         except CellTimeout:
             reason = f"Timed out after {timeout:g} seconds."
         except BrokenProcessPool:
-            reason, self._pid = "The worker process died: a crash, an exit, or too little memory.", None
+            reason = "The worker process died: a crash, an exit, or too little memory."
         self.stop()
         return _without_result("failed", reason)
 
     def stop(self) -> None:
         """End the process. The next cell gets a fresh one."""
-        pool, pid, self._pool, self._pid = self._pool, self._pid, None, None
-        if pid is not None:
-            with suppress(OSError):
-                os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        pool, self._pool = self._pool, None
         if pool is not None:
-            pool.shutdown(wait=True, kill_workers=pid is None)
+            pool.shutdown(kill_workers=True)
 
     def close(self) -> None:
+        """Stop for good. It may be called while another thread waits in ``run``."""
         self._closed = True
         self.stop()
 

@@ -37,9 +37,18 @@ class Request:
             if ":" not in name:
                 if name not in known:
                     raise unknown_name("estimator", name, known)
-            elif not (isinstance(found := load(name), type) and issubclass(found, bases)):
+            elif not (isinstance(found := _load_own(name), type) and issubclass(found, bases)):
                 kinds = " or ".join(f"depbench.{base.__name__}" for base in bases)
                 raise InputError(f"The suite {self.suite} runs subclasses of {kinds}, and {name} is not one.")
+
+
+def _load_own(path: str) -> object:
+    try:
+        return load(path)
+    except InputError:
+        raise
+    except Exception as error:  # Whatever the user's module does on import is bad input, not a fault here.
+        raise InputError(f"Cannot load {path!r}: {type(error).__name__}: {error}") from error
 
 
 def module_of(method: str, table: Mapping[str, str]) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ def _frontier(axes: Axes, runs: pd.DataFrame, task: str, criterion: str) -> None
             axes.plot([], [], label=plain(label), **style)
         else:
             size = 13 if label == "none" else 7
-            axes.plot(*path.to_numpy().T, label=label, zorder=3, **look(label, linestyle="none", markersize=size))
+            axes.plot(*path.to_numpy().T, label=label, **look(label, linestyle="none", markersize=size, zorder=3))
     if good == "accuracy":
         majority, (low, high) = runs["majority_rate"].mean(), axes.get_ylim()
         if majority > low - (high - low):  # Otherwise the line would flatten the paths; the title has it.

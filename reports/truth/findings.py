@@ -6,7 +6,7 @@ import pandas as pd
 
 from depbench.reports.blocks import number, percent
 from depbench.reports.style import in_order
-from depbench.reports.truth.summary import CLEAR_RHO, FAR_OFF, at_reference, contests, is_behind, summarize
+from depbench.reports.truth.summary import CLEAR_RHO, FAR_OFF, at_reference, contests, is_behind, ranked_runs, summarize
 
 Finding = tuple[str, str]
 
@@ -22,17 +22,18 @@ def _listed(items: list[str]) -> str:
 
 
 def _from_samples(runs: pd.DataFrame) -> Iterator[Finding]:
-    rows = at_reference(runs[runs["access"] == "samples"])["size"].max()
+    reference = at_reference(runs[runs["access"] == "samples"])
     for (access, measure, family), errors in contests(runs).items():
         if access == "samples" and measure == "chi2":
             leaders = [label for label in errors if not is_behind(errors, label)]
-            claim = "is the most accurate" if len(leaders) == 1 else "cannot be told apart"
+            claim = "is the most accurate" if len(leaders) == 1 else "lead, and cannot be told apart"
             headline = f"{_listed(leaders)} {claim}" if errors.shape[1] > 1 else f"only {leaders[0]} ran"
             scores = ", ".join(f"{label} {percent(errors[label].mean())}" for label in errors)
-            yield (
-                f"Chi-square from samples ({family}): {headline}.",
-                f"Mean relative error at {rows:,.0f} rows: {scores}.",
-            )
+            evidence = f"Mean relative error at {reference['size'].max():,.0f} rows: {scores}."
+            own = ranked_runs(reference).query("family == @family and label == @leaders[0]")
+            if (flagged := 1 - own["reliable"].mean()) > 0.1:
+                evidence += f" Even so, {leaders[0]} marked {percent(flagged)} of those estimates unreliable."
+            yield f"Chi-square from samples ({family}): {headline}.", evidence
 
 
 def _proposals(reference: pd.DataFrame) -> Iterator[Finding]:
@@ -79,7 +80,7 @@ def _other_measures(runs: pd.DataFrame) -> Iterator[Finding]:
         span = f"{percent(min(best))} to {percent(max(best))}" if len(best) > 1 else percent(best[0])
         name = {"mi": "Mutual information", "hsic": "HSIC"}.get(measure, measure)
         yield (
-            f"{name} from samples is off by {span}, by the kind of task.",
+            f"{name} from samples: the best estimator is off by {span}, by the kind of task.",
             f"Mean relative error of {'; '.join(evidence)}.",
         )
 
@@ -96,7 +97,7 @@ def _truncation(cuts: pd.DataFrame) -> Iterator[Finding]:
             f"An echo sum cut short holds up to {number(worst['ratio'], 2)} times the information that it claims.",
             f"At ρ={worst['rho']:g} and depth {worst['depth']:g} it holds {number(worst['measured'])} nats against "
             f"{number(worst['estimate'])}. With EchoChannel's clip, the two differ by at most "
-            f"{percent((clipped['ratio'] - 1).abs().max())} from depth 4 on, sampling error included.",
+            f"{percent((clipped['ratio'] - 1).abs().max())} from depth 4 on.",
         )
 
 

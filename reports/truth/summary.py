@@ -64,21 +64,22 @@ def summarize(runs: pd.DataFrame) -> dict[str, float]:
     }
 
 
+def ranked_runs(runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs that count for a ranking, each with its ``family`` of tasks."""
+    runs = at_reference(runs[runs["relative"].notna()])
+    runs = runs[(runs["task"] != "gaussian") | runs["rho"].between(CLEAR_RHO, 0.9)]
+    pairs = runs[["task", "dim"]].values
+    return runs.assign(family=[f"Gaussian, D={dim:g}" if task == "gaussian" else "non-Gaussian" for task, dim in pairs])
+
+
 def contests(runs: pd.DataFrame) -> dict[tuple[str, str, str], pd.DataFrame]:
     """Mean absolute relative error, as seeds × methods, for each access, measure and family of tasks.
 
     Methods in one contest met the same problems and seeds, so their columns are paired.
     """
-    runs = at_reference(runs[runs["relative"].notna()])
-    runs = runs[(runs["task"] != "gaussian") | runs["rho"].between(CLEAR_RHO, 0.9)]
-    family = [
-        f"Gaussian, D={dim:g}" if task == "gaussian" else "non-Gaussian" for task, dim in runs[["task", "dim"]].values
-    ]
     result = {}
-    for key, group in runs.assign(family=family, size_of=runs["relative"].abs()).groupby(
-        ["access", "measure", "family"]
-    ):
-        paired = group.pivot_table("size_of", ["seed", "problem"], "label").dropna()
+    for key, group in ranked_runs(runs).groupby(["access", "measure", "family"]):
+        paired = group.pivot_table("relative", ["seed", "problem"], "label").dropna().abs()
         if len(paired):
             errors = paired.groupby("seed").mean()
             result[key] = errors[sorted(in_order(errors.columns), key=lambda label: errors[label].mean())]

@@ -94,6 +94,10 @@ def test_a_folder_in_use_or_of_another_kind_is_refused(tmp_path):
     store = Store(tmp_path)
     with store.locked(), pytest.raises(InputError, match="Another run"), Store(tmp_path).locked():
         pass
+    (tmp_path / "results.csv").write_text("someone's work")
+    with pytest.raises(InputError, match="did not write"):
+        store.begin("toy", "cpu", {})
+    (tmp_path / "results.csv").unlink()
     store.begin("toy", "cpu", {})
     with pytest.raises(InputError, match="suite 'toy'"):
         store.begin("other", "cpu", {})
