@@ -48,12 +48,15 @@ def timing_chapter(cells: pd.DataFrame) -> Chapter:
     if (runs := truth_runs(cells)).empty:
         return Chapter()
     found = []
-    for (problem, size), group in runs[runs["access"] == "samples"].groupby(["problem", "size"]):
+    for (problem, size), group in runs[(runs["access"] == "samples") & (runs["label"] == runs["method"])].groupby(
+        ["problem", "size"]
+    ):
         seconds = group.groupby("label")["seconds"].median().sort_values()
         times = ", ".join(f"{label} {number(value, 2)} s" for label, value in seconds.items())
-        found.append((f"On {size:,.0f} rows of {problem}, {seconds.index[0]} is the fastest.", f"{times}."))
+        found.append((f"On {size:,.0f} rows of {problem}, {seconds.index[0]} took the least time.", f"{times}."))
     text = (
         "Each cell ran alone in a fresh process on one thread, after a warm-up on 200 rows. Time is the median of "
-        "three calls, diagnostics included. Memory is the peak of the first call above what the data already used."
+        "three calls, diagnostics included. Memory is the peak of the first call above what the process held."
+        " It can reuse memory that drawing the data had freed, so a small figure is rough."
     )
     return Chapter(found, [Section("Cost", text, [tables.cost_table(runs)])])
