@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from depbench.core.errors import DepbenchWarning, InputError
+from depbench.core.errors import DepbenchWarning
 from depbench.core.randomness import Random, derive_seed
 from depbench.core.results import Estimate
 from depbench.estimators import registry
@@ -46,7 +46,7 @@ def _prepared(cell: Cell) -> tuple[Callable[[], Estimate], float]:
     method = registry.estimator(cell.method, **options)
     truth = problem.truth(method.measure, **method.truth_options())
     if (kind := f"{cell.method} {cell.params['access']} {cell.params['options']}") not in _warmed:
-        with suppress(InputError):
+        with suppress(Exception):  # Only the real call may decide the cell's status.
             estimate(method, *small, device=cell.device)
             _warmed.add(kind)
     return lambda: estimate(method, *data, seed=_seed(cell, "estimator"), device=cell.device), truth
