@@ -26,7 +26,8 @@ def frontiers(runs: pd.DataFrame) -> list[Picture]:
         shared_legend(figure)
         caption = (
             f"Training for {name}: means on the test rows at the last round. Each path starts at the unpenalised "
-            "network, and its markers grow with λ. Up and to the left is better."
+            "network, and its markers grow with λ. Up and to the left is better. Points carry no error bars: the "
+            "next section shows which differences are real."
         )
         pictures.append(Picture(f"frontier-{criterion}", figure, caption))
     return pictures

@@ -59,7 +59,7 @@ def every_method(runs: pd.DataFrame) -> list[Table]:
             if len(own := summary.paper_protocol(runs, task, label)):
                 means = [fixed(own[name].mean()) for name in ("balanced_accuracy", "parity_gap", "odds_gap")]
                 last = [fixed(own[f"{name}_last"].mean()) for name in ("accuracy", "deo")]
-                name = f"{task} (majority {fixed(own['majority_rate'].mean())})"
+                name = f"{task} (majority {fixed(runs.loc[runs['task'] == task, 'majority_rate'].mean())})"
                 applied = percent(own["rule_applied"].mean())
                 rows.append(
                     [
@@ -106,6 +106,7 @@ def tuned_on_validation(runs: pd.DataFrame) -> list[Table]:
     note = (
         "At the last round. Each method's setting has the lowest mean validation DEO among those within "
         f"{summary.ACCURACY_SLACK} of the unpenalised validation accuracy; a method with no such setting is left out."
+        " A balanced accuracy of 0.5 is a constant guess, which is fair and useless."
     )
     return [Table("Settings chosen on validation data", columns, rows, note, keys=4)] if rows else []
 
