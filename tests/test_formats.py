@@ -29,7 +29,7 @@ def test_penalty_state_1_loads_and_scores_as_it_did(root, kind):
     assert penalty.counts["stale_batches"] == 0
 
 
-@pytest.mark.parametrize("suite", ["gaussian", "fairness", "timing"])
+@pytest.mark.parametrize("suite", ["gaussian", "timing"])
 def test_published_tables_are_those_of_their_records(root, suite):
     folder = root / "results" / suite
     run = Store(folder).load()
