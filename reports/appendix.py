@@ -47,8 +47,13 @@ def cautions(run: Run) -> list[str]:
         notes.append("The smoke preset only shows that everything runs. Its numbers mean little.")
     elif run.suite == "quick":
         notes.append(
-            "This is a scaled-down run with few seeds. The suites gaussian and fairness measure the same in full."
+            "This is a scaled-down run with few seeds. The suites gaussian, fairness and dsf measure the same in full."
         )
     elif run.suite == "fairness" and run.preset != "paper":
         notes.append("This is a scaled-down run of the paper's protocol: fewer repeats and batch sizes.")
+    elif run.suite == "dsf" and run.preset != "paper":
+        notes.append(
+            "This is a scaled-down run of the paper's protocol: light networks, short training, and four settings a "
+            "method on one seed, then two more seeds for the chosen one."
+        )
     return notes

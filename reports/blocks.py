@@ -4,7 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pandas as pd
 from matplotlib.figure import Figure
+
+from depbench.reports.statistics import Mean
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,12 @@ def fixed(value: float, places: int = 3, sign: str = "") -> str:
 
 def percent(value: float) -> str:
     return "–" if math.isnan(value) else f"{number(100 * value, 3 if abs(value) >= 0.995 else 2)}%"
+
+
+def spread(values: pd.Series) -> str:
+    return fixed(values.mean()) + (f" ± {fixed(values.std())}" if values.count() > 1 else "")
+
+
+def difference(mean: Mean) -> str:
+    interval = f" ({fixed(mean.low, 3, '+')} to {fixed(mean.high, 3, '+')})" if mean.low <= mean.high else ""
+    return fixed(mean.value, 3, "+") + interval

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from depbench.harness.store import Run, write_atomically
 from depbench.reports import appendix
 from depbench.reports.blocks import Picture
+from depbench.reports.dsf.chapter import dsf_chapter
 from depbench.reports.fairness.chapter import fairness_chapter
 from depbench.reports.frames import cell_frame, long_frame
 from depbench.reports.style import RC
@@ -23,7 +24,8 @@ def write_report(run: Run, folder: Path) -> Path:
     (folder / "figures").mkdir(exist_ok=True)
     cells = cell_frame(run.records)
     with matplotlib.rc_context(RC):
-        chapters = [timing_chapter(cells)] if run.suite == "timing" else [truth_chapter(cells), fairness_chapter(cells)]
+        writers = [timing_chapter] if run.suite == "timing" else [truth_chapter, fairness_chapter, dsf_chapter]
+        chapters = [write(cells) for write in writers]
         sections = [section for chapter in chapters for section in chapter.sections if section.blocks]
         pictures = [block for section in sections for block in section.blocks if isinstance(block, Picture)]
         images = {picture.name: _save(picture, folder / "figures") for picture in pictures}

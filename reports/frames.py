@@ -25,13 +25,14 @@ def label(method: str, options: Mapping[str, Any]) -> str:
 
 
 def cell_frame(records: Sequence[Record]) -> pd.DataFrame:
-    """The finished cells, with their params, options, labels and metrics as columns."""
+    """The finished cells, with their params, options, labels and metrics as columns, and their ``arrays``."""
     rows = []
     for record in records:
         if record["status"] == "ok":
             options = record["params"].get("options", {})
             row = {name: record[name] for name in ("task", "method", "seed", "params")} | record["labels"]
-            row |= {"label": label(record["method"], options), **options, **record["params"]}
+            row |= {"label": label(record["method"], options), "arrays": record.get("arrays", {})}
+            row |= {**options, **record["params"]}
             rows.append(row | {name: float(value) for name, value in record["metrics"].items()})
     return pd.DataFrame(rows)
 

@@ -18,6 +18,15 @@ _LOOKS = {
     "none": ("#000000", "*"),
     "svm": ("#666666", "X"),
     "fairlearn": ("#D55E00", "P"),
+    # A DSF model has the look of the estimator that it rests on.
+    "dsf-e": ("#009E73", "D"),
+    "dsf-c": ("#56B4E9", "s"),
+    "dsf-h": ("#CC79A7", "v"),
+    "dsf-chi2": ("#0072B2", "o"),
+    "vfae": ("#E69F00", "^"),
+    "cai": ("#D55E00", "P"),
+    "cvib": ("#666666", "X"),
+    "uai": ("#882255", "h"),
 }
 _OTHER_LOOKS = (("#332288", "p"), ("#882255", "h"), ("#999933", "<"), ("#44AA99", ">"))
 

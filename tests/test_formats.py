@@ -1,6 +1,7 @@
 """What a release wrote must open in every later one. Never regenerate a fixture: add one for each new format."""
 
 import gzip
+import math
 import shutil
 
 import pandas as pd
@@ -8,6 +9,8 @@ import pytest
 import torch
 
 import depbench
+from depbench.downstream.checkpoints import load_checkpoint
+from depbench.downstream.training import Checkpointing, fit
 from depbench.harness.store import Store
 from depbench.reports.build import write_report
 from depbench.reports.frames import long_frame
@@ -27,6 +30,43 @@ def test_penalty_state_1_loads_and_scores_as_it_did(root, kind):
     penalty.load_state_dict(saved["state"])
     assert float(penalty(*saved["batch"])) == pytest.approx(saved["value"], rel=1e-4)
     assert penalty.counts["stale_batches"] == 0
+
+
+def toy_training(steps, checkpointing=None):
+    """Never change this: checkpoint-1.pt is its state after 3 steps."""
+    model = torch.nn.Linear(2, 1)
+    for weights in model.parameters():
+        torch.nn.init.ones_(weights)
+    optimizer = torch.optim.Adam(model.parameters(), 0.1)
+
+    def step(number):
+        optimizer.zero_grad()
+        (loss := model(torch.tensor([1.0, number])).square().sum()).backward()
+        optimizer.step()
+        return loss.detach()
+
+    fit(model, [optimizer], step, steps, 0, checkpointing=checkpointing)
+    return model.state_dict()
+
+
+def test_checkpoint_format_1_resumes(root):
+    path = root / "tests" / "fixtures" / "checkpoint-1.pt"
+    assert torch.load(path, weights_only=True)["steps"] == 3
+    torch.testing.assert_close(toy_training(6, Checkpointing(path, math.inf)), toy_training(6))
+    torch.testing.assert_close(toy_training(0, Checkpointing(path, math.inf)), toy_training(3))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [({"format": 2}, "Upgrade depbench"), ([1], "not a depbench checkpoint"), ({"format": 1, "f": print}, "damaged")],
+)
+def test_a_foreign_or_cut_checkpoint_is_refused(tmp_path, content, message):
+    torch.save(content, path := tmp_path / "run.pt")
+    with pytest.raises(depbench.InputError, match=message):
+        load_checkpoint(path)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(depbench.InputError, match="damaged"):
+        load_checkpoint(path)
 
 
 @pytest.mark.parametrize("suite", ["gaussian", "timing"])

@@ -26,18 +26,20 @@ _FAILURES_SHOWN = 10
 class RunProgress:
     """A bar on a terminal; in a log, a line every half minute. Both give the time left."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self) -> None:
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
         self.bar = Progress(*columns, console=err, disable=not err.is_terminal)
-        self._total, self._waiting, self._done, self._failed = total, 0, 0, 0
-        self._task = self.bar.add_task("starting", total=total)
+        self._total, self._waiting, self._done, self._failed = 0, 0, 0, 0
+        self._task = self.bar.add_task("starting")
         self._started = self._logged = time.monotonic()
 
     def start(self, backlog: Backlog) -> None:
-        self._waiting = len(backlog.cells)
+        self._total, self._waiting = backlog.total + backlog.later, self._done + len(backlog.cells) + backlog.later
+        stored = backlog.total - len(backlog.cells)
+        later = f" Up to {backlog.later} more follow, with the settings that validation picks." if backlog.later else ""
         stale = f" {backlog.stale} of them were stored by other code and are stale." if backlog.stale else ""
-        err.print(f"{self._total} cells: {self._total - self._waiting} stored, {self._waiting} to run.{stale}")
-        self.bar.update(self._task, completed=self._total - self._waiting)
+        err.print(f"{backlog.total} cells: {stored} stored, {len(backlog.cells)} to run.{stale}{later}")
+        self.bar.update(self._task, total=self._total, completed=stored)
 
     def advance(self, record: Record) -> None:
         self._done += 1

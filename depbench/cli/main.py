@@ -13,10 +13,11 @@ import typer
 import depbench
 from depbench.cli.console import DownloadProgress, RunProgress, err, out
 from depbench.core.errors import InputError
-from depbench.core.options import check_between
+from depbench.core.options import check_between, check_choice
 from depbench.downstream.data.catalog import FILES
+from depbench.downstream.data.collections import COLLECTIONS, find, load_collection
 from depbench.downstream.data.download import ensure
-from depbench.downstream.data.files import data_folder, files_of
+from depbench.downstream.data.files import data_folder
 from depbench.estimators import registry
 from depbench.harness import runner
 from depbench.harness.cells import Plan
@@ -49,13 +50,17 @@ def run(
     jobs: Annotated[int | None, typer.Option(min=1, help="Worker processes. [default: one a core, up to 8]")] = None,
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
     estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
+    task: Annotated[list[str] | None, typer.Option(help="Run only this task or data set. Repeatable.")] = None,
+    images: Annotated[Path | None, typer.Option(help="For dsf: a folder of your own images.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="Their table of labels. [default: IMAGES/labels.csv]")] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds after which a cell counts as hung.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
 ) -> None:
     """Run a suite and write its report. The same command resumes, and retries failures."""
     if any(":" in name for name in estimator or ()):
         sys.path.append(str(Path.cwd()))  # Workers inherit it.
-    work = plan(Request(suite, preset, device, tuple(dict.fromkeys(estimator or ()))))
+    estimators, tasks = (tuple(dict.fromkeys(names or ())) for names in (estimator, task))
+    work = plan(Request(suite, preset, device, estimators, tasks, images, labels))
     if timeout is not None:
         check_between("--timeout", timeout)
         work = replace(work, timeout=timeout)
@@ -63,7 +68,7 @@ def run(
     if dry_run:
         return _describe(work, store)
     work.check()
-    progress = RunProgress(len(work.cells))
+    progress = RunProgress()
     try:
         with progress.bar:
             # Each CUDA worker holds a context, and shares the one device's time with the others.
@@ -94,16 +99,23 @@ def list_all() -> None:
         out.print(f"  {name:10} {summary}")
     out.print(f"Data sets (in {data_folder()})")
     for name, files in FILES.items():
-        out.print(f"  {name:10} {'present' if all((data_folder() / f.path).exists() for f in files) else 'missing'}")
+        out.print(f"  {name:14} {'present' if all((data_folder() / f.path).exists() for f in files) else 'missing'}")
+    for name, collection in COLLECTIONS.items():
+        out.print(f"  {name:14} {'present' if collection.source() else 'missing'} (your own copy)")
 
 
 @app.command()
 def data(
-    names: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(FILES)}.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join([*FILES, *COLLECTIONS])}.")] = None,
 ) -> None:
-    """Download data sets (all by default), or check those already in DEPBENCH_DATA or the cache."""
-    faults = 0
-    for file in [file for name in names or FILES for file in files_of(name)]:
+    """Download data sets, or check those already in DEPBENCH_DATA or the cache.
+
+    By default, all that have a published checksum. For the others, it checks your copy or says where to put one.
+    """
+    faults, names = 0, names or list(FILES)
+    for name in names:
+        check_choice("data set", name, [*FILES, *COLLECTIONS])
+    for file in [file for name in names for file in FILES.get(name, ())]:
         try:
             with DownloadProgress(file.path, file.size) as progress:
                 fetched = ensure(file, progress)
@@ -111,14 +123,26 @@ def data(
         except InputError as error:  # Go on, so that one run names every file that is needed.
             err.print(f"error: {error}")
             faults += 1
+    for name in filter(COLLECTIONS.__contains__, names):
+        try:
+            found = load_collection(name)
+            count = len(found.train) + len(found.validation) + len(found.test)
+            out.print(f"{'read':10} {find(name)}: {count:,} images of {found.classes} classes")
+        except InputError as error:
+            err.print(f"error: {error}")
+            faults += 1
     raise typer.Exit(2 if faults else 0)
 
 
 def _describe(work: Plan, store: Store) -> None:
+    if not runner.backlog(work, store).cells:
+        work = runner.with_sequel(work, store)
     waiting = runner.backlog(work, store)
     for (task, method), count in Counter((cell.task, cell.method) for cell in work.cells).items():
         out.print(f"{task:12} {method:12} {count:6}")
     out.print(f"{len(work.cells)} cells; {len(waiting.cells)} to run, of which {waiting.stale} are stale.")
+    if waiting.later:
+        out.print(f"Up to {waiting.later} more follow, with the settings that validation picks.")
 
 
 def _report(store: Store) -> Counter[str]:

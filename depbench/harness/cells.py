@@ -16,6 +16,8 @@ class Cell:
         seed: The number of the repeat. The runner derives real seeds from it and the task, not the method.
         runner: ``"module:function"`` that turns the cell into an ``Outcome``.
         code: Modules that the runner loads by name. A change in them, as in the runner, makes a record stale.
+        checkpoint: A file for the runner to resume from and save to. The harness names it, and removes it once
+            the cell's result is stored.
     """
 
     suite: str
@@ -26,6 +28,7 @@ class Cell:
     runner: str
     device: str = "cpu"
     code: tuple[str, ...] = ()
+    checkpoint: str | None = None
 
     @property
     def key(self) -> str:
@@ -35,12 +38,28 @@ class Cell:
 
 @dataclass(frozen=True)
 class Outcome:
-    """``metrics`` leaves out what is undefined, ``data`` is the data's checksum, and ``labels`` are text results."""
+    """What a cell found.
+
+    Attributes:
+        metrics: It leaves out what is undefined.
+        data: The data's checksum.
+        labels: Results that are text.
+        arrays: Short lists that a figure needs. They stay out of results.csv.
+    """
 
     metrics: Mapping[str, float]
     notes: Sequence[str] = ()
     data: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    arrays: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sequel:
+    """A second stage of up to ``count`` cells, which ``choose`` picks from the first stage's finished records."""
+
+    count: int
+    choose: Callable[[Sequence[Mapping[str, Any]]], Sequence[Cell]]
 
 
 @dataclass(frozen=True)
@@ -59,3 +78,4 @@ class Plan:
     timeout: float = 600.0
     alone: bool = False
     check: Callable[[], object] = field(default=lambda: None)
+    sequel: Sequel | None = None

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 from joblib import Parallel, delayed
@@ -16,10 +16,15 @@ from depbench.harness.workers import Worker
 
 @dataclass(frozen=True)
 class Backlog:
-    """``cells`` are still to run; ``stale`` of them have a record that other code made."""
+    """``cells`` of ``total`` are still to run; ``stale`` of them have a record that other code made.
+
+    Up to ``later`` more follow in a second stage.
+    """
 
     cells: Sequence[Cell]
     stale: int
+    total: int
+    later: int
 
 
 def code_of(cell: Cell) -> str:
@@ -31,7 +36,17 @@ def backlog(plan: Plan, store: Store) -> Backlog:
     stored = store.records()
     done = {key: record["code"] for key, record in stored.items() if record["status"] == "ok"}
     cells = [cell for cell in plan.cells if done.get(cell.key) != code_of(cell)]
-    return Backlog(cells, sum(cell.key in done for cell in cells))
+    later = plan.sequel.count if plan.sequel else 0
+    return Backlog(cells, sum(cell.key in done for cell in cells), len(plan.cells), later)
+
+
+def with_sequel(plan: Plan, store: Store) -> Plan:
+    """The plan with its second stage, chosen from those of its cells that have finished."""
+    if plan.sequel is None:
+        return plan
+    stored, unfinished = store.records(), {cell.key for cell in backlog(plan, store).cells}
+    finished = [stored[cell.key] for cell in plan.cells if cell.key not in unfinished]
+    return replace(plan, cells=[*plan.cells, *plan.sequel.choose(finished)], sequel=None)
 
 
 def run(
@@ -41,16 +56,24 @@ def run(
     on_start: Callable[[Backlog], object] = lambda _: None,
     on_record: Callable[[Record], object] = lambda _: None,
 ) -> None:
-    """Bring the store up to date with the plan."""
-    with store.locked():
-        waiting = backlog(plan, store)
-        store.begin(plan.suite, plan.preset, {cell.key: code_of(cell) for cell in plan.cells})
+    """Bring the store up to date with the plan. ``on_start`` is called for each stage."""
+    workers = [Worker() for _ in range(1 if plan.alone else jobs)]  # Each starts its process at its first cell.
+
+    def run_stage(stage: Plan, tried: Sequence[Cell]) -> None:
+        waiting, keys = backlog(stage, store), {cell.key for cell in tried}
+        waiting = replace(waiting, cells=[cell for cell in waiting.cells if cell.key not in keys])
+        store.begin(plan.suite, plan.preset, {cell.key: code_of(cell) for cell in stage.cells}, waiting.later)
         on_start(waiting)
-        workers = [Worker() for _ in range(1 if plan.alone else min(jobs, len(waiting.cells)))]
+        cells = [replace(cell, checkpoint=str(store.checkpoint(cell.key, code_of(cell)))) for cell in waiting.cells]
+        for record in _records(plan, cells, workers[: len(cells)]):
+            store.add(record)
+            on_record(record)
+
+    with store.locked():
         try:
-            for record in _records(plan, waiting.cells, workers):
-                store.add(record)
-                on_record(record)
+            run_stage(plan, ())
+            if plan.sequel is not None:
+                run_stage(with_sequel(plan, store), plan.cells)
         finally:
             for worker in workers:
                 worker.close()
@@ -77,9 +100,8 @@ def _records(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> It
         identity = {name: getattr(cell, name) for name in names}
         return {"format": FORMAT_VERSION, **identity, **result, "code": code_of(cell), **origins[cell.device]}
 
-    order = random.Random(0).sample(
-        list(cells), len(cells)
-    )  # Mixing cheap and costly cells keeps the time left honest.
+    # Mixing cheap and costly cells keeps the time left honest.
+    order = random.Random(0).sample(list(cells), len(cells))
     # The threads only wait: each drives one worker process.
     parallel = Parallel(len(workers), backend="threading", batch_size=1, return_as="generator_unordered")
     yield from parallel(delayed(attempt)(cell) for cell in order)

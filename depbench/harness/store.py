@@ -55,6 +55,7 @@ class Store:
             folder / "records.jsonl.gz",
             folder / "run.json",
         )
+        self._checkpoints = folder / "checkpoints"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,19 +73,26 @@ class Store:
         finally:
             lock.release()
 
-    def begin(self, suite: str, preset: str, code: Mapping[str, str]) -> None:
-        """Note which cells the run consists of, and the fingerprint of the code that each must come from."""
+    def begin(self, suite: str, preset: str, code: Mapping[str, str], later: int = 0) -> None:
+        """Note the run's cells, the fingerprint of the code that each must come from, and how many will follow."""
         if self._manifest.exists() and (other := self._read_manifest()["suite"]) != suite:
             raise InputError(f"{self.folder} holds results of the suite {other!r}. Use another --out.")
         is_ours = self._manifest.exists() or self._packed.exists() or self._cells.exists()
         if not is_ours and (taken := [name for name in _REPORTED if (self.folder / name).exists()]):
             raise InputError(f"{self.folder} holds a {taken[0]} that depbench did not write. Use another --out.")
-        manifest = {"format": FORMAT_VERSION, "suite": suite, "preset": preset, "cells": dict(code)}
+        manifest = {"format": FORMAT_VERSION, "suite": suite, "preset": preset, "later": later, "cells": dict(code)}
         write_atomically(self._manifest, json.dumps(manifest, indent=0).encode())
 
     def add(self, record: Record) -> None:
         self._cells.mkdir(exist_ok=True)
         write_atomically(self._cells / f"{record['key']}.json", json.dumps(record, allow_nan=False).encode())
+        if record["status"] == "ok":
+            for path in self._checkpoints.glob(f"*{record['key']}-*"):
+                path.unlink()
+
+    def checkpoint(self, key: str, code: str) -> Path:
+        """Its name holds the fingerprint, so that other code never resumes it."""
+        return self._checkpoints.absolute() / f"{key}-{code}.pt"
 
     def records(self) -> dict[str, Record]:
         """Every stored record by key, including those of earlier commands."""
@@ -112,8 +120,9 @@ class Store:
         write_atomically(self._packed, gzip.compress(lines.encode(), mtime=0))
         for path in [*loose, *self._cells.glob(".*.tmp")]:
             path.unlink()
-        if not any(self._cells.iterdir()):
-            self._cells.rmdir()
+        for folder in (self._cells, self._checkpoints):
+            if folder.exists() and not any(folder.iterdir()):
+                folder.rmdir()
 
     def load(self) -> Run:
         if not self._manifest.exists():
@@ -121,7 +130,7 @@ class Store:
         manifest, stored = self._read_manifest(), self.records()
         found = [stored[key] for key in manifest["cells"] if key in stored]
         current = [record for record in found if record["code"] == manifest["cells"][record["key"]]]
-        missing, stale = len(manifest["cells"]) - len(found), len(found) - len(current)
+        missing, stale = len(manifest["cells"]) + manifest.get("later", 0) - len(found), len(found) - len(current)
         return Run(manifest["suite"], manifest["preset"], current, missing, stale)
 
     def _read_manifest(self) -> Record:

@@ -91,7 +91,7 @@ def _execute(cell: Cell) -> dict[str, Any]:
         "notes": list(outcome.notes),
         "data": outcome.data,
     }
-    return {"status": "ok", **result}
+    return {"status": "ok", **result} | ({"arrays": dict(outcome.arrays)} if outcome.arrays else {})
 
 
 def _without_result(status: str, reason: str) -> dict[str, Any]:

@@ -26,6 +26,7 @@ VARIANTS: list[Variant] = [
     ("hsic", _EQ_27),
 ]
 METHODS = [*PENALTIES, "none", "svm", "fairlearn"]
+TASKS = ("adult", "compas", "german", "drug", "crime")
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ def at(batch: int, *weights: float) -> list[tuple[float, int]]:
 
 def _sweeps(preset: str) -> dict[str, Sweep]:
     if preset == "smoke":
-        return dict.fromkeys(FILES, Sweep(1, {"odds": at(250, 1)}, 5, (0.01,), 2, 200))
+        return dict.fromkeys(TASKS, Sweep(1, {"odds": at(250, 1)}, 5, (0.01,), 2, 200))
     if preset == "paper":
         full = [pair for batch in (100, 250, 1000) for pair in at(batch, 0.1, 0.3, 1, 3, 10, 30)]
         settings = dict.fromkeys(CRITERIA, full)
-        return {n: Sweep(20 if n == "adult" else 200, settings, svm_costs=15, svm_search_rows=None) for n in FILES}
+        return {n: Sweep(20 if n == "adult" else 200, settings, svm_costs=15, svm_search_rows=None) for n in TASKS}
     adult = {
         "odds": at(1000, 0.1, 0.3, 1, 3, 10) + at(250, 1) + at(100, 1),
         "parity": at(1000, 1, 10),
@@ -106,8 +107,8 @@ def fairness_plan(request: Request) -> Plan:
     request.check(METHODS, (Penalty,))
 
     def check_data() -> None:
-        for files in FILES.values():
-            for file in files:
+        for name in filter(request.wants, TASKS):
+            for file in FILES[name]:
                 read_checked(file)
 
     # The full SVM search on Adult takes many hours a cell.

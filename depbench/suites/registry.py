@@ -1,5 +1,7 @@
 """Suites by name."""
 
+from dataclasses import replace
+
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import check_choice, check_device, load
 from depbench.harness.cells import Plan
@@ -13,6 +15,7 @@ SUITES = {
         "depbench.suites.fairness:fairness_plan",
         "Penalties on five real data sets (CHI2 Table 1).",
     ),
+    "dsf": ("depbench.suites.dsf:dsf_plan", "Invariant codes of images, with every baseline (DSF Tables 1 to 4)."),
 }
 
 
@@ -21,7 +24,14 @@ def plan(request: Request) -> Plan:
         raise unknown_name("suite", request.suite, SUITES)
     check_choice("preset", request.preset, PRESETS)
     check_device(request.device)
+    if request.labels and not request.images:
+        raise InputError("--labels needs --images, the folder that its file names are relative to.")
+    if request.images and request.suite != "dsf":
+        raise InputError(f"--images is for the suite dsf, not {request.suite}.")
     result: Plan = load(SUITES[request.suite][0])(request)
+    for name in request.tasks:
+        check_choice("task", name, sorted({cell.task for cell in result.cells}))
+    result = replace(result, cells=[cell for cell in result.cells if request.wants(cell.task)])
     if not result.cells:
         raise InputError(f"The suite {request.suite} has no cells for {', '.join(request.estimators)}.")
     return result

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
@@ -15,12 +16,21 @@ Variant = tuple[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Request:
-    """``estimators`` holds names and ``module:Class`` paths. Empty means every built-in one."""
+    """``estimators`` holds names and ``module:Class`` paths. Empty, like empty ``tasks``, means the preset's own.
+
+    ``images`` and ``labels`` are a user's own data for ``dsf``.
+    """
 
     suite: str
     preset: str = "cpu"
     device: str = "cpu"
     estimators: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    images: Path | None = None
+    labels: Path | None = None
+
+    def wants(self, task: str) -> bool:
+        return not self.tasks or task in self.tasks
 
     def select(self, variants: Sequence[Variant], base: type | None = None) -> list[Variant]:
         """The built-in variants that were asked for, and the user's own subclasses of ``base``."""

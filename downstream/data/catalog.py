@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _PROPUBLICA = "https://raw.githubusercontent.com/propublica/compas-analysis/bafff5da3f2e45eca6c2d5055faad269defd135a/"
+_MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist/"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,32 @@ FILES = {
             _UCI + "communities/communities.data",
             1102815,
             "09e0b5c07eae24c1efab19b2edee05e160e7f5743b6f31e31eec3d73624da2ea",
+        ),
+    ),
+    "mnist": (
+        DataFile(
+            "mnist/train-images-idx3-ubyte.gz",
+            _MNIST + "train-images-idx3-ubyte.gz",
+            9912422,
+            "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+        ),
+        DataFile(
+            "mnist/train-labels-idx1-ubyte.gz",
+            _MNIST + "train-labels-idx1-ubyte.gz",
+            28881,
+            "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+        ),
+        DataFile(
+            "mnist/t10k-images-idx3-ubyte.gz",
+            _MNIST + "t10k-images-idx3-ubyte.gz",
+            1648877,
+            "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+        ),
+        DataFile(
+            "mnist/t10k-labels-idx1-ubyte.gz",
+            _MNIST + "t10k-labels-idx1-ubyte.gz",
+            4542,
+            "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
         ),
     ),
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from depbench.reports.blocks import Chapter, Section, fixed
+from depbench.reports.blocks import Chapter, Section, difference, fixed
 from depbench.reports.fairness import figures, summary, tables
 from depbench.reports.fairness.paper import TABLE_1, verdict
 from depbench.reports.style import in_order
@@ -83,7 +83,7 @@ def _best_tuned(runs: pd.DataFrame) -> Iterator[Finding]:
             choices = [summary.tuned(runs, task, label, criterion) for label in in_order(part["label"])]
             if choices := [choice for choice in choices if len(choice)]:
                 best = min(choices, key=lambda choice: choice["validation_deo_last"].mean())
-                gains = [tables.difference(summary.paired(runs, best, name)) for name in ("accuracy_last", "deo_last")]
+                gains = [difference(summary.paired(runs, best, name)) for name in ("accuracy_last", "deo_last")]
                 yield (
                     f"On {task} under {summary.CRITERIA[criterion]}, validation picks {best['label'].iloc[0]} "
                     f"({best['setting'].iloc[0]}): test accuracy {fixed(best['accuracy_last'].mean())}, "

@@ -2,20 +2,10 @@
 
 import pandas as pd
 
-from depbench.reports.blocks import Table, fixed, number, percent
+from depbench.reports.blocks import Table, difference, fixed, number, percent, spread
 from depbench.reports.fairness import summary
 from depbench.reports.fairness.paper import COUNTERPARTS, TABLE_1, verdict
-from depbench.reports.statistics import Mean
 from depbench.reports.style import in_order
-
-
-def spread(values: pd.Series) -> str:
-    return fixed(values.mean()) + (f" ± {fixed(values.std())}" if values.count() > 1 else "")
-
-
-def difference(mean: Mean) -> str:
-    interval = f" ({fixed(mean.low, 3, '+')} to {fixed(mean.high, 3, '+')})" if mean.low <= mean.high else ""
-    return fixed(mean.value, 3, "+") + interval
 
 
 def _classification_tasks(runs: pd.DataFrame) -> list[str]:

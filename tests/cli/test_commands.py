@@ -6,11 +6,14 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from depbench import InputError
+from depbench.suites import dsf
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import PRESETS, Request
 
@@ -77,10 +80,11 @@ def test_quick_ends_with_a_report_and_then_has_nothing_to_do(depbench, tmp_path)
     assert first.returncode == 0 and "left" in first.stderr and "report.html" in first.stdout, first.stderr
     table = pd.read_csv(folder / "results.csv")
     assert {"estimate", "truth", "seconds", "accuracy", "balanced_accuracy", "deo"} <= set(table["metric"])
-    assert set(table["method"]) == {"chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic", "none"}
+    assert {"y_accuracy", "s_accuracy", "s_accuracy_mean_code"} <= set(table["metric"])
+    assert set(table["method"]) == {"chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic", "none", "dsf-h"}
     assert table["value"].notna().all() and all(isinstance(json.loads(text), dict) for text in table["params"])
     pictures = {path.stem for path in (folder / "figures").glob("*.png")}
-    assert len(pictures) == 8 and pictures == {path.stem for path in (folder / "figures").glob("*.pdf")}
+    assert len(pictures) == 10 and pictures == {path.stem for path in (folder / "figures").glob("*.pdf")}
     assert "0 to run" in depbench(*arguments, "--dry-run").stdout
     narrower = depbench(*arguments, "--estimator", "hsic", "--jobs", "1")
     assert narrower.returncode == 0 and " 0 to run" in narrower.stderr
@@ -106,6 +110,20 @@ def test_fairness_runs_on_every_real_data_set(depbench, real_data, tmp_path):
     table = pd.read_csv(tmp_path / "o" / "results.csv")
     assert set(table.loc[table["metric"] == "audit_chi2", "task"]) == {"adult", "compas", "german", "drug", "crime"}
     assert table.loc[table["status"] == "skipped", ["task", "method"]].values.tolist() == [["crime", "fairlearn"]]
+
+
+@pytest.mark.slow
+def test_dsf_runs_every_method_on_a_users_own_images(depbench, tmp_path, r):
+    (tmp_path / "cats").mkdir()
+    for number in range(60):
+        Image.fromarray(r.integers(256, size=(20, 24, 3), dtype="uint8")).save(tmp_path / "cats" / f"{number}.png")
+    rows = [f"{number}.png,{number % 2},{['$dim_', '_<b>'][number // 30]}" for number in range(60)]
+    (tmp_path / "cats" / "labels.csv").write_text("\n".join(["file,y,s", *rows]))
+    result = depbench("run", "dsf", "--preset", "smoke", "--images", "cats", "--out", "o", DEPBENCH_DATA="none")
+    assert result.returncode == 0 and "9 cells ok" in result.stdout, result.stderr
+    table = pd.read_csv(tmp_path / "o" / "results.csv")
+    assert set(table.loc[table["metric"] == "s_accuracy_mean_code", "method"]) == set(dsf.METHODS)
+    assert (tmp_path / "o" / "figures" / "dsf-tsne-images.png").exists()
 
 
 @pytest.mark.slow
@@ -138,8 +156,30 @@ def test_every_plan_has_distinct_cells(suite, preset):
         (Request("gaussian", estimators=("hsc",)), "Did you mean 'hsic'"),
         (Request("gaussian", estimators=("no_such_module:Thing",)), "Cannot load"),
         (Request("fairness", estimators=("pathlib:Path",)), "depbench.Penalty"),
+        (Request("fairness", tasks=("adlt",)), "Did you mean 'adult'"),
+        (Request("dsf", tasks=("mnist",)), "Did you mean 'mnist-rot'"),
+        (Request("dsf", labels=Path("labels.csv")), "--labels needs --images"),
+        (Request("dsf", images=Path("nowhere")), "nowhere is not a folder"),
+        (Request("quick", images=Path("nowhere")), "for the suite dsf"),
     ],
 )
 def test_bad_requests_are_refused(request_, message):
     with pytest.raises(InputError, match=message):
         plan(request_)
+
+
+def test_dsf_takes_any_penalty_and_names_a_missing_data_set(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPBENCH_DATA", str(tmp_path))
+    work = plan(Request("dsf", estimators=("echo", "hsic", "cai"), tasks=("chairs",)))
+    found = {cell.method: cell.params.get("penalty") for cell in work.cells}
+    assert found == {"none": None, "cai": None, "dsf-echo": "echo", "dsf-h": "hsic"}
+    with pytest.raises(InputError, match="chairs is missing"):
+        work.check()
+
+
+@pytest.mark.parametrize("preset", ["cpu", "paper"])
+def test_no_dsf_baseline_has_fewer_settings_or_steps(preset):
+    cells = [cell for cell in plan(Request("dsf", preset, tasks=("mnist-rot",))).cells if cell.method != "none"]
+    counts = pd.Series([cell.method for cell in cells]).value_counts()
+    assert counts[["vfae", "cai", "cvib", "uai"]].min() == counts.max()
+    assert len({json.dumps(cell.params["budget"]) for cell in cells}) == 1

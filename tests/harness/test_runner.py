@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 
 from depbench import InputError
 from depbench.harness import fingerprint, runner
+from depbench.harness.cells import Sequel
 from depbench.harness.store import Store
 
 HERE = Path(__file__).parent
@@ -135,3 +137,21 @@ def test_a_fingerprint_covers_its_estimator_but_no_other_and_no_report(monkeypat
     runner.code_of(plan(Request("gaussian", "smoke", estimators=("hsic",))).cells[0])
     assert {"depbench.estimators.hsic.kernels", "depbench.tasks.gaussian", "depbench.core.inputs"} <= read
     assert not [name for name in read if "reports" in name or "kde" in name]
+
+
+@pytest.mark.slow
+def test_a_second_stage_follows_the_first_and_a_retry_meets_its_checkpoint(toy, tmp_path):
+    first, store, missing = toy.plan(["fine", "resumes"]), Store(tmp_path), []
+
+    def choose(records):
+        return [replace(first.cells[0], seed=10 + index) for index, _ in enumerate(records)]
+
+    plan = replace(first, sequel=Sequel(2, choose))
+    runner.run(plan, store, on_start=lambda _: missing.append(store.load().missing))
+    assert missing == [4, 1] and len(list((tmp_path / "checkpoints").iterdir())) == 1
+    assert [(r["seed"], r["status"]) for r in store.load().records] == [(0, "ok"), (0, "failed"), (10, "ok")]
+    runner.run(plan, store)
+    records = store.load().records
+    assert [record["seed"] for record in records] == [0, 0, 10, 11] and not (tmp_path / "checkpoints").exists()
+    assert (records[1]["metrics"], records[1]["arrays"]) == ({"estimate": 7}, {"codes": [[1, 2]]})
+    assert store.checkpoint("key", "old code") != store.checkpoint("key", "new code")

@@ -24,6 +24,12 @@ def act(cell):
         sys.exit(3)
     if cell.method == "dies":
         os.kill(os.getpid(), signal.SIGKILL)
+    if cell.method == "resumes":  # It fails once, and leaves a checkpoint behind.
+        if not (checkpoint := Path(cell.checkpoint)).exists():
+            checkpoint.parent.mkdir(exist_ok=True)
+            checkpoint.write_text("7")
+            raise RuntimeError("half way")
+        return Outcome({"estimate": int(checkpoint.read_text())}, arrays={"codes": [[1, 2]]})
     time.sleep({"hangs": 600, "slow": 0.1}.get(cell.method, 0))
     draws = Random(derive_seed(cell.task, cell.seed)).normal(200, 200)
     value = float("nan") if cell.method == "nan" else float((draws @ draws).sum())

@@ -1,0 +1,1 @@
+"""The pipeline of "Discovery and Separation of Features", and its baselines."""

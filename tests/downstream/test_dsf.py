@@ -1,0 +1,266 @@
+"""Each method's loss against its paper's formula, computed another way; and the scoring."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
+
+import depbench
+from depbench.downstream import training
+from depbench.downstream.data.digits import small_digits
+from depbench.downstream.dsf import variational
+from depbench.downstream.dsf.evaluation import encode, evaluate
+from depbench.downstream.dsf.model import Batch
+from depbench.downstream.dsf.separation import EchoHead
+from depbench.downstream.dsf.trainer import Budget, as_input, build, train
+from depbench.downstream.probes import distance_correlation, probe
+
+BUDGET = Budget("light", 6, 32, 0.01, 0.05)
+METHODS = {
+    "none": dict,
+    "dsf-e": lambda: {"weight": 0.1},
+    "dsf-c": lambda: {"weight": 0.1, "gamma": 0.03},
+    "dsf-h": lambda: {"weight": 0.1, "gamma": 7.0, "penalty": depbench.penalty("hsic", unbiased=False, bandwidth=1.0)},
+    "dsf-chi2": lambda: {"weight": 0.1, "gamma": 0.1, "penalty": depbench.penalty("chi2-mc")},
+    "vfae": lambda: {"weight": 2.0},
+    "cai": lambda: {"weight": 3.0},
+    "cvib": lambda: {"weight": 0.01, "gamma": 1e-3},
+    "uai": lambda: {"weight": 0.5, "adversary_steps": 2, "fresh_batches": True},
+}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return small_digits(0)
+
+
+@pytest.fixture
+def batch(data):
+    rows = data.test.take(slice(40))
+    return Batch(as_input(rows.pixels), rows.y, rows.s)
+
+
+def model_of(method, data, budget=BUDGET):
+    return build(method, METHODS[method](), data, budget, 0)
+
+
+def replayed(model, batch):
+    """The loss, and then the generator as the loss found it."""
+    torch.manual_seed(1)
+    loss = model.loss(batch)
+    torch.manual_seed(1)
+    return loss
+
+
+def log_p_y(model, code, batch):
+    return Categorical(logits=model.predictor(code)).log_prob(batch.y).mean()
+
+
+def log_p_x(model, codes, batch):
+    """For each pixel."""
+    return Bernoulli(logits=model.decoder(torch.cat(codes, 1)), validate_args=False).log_prob(batch.x).mean()
+
+
+def normal(outputs):
+    mean, log_variance = outputs.chunk(2, 1)
+    return Normal(mean, log_variance.exp().sqrt())
+
+
+def log_det_s(head, features):
+    return (head.channel.max_log_s(len(features)) + head.linear(features).chunk(2, 1)[1].sigmoid().log()).sum(1).mean()
+
+
+def test_dsf_c_is_equation_13(data, batch):
+    model = model_of("dsf-c", data)
+    loss, (z_p, z_n), features = replayed(model, batch), model.encode(batch.x, None), model.trunk(batch.x)
+    objective = log_p_y(model, z_p.sample, batch) + 1.03 * log_p_x(model, [z_p.sample, z_n.sample], batch)
+    objective += 0.13 * log_det_s(model.head, features) + 0.03 * log_det_s(model.nuisance_head, features)
+    assert loss.item() == pytest.approx(-objective.item(), rel=1e-5)
+
+
+def test_dsf_h_is_equation_15_and_dsf_e_its_bottleneck(data, batch):
+    model = model_of("dsf-h", data)
+    loss, (z_p, z_n) = replayed(model, batch), model.encode(batch.x, None)
+    k, h = ((-torch.cdist(code.sample, code.sample).square() / 2).exp() for code in (z_p, z_n))
+    hsic = (k * h).mean() + k.mean() * h.mean() - 2 * (k.mean(1) * h.mean(1)).mean()
+    bottleneck = log_p_y(model, z_p.sample, batch) + 0.1 * log_det_s(model.head, model.trunk(batch.x))
+    objective = bottleneck + log_p_x(model, [z_p.sample, z_n.sample], batch) - 7 * hsic
+    assert loss.item() == pytest.approx(-objective.item(), rel=1e-4)
+    assert replayed(model_of("dsf-e", data), batch).item() == pytest.approx(-bottleneck.item(), rel=1e-5)
+
+
+def naive_mmd(code, s):
+    kernel = (-torch.cdist(code, code).square() / torch.cdist(code, code).square().mean()).exp()
+    groups = [s == level for level in s.unique()]
+    return sum(kernel[rows][:, rows].mean() - 2 * kernel[rows].mean() + kernel.mean() for rows in groups)
+
+
+def naive_pairwise_kl(q):
+    return kl_divergence(Normal(q.loc[:, None], q.scale[:, None]), q).sum(2).mean()
+
+
+@given(st.integers(0, 10**6), st.integers(2, 20), st.integers(1, 5))
+def test_mmd_and_pairwise_kl_match_their_definitions(seed, rows, width):
+    torch.manual_seed(seed)
+    outputs, s = torch.randn(rows, 2 * width, dtype=torch.float64) + 3, torch.randint(4, (rows,))
+    assert torch.allclose(variational.pairwise_kl(*outputs.chunk(2, 1)), naive_pairwise_kl(normal(outputs)))
+    members = torch.nn.functional.one_hot(s, 6).double()
+    assert torch.allclose(variational.group_mmd(outputs, members), naive_mmd(outputs, s), atol=1e-7)
+
+
+def test_vfae_is_its_bound(data, batch):
+    model = model_of("vfae", data)
+    loss, s, y = replayed(model, batch), torch.eye(5)[batch.s], torch.eye(10)[batch.y]
+    first = normal(model.head(torch.cat([model.trunk(batch.x), s], 1)))
+    second = normal(model.second_encoder(torch.cat([z1 := first.rsample(), y], 1)))
+    prior = normal(model.first_prior(torch.cat([second.rsample(), y], 1)))
+    divergence = (kl_divergence(first, prior) + kl_divergence(second, Normal(0, 1))).sum(1).mean()
+    published = -256 * log_p_x(model, [z1, s], batch) + divergence - 256 * log_p_y(model, z1, batch)
+    assert loss.item() == pytest.approx((published / 256 + 2 * naive_mmd(z1, batch.s)).item(), rel=1e-5)
+
+
+def test_cvib_is_its_bound(data, batch):
+    model = model_of("cvib", data)
+    loss, q = replayed(model, batch), normal(model.head(model.trunk(batch.x)))
+    z = q.rsample()
+    rebuilding = -256 * log_p_x(model, [z, torch.eye(5)[batch.s]], batch)
+    expected = -log_p_y(model, z, batch) + 1e-3 * rebuilding + 0.011 * naive_pairwise_kl(q)
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_cai_descends_in_the_discriminator_and_ascends_in_the_encoder(data, batch):
+    model = model_of("cai", data)
+    weights = [model.head.weight, model.discriminator[-1].weight]
+    found, code = torch.autograd.grad(model.loss(batch), weights), model.encode(batch.x, None)[0].sample
+    guessing = -Categorical(logits=model.discriminator(code)).log_prob(batch.s).mean()
+    for gradient, part, loss in zip(
+        found, weights, [-log_p_y(model, code, batch) - 3 * guessing, guessing], strict=True
+    ):
+        assert torch.allclose(gradient, torch.autograd.grad(loss, part, retain_graph=True)[0], atol=1e-5)
+
+
+def test_uai_has_the_published_loss_and_its_adversary_moves_only_itself(data, batch):
+    model = model_of("uai", data)
+    loss, (e1, e2) = replayed(model, batch), (code.sample for code in model.encode(batch.x, None))
+    rebuilt = model.decoder(torch.cat([torch.nn.functional.dropout(e1), e2], 1)).sigmoid()
+    (u1, u2), (d1, d2) = (2 * torch.rand_like(code) - 1 for code in (e1, e2)), model.disentanglers
+
+    def guessing(first, second):
+        return (d1(e1).tanh() - second).square().mean() + (d2(e2).tanh() - first).square().mean()
+
+    published = -100 * log_p_y(model, e1, batch) + 0.1 * (rebuilt - batch.x).square().mean() + 50 * guessing(u1, u2)
+    assert loss.item() == pytest.approx(published.item() / 100, rel=1e-5)
+    before, error = {name: weights.clone() for name, weights in model.named_parameters()}, guessing(e1, e2).item()
+    model.train_adversary(torch.optim.SGD(model.adversary_parameters(), 0.1), lambda: batch)
+    moved = {name.partition(".")[0] for name, now in model.named_parameters() if not torch.equal(now, before[name])}
+    assert moved == {"disentanglers"} and guessing(e1, e2).item() < error
+
+
+def test_the_expected_echo_code_is_the_mean_of_its_samples():
+    head, features = EchoHead(3, 2, "light"), torch.randn(400, 3) + 2
+    with torch.no_grad():
+        mean, code = torch.stack([head(features).sample for _ in range(300)]).mean(0), head(features)
+    assert (mean - code.expected).abs().mean() < 0.02 < (mean - code.mean).abs().mean() / 5
+
+
+@pytest.mark.parametrize("style", ["light", "paper"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_starts_alike_and_trains_all_its_weights(data, method, style):
+    budget = replace(BUDGET, style=style, steps=2, batch=12, weight_decay=0)
+    model, plain = model_of(method, data, budget), model_of("none", data, budget).state_dict()
+    before = {name: weights.clone() for name, weights in model.named_parameters()}
+    assert all(torch.equal(before[name], plain[name]) for name in before if name.startswith(("trunk", "predictor")))
+    train(model, data, budget, 0)
+    assert not [name for name, weights in model.named_parameters() if torch.equal(weights, before[name])]
+
+
+def test_the_bottleneck_hides_the_angle_that_the_plain_network_shows(data):
+    budget, found = replace(BUDGET, steps=200, batch=64), {}
+    for method in ("none", "dsf-e"):
+        train(model := model_of(method, data), data, budget, 0)
+        found[method], _ = evaluate(model, data, 64, 150, 0)
+    plain, bottleneck = found.values()
+    assert min(plain["y_accuracy"], bottleneck["y_accuracy"]) > 0.75 and plain["s_accuracy"] > 0.4
+    assert bottleneck["s_accuracy"] < 0.33 < bottleneck["s_accuracy_mean_code"]
+    assert plain["s_accuracy"] == plain["s_accuracy_mean_code"] and "rate_p" not in plain
+
+
+def test_vfae_has_no_score_at_unseen_angles_and_the_margin_ignores_the_test_set(data):
+    model = model_of("vfae", data)
+    first, _ = evaluate(model, data, 64, 5, 0)
+    assert "y_accuracy_kernel_2" in first and "y_accuracy_angle_55" not in first
+    second, _ = evaluate(
+        model, replace(data, test=replace(data.test, y=data.test.y.roll(1), s=data.test.s * 0)), 64, 5, 0
+    )
+    assert first["validation_margin"] == second["validation_margin"] and first["s_accuracy"] != second["s_accuracy"]
+
+
+@pytest.mark.parametrize("rows", [9, 65, 128])
+def test_every_image_is_encoded_once_at_the_rate_of_a_full_batch(data, rows):
+    model, images = model_of("dsf-e", data).eval(), data.test.take(slice(rows))
+    with torch.no_grad():
+        found, whole = encode(model, images, 64), model.encode(as_input(data.test.pixels[:64]), None)[0]
+    assert torch.equal(found.y.bincount(), images.y.bincount())
+    assert abs(found.z_p.rate.mean() - whole.rate.mean()) < 0.02
+
+
+def test_the_probe_finds_a_faint_nonlinear_label_and_invents_none():
+    codes = torch.randn(3, 2000, 4)
+    hidden = (codes[..., 0] * codes[..., 1] > 0).long()
+    faint = codes * torch.tensor([1e-3, 1e-3, 1, 1]) @ torch.linalg.qr(torch.randn(4, 4)).Q + 5
+    assert probe(*zip(faint, hidden, strict=True), 2, 200, 0).test > 0.95
+    assert probe(*zip(faint, torch.randint(2, (3, 2000)), strict=True), 2, 200, 0).test == pytest.approx(0.5, abs=0.04)
+    assert probe(*zip(codes * 0, hidden, strict=True), 2, 5, 0).test == pytest.approx(0.5, abs=0.04)
+
+
+def test_distance_correlation_is_its_u_statistic(r):
+    """The reference sums over distinct indices directly, where the code centres a matrix."""
+    x = r.normal(size=(30, 3))
+    y = x[:, :2] ** 2 + r.normal(size=(30, 2))
+    a, b = (np.linalg.norm((v[:, None] - v) / v.std(0), axis=2) for v in (x, y))
+
+    def covariance(a, b, n=30):
+        return (a * b).sum() - 2 * a.sum(1) @ b.sum(1) / (n - 2) + a.sum() * b.sum() / ((n - 1) * (n - 2))
+
+    expected = covariance(a, b) / np.sqrt(covariance(a, a) * covariance(b, b))
+    assert distance_correlation(torch.tensor(x), torch.tensor(y)) == pytest.approx(expected)
+    assert abs(distance_correlation(torch.randn(500, 10), torch.randn(500, 20))) < 0.01
+    assert distance_correlation(torch.tensor(x), torch.ones(30, 2)) == 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_interrupted_run_resumes_to_the_same_weights(data, method, tmp_path, monkeypatch):
+    train(unbroken := model_of(method, data), data, BUDGET, 0)
+    checkpointing, save, saved = training.Checkpointing(tmp_path / "run.pt", 0), training.save_checkpoint, []
+
+    def save_then_stop(path, state):
+        save(path, state)
+        saved.append(state["steps"])
+        if saved == [1, 2, 3]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "save_checkpoint", save_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        train(model_of(method, data), data, BUDGET, 0, checkpointing=checkpointing)
+    generator = torch.get_rng_state()
+    train(resumed := model_of(method, data), data, BUDGET, 0, checkpointing=checkpointing)
+    assert saved == [1, 2, 3, 4, 5, 6] and torch.equal(generator, torch.get_rng_state())
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_divergence_is_an_error_with_its_step(data, method):
+    with pytest.raises(ArithmeticError, match=r"Training diverged by step \d"):
+        train(model_of(method, data), data, replace(BUDGET, rate=1e30), 0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_trains_and_is_scored_on_cuda(data, method):
+    budget = replace(BUDGET, steps=200, batch=64)
+    train(model := model_of(method, data), data, budget, 0, "cuda")
+    assert evaluate(model, data, 64, 50, 0, "cuda")[0]["y_accuracy"] > 0.4

@@ -1,0 +1,72 @@
+"""The choice of settings and the verdicts, on made-up records whose answers are known."""
+
+import numpy as np
+import pytest
+
+from depbench.reports.dsf import claims, summary
+from depbench.reports.dsf.paper import FIGURES
+from depbench.reports.frames import cell_frame
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
+
+SHARED = {"s_majority": 0.2, "test_rows": 10_000, "validation_margin": 0.5}
+
+
+def record(method, seed, metrics, params=None):
+    identity = {"task": "mnist-rot", "method": method, "seed": seed, "params": params or {}}
+    return identity | {"status": "ok", "labels": {}, "metrics": SHARED | metrics}
+
+
+def verdicts(noise, change=lambda method, metrics: metrics):
+    """Runs that scatter about the paper's own figures."""
+    rng, records = np.random.default_rng(0), []
+    for method in FIGURES["mnist-rot"]["y_accuracy"]:
+        figures = {name: row[method] for name, row in FIGURES["mnist-rot"].items()}
+        figures |= {"s_accuracy_mean_code": figures["s_accuracy"], "s_accuracy_nuisance_code": 0.9}
+        for seed in range(3):
+            metrics = {name: value + noise * rng.normal() for name, value in change(method, figures).items()}
+            records.append(record(method, seed, metrics))
+    return {claim: verdict for claim, verdict, _ in claims.claims(summary.dsf_runs(cell_frame(records)))}
+
+
+def test_the_papers_own_figures_bear_out_its_claims():
+    found = verdicts(1e-5)
+    assert found.pop("DSF-H predicts y best of all") == "not shown"  # It ties with DSF-C there.
+    assert set(found.values()) == {"holds"} and len(found) == 9
+
+
+@pytest.mark.parametrize(
+    ("method", "change", "failing"),
+    [
+        ("dsf-c", {"s_accuracy_mean_code": 0.4}, ["mean code"]),
+        ("cai", {"y_accuracy_angle_65": 0.72}, ["unseen angles"]),
+        ("cvib", {"s_accuracy": 0.19}, ["hides s"]),
+        ("vfae", {"y_accuracy": 0.97}, ["rank on y"]),
+        ("dsf-h", {"s_accuracy_nuisance_code": 0.205}, ["moves to z_n"]),
+        ("dsf-e", {"y_accuracy": 0.99}, ["second code", "best of all", "rank on y"]),
+    ],
+)
+def test_a_planted_contradiction_fails_only_its_claims(method, change, failing):
+    found = verdicts(1e-5, lambda name, metrics: metrics | change if name == method else metrics)
+    failed = [claim for claim, verdict in found.items() if verdict == "fails"]
+    assert len(failed) == len(failing) and all(part in claim for part, claim in zip(failing, failed, strict=True))
+
+
+def test_noise_shows_no_winner():
+    assert verdicts(0.05)["Every DSF model predicts y better than every baseline"] == "not shown"
+
+
+def test_the_report_marks_the_setting_that_the_run_repeated(r):
+    work = plan(Request("dsf", tasks=("mnist-rot",)))
+
+    def finished(cell, margin):
+        metrics = {"validation_margin": margin, "y_accuracy": r.random()}
+        return record(cell.method, cell.seed, metrics, cell.params) | {"key": cell.key}
+
+    first = [finished(cell, r.integers(3)) for cell in work.cells]  # With ties.
+    repeats = work.sequel.choose(first)
+    runs = summary.dsf_runs(cell_frame(first + [finished(cell, -9) for cell in repeats]))
+    assert len(repeats) == work.sequel.count == 18
+    assert runs[runs["chosen"]].groupby("method")["seed"].apply(list).tolist() == [[0, 1, 2]] * 9
+    best = runs[runs["seed"] == 0].groupby("method")["validation_margin"].max()
+    assert runs[runs["chosen"] & (runs["seed"] == 0)].set_index("method")["validation_margin"].sort_index().equals(best)
