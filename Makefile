@@ -25,7 +25,8 @@ publish: .venv/runtime
 		$(BIN)/depbench report $$folder; \
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
-	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png docs/figures/
+	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
+		results/dsf/figures/dsf-frontier-mnist-rot.png docs/figures/
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "depbench needs Python 3.11 or later: set PYTHON.")'

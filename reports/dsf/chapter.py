@@ -49,7 +49,9 @@ def _best_model(runs: pd.DataFrame) -> Iterator[Finding]:
             f" the change in y is {difference(summary.paired(runs, method, 'none', 'y_accuracy'))}."
         )
     margins = runs.groupby("method")["validation_margin"].mean()
-    if (winner := margins.idxmax()) != method:
+    if (winner := margins.idxmax()) == "none":
+        evidence += " No method validates better than it."
+    elif winner != method:
         other = runs[runs["method"] == winner]
         evidence += (
             f" {winner} validates better still, with y {fixed(other['y_accuracy'].mean())} and s "

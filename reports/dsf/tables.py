@@ -54,9 +54,8 @@ def beside_the_paper(runs: pd.DataFrame) -> list[Table]:
         )
     first, second = (f" (the paper's Table {number})" if task in FIGURES else "" for number in (1, 2))
     angles = "From the sampled code. VFAE's encoder reads s, so it cannot be run at an unseen angle."
-    strokes = (
-        "y-accuracy on upright test digits under a square minimum (κ < 0) or maximum filter of side |κ|. The paper "
-        "does not give its filter, so compare methods within a column, not the two sources."
+    strokes = "y-accuracy on upright test digits under a square minimum (κ < 0) or maximum filter of side |κ|." + (
+        " The paper does not give its filter, so compare methods, not the two sources." if first else ""
     )
     return [
         _beside(f"Seen and unseen angles{first}", runs, task, both | summary.ANGLES, angles),
