@@ -25,6 +25,7 @@ publish: .venv/runtime
 		$(BIN)/depbench report $$folder; \
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
+	$(BIN)/python -m depbench.reports.truth.evidence results/gaussian > depbench/analysis/evidence.csv
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png docs/figures/
 

@@ -3,14 +3,20 @@
 The names in ``__all__`` are the public interface. Everything in the subpackages may change.
 """
 
-from depbench.core.errors import DepbenchWarning, InputError
-from depbench.core.results import Estimate, TestResult
-from depbench.estimators.api import estimate, independence_test
-from depbench.estimators.base import Estimator
-from depbench.estimators.echo.channel import EchoChannel
-from depbench.estimators.penalty import Penalty
-from depbench.estimators.registry import penalty
-from depbench.tasks.registry import task
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from depbench.analysis.api import measure
+    from depbench.analysis.results import Measurement
+    from depbench.core.errors import DepbenchWarning, InputError
+    from depbench.core.results import Estimate, TestResult
+    from depbench.estimators.api import estimate, independence_test
+    from depbench.estimators.base import Estimator
+    from depbench.estimators.echo.channel import EchoChannel
+    from depbench.estimators.penalty import Penalty
+    from depbench.estimators.registry import penalty
+    from depbench.tasks.registry import task
 
 __version__ = "0.1.0"
 
@@ -20,10 +26,38 @@ __all__ = [
     "Estimate",
     "Estimator",
     "InputError",
+    "Measurement",
     "Penalty",
     "TestResult",
     "estimate",
     "independence_test",
+    "measure",
     "penalty",
     "task",
 ]
+
+# Names load on first use, so that `depbench --help` answers without importing torch.
+_HOMES = {
+    "analysis.api": ("measure",),
+    "analysis.results": ("Measurement",),
+    "core.errors": ("DepbenchWarning", "InputError"),
+    "core.results": ("Estimate", "TestResult"),
+    "estimators.api": ("estimate", "independence_test"),
+    "estimators.base": ("Estimator",),
+    "estimators.echo.channel": ("EchoChannel",),
+    "estimators.penalty": ("Penalty",),
+    "estimators.registry": ("penalty",),
+    "tasks.registry": ("task",),
+}
+
+if not TYPE_CHECKING:  # Otherwise type checkers would accept any name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = found = getattr(import_module(f"depbench.{module}"), name)
+                return found
+        raise AttributeError(f"module 'depbench' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,26 +1,21 @@
 """The checkpoint file. It holds tensors and plain values only, so it loads with ``weights_only``."""
 
-import os
 import pickle
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from depbench.core.errors import InputError
+from depbench.core.writing import write_atomically
 
 CHECKPOINT_VERSION = 1
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    """Atomic: a kill or a full disk leaves the previous checkpoint whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.tmp")
-    with temporary.open("wb") as file:
-        torch.save({"format": CHECKPOINT_VERSION, **state}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
+    torch.save({"format": CHECKPOINT_VERSION, **state}, content := BytesIO())
+    write_atomically(path, content.getvalue())
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from depbench.core.devices import check_dtype
 from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.inputs import check_samples, choose_device
-from depbench.core.options import check_count, check_dtype
+from depbench.core.options import check_count
 from depbench.core.protocols import HasConditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate, TestResult
@@ -56,13 +57,23 @@ def estimate(
     """
     method = _configured(estimator, options)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
+    if not isinstance(x, HasConditionals):
+        return estimate_checked(method, _checked(x, y, z, discrete, dropna, random), random)
+    if y is not None or z is not None or discrete is not None:
+        raise InputError("A task stands for x, y and z together: pass no y, z or discrete with it.")
     with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
-        if isinstance(x, HasConditionals):
-            if y is not None or z is not None or discrete is not None:
-                raise InputError("A task stands for x, y and z together: pass no y, z or discrete with it.")
-            result = method.from_conditionals(x.conditionals(), random)
-        else:
-            result = _from_samples(method, _checked(method, x, y, z, discrete, dropna, random), random)
+        return _explained(method.from_conditionals(x.conditionals(), random))
+
+
+def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estimate:
+    _check_rows(method, data)
+    if data.has_constant_side:
+        return Estimate(0.0, method.measure, (0.0, 0.0)).noted(*data.notes, _constant_note(data))
+    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+        return _explained(method.from_samples(data, random).noted(*data.notes).doubted(repeated_rows(data, random)))
+
+
+def _explained(result: Estimate) -> Estimate:
     if not math.isfinite(result.value):
         return replace(result, interval=None).doubted("The computation left the range of floating point.")
     return result.noted(NEGATIVE) if result.value < -1e-12 else result
@@ -90,7 +101,19 @@ def independence_test(
     check_count("permutations", permutations)
     method = _configured(estimator, options)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
-    data = _checked(method, x, y, z, discrete, dropna, random)
+    return permutation_test(method, _checked(x, y, z, discrete, dropna, random), permutations, random)
+
+
+def shuffle_within(strata: list[Tensor], rows: int, random: Random) -> Tensor:
+    """An order of the rows that keeps each in its stratum."""
+    order = torch.empty(rows, dtype=torch.long, device=random.device)
+    for members in strata:
+        order[members] = members[random.permutation(len(members))]
+    return order
+
+
+def permutation_test(method: Estimator, data: Samples, permutations: int, random: Random) -> TestResult:
+    _check_rows(method, data)
     if not data.z.is_discrete:
         raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
     if data.has_constant_side:
@@ -101,11 +124,7 @@ def independence_test(
         observed = statistic(order)
         # A permutation that ties with the data must count, whatever rounding did to it.
         threshold = observed - 1e3 * torch.finfo(random.dtype).eps * (abs(observed) + 1e-2)
-        as_large = 0
-        for _ in range(permutations):
-            for rows in strata:
-                order[rows] = rows[random.permutation(len(rows))]
-            as_large += statistic(order) >= threshold
+        as_large = sum(statistic(shuffle_within(strata, len(data), random)) >= threshold for _ in range(permutations))
     notes = (*data.notes, *filter(None, [repeated_rows(data, random)]))
     return TestResult(observed, (1 + as_large) / (1 + permutations), permutations, notes)
 
@@ -118,31 +137,19 @@ def _configured(estimator: str | Estimator, options: dict[str, Any]) -> Estimato
     return estimator
 
 
-def _checked(
-    method: Estimator,
-    x: Any,
-    y: Any,
-    z: Any,
-    discrete: Mapping[str, Any] | None,
-    dropna: bool,
-    random: Random,
-) -> Samples:
+def _checked(x: Any, y: Any, z: Any, discrete: Mapping[str, Any] | None, dropna: bool, random: Random) -> Samples:
     if y is None:
         raise InputError("y is missing. Pass x and y, or a task in place of both.")
-    data = check_samples(x, y, z, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
+    return check_samples(x, y, z, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
+
+
+def _check_rows(method: Estimator, data: Samples) -> None:
     if len(data) < method.min_rows:
         raise InputError(f"{method.name} needs at least {method.min_rows} rows, but got {len(data)}.")
-    return data
 
 
 def _constant_note(data: Samples) -> str:
     return f"{'x' if data.x.width == 0 else 'y'} is constant, so the dependence is exactly 0."
-
-
-def _from_samples(method: Estimator, data: Samples, random: Random) -> Estimate:
-    if data.has_constant_side:
-        return Estimate(0.0, method.measure, (0.0, 0.0)).noted(*data.notes, _constant_note(data))
-    return method.from_samples(data, random).noted(*data.notes).doubted(repeated_rows(data, random))
 
 
 def _permuted_statistic(method: Estimator, data: Samples, random: Random) -> Callable[[Tensor], float]:

@@ -1,19 +1,18 @@
 """Writing a run's report.html, summary.md, results.csv and figures/."""
 
-import base64
-import re
 from io import BytesIO
 from pathlib import Path
 
 import matplotlib
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from depbench.harness.store import Run, write_atomically
+from depbench.core.writing import write_atomically
+from depbench.harness.store import Run
 from depbench.reports import appendix
 from depbench.reports.blocks import Picture
 from depbench.reports.dsf.chapter import dsf_chapter
 from depbench.reports.fairness.chapter import fairness_chapter
 from depbench.reports.frames import cell_frame, long_frame
+from depbench.reports.pages import as_png, render, render_page
 from depbench.reports.style import RC
 from depbench.reports.truth.chapter import timing_chapter, truth_chapter
 
@@ -21,7 +20,6 @@ from depbench.reports.truth.chapter import timing_chapter, truth_chapter
 def write_report(run: Run, folder: Path) -> Path:
     """Returns the page's path. The table is written first, so that no fault in a figure can cost it."""
     write_atomically(folder / "results.csv", long_frame(run.records).to_csv(index=False, lineterminator="\n").encode())
-    (folder / "figures").mkdir(exist_ok=True)
     cells = cell_frame(run.records)
     with matplotlib.rc_context(RC):
         writers = [timing_chapter] if run.suite == "timing" else [truth_chapter, fairness_chapter, dsf_chapter]
@@ -29,37 +27,24 @@ def write_report(run: Run, folder: Path) -> Path:
         sections = [section for chapter in chapters for section in chapter.sections if section.blocks]
         pictures = [block for section in sections for block in section.blocks if isinstance(block, Picture)]
         images = {picture.name: _save(picture, folder / "figures") for picture in pictures}
-    context = {
-        "run": run,
-        "cautions": appendix.cautions(run),
-        "findings": [finding for chapter in chapters for finding in chapter.findings],
-        "sections": [*sections, appendix.unfinished(run), appendix.origins(run)],
-        "images": images,
-    }
-    for name, is_page in (("summary.md", False), ("report.html", True)):
-        write_atomically(folder / name, _environment(is_page).get_template(f"{name}.j2").render(context).encode())
+    cautions, findings = appendix.cautions(run), [finding for chapter in chapters for finding in chapter.findings]
+    sections += [appendix.unfinished(run), appendix.origins(run)]
+    summary = render("summary.md", run=run, cautions=cautions, findings=findings, sections=sections)
+    write_atomically(folder / "summary.md", summary.encode())
+    intro = (
+        f"Preset {run.preset}, {len(run.records):,} cells. Every number is computed from the stored records; "
+        "results.csv holds them all."
+    )
+    page = render_page(f"depbench: {run.suite}", intro, cautions, findings, sections, images)
+    write_atomically(folder / "report.html", page.encode())
     return folder / "report.html"
 
 
-def _environment(autoescape: bool) -> Environment:
-    environment = Environment(
-        loader=PackageLoader("depbench.reports"),
-        autoescape=autoescape,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["markdown"] = lambda text: re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
-    environment.tests["picture"] = lambda block: isinstance(block, Picture)
-    return environment
-
-
-def _save(picture: Picture, folder: Path) -> str:
-    """Write the PNG and the PDF, and return the PNG in base 64."""
-    png, pdf = BytesIO(), BytesIO()
-    picture.figure.savefig(png, format="png", dpi=130)
+def _save(picture: Picture, folder: Path) -> bytes:
+    """Write the PNG and the PDF, and return the PNG."""
+    png, pdf = as_png(picture), BytesIO()
     picture.figure.set_layout_engine("none")  # The layout is done, and is half the cost.
     picture.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    write_atomically(folder / f"{picture.name}.png", png.getvalue())
+    write_atomically(folder / f"{picture.name}.png", png)
     write_atomically(folder / f"{picture.name}.pdf", pdf.getvalue())
-    return base64.b64encode(png.getvalue()).decode()
+    return png

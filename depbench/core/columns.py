@@ -75,11 +75,17 @@ def _read_column(name: str, label: Any, series: pd.Series) -> Column:
         values[~missing] = present.to_numpy(dtype=np.float64)
     else:
         try:
-            values[~missing] = pd.factorize(present, sort=kind == "string")[0]
+            values[~missing] = _by_frequency(present)
         except TypeError as error:
             raise InputError(f"{name} holds values that are neither numbers nor labels: {error}") from error
         return Column(label, values, missing, is_label=True, has_units=False)
     return Column(label, values, missing | ~np.isfinite(values), is_label or kind == "boolean")
+
+
+def _by_frequency(labels: pd.Series) -> np.ndarray:
+    """Codes that follow the labels' counts, not their spelling, so that renaming labels changes nothing."""
+    codes = pd.factorize(labels)[0]
+    return np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes]
 
 
 def _shifted_integers(series: pd.Series) -> np.ndarray:

@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 
 from depbench.core.columns import Column, read_columns
+from depbench.core.devices import check_device
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.options import check_device, check_flag
+from depbench.core.options import check_flag
 from depbench.core.samples import Samples, Variable
 
 

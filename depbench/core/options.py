@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
 from depbench.core.errors import InputError, unknown_name
 
@@ -54,21 +53,3 @@ def check_between(name: str, value: object, low: float = 0.0, high: float = math
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
         span = f"above {low:g}" if high == math.inf else f"strictly between {low:g} and {high:g}"
         raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
-
-
-def check_device(device: str | torch.device) -> torch.device:
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise InputError(f"Unknown device {device!r}. Use 'cpu' or 'cuda'.") from error
-    if chosen.type not in ("cpu", "cuda"):
-        raise InputError(f"Device {str(device)!r} is not supported. Use 'cpu' or 'cuda'.")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"Device {str(device)!r} was asked for, but torch finds no such CUDA device.")
-    return chosen
-
-
-def check_dtype(dtype: object) -> torch.dtype:
-    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    check_choice("dtype", name, ("float32", "float64"))
-    return getattr(torch, name)

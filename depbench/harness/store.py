@@ -6,7 +6,6 @@ compressed file. Reading merges both, so a run killed at any moment loses only t
 
 import gzip
 import json
-import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,9 +16,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
+from depbench.core.writing import write_atomically
 
 FORMAT_VERSION = 1
 _REPORTED = ("results.csv", "report.html", "summary.md")
+
+_FIELDS: dict[str, type] = {
+    **dict.fromkeys(("key", "code", "suite", "task", "method", "device", "status"), str),
+    **dict.fromkeys(("params", "metrics", "labels", "hardware", "versions"), dict),
+    "seed": int,
+    "notes": list,
+}
 
 Record = dict[str, Any]
 
@@ -36,15 +43,6 @@ class Run:
     records: list[Record]
     missing: int = 0
     stale: int = 0
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.tmp")
-    with temporary.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
 
 
 class Store:
@@ -80,11 +78,11 @@ class Store:
         is_ours = self._manifest.exists() or self._packed.exists() or self._cells.exists()
         if not is_ours and (taken := [name for name in _REPORTED if (self.folder / name).exists()]):
             raise InputError(f"{self.folder} holds a {taken[0]} that depbench did not write. Use another --out.")
+        self._set_aside()
         manifest = {"format": FORMAT_VERSION, "suite": suite, "preset": preset, "later": later, "cells": dict(code)}
         write_atomically(self._manifest, json.dumps(manifest, indent=0).encode())
 
     def add(self, record: Record) -> None:
-        self._cells.mkdir(exist_ok=True)
         write_atomically(self._cells / f"{record['key']}.json", json.dumps(record, allow_nan=False).encode())
         if record["status"] == "ok":
             for path in self._checkpoints.glob(f"*{record['key']}-*"):
@@ -95,25 +93,49 @@ class Store:
         return self._checkpoints.absolute() / f"{key}-{code}.pt"
 
     def records(self) -> dict[str, Record]:
-        """Every stored record by key, including those of earlier commands."""
-        records = []
-        if self._packed.exists():
-            try:
-                records += [json.loads(line) for line in gzip.decompress(self._packed.read_bytes()).splitlines()]
-            except (OSError, EOFError, ValueError, zlib.error) as error:
-                raise InputError(f"{self._packed} is damaged ({error}). Restore it, or remove it to rerun.") from error
-        for path in sorted(self._cells.glob("*.json")):
-            try:
-                records.append(json.loads(path.read_bytes()))
-            except ValueError:
-                continue  # The cell counts as missing, so it is run again.
-        for record in records:
-            _check_format(record, self.folder)
-        return {record["key"]: record for record in records}
+        """Every stored record by key, including those of earlier commands. A damaged one counts as missing."""
+        return self._read()[0]
 
-    def pack(self) -> None:
+    def damaged(self) -> list[str]:
+        """Where the records that cannot be read are."""
+        return list(self._read()[1])
+
+    def _read(self) -> tuple[dict[str, Record], dict[str, bytes]]:
+        try:
+            lines = gzip.decompress(self._packed.read_bytes()).splitlines() if self._packed.exists() else []
+        except (OSError, EOFError, zlib.error) as error:
+            # Without its checksum, no part of the file can be trusted.
+            raise InputError(f"{self._packed} is damaged ({error}). Restore it, or move it away to rerun.") from error
+        texts = {f"line {number} of {self._packed.name}": line for number, line in enumerate(lines, 1)}
+        texts |= {f"cells/{path.name}": path.read_bytes() for path in sorted(self._cells.glob("*.json"))}
+        records, damaged = {}, {}
+        for place, text in texts.items():
+            if (record := self._parse(text)) is None:
+                damaged[place] = text
+            else:
+                records[record["key"]] = record
+        return records, damaged
+
+    def _parse(self, text: bytes) -> Record | None:
+        try:
+            record = json.loads(text)
+        except ValueError:
+            return None
+        if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
+            return None
+        _check_format(record, self.folder)
+        return record if all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()) else None
+
+    def _set_aside(self) -> None:
+        """Move damaged records to a file of their own, before anything can overwrite them."""
+        if damaged := self._read()[1]:
+            path = self.folder / "damaged.txt"
+            write_atomically(path, (path.read_bytes() if path.exists() else b"") + b"\n".join([*damaged.values(), b""]))
+            self.pack(always=True)
+
+    def pack(self, always: bool = False) -> None:
         loose = list(self._cells.glob("*.json"))
-        if not loose:
+        if not (loose or always):
             return
         records = sorted(self.records().values(), key=lambda r: (r["task"], r["method"], str(r["params"]), r["seed"]))
         lines = "".join(json.dumps(record) + "\n" for record in records)
@@ -139,6 +161,8 @@ class Store:
         except ValueError as error:
             raise InputError(f"{self._manifest} is damaged ({error}). Remove it and run again.") from error
         _check_format(manifest, self.folder)
+        if not (isinstance(manifest.get("cells"), dict) and {"suite", "preset"} <= manifest.keys()):
+            raise InputError(f"{self._manifest} is damaged (it lacks a field). Remove it and run again.")
         return manifest
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.options import check_choice, check_device, load
+from depbench.core.options import check_choice, load
 from depbench.harness.cells import Plan
 from depbench.suites.selection import PRESETS, Request
 
@@ -23,7 +23,7 @@ def plan(request: Request) -> Plan:
     if request.suite not in SUITES:
         raise unknown_name("suite", request.suite, SUITES)
     check_choice("preset", request.preset, PRESETS)
-    check_device(request.device)
+    load("depbench.core.devices:check_device")(request.device)  # By name: --help reads this module, without torch.
     if request.labels and not request.images:
         raise InputError("--labels needs --images, the folder that its file names are relative to.")
     if request.images and request.suite != "dsf":

@@ -72,6 +72,11 @@ class Hsic(Estimator):
                 terms.append((rows, weight * scale, permuted_hsic(first, second, self.unbiased)))
         return lambda order: float(sum(weight * term(position[order[rows]]) for rows, weight, term in terms))
 
+    def is_low_rank(self, data: Samples) -> bool:
+        """Whether time grows with the rows and not with their square, in every stratum large enough to matter."""
+        parts = [data.take(rows) for rows in data.strata() if len(rows) > 1000]
+        return all(p.has_constant_side or statistic.low_rank(self._kernel(p.x), self._kernel(p.y)) for p in parts)
+
     def _kernel(self, side: Variable) -> Kernel:
         numbers, labels = side.continuous, side.discrete
         if self.bandwidth is not None:

@@ -1,0 +1,66 @@
+"""Which estimator to go by, from evidence.csv: a digest of the published records that `make publish` writes."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+import pandas as pd
+
+from depbench.analysis.results import Entry
+from depbench.core.samples import Samples
+
+_KINDS = ("both sides continuous", "one side discrete", "both sides discrete")
+
+
+@cache
+def _evidence() -> pd.DataFrame:
+    with files("depbench.analysis").joinpath("evidence.csv").open(encoding="utf-8") as file:
+        return pd.read_csv(file)
+
+
+def _nearest(table: pd.DataFrame, data: Samples) -> pd.DataFrame:
+    """The records nearest in column types, then in dimension; and for each task there, nearest in size."""
+    kinds = (table["discrete_sides"] - data.x.is_discrete - data.y.is_discrete).abs()
+    table = table[kinds == kinds.min()]
+    dims = (table["dim"] / max(data.x.width, data.y.width)).map(math.log).abs()
+    table = table[dims == dims.min()]
+    sizes = (table["rows"] / len(data)).map(math.log).abs()
+    return table[sizes == sizes.groupby(table["task"]).transform("min")]
+
+
+def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]:
+    """Of the estimators that trust their own answer, the most accurate in the nearest records.
+
+    HSIC has no natural scale, so its small relative error wins only where no information measure is reliable.
+    """
+    if data.has_constant_side:
+        return None, "One side is constant, so there is nothing to estimate."
+    if not (reliable := [entry.estimator for entry in entries if entry.reliable]):
+        return None, "No estimator trusts its own answer on these data, so none is recommended."
+    if (covered := _evidence()[_evidence()["estimator"].isin(reliable)]).empty:
+        return None, f"No published run covers {', '.join(reliable)}, so none is recommended."
+    if not (records := _nearest(_evidence(), data))["estimator"].isin(reliable).any():
+        records = _nearest(covered, data)
+    errors = records.groupby("estimator")["error"].mean().sort_values(kind="stable")
+    best = min((name for name in errors.index if name in reliable), key=lambda name: name == "hsic")
+    others = [
+        f"{name} {_percent(error)}{'' if name in reliable else ', but unreliable here'}"
+        for name, error in errors.items()
+        if name not in (best, "hsic") and any(entry.estimator == name for entry in entries)
+    ]
+    own = records[records["estimator"] == best]
+    suite, sides, dim = own["suite"].iloc[0], int(own["discrete_sides"].iloc[0]), int(own["dim"].iloc[0])
+    tasks = ", ".join(f"{row.task} at {row.rows:,} rows" for row in own.itertuples())
+    text = (
+        f"It was typically off by {_percent(errors[best])}{' (' + '; '.join(others) + ')' if others else ''} in the "
+        f"{own['runs'].sum()} published runs nearest to these data: the {suite} suite, {_KINDS[sides]}, {dim} "
+        f"column{'s' * (dim > 1)} a side, on {tasks}."
+    )
+    if sides != (discrete := data.x.is_discrete + data.y.is_discrete):
+        text += f" It has no published run with {_KINDS[discrete]}."
+    return best, text + (" None of them conditions on a third variable." if data.z.width else "")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"

@@ -1,0 +1,56 @@
+"""What ``list`` and ``data`` do."""
+
+from dataclasses import fields
+
+import typer
+
+from depbench.cli.console import err, out
+from depbench.cli.progress import DownloadProgress
+from depbench.core.errors import InputError
+from depbench.core.options import check_choice
+from depbench.downstream.data.catalog import FILES
+from depbench.downstream.data.collections import COLLECTIONS, find, load_collection
+from depbench.downstream.data.download import ensure
+from depbench.downstream.data.files import data_folder
+from depbench.estimators import registry
+from depbench.suites.registry import SUITES
+from depbench.tasks.registry import TASKS
+
+
+def list_everything() -> None:
+    out.print("Estimators (measure: options)")
+    for name in registry.ESTIMATORS:
+        method = registry.estimator(name)
+        options = ", ".join(f"{field.name}={getattr(method, field.name)!r}" for field in fields(method))
+        out.print(f"  {name:10} {method.measure}: {options}")
+    out.print(f"Penalties\n  {', '.join(registry.PENALTIES)}\nTasks\n  {', '.join(TASKS)}\nSuites")
+    for name, (_, summary) in SUITES.items():
+        out.print(f"  {name:10} {summary}")
+    out.print(f"Data sets (in {data_folder()})")
+    for name, files in FILES.items():
+        out.print(f"  {name:14} {'present' if all((data_folder() / f.path).exists() for f in files) else 'missing'}")
+    for name, collection in COLLECTIONS.items():
+        out.print(f"  {name:14} {'present' if collection.source() else 'missing'} (your own copy)")
+
+
+def fetch(names: list[str] | None) -> None:
+    faults, names = 0, names or list(FILES)
+    for name in names:
+        check_choice("data set", name, [*FILES, *COLLECTIONS])
+    for file in [file for name in names for file in FILES.get(name, ())]:
+        try:
+            with DownloadProgress(file.path, file.size) as progress:
+                fetched = ensure(file, progress)
+            out.print(f"{'downloaded' if fetched else 'verified':10} {data_folder() / file.path}")
+        except InputError as error:  # Go on, so that one run names every file that is needed.
+            err.print(f"error: {error}")
+            faults += 1
+    for name in filter(COLLECTIONS.__contains__, names):
+        try:
+            found = load_collection(name)
+            count = len(found.train) + len(found.validation) + len(found.test)
+            out.print(f"{'read':10} {find(name)}: {count:,} images of {found.classes} classes")
+        except InputError as error:
+            err.print(f"error: {error}")
+            faults += 1
+    raise typer.Exit(2 if faults else 0)

@@ -1,0 +1,78 @@
+"""What ``run`` and ``report`` do."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import joblib
+import typer
+
+from depbench.cli.console import err, out
+from depbench.cli.progress import RunProgress
+from depbench.core.options import check_between
+from depbench.harness import runner
+from depbench.harness.cells import Plan
+from depbench.harness.store import Store
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
+
+
+def run_suite(request: Request, folder: Path, jobs: int | None, timeout: float | None, dry_run: bool) -> None:
+    work = plan(request)
+    if timeout is not None:
+        check_between("--timeout", timeout)
+        work = replace(work, timeout=timeout)
+    store = Store(folder)
+    _name_damage(store)
+    if dry_run:
+        return _describe(work, store)
+    work.check()
+    progress = RunProgress()
+    try:
+        with progress.bar:
+            # Each CUDA worker holds a context, and shares the one device's time with the others.
+            default_jobs = min(8, joblib.cpu_count()) if request.device == "cpu" else 1
+            runner.run(work, store, jobs or default_jobs, progress.start, progress.advance)
+    except KeyboardInterrupt:
+        err.print(f"Interrupted. Finished cells are in {store.folder}; the same command resumes.")
+        raise typer.Exit(130) from None
+    raise typer.Exit(1 if _report(store)["failed"] else 0)
+
+
+def rebuild_report(folder: Path) -> None:
+    _name_damage(store := Store(folder))
+    _report(store)
+
+
+def _name_damage(store: Store) -> None:
+    if places := store.damaged():
+        err.print(
+            f"warning: damaged records in {store.folder}: {len(places)} ({', '.join(places[:5])}). "
+            "The rest are whole. `depbench run` moves damaged ones to damaged.txt, and runs their cells again."
+        )
+
+
+def _describe(work: Plan, store: Store) -> None:
+    if not runner.backlog(work, store).cells:
+        work = runner.with_sequel(work, store)
+    waiting = runner.backlog(work, store)
+    for (task, method), count in Counter((cell.task, cell.method) for cell in work.cells).items():
+        out.print(f"{task:12} {method:12} {count:6}")
+    out.print(f"{len(work.cells)} cells; {len(waiting.cells)} to run, of which {waiting.stale} are stale.")
+    if waiting.later:
+        out.print(f"Up to {waiting.later} more follow, with the settings that validation picks.")
+
+
+def _report(store: Store) -> Counter[str]:
+    from depbench.reports.build import write_report  # Matplotlib is slow to import, and only needed here.
+
+    results = store.load()
+    page = write_report(results, store.folder)
+    counts = Counter(record["status"] for record in results.records)
+    pending = results.missing + results.stale
+    out.print(
+        f"{counts['ok']} cells ok, {counts['skipped']} skipped, {counts['failed']} failed"
+        + (f", {pending} not run yet." if pending else ".")
+    )
+    out.print(f"Report: {page}")
+    return counts

@@ -1,0 +1,92 @@
+"""What must not change an estimate or a penalty: row order, units, offsets, relabelling, dtype, and swapping sides."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import depbench
+from depbench import estimate
+from depbench.estimators.registry import ESTIMATORS, PENALTIES
+
+SEEDS = st.integers(0, 10**6)
+FEW = settings(max_examples=2)
+SCALES = st.builds(lambda power, sign: sign * 10.0**power, st.integers(-9, 9), st.sampled_from([1, -1]))
+
+
+def draw(seed, rows=240):
+    """A score, a second one that depends on it, three groups that do, and a stratum."""
+    rng = np.random.default_rng(seed)
+    x, noise, other = rng.normal(size=(3, rows))
+    return x, 0.6 * x + 0.8 * noise, np.digitize(x + other, [-1, 0.5]), rng.integers(2, size=rows), rng
+
+
+def agree(first, second):
+    """Estimators that split their rows at random agree only to within their own intervals."""
+    return abs(first.value - second.value) <= max(np.ptp(first.interval), np.ptp(second.interval)) / 2
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+@FEW
+@given(SEEDS, SCALES, st.floats(-1e4, 1e4))
+def test_an_estimate_ignores_units_offsets_and_dtype(name, seed, scale, offset):
+    x, y, *_ = draw(seed)
+    x = x.astype("f2")
+    expected = estimate(name, x.astype("f8"), y).value
+    assert estimate(name, x, (y + offset) * abs(scale)).value == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+@FEW
+@given(SEEDS, st.permutations(["a", "b", "c"]), st.permutations([7, -3, 10**12]))
+def test_an_estimate_ignores_the_names_of_labels(name, seed, words, numbers):
+    x, y, group, z, _ = draw(seed)
+    expected, texts = estimate(name, x, group, z), np.array(["x", "y", "z"])[group]
+    assert agree(estimate(name, x, np.array(numbers)[group], 1 - z), expected)
+    side = (lambda labels: labels) if name == "chi2-kde" else (lambda labels: pd.DataFrame({"y": y, "g": labels}))
+    assert estimate(name, x, side(np.array(words)[group])).value == estimate(name, x, side(texts)).value
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+@FEW
+@given(SEEDS, st.booleans())
+def test_an_estimate_ignores_row_order_sign_and_which_side_is_which(name, seed, discrete):
+    x, y, group, _, rng = draw(seed)
+    y, order = group if discrete else y, rng.permutation(len(x))
+    expected = estimate(name, x, y)
+    for changed in (estimate(name, -x[order], y[order]), estimate(name, y, x)):
+        assert changed.value == pytest.approx(expected.value, rel=0.02) if name == "hsic" else agree(changed, expected)
+
+
+def scored(name, *sides):
+    sides = [torch.as_tensor(side) for side in sides]
+    penalty = depbench.penalty(name)
+    penalty.update(*sides)
+    return float(penalty(*sides))
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@settings(max_examples=10)
+@given(SEEDS, SCALES, st.floats(-1e4, 1e4), st.permutations([7, -3, 10**12]), st.booleans())
+def test_a_penalty_ignores_order_units_offsets_labels_and_dtype(name, seed, scale, offset, numbers, discrete):
+    x, y, group, z, rng = draw(seed)
+    s, other = (group, np.array(numbers)[group]) if discrete else (y, (y - offset) / abs(scale))
+    expected, order = scored(name, x, s, z), rng.permutation(len(x))
+    assert scored(name, ((x + offset) * abs(scale))[order], other[order], 5 - z[order]) == pytest.approx(
+        expected, rel=1e-4
+    )
+    assert scored(name, x.astype("f4"), s if discrete else s.astype("f4"), z == 1) == pytest.approx(expected, rel=2e-3)
+    assert scored(name, x * np.sign(scale), s, z) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+@settings(max_examples=10)
+@given(SEEDS)
+def test_a_penalty_is_symmetric(name, seed):
+    """Exactly against a discrete side. Between two continuous ones, those that model one given the other are not."""
+    x, y, group, *_ = draw(seed)
+    assert scored(name, group, x) == pytest.approx(scored(name, x, group), rel=1e-6)
+    if name in ("hsic", "chi2-kde"):
+        assert scored(name, y, x) == pytest.approx(scored(name, x, y), rel=1e-6)
