@@ -28,7 +28,7 @@ _CPU_GRID: dict[str, Sequence[tuple[float, ...]]] = {
     "dsf-e": [(0.1,), (0.01,), (1e-3,), (1e-4,)],
     "dsf-c": [(0.1, 1e-4), (0.1, 1e-3), (0.01, 1e-3), (0.01, 0.01)],
     "penalty": [(0.1, 0.1), (0.1, 0.01), (0.01, 0.1), (0.01, 0.01)],
-    "vfae": [(1,), (0.1,), (3,), (10,)],
+    "vfae": [(1,), (0.3,), (3,), (10,)],
     "cai": [(1,), (0.1,), (0.3,), (3,)],
     "cvib": [(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4), (0.03, 1e-3)],
     "uai": [(0.01,), (0.1,), (1,), (10,)],
@@ -64,6 +64,8 @@ def _grid(preset: str, method: str, penalty: str | None) -> Iterator[Params]:
     settings: Params = {}
     if method == "dsf-h":
         settings = {"unbiased": False}  # DSF's Eq. 14.
+    elif method == "cai":
+        settings = {"adversary_steps": 1 if preset == "paper" else 4}
     elif method == "uai":
         settings = {"adversary_steps": 10 if preset == "paper" else 5, "fresh_batches": preset == "paper"}
     grid = (_FULL_GRID if preset == "paper" else _CPU_GRID).get("penalty" if penalty else method, [()])

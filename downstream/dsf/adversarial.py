@@ -13,17 +13,34 @@ from depbench.downstream.dsf.networks import Networks
 class Cai(Plain):
     """Controllable adversarial invariance (Xie et al. 2017).
 
-    A discriminator minimises the cross-entropy of s, and the encoder meets its gradient reversed and times γ.
+    A discriminator minimises the cross-entropy of s, and the encoder maximises γ times it.
+
+    Args:
+        adversary_steps: The discriminator's steps on each batch's codes. The published one step lags behind an
+            encoder that learns fast, which then moves s about and does not remove it.
     """
 
-    def __init__(self, networks: Networks, weight: float) -> None:
+    adversary_speed = 1.0
+
+    def __init__(self, networks: Networks, weight: float, adversary_steps: int) -> None:
         super().__init__(networks)
-        self.weight, self.discriminator = weight, networks.classifier(networks.levels)
+        self.weight, self.adversary_steps = weight, adversary_steps
+        self.discriminator = networks.classifier(networks.levels)
 
     def loss(self, batch: Batch) -> Tensor:
         code = self.encode(batch.x, None)[0].sample
-        reversed_code = code.detach() - self.weight * (code - code.detach())
-        return self.prediction_loss(code, batch.y) + cross_entropy(self.discriminator(reversed_code), batch.s)
+        self._seen = code.detach(), batch.s
+        return self.prediction_loss(code, batch.y) - self.weight * cross_entropy(self.discriminator(code), batch.s)
+
+    def adversary_parameters(self) -> list[nn.Parameter]:
+        return list(self.discriminator.parameters())
+
+    def train_adversary(self, optimizer: torch.optim.Optimizer, draw: Callable[[], Batch]) -> None:
+        code, s = self._seen
+        for _ in range(self.adversary_steps):
+            optimizer.zero_grad()
+            cross_entropy(self.discriminator(code), s).backward()
+            optimizer.step()
 
 
 class Uai(Model):

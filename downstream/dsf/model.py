@@ -46,6 +46,7 @@ class Model(nn.Module):
     """
 
     encodes_s: ClassVar[bool] = False
+    adversary_speed: ClassVar[float] = 10.0  # Its learning rate over the main one.
 
     def __init__(self, networks: Networks) -> None:
         super().__init__()

@@ -92,7 +92,7 @@ def train(
     own = [weights for weights in model.parameters() if not any(weights is other for other in opposed)]
     optimizers = [(Adam if budget.style == "paper" else AdamW)(own, weight_decay=budget.weight_decay, fused=True)]
     if opposed:
-        optimizers.append(Adam(opposed, 10 * budget.rate, fused=True))
+        optimizers.append(Adam(opposed, model.adversary_speed * budget.rate, fused=True))
 
     @lru_cache(maxsize=1)
     def order(epoch: int) -> Tensor:

@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from depbench.downstream.dsf.model import Batch, Code, Model, reconstruction_loss
 from depbench.downstream.dsf.networks import HIDDEN, Networks
+from depbench.estimators.transforms import standardize
+
+_KERNEL_WIDTHS = (2.0, 0.4, 0.08)
 
 
 def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,17 +36,19 @@ def pairwise_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def group_mmd(code: Tensor, members: Tensor) -> Tensor:
-    """The sum over the groups present of the squared MMD between a group and the whole batch.
+    """The sum over the groups of the squared MMD between a group and the whole batch. ``members`` is one-hot.
 
-    ``members`` is one-hot. The Gaussian kernel follows the code's spread, so shrinking the code gains nothing.
+    It is unbiased, because an encoder can lower the bias in place of the MMD by throwing out one far row. Columns
+    are standardised and the kernel has three widths, so s can hide neither in a faint column nor inside a class.
     """
-    centred = code - code.mean(0)
-    norms = centred.square().sum(1)
-    distances = norms[:, None] + norms - 2 * centred @ centred.T
-    kernel = (-distances / (2 * norms.mean() + 1e-12)).clamp(min=-30).exp()
-    sizes = members.sum(0)
-    contrasts = (members / sizes.clamp(min=1) - 1 / len(code)) * (sizes > 0)
-    return (contrasts * (kernel @ contrasts)).sum()
+    scores = standardize(code, robust=False)
+    norms, others = scores.square().sum(1), 1 - torch.eye(len(code), dtype=code.dtype, device=code.device)
+    distances = (norms[:, None] + norms - 2 * scores @ scores.T) / code.shape[1]
+    kernel = sum(others * (-distances / width).clamp(min=-30).exp() for width in _KERNEL_WIDTHS)
+    sizes, sums = members.sum(0), members.T @ kernel
+    within = (sums * members.T).sum(1) / (sizes * (sizes - 1)).clamp(min=1)
+    across = sums.sum(1) / (sizes * (len(code) - 1)).clamp(min=1)
+    return ((within - 2 * across + sums.sum() / (len(code) * (len(code) - 1))) * (sizes > 1)).sum()
 
 
 class Vfae(Model):

@@ -27,7 +27,7 @@ METHODS = {
     "dsf-h": lambda: {"weight": 0.1, "gamma": 7.0, "penalty": depbench.penalty("hsic", unbiased=False, bandwidth=1.0)},
     "dsf-chi2": lambda: {"weight": 0.1, "gamma": 0.1, "penalty": depbench.penalty("chi2-mc")},
     "vfae": lambda: {"weight": 2.0},
-    "cai": lambda: {"weight": 3.0},
+    "cai": lambda: {"weight": 3.0, "adversary_steps": 2},
     "cvib": lambda: {"weight": 0.01, "gamma": 1e-3},
     "uai": lambda: {"weight": 0.5, "adversary_steps": 2, "fresh_batches": True},
 }
@@ -94,9 +94,12 @@ def test_dsf_h_is_equation_15_and_dsf_e_its_bottleneck(data, batch):
 
 
 def naive_mmd(code, s):
-    kernel = (-torch.cdist(code, code).square() / torch.cdist(code, code).square().mean()).exp()
-    groups = [s == level for level in s.unique()]
-    return sum(kernel[rows][:, rows].mean() - 2 * kernel[rows].mean() + kernel.mean() for rows in groups)
+    scores = (code - code.mean(0)) / code.std(0, correction=0)
+    distances = (scores[:, None] - scores).square().mean(2)
+    kernel = sum((-distances / width).exp() for width in (2, 0.4, 0.08)).fill_diagonal_(torch.nan)
+    groups = [s == level for level in s.unique() if (s == level).sum() > 1]
+    terms = [kernel[rows][:, rows].nanmean() - 2 * kernel[rows].nanmean() + kernel.nanmean() for rows in groups]
+    return sum(terms, code.new_zeros(()))
 
 
 def naive_pairwise_kl(q):
@@ -132,15 +135,17 @@ def test_cvib_is_its_bound(data, batch):
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
 
 
-def test_cai_descends_in_the_discriminator_and_ascends_in_the_encoder(data, batch):
+def test_cai_maximises_what_its_discriminator_minimises(data, batch):
     model = model_of("cai", data)
-    weights = [model.head.weight, model.discriminator[-1].weight]
-    found, code = torch.autograd.grad(model.loss(batch), weights), model.encode(batch.x, None)[0].sample
-    guessing = -Categorical(logits=model.discriminator(code)).log_prob(batch.s).mean()
-    for gradient, part, loss in zip(
-        found, weights, [-log_p_y(model, code, batch) - 3 * guessing, guessing], strict=True
-    ):
-        assert torch.allclose(gradient, torch.autograd.grad(loss, part, retain_graph=True)[0], atol=1e-5)
+    loss, code = model.loss(batch), model.encode(batch.x, None)[0].sample
+
+    def guessing():
+        return -Categorical(logits=model.discriminator(code)).log_prob(batch.s).mean().item()
+
+    before = guessing()
+    assert loss.item() == pytest.approx(-log_p_y(model, code, batch).item() - 3 * before, rel=1e-5)
+    model.train_adversary(torch.optim.SGD(model.adversary_parameters(), 0.1), None)
+    assert guessing() < before
 
 
 def test_uai_has_the_published_loss_and_its_adversary_moves_only_itself(data, batch):
