@@ -8,7 +8,7 @@ report: .venv/runtime
 	$(BIN)/depbench run quick
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

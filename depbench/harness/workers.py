@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import TimeoutError as CellTimeout
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,7 @@ def _prepare(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
+    import_module("depbench.core.inputs")  # It brings torch and pandas, whose seconds must not count against a timeout.
 
 
 def _execute(cell: Cell) -> dict[str, Any]:
