@@ -1,9 +1,11 @@
 """Chi-square information as a penalty, with a conditional model that ``update`` keeps current."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from depbench.core.batches import check_batch
 from depbench.core.errors import InputError
@@ -142,7 +144,9 @@ class Chi2MonteCarloPenalty(Penalty):
             coefficients, whitener = online.gaussian_model(moments, features.shape[1], rows)
             means, white = features @ (coefficients @ whitener), target @ whitener
             blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
-            values = [self._from_mixture(means[start::blocks], white[start::blocks]) for start in range(blocks)]
+            # Many blocks are recomputed in the backward pass, so that only one is in memory at a time.
+            mix = self._from_mixture if blocks <= 4 else partial(checkpoint, self._from_mixture, use_reentrant=False)
+            values = [mix(means[start::blocks], white[start::blocks]) for start in range(blocks)]
             return torch.stack(values).mean(), (white - means).detach()
 
         if slot is not None:

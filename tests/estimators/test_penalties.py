@@ -261,3 +261,12 @@ def test_the_example_makes_a_model_fairer(root):
     train = runpy.run_path(root / "examples" / "fair_training.py")["train"]
     (plain_accuracy, plain_gap), (accuracy, gap) = train(0.0), train(5.0)
     assert gap < 0.3 * plain_gap and accuracy > plain_accuracy - 0.05
+
+
+@pytest.mark.parametrize("name", ["chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic"])
+def test_a_large_batch_keeps_few_numbers_a_row_for_its_gradient(name):
+    code, kept = torch.randn(6000, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.numel()) or tensor, lambda t: t):
+        value = depbench.penalty(name)(code, noise := code.detach() + torch.randn(6000))
+    value.backward()
+    assert sum(kept) < 500 * len(code) and (code.grad * (noise - code.detach())).sum() > 0
