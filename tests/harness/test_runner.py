@@ -77,13 +77,12 @@ def test_an_interrupted_run_resumes_to_the_table_of_a_serial_one(toy, tmp_path, 
     assert all(Store(broken).records()[key] == record for key, record in before.items())
 
 
-def test_records_of_other_code_are_stale_and_other_cells_are_kept(toy, tmp_path):
+def test_records_of_other_code_are_stale_and_other_cells_are_kept(toy, tmp_path, root):
+    template = Store(root / "tests" / "fixtures" / "results-1").load().records[0] | {"status": "ok"}
     plan, store = toy.plan(["fine"], 3), Store(tmp_path)
     current, old, _ = plan.cells
     for key, code in ((current.key, runner.code_of(current)), (old.key, "other"), ("unrelated", "x")):
-        store.add(
-            {"format": 1, "key": key, "code": code, "status": "ok", "task": "", "method": "", "params": {}, "seed": 0}
-        )
+        store.add(template | {"key": key, "code": code})
     (tmp_path / "cells" / f"{plan.cells[2].key}.json").write_text('{"cut off')
     store.begin("toy", "cpu", {cell.key: runner.code_of(cell) for cell in plan.cells})
     store.pack()
