@@ -57,7 +57,7 @@ def _sweeps(preset: str) -> dict[str, Sweep]:
         "parity": at(1000, 1, 10),
         "opportunity": at(1000, 0.3, 1),
     }
-    small = Sweep(10, {"odds": at(250, 1, 10)})
+    small = Sweep(10, {"odds": at(250, 1)})
     crime = Sweep(5, {"parity": at(250, 0.1, 1, 10), "odds": at(250, 1)})
     return {"adult": Sweep(5, adult), "compas": small, "german": small, "drug": small, "crime": crime}
 
