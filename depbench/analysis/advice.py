@@ -57,6 +57,8 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
         f"{own['runs'].sum()} published runs nearest to these data: the {suite} suite, {_KINDS[sides]}, {dim} "
         f"column{'s' * (dim > 1)} a side, on {tasks}."
     )
+    if own["rows"].min() > 3 * len(data):
+        text += " These data have far fewer rows, so expect a larger error."
     if sides != (discrete := data.x.is_discrete + data.y.is_discrete):
         text += f" It has no published run with {_KINDS[discrete]}."
     return best, text + (" None of them conditions on a third variable." if data.z.width else "")
