@@ -53,9 +53,9 @@ def _sweeps(preset: str) -> dict[str, Sweep]:
         settings = dict.fromkeys(CRITERIA, full)
         return {n: Sweep(20 if n == "adult" else 200, settings, svm_costs=15, svm_search_rows=None) for n in TASKS}
     adult = {
-        "odds": at(1000, 0.1, 0.3, 1, 3, 10) + at(250, 1) + at(100, 1),
-        "parity": at(1000, 1, 10),
-        "opportunity": at(1000, 0.3, 1),
+        "odds": at(1000, 0.1, 0.3, 1, 10) + at(250, 1) + at(100, 1),
+        "parity": at(1000, 1),
+        "opportunity": at(1000, 0.3),
     }
     small = Sweep(10, {"odds": at(250, 1)})
     crime = Sweep(5, {"parity": at(250, 0.1, 1, 10), "odds": at(250, 1)})
