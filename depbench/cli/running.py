@@ -60,7 +60,10 @@ def _describe(work: Plan, store: Store) -> None:
         out.print(f"{task:12} {method:12} {count:6}")
     out.print(f"{len(work.cells)} cells; {len(waiting.cells)} to run, of which {waiting.stale} are stale.")
     if waiting.later:
-        out.print(f"Up to {waiting.later} more follow, with the settings that validation picks.")
+        out.print(f"Up to {waiting.later} more follow, with the settings that the first stage picks.")
+    if work.cost is not None and waiting.cells:
+        hours = sum(map(work.cost, waiting.cells)) / 3600
+        out.print(f"They take up to about {hours:,.3g} hours of one worker, going by a few steps timed here.")
 
 
 def _report(store: Store) -> Counter[str]:

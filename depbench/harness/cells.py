@@ -70,6 +70,7 @@ class Plan:
         timeout: Seconds after which a cell counts as hung.
         alone: Run one cell at a time, each in a fresh process, as timing needs.
         check: Raises an ``InputError`` before any work starts if something that the cells need is missing.
+        cost: Measures a cell for a moment, and returns the seconds that all of it should take. ``--dry-run`` asks.
     """
 
     suite: str
@@ -79,3 +80,4 @@ class Plan:
     alone: bool = False
     check: Callable[[], object] = field(default=lambda: None)
     sequel: Sequel | None = None
+    cost: Callable[[Cell], float] | None = None

@@ -1,0 +1,1 @@
+"""The field's other estimators, behind the same interface."""
