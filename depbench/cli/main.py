@@ -44,6 +44,7 @@ def run(
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
     estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
     task: Annotated[list[str] | None, typer.Option(help="Run only this task or data set. Repeatable.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="Run only the first N of the preset's seeds.")] = None,
     images: Annotated[Path | None, typer.Option(help="For dsf: a folder of your own images.")] = None,
     labels: Annotated[Path | None, typer.Option(help="Their table of labels. [default: IMAGES/labels.csv]")] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds after which a cell counts as hung.")] = None,
@@ -54,7 +55,7 @@ def run(
 
     _find_own_modules(estimator or ())
     estimators, tasks = (tuple(dict.fromkeys(names or ())) for names in (estimator, task))
-    request = Request(suite, preset, device, estimators, tasks, images, labels)
+    request = Request(suite, preset, device, estimators, tasks, images, labels, seeds)
     run_suite(request, folder or Path("runs") / suite, jobs, timeout, dry_run)
 
 
@@ -108,6 +109,18 @@ def measure(
     out.print(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
     if page is not None:
         err.print(f"Page: {result.write_page(page)}")
+
+
+@app.command()
+def check(
+    names: Annotated[list[str], typer.Argument(metavar="NAME|module:Class...", help="Estimators or penalties.")],
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """Run the conformance suite on estimators and penalties. Exit status 1 if a check fails."""
+    from depbench.cli.checking import run_checks
+
+    _find_own_modules(names)
+    run_checks(names, device)
 
 
 @app.command()

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import check_choice, load
-from depbench.harness.cells import Plan
+from depbench.harness.cells import Plan, Sequel
 from depbench.suites.selection import PRESETS, Request
 
 SUITES = {
-    "quick": ("depbench.suites.quick:quick_plan", "A small gaussian and fairness run. Nothing to download."),
+    "quick": ("depbench.suites.quick:quick_plan", "A small gaussian run, and one of each pipeline. Nothing to download."),
     "gaussian": ("depbench.suites.gaussian:gaussian_plan", "Bias, spread and coverage against known truth."),
     "timing": ("depbench.suites.gaussian:timing_plan", "Time and peak memory, one cell at a time."),
     "fairness": (
@@ -16,6 +16,7 @@ SUITES = {
         "Penalties on five real data sets (CHI2 Table 1).",
     ),
     "dsf": ("depbench.suites.dsf:dsf_plan", "Invariant codes of images, with every baseline (DSF Tables 1 to 4)."),
+    "diva": ("depbench.suites.diva:diva_plan", "Penalties between DIVA's codes, on an unseen domain (CHI2 Table 2)."),
 }
 
 
@@ -32,6 +33,16 @@ def plan(request: Request) -> Plan:
     for name in request.tasks:
         check_choice("task", name, sorted({cell.task for cell in result.cells}))
     result = replace(result, cells=[cell for cell in result.cells if request.wants(cell.task)])
+    if request.seeds is not None:
+        result = _first_seeds(result, request.seeds)
     if not result.cells:
         raise InputError(f"The suite {request.suite} has no cells for {', '.join(request.estimators)}.")
     return result
+
+
+def _first_seeds(work: Plan, seeds: int) -> Plan:
+    cells, sequel = [cell for cell in work.cells if cell.seed < seeds], work.sequel
+    if sequel is None or seeds == 1:  # A second stage only adds seeds.
+        return replace(work, cells=cells, sequel=None)
+    fewer = Sequel(sequel.count, lambda records: [cell for cell in sequel.choose(records) if cell.seed < seeds])
+    return replace(work, cells=cells, sequel=fewer)

@@ -18,7 +18,7 @@ Variant = tuple[str, Mapping[str, Any]]
 class Request:
     """``estimators`` holds names and ``module:Class`` paths. Empty, like empty ``tasks``, means the preset's own.
 
-    ``images`` and ``labels`` are a user's own data for ``dsf``.
+    ``images`` and ``labels`` are a user's own data for ``dsf``. ``seeds`` keeps only the first so many repeats.
     """
 
     suite: str
@@ -28,6 +28,7 @@ class Request:
     tasks: Sequence[str] = ()
     images: Path | None = None
     labels: Path | None = None
+    seeds: int | None = None
 
     def wants(self, task: str) -> bool:
         return not self.tasks or task in self.tasks
