@@ -9,8 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from depbench.core.errors import NotFiniteError
 from depbench.core.randomness import derive_seed
 from depbench.downstream.checkpoints import load_checkpoint, save_checkpoint
+from depbench.estimators.echo.channel import EchoChannel
+from depbench.estimators.penalty import Penalty
 
 _CHECK_EVERY = 50  # Looking at a loss waits for the device, so it is not done every step.
 
@@ -50,11 +53,13 @@ def fit(
     seed: int,
     device: str = "cpu",
     checkpointing: Checkpointing | None = None,
+    is_over: Callable[[int], bool] = lambda _: False,
 ) -> float:
     """Call ``step(number)``, which trains and returns its loss, ``steps`` times. Returns the seconds spent.
 
     A step may depend only on its number, the model, the optimisers and torch's generators. Those are seeded
-    afresh for each step, so a checkpoint needs no generator state.
+    afresh for each step, so a checkpoint needs no generator state. ``is_over(number)`` ends training before
+    that step.
 
     Raises:
         DivergedError: A loss or a weight is no longer finite.
@@ -69,26 +74,30 @@ def fit(
     clock = time.process_time if device == "cpu" else time.perf_counter
     start, saved_at = clock() - seconds, time.monotonic()
     model.train()
+    for layer in model.modules():
+        if isinstance(layer, Penalty | EchoChannel):
+            layer.validate = device == "cpu"  # On a GPU, the loop's own check for divergence will do.
     with seeded(seed, device) as reseed:
         for number in range(done, steps):
+            if is_over(number):
+                break
             reseed(derive_seed(seed, number))
             try:
                 loss = step(number)
-            except (ValueError, RuntimeError) as error:  # Layers that check their input meet a NaN first.
-                if "NaN or infinite" in str(error):
-                    raise DivergedError(f"Training diverged by step {number + 1}: {error}") from error
+            except NotFiniteError as error:  # Layers that check their input meet a NaN first.
+                raise DivergedError(f"Training diverged by step {number + 1}: {error}") from error
+            except (ValueError, RuntimeError):
                 _check_finite(model, None, number + 1)
                 raise
             is_due = checkpointing is not None and time.monotonic() - saved_at >= checkpointing.interval
             if is_due or (number + 1) % _CHECK_EVERY == 0 or number + 1 == steps:
                 _check_finite(model, loss, number + 1)
-                seconds = clock() - start
             if checkpointing is not None and is_due:
                 states = {"model": model.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
-                save_checkpoint(checkpointing.path, {"steps": number + 1, "seconds": seconds, **states})
+                save_checkpoint(checkpointing.path, {"steps": number + 1, "seconds": clock() - start, **states})
                 saved_at = time.monotonic()
     model.eval()
-    return seconds
+    return clock() - start
 
 
 def _check_finite(model: nn.Module, loss: Tensor | None, steps: int) -> None:

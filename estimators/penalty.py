@@ -34,9 +34,14 @@ class Penalty(nn.Module):
 
     Args:
         strata: Weigh the levels of a discrete z by ``"frequency"`` (CHI2 Eq. 4) or as ``"uniform"`` (Eq. 27).
+
+    Attributes:
+        validate: Set it to False, and a batch is not searched for NaN, or for a continuous s that is constant.
+            On a GPU each of those looks waits for the device.
     """
 
     min_rows: ClassVar[int] = 4
+    validate: bool = True
     _counts: Tensor
 
     def __init__(self, strata: str = "frequency") -> None:
@@ -63,7 +68,7 @@ class Penalty(nn.Module):
         raise NotImplementedError
 
     def forward(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> Tensor:
-        code, s, z = check_batch(code, s, z)
+        code, s, z = check_batch(code, s, z, self.validate)
         self.count("batches")
         with torch.autocast(code.device.type, enabled=False):
             if len(code) < self.min_rows:
@@ -85,6 +90,8 @@ class Penalty(nn.Module):
             z = None
         if z is None:
             strata = [Stratum(code, s, (0,), 1.0)]
+            if not self.validate and s.is_floating_point():
+                return strata, True
         else:
             levels = joint_codes(z)
             order, sizes = levels.argsort(stable=True), levels.bincount().tolist()
@@ -98,7 +105,7 @@ class Penalty(nn.Module):
         return usable, len(usable) == len(strata) and (z is None or min(present) == _group_count(s))
 
     def count(self, name: str) -> None:
-        self._counts[_COUNTERS.index(name)] += 1
+        self._counts[_COUNTERS.index(name)].add_(1)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         # Buffers take their shapes from the data, so a fresh penalty adopts the saved ones.

@@ -5,11 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from depbench.core.errors import InputError
+from depbench.core.errors import InputError, NotFiniteError
 
 
-def check_batch(code: Tensor, s: Tensor, z: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Each side as a matrix: int64 if discrete, otherwise float32 or float64 (half precision is raised)."""
+def check_batch(
+    code: Tensor, s: Tensor, z: Tensor | None, validate: bool = True
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Each side as a matrix: int64 if discrete, otherwise float32 or float64 (half precision is raised).
+
+    Values are looked at only to ``validate``.
+    """
     given = {"code": code, "s": s} | ({} if z is None else {"z": z})
     for name, side in given.items():
         if not isinstance(side, Tensor):
@@ -24,22 +29,27 @@ def check_batch(code: Tensor, s: Tensor, z: Tensor | None) -> tuple[Tensor, Tens
         if side.device != code.device:
             raise InputError(f"code is on {code.device} but {name} is on {side.device}.")
     dtype = torch.float64 if any(side.dtype == torch.float64 for side in given.values()) else torch.float32
-    sides = {name: _matrix(name, side, dtype) for name, side in given.items()}
+    sides = {name: _matrix(side, dtype) for name, side in given.items()}
+    if validate:
+        _check_finite(sides)
     return sides["code"], sides["s"], sides.get("z")
 
 
-def _matrix(name: str, side: Tensor, dtype: torch.dtype) -> Tensor:
+def _matrix(side: Tensor, dtype: torch.dtype) -> Tensor:
     side = side.unsqueeze(1) if side.ndim == 1 else side
-    if not side.is_floating_point():
-        return side.long()
-    side = side.to(dtype)
-    # One cheap sum finds any NaN or infinity; only then are the rows counted.
-    if not math.isfinite(side.detach().sum()) and (bad := int((~side.isfinite()).any(1).sum())):
-        raise InputError(f"{name} holds NaN or infinite values in {bad} of {len(side)} rows.")
-    return side
+    return side.to(dtype) if side.is_floating_point() else side.long()
 
 
-def check_pair(**sides: Tensor) -> tuple[Tensor, Tensor]:
+def _check_finite(sides: dict[str, Tensor]) -> None:
+    # One cheap sum, read once, finds any NaN or infinity; only then are the rows counted.
+    sums = [side.detach().sum() for side in sides.values() if side.is_floating_point()]
+    if sums and not math.isfinite(sum(sums[1:], sums[0])):
+        for name, side in sides.items():
+            if bad := int((~side.isfinite()).any(1).sum()):
+                raise NotFiniteError(f"{name} holds NaN or infinite values in {bad} of {len(side)} rows.")
+
+
+def check_pair(validate: bool = True, /, **sides: Tensor) -> tuple[Tensor, Tensor]:
     """Two floating-point matrices of one shape, raised to a common precision of at least float32."""
     for name, side in sides.items():
         if not isinstance(side, Tensor) or not side.is_floating_point() or side.ndim != 2:
@@ -51,4 +61,7 @@ def check_pair(**sides: Tensor) -> tuple[Tensor, Tensor]:
             f"but {second_name} is {tuple(second.shape)} on {second.device}."
         )
     dtype = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
-    return _matrix(first_name, first, dtype), _matrix(second_name, second, dtype)
+    first, second = first.to(dtype), second.to(dtype)
+    if validate:
+        _check_finite({first_name: first, second_name: second})
+    return first, second

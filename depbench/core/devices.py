@@ -18,6 +18,11 @@ def check_device(device: str | torch.device) -> torch.device:
     return chosen
 
 
+def reads_are_free(tensor: torch.Tensor) -> bool:
+    """Whether Python can look at a value at no cost. On a GPU, each look waits for all the work queued there."""
+    return tensor.is_cpu
+
+
 def check_dtype(dtype: object) -> torch.dtype:
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     check_choice("dtype", name, ("float32", "float64"))

@@ -12,6 +12,10 @@ class UnsupportedError(InputError):
     """The input is sound, but this method does not cover it. The harness records a skip."""
 
 
+class NotFiniteError(InputError):
+    """A batch holds NaN or infinity. A training loop takes that for divergence."""
+
+
 class DepbenchWarning(UserWarning):
     """A layer changed what it was asked to do, and has no result object to say so in."""
 

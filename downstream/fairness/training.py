@@ -45,7 +45,7 @@ class _Dropout(nn.Module):
         if not self.training:
             return values
         keep = (self.rng.random(values.shape, dtype=np.float32) >= 0.2) * np.float32(1.25)
-        return values * torch.from_numpy(keep).to(values.device)
+        return values * torch.from_numpy(keep).to(values.device, non_blocking=True)
 
 
 def make_network(width: int, rng: np.random.Generator) -> nn.Sequential:

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 
@@ -26,6 +27,13 @@ def rescaled_bound(own: Tensor, squared_deviations: Tensor) -> Tensor:
     a = 1 when r is right. ``squared_deviations`` holds (r − 1)² over independent pairs.
     """
     return plug_in(own).square() / (squared_deviations.mean() + 1e-7)
+
+
+def batch_mixture(means: Tensor, values: Tensor, debias: bool) -> Tensor:
+    """chi2 of a batch, with r_ij = p(values_i | j) / mean_k p(values_i | k) for unit Gaussians around ``means``."""
+    logits = torch.addmm(means.square().sum(1), values, means.T, beta=-0.5)
+    ratio = len(values) * (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-30).softmax(1)
+    return rescaled_bound(ratio.diagonal(), (ratio - 1).square()) if debias else plug_in(ratio.diagonal())
 
 
 def ratio_cap(rows: int) -> float:

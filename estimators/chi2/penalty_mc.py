@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from depbench.core.batches import check_batch
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice, check_count, check_flag
-from depbench.estimators.chi2.bounds import plug_in, rescaled_bound
+from depbench.estimators.chi2.bounds import batch_mixture, plug_in, rescaled_bound
 from depbench.estimators.models import online
 from depbench.estimators.models.softmax import class_log_probs
 from depbench.estimators.penalty import Penalty, Stratum, work_dtype
@@ -63,7 +63,7 @@ class Chi2MonteCarloPenalty(Penalty):
             self.register_buffer(name, torch.empty(0))
 
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
-        code, s, z = check_batch(code, s, z)
+        code, s, z = check_batch(code, s, z, self.validate)
         if len(code) < self.min_rows:
             return
         # Buffers made in inference mode, as a validation pass may use, could never be updated outside it.
@@ -145,8 +145,8 @@ class Chi2MonteCarloPenalty(Penalty):
             means, white = features @ (coefficients @ whitener), target @ whitener
             blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
             # Many blocks are recomputed in the backward pass, so that only one is in memory at a time.
-            mix = self._from_mixture if blocks <= 4 else partial(checkpoint, self._from_mixture, use_reentrant=False)
-            values = [mix(means[start::blocks], white[start::blocks]) for start in range(blocks)]
+            mix = batch_mixture if blocks <= 4 else partial(checkpoint, batch_mixture, use_reentrant=False)
+            values = [mix(means[start::blocks], white[start::blocks], self.debias) for start in range(blocks)]
             return torch.stack(values).mean(), (white - means).detach()
 
         if slot is not None:
@@ -155,12 +155,6 @@ class Chi2MonteCarloPenalty(Penalty):
                 return value
         self._met_stale = True
         return scored(online.mean_moments(features, target), len(features))[0]
-
-    def _from_mixture(self, means: Tensor, values: Tensor) -> Tensor:
-        """With r_ij = p(s_i | code_j) / mean_k p(s_i | code_k), for a unit Gaussian around ``means``."""
-        logits = torch.addmm(means.square().sum(1), values, means.T, beta=-0.5)
-        ratio = len(values) * (logits - logits.detach().amax(1, keepdim=True)).clamp(min=-30).softmax(1)
-        return rescaled_bound(ratio.diagonal(), (ratio - 1).square()) if self.debias else plug_in(ratio.diagonal())
 
     def _is_current(self, value: Tensor, misfit: float, features: Tensor, outputs: int) -> bool:
         """A current model passes the score test, and is not clearly worse than knowing nothing."""

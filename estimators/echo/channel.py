@@ -49,7 +49,13 @@ class EchoChannel(nn.Module):
         depth: Terms in the sum. By default, and at most, batch − 1.
         tolerance: See above. The default is float32's resolution.
         clip: With False, S is used as given, and a cut sum carries more information than the rate says.
+
+    Attributes:
+        validate: Set it to False, and the input is not searched for NaN, nor the clip announced. On a GPU each
+            of those looks waits for the device.
     """
+
+    validate: bool = True
 
     def __init__(self, depth: int | None = None, tolerance: float = 2.0**-23, clip: bool = True) -> None:
         super().__init__()
@@ -71,10 +77,10 @@ class EchoChannel(nn.Module):
     def forward(self, f: Tensor, log_s: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """``f`` and ``log_s``: (batch, dim). The one shuffle draws from ``generator``, or as dropout would."""
         dtype = f.dtype if isinstance(f, Tensor) else None
-        f, log_s = check_pair(f=f, log_s=log_s)
+        f, log_s = check_pair(self.validate, f=f, log_s=log_s)
         depth, limit = self._depth(len(f)), self.max_log_s(len(f))
         if self.clip:
-            if log_s.detach().max() > limit + 1e-5:
+            if self.validate and log_s.detach().max() > limit + 1e-5:
                 warnings.warn(
                     f"EchoChannel clipped S to {math.exp(limit):.3g}, the most that a sum of {depth} terms "
                     "allows. The rate is that of the clipped code. Use a larger batch, or see max_log_s.",
@@ -84,7 +90,7 @@ class EchoChannel(nn.Module):
             log_s = log_s.clamp(max=limit)
         elif depth < (self.depth or 0):
             warnings.warn(f"A batch of {len(f)} rows cut the depth to {depth}.", DepbenchWarning, stacklevel=4)
-        order = torch.randperm(len(f), generator=generator, device=generator.device if generator else None)
+        order = torch.randperm(len(f), generator=generator, device=generator.device if generator else f.device)
         order, scale = order.to(f.device), log_s.exp()
         noise = echo_noise(f.index_select(0, order), scale.index_select(0, order), depth)
         code = torch.addcmul(f, scale, noise.index_select(0, order.argsort()))

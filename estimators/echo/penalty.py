@@ -40,4 +40,4 @@ def _log_volume(centred: Tensor) -> Tensor:
     """½ log det of the covariance, with a floor that keeps it finite when columns outnumber rows."""
     rows, width = centred.shape
     floor = (_MIN_VARIANCE + (width - 1) / rows) * torch.eye(width, dtype=centred.dtype, device=centred.device)
-    return torch.linalg.cholesky(centred.T @ centred / rows + floor).diagonal().log().sum()
+    return torch.linalg.cholesky_ex(centred.T @ centred / rows + floor).L.diagonal().log().sum()

@@ -15,8 +15,9 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable, joint_codes
 from depbench.estimators.base import Estimator
 from depbench.estimators.hsic import statistic
-from depbench.estimators.hsic.kernels import Kernel, scaled_points
+from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Kernel, scaled_points
 from depbench.estimators.hsic.permuted import permuted_hsic
+from depbench.estimators.hsic.tiles import Gram, all_sums
 from depbench.estimators.strata import WEIGHTINGS, by_strata, combine, stratum_weights, usable_strata
 
 _EXACT_ROWS = 2**17
@@ -104,11 +105,16 @@ class Hsic(Estimator):
             a, b = factors[0].rows(probe).double() - left / n, factors[1].rows(probe).double() - right / n
             own = a.square().sum(1) * b.square().sum(1)
             terms = (((a @ (cross - left.outer(right) / n)) * b).sum(1) - own) / (n - 3)
+            scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
         else:
-            product, first_rows, second_rows = statistic.tiled(first, second)
-            sums = statistic.row_sums(product, first_rows, second_rows)
-            terms = _row_terms((first, second), (first_rows, second_rows), probe)
-        scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
+            products, totals = all_sums(first, second, squares=self.normalize)
+            sums, scale = statistic.row_sums(products[0], *totals), 1.0
+            if self.normalize:  # There is no interval then.
+                selves = (statistic.row_sums(p, total, total) for p, total in zip(products[1:], totals, strict=True))
+                own_first, own_second = (statistic.from_sums(each, n, self.unbiased) for each in selves)
+                scale, terms = float(statistic.inverse_root(own_first, own_second, first.dtype)), totals.new_zeros(2)
+            else:
+                terms = _row_terms((first, second), totals, probe)
         value, centre = (scale * float(statistic.from_sums(sums, n, form)) for form in (self.unbiased, True))
         # The variance of a U-statistic of pairs is 4/n times that of its row means.
         margin = scale * Z_95 * 2 * float(terms.std()) / math.sqrt(n)
@@ -128,15 +134,17 @@ class Hsic(Estimator):
         return doubts
 
 
-def _row_terms(kernels: tuple[Kernel, Kernel], totals: tuple[Tensor, Tensor], probe: Tensor) -> Tensor:
+def _row_terms(kernels: tuple[Kernel, Kernel], totals: Tensor, probe: Tensor) -> Tensor:
     """Row means of the product of the U-centred Gram matrices, for the rows in ``probe``."""
-    n, terms = len(kernels[0]), []
-    expand = [kernel.expands_safely() for kernel in kernels]
-    means = [(total - 1) / (n - 2) for total in totals]
-    for rows in probe.split(max(1, 2**18 // n)):
+    n, grams = len(kernels[0]), [Gram(kernel) for kernel in kernels]
+    means, terms = (totals - 1) / (n - 2), totals.new_zeros(len(probe))
+    shifts = means[:, probe] - means.sum(1, keepdim=True) / (n - 1)
+    step = CPU_TILE**2 // len(probe) if probe.is_cpu else DEVICE_TILE**2 // len(probe)
+    for start in range(0, n, step):
+        columns = slice(start, start + step)
         left, right = (
-            kernel.tile(rows, slice(None), safe).double().sub_(mean).sub_(mean[rows, None] - mean.sum() / (n - 1))
-            for kernel, safe, mean in zip(kernels, expand, means, strict=True)
+            gram.tile(probe, columns).double().sub_(mean[columns]).sub_(shift[:, None])
+            for gram, mean, shift in zip(grams, means, shifts, strict=True)
         )
-        terms.append(left.mul_(right).scatter_(1, rows[:, None], 0.0).sum(1) / (n - 3))
-    return torch.cat(terms)
+        terms += left.mul_(right).sum(1)
+    return (terms - (1 - means[:, probe] - shifts).prod(0)) / (n - 3)  # Less each row's own pair.

@@ -7,11 +7,14 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from depbench.core.devices import reads_are_free
 from depbench.estimators.transforms import standardize
 
 # Below this, exp is zero for every purpose here, and its underflow would slow it down many times.
 MIN_EXPONENT = -40.0
 MAX_RANK = 256
+# A CPU tile should stay in cache; a GPU needs large ones to be kept busy.
+CPU_TILE, DEVICE_TILE = 256, 4096
 _PAIRS = 2048
 _NODE_SPACING = 0.5
 _NODE_REACH = 7
@@ -29,36 +32,25 @@ class Kernel:
     dtype: torch.dtype
 
     def __len__(self) -> int:
+        return len(self._part)
+
+    @property
+    def device(self) -> torch.device:
+        return self._part.device
+
+    @property
+    def _part(self) -> Tensor:
         part = self.points if self.points is not None else self.labels
         assert part is not None
-        return len(part)
+        return part
 
     def take(self, rows: Tensor | slice) -> "Kernel":
         points, labels = (None if part is None else part[rows] for part in (self.points, self.labels))
         return Kernel(points, labels, self.dtype)
 
-    def expands_safely(self) -> bool:
-        """Whether ‖a‖² + ‖b‖² − 2ab keeps enough digits; if not, differences are taken one by one."""
-        if self.points is None:
-            return True
-        return float(self.points.detach().square().sum(1).max()) * torch.finfo(self.dtype).eps < (
-            1e-10 if self.dtype == torch.float64 else 1e-4
-        )
-
-    def tile(self, rows: Tensor | slice, columns: slice, expand: bool) -> Tensor:
-        """A block of the Gram matrix, without gradients."""
-        same = None if self.labels is None else self.labels[rows, None] == self.labels[columns]
-        if self.points is None:
-            assert same is not None
-            return same.to(self.dtype)
-        left, right = self.points[rows].detach(), self.points[columns].detach()
-        if expand:
-            exponent = torch.addmm(right.square().sum(1), left, right.T, beta=-0.5)
-            exponent.sub_(left.square().sum(1, keepdim=True), alpha=0.5)
-        else:
-            exponent = torch.cdist(left, right, compute_mode="donot_use_mm_for_euclid_dist").square_().mul_(-0.5)
-        gram = exponent.clamp_(MIN_EXPONENT, 0).exp_()
-        return gram if same is None else gram.mul_(same)
+    def fits_one_device_tile(self) -> bool:
+        """On a GPU, such a Gram matrix costs less than a look at the data, which any shortcut would need."""
+        return not reads_are_free(self._part) and len(self) <= DEVICE_TILE
 
     def factorized(self) -> "Factor | None":
         """Features with K = AAᵀ to within 1e-8, for labels or one column; None if there are too many."""
@@ -123,13 +115,23 @@ def median_distance(points: Tensor) -> Tensor:
     pairs = points.detach().sum(1).argsort()[_pairs(len(points), points.device)]
     ends = points.index_select(0, pairs.view(-1)).view(2, -1, points.shape[1])
     distances = torch.linalg.vector_norm(ends.diff(dim=0)[0], dim=1)
-    values = distances.detach().cpu().numpy()
+    if not reads_are_free(points):
+        return _middle_on_device(distances)
+    values = distances.detach().numpy()
     ties = int((values == 0).sum())
     if ties == len(values):
         return points.new_ones(())
     start, stop = ties + int(0.45 * (len(values) - ties)), ties + math.ceil(0.55 * (len(values) - ties))
     middle = torch.from_numpy(values.argpartition([start, stop - 1])[start:stop])  # NumPy selects without a sort.
-    return distances.index_select(0, middle.to(points.device)).mean()
+    return distances.index_select(0, middle).mean()
+
+
+def _middle_on_device(distances: Tensor) -> Tensor:
+    ordered = distances.sort().values
+    ties = (ordered == 0).sum().double()
+    places, others = torch.arange(len(ordered), device=ordered.device) - ties, len(ordered) - ties
+    middle = (places >= (0.45 * others).floor()) & (places < (0.55 * others).ceil())
+    return torch.where(others > 0, (ordered * middle).sum() / middle.sum().clamp(min=1), 1.0)
 
 
 @lru_cache(maxsize=256)

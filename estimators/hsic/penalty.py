@@ -41,4 +41,4 @@ class HsicPenalty(Penalty):
             return Kernel(scaled_points(side, self.bandwidth), None, dtype)
         if self.bandwidth is not None:
             return Kernel(label_points(side, self.bandwidth, dtype), None, dtype)
-        return Kernel(None, joint_codes(side), dtype)
+        return Kernel(None, side[:, 0] if side.shape[1] == 1 else joint_codes(side), dtype)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from depbench.estimators.hsic import statistic
 from depbench.estimators.hsic.kernels import Kernel
+from depbench.estimators.hsic.tiles import Gram
 
 _KEPT_ELEMENTS = 2**25
 
@@ -23,7 +24,7 @@ def permuted_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Callable[[Te
             return statistic.factor_sums(left.T @ right.index_select(0, order), *totals)
 
     elif 4 * n * n <= _KEPT_ELEMENTS:
-        left, right = (k.tile(everything, everything, k.expands_safely()).double() for k in (first, second))
+        left, right = (Gram(k).tile(everything, everything).double() for k in (first, second))
         totals = left.sum(1), right.sum(1)
         lookup = right.new_empty(n, n)
 

@@ -1,0 +1,125 @@
+"""Exact sums over Gram matrices, from square tiles of the upper triangle."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, MIN_EXPONENT, Kernel
+
+_KEPT_ROWS = 1024
+_BITS = 1 / math.log(2)  # Exponents are in base 2, which torch raises faster than e.
+
+Tile = tuple[slice, slice, Tensor, Tensor]
+
+
+class Gram:
+    """A kernel's Gram matrix, block by block and without gradients.
+
+    The exponent u·v − ‖u‖²/2 − ‖v‖²/2 is one matrix product, of rows widened by two columns. Where that would
+    cancel too many digits, differences are taken one by one.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._labels, self._dtype = kernel.labels, kernel.dtype
+        self._points = points = None if kernel.points is None else kernel.points.detach()
+        if points is None:
+            return
+        self._is_blind = is_blind = kernel.fits_one_device_tile()
+        if is_blind:  # Looking at the range would wait for the device. Float64 has digits enough for all but outliers.
+            points = points.double()
+        halves = points.square().sum(1, keepdim=True).mul_(-0.5)
+        lowest = -math.inf if is_blind else float(halves.min())
+        tolerance = 1e-10 if kernel.dtype == torch.float64 else 1e-4
+        self._expands = is_blind or -2 * lowest * torch.finfo(kernel.dtype).eps < tolerance
+        self._clamps = 4 * lowest < MIN_EXPONENT
+        ones = torch.ones_like(halves)
+        self._left, self._right = torch.cat([points, halves, ones], 1).mul_(_BITS), torch.cat([points, ones, halves], 1)
+
+    def tile(self, rows: Tensor | slice, columns: slice) -> Tensor:
+        same = None if self._labels is None else self._labels[rows, None] == self._labels[columns]
+        if self._points is None:
+            assert same is not None
+            return same.to(self._dtype)
+        if self._expands:
+            exponent = self._left[rows] @ self._right[columns].T
+        else:
+            exponent = torch.cdist(
+                self._points[rows], self._points[columns], compute_mode="donot_use_mm_for_euclid_dist"
+            )
+            exponent.square_().mul_(-0.5 * _BITS)
+        if self._is_blind and isinstance(rows, slice) and rows == columns:
+            exponent.diagonal().zero_()  # Even an outlier is at no distance from itself.
+        gram = (exponent.clamp_(_BITS * MIN_EXPONENT, 0) if self._clamps else exponent).to(self._dtype).exp2_()
+        return gram if same is None else gram.mul_(same)
+
+
+def _tiles(first: Kernel, second: Kernel) -> Iterator[Tile]:
+    size, gram = CPU_TILE if first.device.type == "cpu" else DEVICE_TILE, Gram(first)
+    other = None if second is first else Gram(second)
+    for top in range(0, len(first), size):
+        for left in range(top, len(first), size):
+            rows, columns = slice(top, top + size), slice(left, left + size)
+            tile = gram.tile(rows, columns)
+            yield rows, columns, tile, tile if other is None else other.tile(rows, columns)
+
+
+def _summed(tiles: Iterable[Tile], kernel: Kernel, squares: bool) -> tuple[Tensor, Tensor]:
+    """Σ K∘L, with Σ K∘K and Σ L∘L after it if ``squares``; and the row sums of K and L, shape (2, n)."""
+    products = torch.zeros(3 if squares else 1, dtype=torch.float64, device=kernel.device)
+    totals = products.new_zeros(2, len(kernel))
+    first_rows, second_rows = totals
+    for rows, columns, gram, other in tiles:
+        a, b = gram.view(-1), other.view(-1)
+        products.add_(torch.stack([a @ b, a @ a, b @ b]) if squares else a @ b, alpha=1 if rows == columns else 2)
+        for total, tile in ((first_rows, gram), (second_rows, other)):
+            total[rows].add_(tile.sum(1))
+            if rows != columns:
+                total[columns].add_(tile.sum(0))
+    return products, totals
+
+
+def all_sums(first: Kernel, second: Kernel, squares: bool) -> tuple[Tensor, Tensor]:
+    """As ``_summed``, in one pass and without gradients."""
+    return _summed(_tiles(first, second), first, squares)
+
+
+def tiled(first: Kernel, second: Kernel) -> tuple[Tensor, Tensor, Tensor]:
+    """Σ K∘L and the row sums of K and of L. Differentiable."""
+    return _TiledSums.apply(first.points, second.points, first, second)
+
+
+class _TiledSums(torch.autograd.Function):
+    """Beyond a small batch, the backward pass makes the tiles again, so that neither pass holds an n × n matrix."""
+
+    @staticmethod
+    def forward(ctx: Any, _a: Tensor | None, _b: Tensor | None, first: Kernel, second: Kernel) -> Any:
+        keeps = any(ctx.needs_input_grad) and len(first) <= _KEPT_ROWS
+        ctx.kernels, ctx.tiles = (first, second), list(_tiles(first, second)) if keeps else None
+        products, totals = _summed(ctx.tiles or _tiles(first, second), first, squares=False)
+        return products[0].clone(), totals[0].clone(), totals[1].clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, by_product: Tensor, *by_rows: Tensor) -> Any:
+        # With M_ij = (2 g L_ij + g_i + g_j) K_ij, the gradient at point i is Σ_j M_ij (u_j − u_i). A column of ones
+        # beside the points brings Σ_j M_ij out of the same product.
+        dtype, sides = ctx.kernels[0].dtype, [side for side in (0, 1) if ctx.needs_input_grad[side]]
+        scale, shifts = (2 * by_product).to(dtype), [by_row.to(dtype) for by_row in by_rows]
+        points = {side: torch.nn.functional.pad(ctx.kernels[side].points, (0, 1), value=1.0) for side in sides}
+        pulls = {side: torch.zeros_like(points[side]) for side in sides}
+        for rows, columns, *grams in ctx.tiles or _tiles(*ctx.kernels):
+            for side in sides:
+                shift = shifts[side]
+                pull = (shift[rows, None] + shift[columns]).addcmul_(grams[1 - side], scale).mul_(grams[side])
+                if rows == columns:
+                    pull.diagonal().zero_()  # It cancels, but an outlier's rounding error would not.
+                else:
+                    pulls[side][columns].addmm_(pull.T, points[side][rows])
+                pulls[side][rows].addmm_(pull, points[side][columns])
+        ctx.tiles = None
+        gradients = {side: pull.addcmul(pull[:, -1:], points[side], value=-1)[:, :-1] for side, pull in pulls.items()}
+        return gradients.get(0), gradients.get(1), None, None
