@@ -101,6 +101,9 @@ def fit(
 
 
 def _check_finite(model: nn.Module, loss: Tensor | None, steps: int) -> None:
+    sums = torch.stack([weights.detach().sum() for weights in model.parameters()])
+    if (sums.sum() + (0 if loss is None else loss)).isfinite():  # One look at the device serves all.
+        return
     if loss is not None and not loss.isfinite():
         raise DivergedError(f"Training diverged by step {steps}: the loss is {float(loss)}.")
     for name, weights in model.named_parameters():

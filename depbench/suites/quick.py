@@ -1,9 +1,9 @@
-"""The cells of ``quick``: a small ``gaussian``, ``fairness`` and ``dsf``, with nothing to download."""
+"""The cells of ``quick``: a small ``gaussian``, ``fairness``, ``dsf`` and ``diva``, with nothing to download."""
 
 from depbench.estimators.base import Estimator
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import Plan
-from depbench.suites import dsf
+from depbench.suites import diva, dsf
 from depbench.suites.fairness import METHODS, Sweep, at, fairness_cells
 from depbench.suites.gaussian import BEYOND_GAUSSIAN, DRAWS, GRIDS, ROWS, Grid, truth_cells
 from depbench.suites.selection import Request
@@ -20,10 +20,10 @@ _GRID = Grid(
 
 
 def quick_plan(request: Request) -> Plan:
-    request.check([*METHODS, *dsf.METHODS], (Estimator, Penalty))
+    request.check([*METHODS, *dsf.METHODS, *diva.METHODS], (Estimator, Penalty))
     if request.preset == "smoke":
         grid, sweep = GRIDS["smoke"], Sweep(1, {"odds": at(250, 1)}, 5, (), 0)
     else:
         grid, sweep = _GRID, Sweep(3, {"odds": at(250, 1, 10), "parity": at(250, 1, 10)}, 25, (), 0)
     cells = truth_cells(request, grid) + fairness_cells(request, {"generated": sweep}) + dsf.quick_cells(request)
-    return Plan(request.suite, request.preset, cells)
+    return Plan(request.suite, request.preset, cells + diva.quick_cells(request))

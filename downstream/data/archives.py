@@ -20,8 +20,9 @@ _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
 _MAX_FILE_BYTES = 2**28
 
 
-def decode(content: bytes, name: str, size: tuple[int, int], colour: bool) -> np.ndarray:
-    """An image as uint8 of shape (channels, height, width), averaged down or stretched to ``size``."""
+def decode(content: bytes, name: str, size: tuple[int, int], colour: bool, bilinear: bool = False) -> np.ndarray:
+    """An image as uint8 of shape (channels, height, width), brought to ``size`` by a box or a bilinear filter."""
+    resample = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BOX
     try:
         with Image.open(BytesIO(content), formats=("PNG", "JPEG", "PPM", "BMP", "TIFF", "GIF", "WEBP")) as opened:
             image = ImageOps.exif_transpose(opened)
@@ -31,7 +32,7 @@ def decode(content: bytes, name: str, size: tuple[int, int], colour: bool) -> np
                 image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
             elif image.has_transparency_data:  # What lies under a transparent pixel is arbitrary.
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            pixels = np.asarray(image.convert("RGB" if colour else "L").resize(size[::-1], Image.Resampling.BOX))
+            pixels = np.asarray(image.convert("RGB" if colour else "L").resize(size[::-1], resample))
     except Image.UnidentifiedImageError:
         raise InputError(f"{name} is not a PNG, JPEG, PGM, BMP, TIFF, GIF or WebP image.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -55,9 +56,9 @@ def signature(source: Path, pattern: re.Pattern[str]) -> str:
 
 
 def read_images(
-    source: Path, pattern: re.Pattern[str], size: tuple[int, int]
+    source: Path, pattern: re.Pattern[str], size: tuple[int, int], colour: bool = False, bilinear: bool = False
 ) -> tuple[np.ndarray, list[dict[str, str]]]:
-    """The grey images whose path matches, and the pattern's named groups for each.
+    """The images whose path matches, and the pattern's named groups for each.
 
     They are sorted by those groups, so that an archive and its unpacked folder give the same result.
     """
@@ -65,7 +66,7 @@ def read_images(
     for match, _, content in _matches(source, pattern, read=True):
         if match.groups() in found:
             raise InputError(f"{source} holds one image twice: {found[match.groups()][1].string} and {match.string}.")
-        found[match.groups()] = decode(content, f"{match.string} in {source}", size, colour=False), match
+        found[match.groups()] = decode(content, f"{match.string} in {source}", size, colour, bilinear), match
     ordered = [found[key] for key in sorted(found)]
     return np.stack([pixels for pixels, _ in ordered]), [match.groupdict() for _, match in ordered]
 

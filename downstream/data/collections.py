@@ -22,7 +22,7 @@ _FLASHES = {"00": "neutral", "07": "frontal", "01": "left", "13": "right"}
 
 
 @dataclass(frozen=True)
-class Collection:
+class Copy:
     """``pattern`` finds the images and names their label ``y``. ``size`` is the (height, width) they are given."""
 
     folder: str
@@ -30,7 +30,6 @@ class Collection:
     example: str
     origin: str
     size: tuple[int, int]
-    label: Callable[[Names], Labels]
 
     def source(self) -> Path | None:
         return best_source(data_folder() / self.folder, re.compile(self.pattern))
@@ -39,6 +38,19 @@ class Collection:
         """None if there is no copy."""
         source = self.source()
         return signature(source, re.compile(self.pattern)) if source else None
+
+    def find(self, name: str) -> Path:
+        if (source := self.source()) is None:
+            raise InputError(
+                f"{name} is missing. Get {self.origin} and put it in {data_folder() / self.folder}, packed or "
+                f"unpacked. Its images are named like {self.example}. DEPBENCH_DATA names another data folder."
+            )
+        return source
+
+
+@dataclass(frozen=True)
+class Collection(Copy):
+    label: Callable[[Names], Labels]
 
 
 def _held_out(conditions: Sequence[tuple[int, ...]], levels: list[str]) -> Labels:
@@ -105,13 +117,7 @@ COLLECTIONS = {
 
 
 def find(name: str) -> Path:
-    collection = COLLECTIONS[name]
-    if (source := collection.source()) is None:
-        raise InputError(
-            f"{name} is missing. Get {collection.origin} and put it in {data_folder() / collection.folder}, packed "
-            f"or unpacked. Its images are named like {collection.example}. DEPBENCH_DATA names another data folder."
-        )
-    return source
+    return COLLECTIONS[name].find(name)
 
 
 def load_collection(name: str) -> Benchmark:

@@ -35,12 +35,16 @@ def mnist_rot(seed: int) -> Benchmark:
     return _rotated(*load_mnist(), 10_000, seed, checksum("mnist"))
 
 
-def small_digits(seed: int) -> Benchmark:
+def load_small_digits() -> Images:
     """1,797 digits that come with scikit-learn, enlarged to 16 × 16 so that they survive being turned."""
     digits = load_digits()
     pixels = nn.functional.interpolate(torch.from_numpy(digits.images)[:, None] / 16, size=14, mode="bilinear")
     padded = nn.functional.pad(255 * pixels, (1, 1, 1, 1)).round().to(torch.uint8)
-    everything = Images(padded, torch.from_numpy(digits.target).long(), None)
+    return Images(padded, torch.from_numpy(digits.target).long(), None)
+
+
+def small_digits(seed: int) -> Benchmark:
+    everything = load_small_digits()
     return _rotated(everything.take(slice(1397)), everything.take(slice(1397, None)), 300, seed, "scikit-learn")
 
 

@@ -31,6 +31,11 @@ class Images:
         return Images(self.pixels.to(device), self.y.to(device), None if self.s is None else self.s.to(device))
 
 
+def as_input(pixels: Tensor) -> Tensor:
+    """Bytes as numbers in [0, 1], laid out as convolutions like them."""
+    return torch.empty_like(pixels, dtype=torch.float32, memory_format=torch.channels_last).copy_(pixels).div_(255)
+
+
 @dataclass(frozen=True)
 class Benchmark:
     """Attributes:

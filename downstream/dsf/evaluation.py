@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from depbench.downstream.data.images import Benchmark, Images
+from depbench.downstream.data.images import Benchmark, Images, as_input
 from depbench.downstream.dsf.model import Code, Model
-from depbench.downstream.dsf.trainer import as_input, draw
+from depbench.downstream.dsf.trainer import draw
 from depbench.downstream.probes import distance_correlation, probe
 from depbench.downstream.training import seeded
 

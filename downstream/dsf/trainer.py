@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim import Adam, AdamW
 
 from depbench.downstream.data.distortions import rotate
-from depbench.downstream.data.images import Benchmark, Images
+from depbench.downstream.data.images import Benchmark, Images, as_input
 from depbench.downstream.dsf.adversarial import Cai, Uai
 from depbench.downstream.dsf.model import Batch, Model, Plain
 from depbench.downstream.dsf.networks import Networks
@@ -61,11 +61,6 @@ def build(method: str, settings: Mapping[str, Any], data: Benchmark, budget: Bud
     )
     with seeded(seed, "cpu"):
         return (DsfPenalised if "penalty" in settings else _MODELS[method])(networks, **settings)
-
-
-def as_input(pixels: Tensor) -> Tensor:
-    """Bytes as numbers in [0, 1], laid out as the CPU's convolutions like them."""
-    return torch.empty_like(pixels, dtype=torch.float32, memory_format=torch.channels_last).copy_(pixels).div_(255)
 
 
 def draw(images: Images, rows: Tensor, angles: tuple[float, ...]) -> Images:
