@@ -1,4 +1,4 @@
-"""Estimators against known truth: the cells of ``gaussian`` and ``timing``."""
+"""Estimators against known truth: the cells of ``gaussian``."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -111,17 +111,3 @@ def truth_cells(request: Request, grid: Grid) -> list[Cell]:
 def gaussian_plan(request: Request) -> Plan:
     request.check(list(ESTIMATORS), (Estimator,))
     return Plan(request.suite, request.preset, truth_cells(request, GRIDS[request.preset]))
-
-
-def timing_plan(request: Request) -> Plan:
-    """Time and peak memory, one cell at a time."""
-    request.check(list(ESTIMATORS), (Estimator,))
-    scalar, vector = _gaussians([1], [0.5]), _gaussians([10], [0.5])
-    smoke, seeds = request.preset == "smoke", 5 if request.preset == "paper" else 1
-    cells = _cells(request, scalar, ON_SAMPLES, "samples", [1000 if smoke else 20000], seeds, "timing")
-    if not smoke:
-        cells += _cells(request, vector, ON_SAMPLES, "samples", [20000], seeds, "timing")
-        cells += _cells(request, scalar, ON_SAMPLES, "samples", [10**6], seeds, "timing")
-        cells += _cells(request, scalar + vector, MONTE_CARLO, "known", [DRAWS], seeds, "timing")
-        cells += _cells(request, scalar, [("chi2-quad", {})], "known", [NODES], seeds, "timing")
-    return Plan(request.suite, request.preset, cells, alone=True)
