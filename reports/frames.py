@@ -1,6 +1,7 @@
 """Records as tables: one row a cell for analysis, and one row a metric for results.csv."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from depbench.harness.store import Record
 
-CSV_COLUMNS = ("suite", "task", "method", "params", "seed", "device", "status", "metric", "value", "note")
+CSV_COLUMNS = ("suite", "task", "method", "params", "seed", "device", "status", "metric", "value", "note", "machine")
 
 # Options that make a method a different contender, and what to call it then. The first match wins.
 _QUALIFIERS = (
@@ -24,14 +25,27 @@ def label(method: str, options: Mapping[str, Any]) -> str:
     return next((f"{method} ({word})" for name, value, word in _QUALIFIERS if options.get(name) == value), method)
 
 
+def machines(records: Sequence[Record]) -> list[str]:
+    """A short name for each record's hardware: ``AMD EPYC, 2 cores``, and then its GPU if it used one."""
+
+    def name(hardware: Mapping[str, Any]) -> str:
+        cores = hardware.get("cores")
+        parts = (hardware.get("cpu"), cores and f"{cores} core{'' if cores == 1 else 's'}", hardware.get("gpu"))
+        return ", ".join(str(part) for part in parts if part)
+
+    pairs = [(name(each), each.get("system")) for each in (record.get("hardware", {}) for record in records)]
+    systems = Counter(short for short, _ in set(pairs))  # Named only where nothing else tells two machines apart.
+    return [short if systems[short] == 1 else f"{short}, {system}" for short, system in pairs]
+
+
 def cell_frame(records: Sequence[Record]) -> pd.DataFrame:
-    """The finished cells, with their params, options, labels and metrics as columns, and their ``arrays``."""
+    """The finished cells, with columns for their params, options, labels and metrics, ``arrays`` and ``machine``."""
     rows = []
-    for record in records:
+    for record, machine in zip(records, machines(records), strict=True):
         if record["status"] == "ok":
             options = record["params"].get("options", {})
             row = {name: record[name] for name in ("task", "method", "seed", "params")} | record["labels"]
-            row |= {"label": label(record["method"], options), "arrays": record.get("arrays", {})}
+            row |= {"label": label(record["method"], options), "arrays": record.get("arrays", {}), "machine": machine}
             row |= {**options, **record["params"]}
             rows.append(row | {name: float(value) for name, value in record["metrics"].items()})
     return pd.DataFrame(rows)
@@ -45,7 +59,7 @@ def with_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 def long_frame(records: Sequence[Record]) -> pd.DataFrame:
     """A cell without metrics keeps one row, which carries its reason."""
     rows = []
-    for record in records:
+    for record, machine in zip(records, machines(records), strict=True):
         names = [_as_text(record[name]) for name in ("suite", "task", "method")]
         cell = [
             *names,
@@ -56,7 +70,8 @@ def long_frame(records: Sequence[Record]) -> pd.DataFrame:
         ]
         note = _as_text(" ".join(record["notes"]))
         for metric, value in record["metrics"].items() or [("", "nan")]:
-            rows.append([*cell, _as_text(metric), float(value), note if metric in ("", "estimate") else ""])
+            shown = note if metric in ("", "estimate") else ""
+            rows.append([*cell, _as_text(metric), float(value), shown, _as_text(machine)])
     return pd.DataFrame(rows, columns=list(CSV_COLUMNS))
 
 

@@ -74,5 +74,7 @@ def test_published_tables_are_those_of_their_records(root, suite):
     folder = root / "results" / suite
     run = Store(folder).load()
     assert (run.missing, run.stale) == (0, 0) and all(record["status"] != "failed" for record in run.records)
-    table = long_frame(run.records).to_csv(index=False, lineterminator="\n")
-    assert gzip.decompress((folder / "results.csv.gz").read_bytes()).decode() == table
+    published = gzip.decompress((folder / "results.csv.gz").read_bytes()).decode()
+    columns = published.partition("\n")[0].split(",")  # A later release may add columns at the end.
+    assert len(columns) >= 10
+    assert published == long_frame(run.records).iloc[:, : len(columns)].to_csv(index=False, lineterminator="\n")

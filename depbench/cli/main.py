@@ -37,9 +37,11 @@ def _root(
 
 @app.command()
 def run(
-    suite: Annotated[str, typer.Argument(help=f"One of: {', '.join(SUITES)}.")],
+    suite: Annotated[str, typer.Argument(help=f"One of: {', '.join(SUITES)}; or the path of a TOML file.")],
     preset: Annotated[str, typer.Option(help="smoke (under a minute), cpu (two cores) or paper (in full).")] = "cpu",
-    folder: Annotated[Path | None, typer.Option("--out", help="The result folder. [default: runs/SUITE]")] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--out", help="The result folder. [default: runs/SUITE, or runs/STEM for a file]")
+    ] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Worker processes. [default: one a core, up to 8]")] = None,
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
     estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
@@ -56,7 +58,8 @@ def run(
     _find_own_modules(estimator or ())
     estimators, tasks = (tuple(dict.fromkeys(names or ())) for names in (estimator, task))
     request = Request(suite, preset, device, estimators, tasks, images, labels, seeds)
-    run_suite(request, folder or Path("runs") / suite, jobs, timeout, dry_run)
+    name = suite if suite in SUITES else Path(suite).stem
+    run_suite(request, folder or Path("runs") / name, jobs, timeout, dry_run)
 
 
 @app.command()
@@ -129,6 +132,17 @@ def report(folder: Annotated[Path, typer.Argument(help="A folder that `depbench 
     from depbench.cli.running import rebuild_report
 
     rebuild_report(folder)
+
+
+@app.command()
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Result folders of one suite.")],
+    folder: Annotated[Path, typer.Option("--out", help="The folder to add their records to.")],
+) -> None:
+    """Put the records of several machines into one folder, with one report."""
+    from depbench.cli.running import merge_folders
+
+    merge_folders(folders, folder)
 
 
 @app.command("list")

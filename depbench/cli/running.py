@@ -1,6 +1,7 @@
-"""What ``run`` and ``report`` do."""
+"""What ``run``, ``report`` and ``merge`` do."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from depbench.cli.progress import RunProgress
 from depbench.core.options import check_between
 from depbench.harness import runner
 from depbench.harness.cells import Plan
+from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -44,6 +46,20 @@ def rebuild_report(folder: Path) -> None:
     _report(store)
 
 
+def merge_folders(folders: Sequence[Path], folder: Path) -> None:
+    sources, target = [Store(each) for each in folders], Store(folder)
+    for store in (*sources, target):
+        _name_damage(store)
+    merge(sources, target)
+    run = target.load()
+    out.print(f"{len(target.every())} records are in {folder}, and the report uses {len(run.records)}.")
+    if run.stale:
+        err.print(f"warning: {run.stale} cells are stale and left out. Where code differs, the last folder's counts.")
+    if len(commits := {record.get("commit") or "not a checkout" for record in run.records}) > 1:
+        err.print(f"warning: the records come from several commits: {', '.join(sorted(commits))}.")
+    _report(target)
+
+
 def _name_damage(store: Store) -> None:
     if places := store.damaged():
         err.print(
@@ -71,6 +87,8 @@ def _report(store: Store) -> Counter[str]:
 
     results = store.load()
     page = write_report(results, store.folder)
+    if results.mixed:
+        err.print(f"warning: {results.mixed} cells were timed with different code on different machines.")
     counts = Counter(record["status"] for record in results.records)
     pending = results.missing + results.stale
     out.print(

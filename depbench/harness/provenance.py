@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,13 @@ def provenance(device: str) -> dict[str, Any]:
     for name in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    hardware = {
-        "cpu": _cpu_name(),
-        "cores": os.cpu_count(),
-        "system": f"{platform.system()} {platform.machine()}",
-    }
-    if device != "cpu":
-        hardware["gpu"] = torch.cuda.get_device_name(device)
-    return {"versions": versions, "commit": _commit(), "hardware": hardware, "threads": 1}
+    return {"versions": versions, "commit": _commit(), "hardware": hardware(device), "threads": 1}
+
+
+@cache
+def hardware(device: str) -> dict[str, Any]:
+    found = {"cpu": _cpu_name(), "cores": os.cpu_count(), "system": f"{platform.system()} {platform.machine()}"}
+    return found if device == "cpu" else found | {"gpu": torch.cuda.get_device_name(device)}
 
 
 def _cpu_name() -> str:

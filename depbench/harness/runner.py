@@ -9,7 +9,8 @@ from joblib import Parallel, delayed
 
 from depbench.harness.cells import Cell, Plan
 from depbench.harness.fingerprint import fingerprint
-from depbench.harness.provenance import provenance
+from depbench.harness.manifest import machine_id
+from depbench.harness.provenance import hardware, provenance
 from depbench.harness.store import FORMAT_VERSION, Record, Store
 from depbench.harness.workers import Worker
 
@@ -33,20 +34,44 @@ def code_of(cell: Cell) -> str:
 
 def backlog(plan: Plan, store: Store) -> Backlog:
     """Failures are retried, and so are skips: what was missing may since have been installed."""
-    stored = store.records()
-    done = {key: record["code"] for key, record in stored.items() if record["status"] == "ok"}
-    cells = [cell for cell in plan.cells if done.get(cell.key) != code_of(cell)]
+    stored = _results(plan, store)
+    cells = [cell for cell in plan.cells if code_of(cell) not in stored.get(cell.key, ())]
     later = plan.sequel.count if plan.sequel else 0
-    return Backlog(cells, sum(cell.key in done for cell in cells), len(plan.cells), later)
+    return Backlog(cells, sum(cell.key in stored for cell in cells), len(plan.cells), later)
 
 
 def with_sequel(plan: Plan, store: Store) -> Plan:
     """The plan with its second stage, chosen from those of its cells that have finished."""
     if plan.sequel is None:
         return plan
-    stored, unfinished = store.records(), {cell.key for cell in backlog(plan, store).cells}
-    finished = [stored[cell.key] for cell in plan.cells if cell.key not in unfinished]
+    stored = _results(plan, store)
+    finished = [record for cell in plan.cells if (record := stored.get(cell.key, {}).get(code_of(cell)))]
     return replace(plan, cells=[*plan.cells, *plan.sequel.choose(finished)], sequel=None)
+
+
+def _results(plan: Plan, store: Store) -> dict[str, dict[str, Record]]:
+    """The finished records by key and code. Another machine's timing is no result for this one."""
+    here = [hardware(device) for device in {cell.device for cell in plan.cells}] if plan.alone else None
+    found: dict[str, dict[str, Record]] = {}
+    for record in store.every():
+        if record["status"] == "ok" and (here is None or record["hardware"] in here):
+            found.setdefault(record["key"], {}).setdefault(record["code"], record)
+    return found
+
+
+def _by_machine(cells: Sequence[Cell]) -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = {}
+    for cell in cells:
+        found.setdefault(machine_id(hardware(cell.device)), {})[cell.key] = code_of(cell)
+    return found
+
+
+def running_order(cells: Sequence[Cell]) -> list[Cell]:
+    """Seed by seed, so that an interrupted run holds whole paired repeats.
+
+    Within a seed, mixing cheap and costly cells keeps the time left honest.
+    """
+    return sorted(random.Random(0).sample(list(cells), len(cells)), key=lambda cell: cell.seed)
 
 
 def run(
@@ -62,7 +87,8 @@ def run(
     def run_stage(stage: Plan, tried: Sequence[Cell]) -> None:
         waiting, keys = backlog(stage, store), {cell.key for cell in tried}
         waiting = replace(waiting, cells=[cell for cell in waiting.cells if cell.key not in keys])
-        store.begin(plan.suite, plan.preset, {cell.key: code_of(cell) for cell in stage.cells}, waiting.later)
+        code = {cell.key: code_of(cell) for cell in stage.cells}
+        store.begin(plan.suite, plan.preset, code, waiting.later, _by_machine(stage.cells) if plan.alone else None)
         on_start(waiting)
         cells = [replace(cell, checkpoint=str(store.checkpoint(cell.key, code_of(cell)))) for cell in waiting.cells]
         for record in _records(plan, cells, workers[: len(cells)]):
@@ -100,8 +126,6 @@ def _records(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> It
         identity = {name: getattr(cell, name) for name in names}
         return {"format": FORMAT_VERSION, **identity, **result, "code": code_of(cell), **origins[cell.device]}
 
-    # Mixing cheap and costly cells keeps the time left honest.
-    order = random.Random(0).sample(list(cells), len(cells))
     # The threads only wait: each drives one worker process.
     parallel = Parallel(len(workers), backend="threading", batch_size=1, return_as="generator_unordered")
-    yield from parallel(delayed(attempt)(cell) for cell in order)
+    yield from parallel(delayed(attempt)(cell) for cell in running_order(cells))

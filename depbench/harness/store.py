@@ -7,16 +7,16 @@ compressed file. Reading merges both, so a run killed at any moment loses only t
 import gzip
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
+from depbench.harness.manifest import Manifest, Record, Run, best_first
 
 FORMAT_VERSION = 1
 _REPORTED = ("results.csv", "report.html", "summary.md")
@@ -27,22 +27,7 @@ _FIELDS: dict[str, type] = {
     "seed": int,
     "notes": list,
 }
-
-Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Run:
-    """The records of the last command run in a folder, in its order of cells.
-
-    ``missing`` cells have no record yet. ``stale`` ones have a record made by other code, which is left out.
-    """
-
-    suite: str
-    preset: str
-    records: list[Record]
-    missing: int = 0
-    stale: int = 0
+_MANIFEST_FIELDS = {"suite": str, "preset": str, "cells": dict, "later": int, "machines": dict, "merged": bool}
 
 
 class Store:
@@ -54,6 +39,9 @@ class Store:
             folder / "run.json",
         )
         self._checkpoints = folder / "checkpoints"
+        # A run asks for the records several times. Each text is parsed once, and the file unpacked once.
+        self._parsed: dict[bytes, Record | None] = {}
+        self._unpacked: tuple[bytes | None, list[bytes]] = (None, [])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -71,16 +59,37 @@ class Store:
         finally:
             lock.release()
 
-    def begin(self, suite: str, preset: str, code: Mapping[str, str], later: int = 0) -> None:
-        """Note the run's cells, the fingerprint of the code that each must come from, and how many will follow."""
-        if self._manifest.exists() and (other := self._read_manifest()["suite"]) != suite:
-            raise InputError(f"{self.folder} holds results of the suite {other!r}. Use another --out.")
+    def begin(
+        self,
+        suite: str,
+        preset: str,
+        code: Mapping[str, str],
+        later: int = 0,
+        machines: Mapping[str, Mapping[str, str]] | None = None,
+    ) -> None:
+        """Note the run's cells. ``Manifest`` describes the arguments."""
+        manifest = Manifest(suite, preset, code, later, machines or {})
+        if self.has_manifest():
+            if (last := self.manifest()).suite != suite:
+                raise InputError(f"{self.folder} holds results of the suite {last.suite!r}. Use another --out.")
+            if last.merged and not machines and last.preset != preset:
+                raise InputError(f"{self.folder} holds merged results of the preset {last.preset}. Use another --out.")
+            manifest = (last.by_machine(self.every()) if machines else last).followed_by(manifest)
+        self._check_is_ours()
+        self.pack()  # A file in cells/ may be another machine's, and this run would write over it.
+        self._write_manifest(manifest)
+
+    def absorb(self, manifest: Manifest, records: Iterable[Record]) -> None:
+        """Keep these records beside those that are here, under a new manifest."""
+        self._check_is_ours()
+        self.pack()
+        self._write_packed([*self.every(), *records])
+        self._write_manifest(manifest)
+
+    def _check_is_ours(self) -> None:
         is_ours = self._manifest.exists() or self._packed.exists() or self._cells.exists()
         if not is_ours and (taken := [name for name in _REPORTED if (self.folder / name).exists()]):
             raise InputError(f"{self.folder} holds a {taken[0]} that depbench did not write. Use another --out.")
-        self._set_aside()
-        manifest = {"format": FORMAT_VERSION, "suite": suite, "preset": preset, "later": later, "cells": dict(code)}
-        write_atomically(self._manifest, json.dumps(manifest, indent=0).encode())
 
     def add(self, record: Record) -> None:
         write_atomically(self._cells / f"{record['key']}.json", json.dumps(record, allow_nan=False).encode())
@@ -92,29 +101,46 @@ class Store:
         """Its name holds the fingerprint, so that other code never resumes it."""
         return self._checkpoints.absolute() / f"{key}-{code}.pt"
 
-    def records(self) -> dict[str, Record]:
-        """Every stored record by key, including those of earlier commands. A damaged one counts as missing."""
+    def every(self) -> list[Record]:
+        """Every stored record, including those of earlier commands. A damaged one counts as missing."""
         return self._read()[0]
+
+    def records(self) -> dict[str, Record]:
+        """The best record of each key, whatever code or machine made it."""
+        return {record["key"]: record for record in reversed(best_first(self.every()))}
 
     def damaged(self) -> list[str]:
         """Where the records that cannot be read are."""
         return list(self._read()[1])
 
-    def _read(self) -> tuple[dict[str, Record], dict[str, bytes]]:
+    def _read(self) -> tuple[list[Record], dict[str, bytes]]:
+        damaged = {}
+
+        def whole(texts: Mapping[str, bytes]) -> Iterator[Record]:
+            for place, text in texts.items():
+                if text not in self._parsed:
+                    self._parsed[text] = self._parse(text)
+                if (record := self._parsed[text]) is None:
+                    damaged[place] = text
+                else:
+                    yield record
+
+        packed = list(whole({f"line {n} of {self._packed.name}": line for n, line in enumerate(self._lines(), 1)}))
+        loose = list(whole({f"cells/{path.name}": path.read_bytes() for path in sorted(self._cells.glob("*.json"))}))
+        # A new record replaces its own machine's last one. In a merged folder it replaces no result.
+        keeps_results = bool(loose) and self.has_manifest() and self.manifest().merged
+        renewed = {record["key"]: record["hardware"] for record in loose}
+        kept = [r for r in packed if renewed.get(r["key"]) != r["hardware"] or (keeps_results and r["status"] == "ok")]
+        return [*loose, *kept], damaged
+
+    def _lines(self) -> list[bytes]:
         try:
-            lines = gzip.decompress(self._packed.read_bytes()).splitlines() if self._packed.exists() else []
+            if (content := self._packed.read_bytes() if self._packed.exists() else None) != self._unpacked[0]:
+                self._unpacked = content, gzip.decompress(content or b"").splitlines()
         except (OSError, EOFError, zlib.error) as error:
             # Without its checksum, no part of the file can be trusted.
             raise InputError(f"{self._packed} is damaged ({error}). Restore it, or move it away to rerun.") from error
-        texts = {f"line {number} of {self._packed.name}": line for number, line in enumerate(lines, 1)}
-        texts |= {f"cells/{path.name}": path.read_bytes() for path in sorted(self._cells.glob("*.json"))}
-        records, damaged = {}, {}
-        for place, text in texts.items():
-            if (record := self._parse(text)) is None:
-                damaged[place] = text
-            else:
-                records[record["key"]] = record
-        return records, damaged
+        return self._unpacked[1]
 
     def _parse(self, text: bytes) -> Record | None:
         try:
@@ -126,44 +152,50 @@ class Store:
         _check_format(record, self.folder)
         return record if all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()) else None
 
-    def _set_aside(self) -> None:
-        """Move damaged records to a file of their own, before anything can overwrite them."""
-        if damaged := self._read()[1]:
+    def pack(self) -> None:
+        """Fold cells/ into the one file. Damaged records move to a file of their own."""
+        loose, (records, damaged) = list(self._cells.glob("*.json")), self._read()
+        if not (loose or damaged):
+            return
+        if damaged:
             path = self.folder / "damaged.txt"
             write_atomically(path, (path.read_bytes() if path.exists() else b"") + b"\n".join([*damaged.values(), b""]))
-            self.pack(always=True)
-
-    def pack(self, always: bool = False) -> None:
-        loose = list(self._cells.glob("*.json"))
-        if not (loose or always):
-            return
-        records = sorted(self.records().values(), key=lambda r: (r["task"], r["method"], str(r["params"]), r["seed"]))
-        lines = "".join(json.dumps(record) + "\n" for record in records)
-        write_atomically(self._packed, gzip.compress(lines.encode(), mtime=0))
+        self._write_packed(records)
         for path in [*loose, *self._cells.glob(".*.tmp")]:
             path.unlink()
         for folder in (self._cells, self._checkpoints):
             if folder.exists() and not any(folder.iterdir()):
                 folder.rmdir()
 
-    def load(self) -> Run:
-        if not self._manifest.exists():
-            raise InputError(f"{self.folder} holds no depbench results: it has no run.json.")
-        manifest, stored = self._read_manifest(), self.records()
-        found = [stored[key] for key in manifest["cells"] if key in stored]
-        current = [record for record in found if record["code"] == manifest["cells"][record["key"]]]
-        missing, stale = len(manifest["cells"]) + manifest.get("later", 0) - len(found), len(found) - len(current)
-        return Run(manifest["suite"], manifest["preset"], current, missing, stale)
+    def _write_packed(self, records: Iterable[Record]) -> None:
+        # The sort is stable, so of a cell's records the same one stays first. Copies fall together.
+        ordered = sorted(records, key=lambda r: (r["task"], r["method"], str(r["params"]), r["seed"]))
+        lines = {json.dumps(record).encode(): record for record in ordered}
+        write_atomically(self._packed, gzip.compress(b"".join(line + b"\n" for line in lines), mtime=0))
+        self._parsed = {**lines}
 
-    def _read_manifest(self) -> Record:
+    def load(self) -> Run:
+        return self.manifest().select(self.every())
+
+    def has_manifest(self) -> bool:
+        return self._manifest.exists()
+
+    def manifest(self) -> Manifest:
+        if not self.has_manifest():
+            raise InputError(f"{self.folder} holds no depbench results: it has no run.json.")
         try:
-            manifest = json.loads(self._manifest.read_bytes())
-        except ValueError as error:
+            found = json.loads(self._manifest.read_bytes())
+        except (OSError, ValueError) as error:
             raise InputError(f"{self._manifest} is damaged ({error}). Remove it and run again.") from error
-        _check_format(manifest, self.folder)
-        if not (isinstance(manifest.get("cells"), dict) and {"suite", "preset"} <= manifest.keys()):
+        _check_format(found, self.folder)
+        found = {"later": 0, "machines": {}, "merged": False} | found
+        is_whole = all(isinstance(found.get(name), kind) for name, kind in _MANIFEST_FIELDS.items())
+        if not (is_whole and all(isinstance(cells, dict) for cells in found["machines"].values())):
             raise InputError(f"{self._manifest} is damaged (it lacks a field). Remove it and run again.")
-        return manifest
+        return Manifest(**{name: found[name] for name in _MANIFEST_FIELDS})
+
+    def _write_manifest(self, manifest: Manifest) -> None:
+        write_atomically(self._manifest, json.dumps({"format": FORMAT_VERSION, **asdict(manifest)}, indent=0).encode())
 
 
 def _check_format(item: object, folder: Path) -> None:
