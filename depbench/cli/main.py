@@ -44,6 +44,9 @@ def run(
     ] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Worker processes. [default: one a core, up to 8]")] = None,
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler's workers.")
+    ] = None,
     estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
     task: Annotated[list[str] | None, typer.Option(help="Run only this task or data set. Repeatable.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="Run only the first N of the preset's seeds.")] = None,
@@ -59,7 +62,7 @@ def run(
     estimators, tasks = (tuple(dict.fromkeys(names or ())) for names in (estimator, task))
     request = Request(suite, preset, device, estimators, tasks, images, labels, seeds)
     name = suite if suite in SUITES else Path(suite).stem
-    run_suite(request, folder or Path("runs") / name, jobs, timeout, dry_run)
+    run_suite(request, folder or Path("runs") / name, jobs, timeout, dry_run, scheduler)
 
 
 @app.command()

@@ -1,7 +1,9 @@
 """What ``run``, ``report`` and ``merge`` do."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,17 +12,21 @@ import typer
 
 from depbench.cli.console import err, out
 from depbench.cli.progress import RunProgress
+from depbench.core.errors import InputError
 from depbench.core.options import check_between
 from depbench.harness import runner
-from depbench.harness.cells import Plan
+from depbench.harness.cells import Cell, Plan, Sequel
+from depbench.harness.cluster import Cluster, connect
 from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
 
-def run_suite(request: Request, folder: Path, jobs: int | None, timeout: float | None, dry_run: bool) -> None:
-    work = plan(request)
+def run_suite(
+    request: Request, folder: Path, jobs: int | None, timeout: float | None, dry_run: bool, scheduler: str | None = None
+) -> None:
+    work = plan(request) if scheduler is None else _cluster_plan(request)
     if timeout is not None:
         check_between("--timeout", timeout)
         work = replace(work, timeout=timeout)
@@ -31,14 +37,41 @@ def run_suite(request: Request, folder: Path, jobs: int | None, timeout: float |
     work.check()
     progress = RunProgress()
     try:
-        with progress.bar:
+        with ExitStack() as stack:
+            cluster = None if scheduler is None else stack.enter_context(connect(scheduler))
+            if cluster is not None:
+                _introduce(cluster, jobs)
+            stack.enter_context(progress.bar)
             # Each CUDA worker holds a context, and shares the one device's time with the others.
             default_jobs = min(8, joblib.cpu_count()) if request.device == "cpu" else 1
-            runner.run(work, store, jobs or default_jobs, progress.start, progress.advance)
+            runner.run(work, store, jobs or default_jobs, progress.start, progress.advance, cluster)
     except KeyboardInterrupt:
         err.print(f"Interrupted. Finished cells are in {store.folder}; the same command resumes.")
         raise typer.Exit(130) from None
     raise typer.Exit(1 if _report(store)["failed"] else 0)
+
+
+def _cluster_plan(request: Request) -> Plan:
+    """The device is the workers' to check: a login node has no GPU."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", request.device):
+        raise InputError(f"Unknown device {request.device!r}. Use 'cpu' or 'cuda'.")
+    runner.check_for_cluster(work := plan(replace(request, device="cpu")))
+    if request.device == "cpu":
+        return work
+
+    def moved(cells: Sequence[Cell]) -> list[Cell]:
+        return [replace(cell, device=request.device) for cell in cells]
+
+    if (sequel := work.sequel) is not None:
+        work = replace(work, sequel=Sequel(sequel.count, lambda records: moved(sequel.choose(records))))
+    return replace(work, cells=moved(work.cells), cost=None)
+
+
+def _introduce(cluster: Cluster, jobs: int | None) -> None:
+    if jobs is not None:
+        err.print("warning: --jobs is ignored with --scheduler. Each thread of a Dask worker runs one cell.")
+    threads = cluster.threads()
+    err.print(f"Worker threads on the cluster: {threads}." + ("" if threads else " The cells wait until one joins."))
 
 
 def rebuild_report(folder: Path) -> None:

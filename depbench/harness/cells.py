@@ -17,7 +17,7 @@ class Cell:
         runner: ``"module:function"`` that turns the cell into an ``Outcome``.
         code: Modules that the runner loads by name. A change in them, as in the runner, makes a record stale.
         checkpoint: A file for the runner to resume from and save to. The harness names it, and removes it once
-            the cell's result is stored.
+            the cell's result is stored. It is None on a machine that cannot see the result folder.
     """
 
     suite: str
@@ -29,6 +29,10 @@ class Cell:
     device: str = "cpu"
     code: tuple[str, ...] = ()
     checkpoint: str | None = None
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        return (self.runner.partition(":")[0], *self.code)
 
     @property
     def key(self) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,13 +14,32 @@ def fingerprint(modules: tuple[str, ...]) -> str:
 
     Comments, docstrings and formatting do not count, and neither do installed libraries.
     """
-    seen: dict[str, str] = {}
+    texts = {name: _read(name, path)[0] for name, path in _reached(modules).items()}
+    return hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()[:12]
+
+
+def own_sources(modules: Iterable[str]) -> dict[str, bytes]:
+    """The files outside depbench that these modules need, by their path below ``sys.path``."""
+    own = [name for name in modules if name.partition(".")[0] != "depbench"]
+    files = {}
+    for name, path in _reached(own, with_packages=True).items():
+        if name.partition(".")[0] != "depbench":
+            files[name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py")] = (
+                path.read_bytes()
+            )
+    return files
+
+
+def _reached(modules: Iterable[str], with_packages: bool = False) -> dict[str, Path]:
+    seen: dict[str, Path] = {}
     waiting = list(modules)
     while waiting:
         if (name := waiting.pop()) not in seen and (path := _source(name)) is not None:
-            seen[name], imported = _read(name, path)
-            waiting += [other for other in imported if _is_own(other, name, path)]
-    return hashlib.sha256(repr(sorted(seen.items())).encode()).hexdigest()[:12]
+            seen[name] = path
+            waiting += [other for other in _read(name, path)[1] if _is_own(other, name, path)]
+            if with_packages and "." in name:
+                waiting.append(name.rpartition(".")[0])
+    return seen
 
 
 def _source(name: str) -> Path | None:

@@ -4,10 +4,13 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
+from typing import Any
 
 from joblib import Parallel, delayed
 
+from depbench.core.errors import InputError
 from depbench.harness.cells import Cell, Plan
+from depbench.harness.cluster import Cluster
 from depbench.harness.fingerprint import fingerprint
 from depbench.harness.manifest import machine_id
 from depbench.harness.provenance import hardware, provenance
@@ -29,7 +32,7 @@ class Backlog:
 
 
 def code_of(cell: Cell) -> str:
-    return fingerprint((cell.runner.partition(":")[0], *cell.code))
+    return fingerprint(cell.modules)
 
 
 def backlog(plan: Plan, store: Store) -> Backlog:
@@ -74,14 +77,25 @@ def running_order(cells: Sequence[Cell]) -> list[Cell]:
     return sorted(random.Random(0).sample(list(cells), len(cells)), key=lambda cell: cell.seed)
 
 
+def check_for_cluster(plan: Plan) -> None:
+    if plan.alone:
+        raise InputError(
+            f"The suite {plan.suite} needs a machine to itself, which a Dask worker cannot promise. Run it on each "
+            "machine without --scheduler, and join the folders with `depbench merge`."
+        )
+
+
 def run(
     plan: Plan,
     store: Store,
     jobs: int = 1,
     on_start: Callable[[Backlog], object] = lambda _: None,
     on_record: Callable[[Record], object] = lambda _: None,
+    cluster: Cluster | None = None,
 ) -> None:
-    """Bring the store up to date with the plan. ``on_start`` is called for each stage."""
+    """Bring the store up to date with the plan, on the cluster if there is one. ``on_start`` is called each stage."""
+    if cluster is not None:
+        check_for_cluster(plan)
     workers = [Worker() for _ in range(1 if plan.alone else jobs)]  # Each starts its process at its first cell.
 
     def run_stage(stage: Plan, tried: Sequence[Cell]) -> None:
@@ -91,8 +105,16 @@ def run(
         store.begin(plan.suite, plan.preset, code, waiting.later, _by_machine(stage.cells) if plan.alone else None)
         on_start(waiting)
         cells = [replace(cell, checkpoint=str(store.checkpoint(cell.key, code_of(cell)))) for cell in waiting.cells]
-        for record in _records(plan, cells, workers[: len(cells)]):
-            store.add(record)
+        if not (cells := running_order(cells)):
+            return
+        if cluster is None:
+            results = _run_here(plan, cells, workers[: len(cells)])
+        else:
+            results = cluster.results(cells, plan.timeout, store.folder)
+        for cell, result in results:
+            names = ("suite", "task", "method", "params", "seed", "device", "key")
+            identity = {name: getattr(cell, name) for name in names}
+            store.add(record := {"format": FORMAT_VERSION, **identity, **result, "code": code_of(cell)})
             on_record(record)
 
     with store.locked():
@@ -106,15 +128,13 @@ def run(
         store.pack()
 
 
-def _records(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> Iterator[Record]:
-    if not cells:
-        return
+def _run_here(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> Iterator[tuple[Cell, dict[str, Any]]]:
     origins = {device: provenance(device) for device in {cell.device for cell in cells}}
     idle: SimpleQueue[Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def attempt(cell: Cell) -> Record:
+    def attempt(cell: Cell) -> tuple[Cell, dict[str, Any]]:
         worker = idle.get()
         try:
             result = worker.run(cell, plan.timeout)
@@ -122,10 +142,8 @@ def _records(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> It
                 worker.stop()
         finally:
             idle.put(worker)
-        names = ("suite", "task", "method", "params", "seed", "device", "key")
-        identity = {name: getattr(cell, name) for name in names}
-        return {"format": FORMAT_VERSION, **identity, **result, "code": code_of(cell), **origins[cell.device]}
+        return cell, result | origins[cell.device]
 
     # The threads only wait: each drives one worker process.
     parallel = Parallel(len(workers), backend="threading", batch_size=1, return_as="generator_unordered")
-    yield from parallel(delayed(attempt)(cell) for cell in running_order(cells))
+    yield from parallel(delayed(attempt)(cell) for cell in cells)

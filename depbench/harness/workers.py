@@ -3,9 +3,11 @@
 import math
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import TimeoutError as CellTimeout
 from importlib import import_module
 from pathlib import Path
@@ -20,33 +22,41 @@ from depbench.harness.cells import Cell
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
+DIED = "The worker process died: a crash, an exit, or too little memory."
+
 
 class Worker:
-    """One spawned process with one thread. It has a pool to itself, so that a crash names its cell."""
+    """One spawned process with one thread. It has a pool to itself, so that a crash names its cell.
 
-    def __init__(self) -> None:
+    It looks in the folder ``modules`` for what it cannot import otherwise.
+    """
+
+    def __init__(self, modules: str | None = None) -> None:
         self._pool: Any = None
         self._closed = False
+        self._modules = modules
 
-    def run(self, cell: Cell, timeout: float) -> dict[str, Any]:
-        """The status, metrics, notes and data checksum of a cell."""
+    def run(self, cell: Cell, timeout: float, first: Callable[[], dict[str, Any]] | None = None) -> dict[str, Any]:
+        """The status, metrics, notes and data checksum of a cell, and what ``first`` returns in the same process."""
+        found: dict[str, Any] = {}
         try:
             if (pool := self._pool) is None and not self._closed:
                 pool = self._pool = ProcessPoolExecutor(
-                    1, initializer=_prepare, initargs=(os.getpid(),), env=_ONE_THREAD
+                    1, initializer=_prepare, initargs=(os.getpid(), self._modules), env=_ONE_THREAD
                 )
                 pool.submit(int).result()  # Start-up is not charged to the cell.
             if not self._closed:
-                return pool.submit(_execute, cell).result(timeout)
+                found = pool.submit(first).result() if first else {}
+                return pool.submit(_execute, cell).result(timeout) | found
             reason = "The run was interrupted."
         except ShutdownExecutorError:
             reason = "The run was interrupted."
         except CellTimeout:
             reason = f"Timed out after {timeout:g} seconds."
         except BrokenProcessPool:
-            reason = "The worker process died: a crash, an exit, or too little memory."
+            reason = DIED
         self.stop()
-        return _without_result("failed", reason)
+        return without_result("failed", reason) | found
 
     def stop(self) -> None:
         """End the process. The next cell gets a fresh one."""
@@ -60,7 +70,8 @@ class Worker:
         self.stop()
 
 
-def _prepare(parent: int) -> None:
+def _prepare(parent: int, modules: str | None) -> None:
+    sys.path += [modules] if modules else []
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
 
     def leave_with_parent() -> None:
@@ -77,14 +88,12 @@ def _execute(cell: Cell) -> dict[str, Any]:
         outcome = load(cell.runner)(cell)
         metrics = {name: float(value) for name, value in outcome.metrics.items()}
     except UnsupportedError as error:
-        return _without_result("skipped", str(error))
+        return without_result("skipped", str(error))
     except BaseException as error:  # Even SystemExit is only this cell's failure.
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        return _without_result(
-            "failed", f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
-        )
+        return without_result("failed", f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})")
     if undefined := [name for name, value in metrics.items() if math.isnan(value)]:
-        return _without_result("failed", f"NaN in place of {', '.join(undefined)}.")
+        return without_result("failed", f"NaN in place of {', '.join(undefined)}.")
     # JSON has no infinity, and a truth may be infinite.
     stored = {name: value if math.isfinite(value) else str(value) for name, value in metrics.items()}
     result = {
@@ -96,5 +105,5 @@ def _execute(cell: Cell) -> dict[str, Any]:
     return {"status": "ok", **result} | ({"arrays": dict(outcome.arrays)} if outcome.arrays else {})
 
 
-def _without_result(status: str, reason: str) -> dict[str, Any]:
+def without_result(status: str, reason: str) -> dict[str, Any]:
     return {"status": status, "metrics": {}, "labels": {}, "notes": [reason], "data": None}

@@ -1,0 +1,140 @@
+"""Running cells on a Dask cluster through joblib. Results come back over the network, and are stored here."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from joblib import Parallel, ParallelBackendBase, delayed
+
+from depbench.core.errors import InputError
+from depbench.core.writing import write_atomically
+from depbench.harness import remote
+from depbench.harness.cells import Cell
+from depbench.harness.fingerprint import fingerprint, own_sources
+from depbench.harness.workers import without_result
+
+CONNECT_SECONDS = 5.0
+
+# Of a cell whose machine never answered.
+_NO_ORIGIN = {"versions": {}, "commit": None, "hardware": {"cpu": "unknown"}, "threads": 1}
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client, self.run = client, uuid4().hex
+
+    def threads(self) -> int:
+        return sum(self.client.nthreads().values())
+
+    def results(self, cells: Sequence[Cell], timeout: float, folder: Path) -> Iterator[tuple[Cell, dict[str, Any]]]:
+        """Each cell with its result and provenance, as it ends. Earlier cells start first."""
+        marker = folder.absolute() / ".cluster"
+        sources = own_sources(sorted({module for cell in cells for module in cell.modules}))
+        job = remote.Job(self.run, timeout, str(marker), sources)
+        # All cells are queued at once, since workers may join at any time.
+        parallel = Parallel(
+            -1, backend=_Backend(self.client), batch_size=1, pre_dispatch="all", return_as="generator_unordered"
+        )
+        write_atomically(marker, self.run.encode())
+        try:
+            for cell, result in parallel(
+                delayed(remote.attempt)(each, fingerprint(each.modules), job) for each in cells
+            ):
+                yield cell, result if "hardware" in result else result | _NO_ORIGIN
+        finally:
+            marker.unlink(missing_ok=True)
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    """On leaving, this run's cells are stopped. The scheduler and its workers stay up."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask. In depbench's folder, run: pip install '.[cluster]'") from error
+    if not address.strip():
+        raise InputError("--scheduler is empty. Give an address such as tcp://HOST:8786.")
+    try:
+        asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # A bad address fails in many ways, by its scheme and by what listens there.
+        reason = f"no answer in {CONNECT_SECONDS:g} seconds" if isinstance(error, TimeoutError) else error
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address} ({reason}). "
+            "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
+        ) from error
+    cluster = Cluster(client)
+    try:
+        yield cluster
+    finally:
+        if client.status == "running":
+            with suppress(OSError, CancelledError):  # Dask cannot stop a running task, so the workers are told.
+                client.run(remote.release, cluster.run, on_error="ignore", callback_timeout=CONNECT_SECONDS)
+        else:  # Dask would log a traceback of its attempt to reconnect, above our own message.
+            logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+        client.close()
+
+
+async def _greet(address: str) -> None:
+    """A client's own timeout does not cover a port that takes the connection and then says nothing."""
+    from distributed import Security, rpc
+
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as peer:
+        if (kind := (await peer.identity())["type"]) != "Scheduler":
+            raise ValueError(f"that is a {kind}")
+
+
+class _Backend(ParallelBackendBase):
+    """Takes the place of joblib's own backend for Dask.
+
+    That one runs the cells on this machine if the cluster has one thread, gives up if workers are still in a batch
+    queue, and waits for ever if the scheduler is lost or gives up on a cell.
+    """
+
+    supports_retrieve_callback = True
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(nesting_level=0)
+        self._client = client
+        self._pending: dict[str, tuple[Cell, Any]] = {}
+        self._submitted = 0
+
+    def effective_n_jobs(self, n_jobs: int) -> int:
+        return 2  # Any number but 1 makes joblib submit. The scheduler decides how many run.
+
+    def submit(self, func: Any, callback: Callable[[Any], object]) -> Any:
+        [(_, (cell, *_), _)] = func.items
+        self._submitted += 1
+        future = self._client.submit(func, key=f"depbench-{uuid4().hex}", priority=-self._submitted)
+        self._pending[future.key] = cell, future
+        future.add_done_callback(callback)
+        return future
+
+    def retrieve_result_callback(self, future: Any) -> list[tuple[Cell, dict[str, Any]]]:
+        from distributed import KilledWorker
+
+        cell, _ = self._pending.pop(future.key)
+        try:
+            return future.result()
+        except KilledWorker:
+            return [(cell, without_result("failed", "Every Dask worker that took this cell died before it ended."))]
+        except InputError:
+            raise
+        except Exception as error:  # A cell's own faults are in its result, so this one is the cluster's.
+            if isinstance(error, CancelledError) or self._client.status != "running":
+                raise InputError(
+                    "The Dask scheduler was lost or restarted. Finished cells are stored; the same command resumes."
+                ) from error
+            raise InputError(
+                f"Dask could not run a cell ({type(error).__name__}: {error}). The scheduler and every worker need "
+                "the same depbench as this machine."
+            ) from error
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        for _, future in list(self._pending.values()):
+            future.release()
