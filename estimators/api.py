@@ -1,7 +1,7 @@
 """``estimate`` and ``independence_test``: check the input, run an estimator, explain the result."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -95,8 +95,8 @@ def independence_test(
 ) -> TestResult:
     """Test whether x and y are independent by permuting y, within each level of a discrete z.
 
-    The arguments are those of ``estimate``. ``hsic`` reuses its kernels across permutations; any other
-    estimator is run afresh for each one.
+    The arguments are those of ``estimate``. ``hsic``, ``cca`` and ``dcor`` reuse their work across permutations. The
+    neural estimators train once on half of the rows, and permute the rest. Any other is run afresh each time.
     """
     check_count("permutations", permutations)
     method = _configured(estimator, options)
@@ -118,13 +118,15 @@ def permutation_test(method: Estimator, data: Samples, permutations: int, random
         raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
     if data.has_constant_side:
         return TestResult(0.0, 1.0, permutations, (*data.notes, _constant_note(data)))
-    strata, order = list(data.strata()), torch.arange(len(data), device=random.device)
     with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
-        statistic = _permuted_statistic(method, data, random)
-        observed = statistic(order)
+        tested, statistic = method.test_statistic(data, random)
+        strata, rows = list(tested.strata()), len(tested)
+        observed = statistic(torch.arange(rows, device=random.device))
+        if math.isnan(observed):  # No permutation would reach it, and that would read as dependence.
+            raise InputError(f"{method.name} gives NaN on these data, so there is nothing to test.")
         # A permutation that ties with the data must count, whatever rounding did to it.
         threshold = observed - 1e3 * torch.finfo(random.dtype).eps * (abs(observed) + 1e-2)
-        as_large = sum(statistic(shuffle_within(strata, len(data), random)) >= threshold for _ in range(permutations))
+        as_large = sum(statistic(shuffle_within(strata, rows, random)) >= threshold for _ in range(permutations))
     notes = (*data.notes, *filter(None, [repeated_rows(data, random)]))
     return TestResult(observed, (1 + as_large) / (1 + permutations), permutations, notes)
 
@@ -150,15 +152,3 @@ def _check_rows(method: Estimator, data: Samples) -> None:
 
 def _constant_note(data: Samples) -> str:
     return f"{'x' if data.x.width == 0 else 'y'} is constant, so the dependence is exactly 0."
-
-
-def _permuted_statistic(method: Estimator, data: Samples, random: Random) -> Callable[[Tensor], float]:
-    if hasattr(method, "permuted_statistic"):
-        return method.permuted_statistic(data)
-    seed = random.seed()
-
-    def statistic(order: Tensor) -> float:
-        shuffled = replace(data, y=data.y.take(order))
-        return method.from_samples(shuffled, Random(seed, random.device, random.dtype)).value
-
-    return statistic

@@ -1,7 +1,10 @@
 """What every estimator is: an immutable, picklable configuration with one of two ways to be asked."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
+
+from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
 from depbench.core.protocols import Conditionals
@@ -28,6 +31,21 @@ class Estimator:
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
         """Estimate from known distributions."""
         raise UnsupportedError(f"{self.name} works on samples: pass the x and y of task.sample(n).")
+
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Callable[[Tensor], float]]:
+        """The rows that a permutation test shuffles, and the statistic as a function of an order of their y.
+
+        By default that is the estimate, made afresh each time. Override it to reuse what a shuffle does not change.
+        """
+        if hasattr(self, "permuted_statistic"):
+            return data, self.permuted_statistic(data)
+        seed = random.seed()
+
+        def statistic(order: Tensor) -> float:
+            shuffled = replace(data, y=data.y.take(order))
+            return self.from_samples(shuffled, Random(seed, random.device, random.dtype)).value
+
+        return data, statistic
 
     def truth_options(self) -> dict[str, Any]:
         """The options of ``task.truth`` that select the quantity this configuration estimates."""

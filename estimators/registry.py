@@ -13,6 +13,14 @@ ESTIMATORS = {
     "chi2-kde": "depbench.estimators.kde.estimator:Chi2Kde",
     "echo": "depbench.estimators.echo.estimator:Echo",
     "hsic": "depbench.estimators.hsic.estimator:Hsic",
+    "ksg": "depbench.estimators.rivals.ksg:Ksg",
+    "cca": "depbench.estimators.rivals.cca:Cca",
+    "dcor": "depbench.estimators.rivals.dcor:Dcor",
+    "mine": "depbench.estimators.rivals.neural:Mine",
+    "nwj": "depbench.estimators.rivals.neural:Nwj",
+    "infonce": "depbench.estimators.rivals.neural:InfoNce",
+    "smile": "depbench.estimators.rivals.neural:Smile",
+    "club": "depbench.estimators.rivals.neural:Club",
 }
 
 PENALTIES = {
@@ -21,6 +29,13 @@ PENALTIES = {
     "chi2-kde": "depbench.estimators.kde.penalty:Chi2KdePenalty",
     "echo": "depbench.estimators.echo.penalty:EchoPenalty",
     "hsic": "depbench.estimators.hsic.penalty:HsicPenalty",
+    "cca": "depbench.estimators.rivals.cca:CcaPenalty",
+    "dcor": "depbench.estimators.rivals.dcor:DcorPenalty",
+    "mine": "depbench.estimators.rivals.neural_penalty:MinePenalty",
+    "nwj": "depbench.estimators.rivals.neural_penalty:NwjPenalty",
+    "infonce": "depbench.estimators.rivals.neural_penalty:InfoNcePenalty",
+    "smile": "depbench.estimators.rivals.neural_penalty:SmilePenalty",
+    "club": "depbench.estimators.rivals.neural_penalty:ClubPenalty",
 }
 
 

@@ -13,7 +13,7 @@ class Estimate:
 
     Attributes:
         value: The estimate. It is never clipped, so it can be negative near independence.
-        measure: ``"chi2"``, ``"mi"`` (nats) or ``"hsic"``.
+        measure: ``"chi2"``, ``"mi"`` (nats), ``"hsic"`` or ``"dcor"``.
         interval: A 95% interval ``(low, high)``, or None where the method has none.
         reliable: False when the method's own diagnostics distrust the value.
         warnings: Why it is unreliable, and anything else worth knowing.
