@@ -1,7 +1,6 @@
 """Variational bounds on mutual information, from a critic's scores.
 
-``scores`` is (..., n, n): x of row i against y of row j, so the diagonal holds the real pairs. ``terms`` gives one
-number a row, whose mean is the bound and whose variance gives its standard error. ``loss`` is what the critic minimises.
+``scores`` is (..., n, n): x of row i against y of row j, so the diagonal holds the real pairs.
 """
 
 import math
@@ -15,30 +14,46 @@ from torch.nn.functional import softplus
 _FLOOR, _CEILING = -30.0, 10.0
 
 
-def real_pairs(scores: Tensor) -> Tensor:
+def _real(scores: Tensor) -> Tensor:
     return scores.diagonal(dim1=-2, dim2=-1)
 
 
-def _others(values: Tensor) -> Tensor:
-    """Without the diagonal, and scaled so that a mean over everything is the mean over the rest."""
-    n = values.shape[-1]
-    return values * ((1 - torch.eye(n, dtype=values.dtype, device=values.device)) * (n / (n - 1)))
+def _ratios(scores: Tensor, low: float = _FLOOR, high: float = _CEILING) -> Tensor:
+    """e^score of the unpaired rows, and 0 on the diagonal."""
+    clamped = scores.clamp(low, high)
+    _real(clamped).fill_(-math.inf)
+    return clamped.exp_()
 
 
-def _shares(values: Tensor) -> tuple[Tensor, Tensor]:
+def _shares(values: Tensor, diagonal: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
     """The mean over unpaired rows, and how far each row moves it, as an x and as a y."""
-    others = _others(values)
-    mean = others.mean((-2, -1))[..., None]
-    return mean, others.mean(-1) + others.mean(-2) - 2 * mean
+    both = (values.sum(-1) + values.sum(-2) - 2 * diagonal) / (values.shape[-1] - 1)
+    mean = both.mean(-1, keepdim=True) / 2
+    return mean, both - 2 * mean
+
+
+def _slope(unpaired: Tensor, real: Tensor) -> Tensor:
+    """The gradient of (a mean over unpaired rows − a mean over real ones), from the derivative of each term."""
+    n = unpaired.shape[-1]
+    _real(unpaired.div_(n * (n - 1))).copy_(real / -n)
+    return unpaired
 
 
 @dataclass(frozen=True)
 class Bound:
     def terms(self, scores: Tensor) -> Tensor:
+        """One number a row. Their mean is the bound, and their variance gives its standard error."""
         raise NotImplementedError
 
-    def loss(self, scores: Tensor, memory: Tensor | None = None) -> Tensor:
-        """Shape (...). ``memory`` (...) is a running number that the bound may keep from step to step."""
+    def loss(self, scores: Tensor) -> Tensor:
+        """What the critic minimises, shape (...)."""
+        return -self.terms(scores).mean(-1)
+
+    def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
+        """The loss's gradient in the scores, which autograd would make in four times as many passes over the pairs.
+
+        ``memory`` (...) starts at 0, and is the bound's to keep from step to step.
+        """
         raise NotImplementedError
 
 
@@ -47,19 +62,17 @@ class DonskerVaradhan(Bound):
     """E_joint T − log E_product e^T (Belghazi et al. 2018)."""
 
     def terms(self, scores: Tensor) -> Tensor:
-        scores = scores.clamp(_FLOOR, _CEILING)
-        mean, shares = _shares(scores.exp())
-        return real_pairs(scores) - mean.log() - shares / mean
+        mean, shares = _shares(_ratios(scores))
+        return _real(scores).clamp(_FLOOR, _CEILING) - mean.log() - shares / mean
 
-    def loss(self, scores: Tensor, memory: Tensor | None = None) -> Tensor:
-        scores = scores.clamp(_FLOOR, _CEILING)
-        mean, real = _others(scores.exp()).mean((-2, -1)), real_pairs(scores).mean(-1)
-        if memory is None:
-            return mean.log() - real
-        # MINE's moving average in the denominator removes the gradient's bias. It makes the loss depend on a shift of
-        # T, which the bound ignores: the last term holds that shift near 0, clear of the clamps.
-        memory.copy_(torch.where(memory > 0, memory.lerp(mean.detach(), 0.1), mean.detach()))
-        return mean / memory.clone() - real + 0.1 * mean.log().square()
+    def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
+        ratios, n = _ratios(scores), scores.shape[-1]
+        mean = ratios.sum((-2, -1)) / (n * (n - 1))
+        # MINE's moving average in the denominator removes the gradient's bias.
+        memory.copy_(torch.where(memory > 0, memory.lerp(mean, 0.1), mean))
+        # The bound ignores a shift of T. This adds the gradient of (log mean)² / 10, to hold T clear of the clamps.
+        factor = 1 / memory + 0.2 * mean.log() / mean
+        return _slope(ratios.mul_(factor[..., None, None]), _real(scores) < _CEILING)
 
 
 @dataclass(frozen=True)
@@ -67,13 +80,11 @@ class NguyenWainwrightJordan(Bound):
     """E_joint T − E_product e^(T − 1), with T = 1 + score (Nguyen, Wainwright and Jordan 2010)."""
 
     def terms(self, scores: Tensor) -> Tensor:
-        scores = scores.clamp(_FLOOR, _CEILING)
-        mean, shares = _shares(scores.exp())
-        return 1 + real_pairs(scores) - mean - shares
+        mean, shares = _shares(_ratios(scores))
+        return 1 + _real(scores).clamp(_FLOOR, _CEILING) - mean - shares
 
-    def loss(self, scores: Tensor, memory: Tensor | None = None) -> Tensor:
-        scores = scores.clamp(_FLOOR, _CEILING)
-        return _others(scores.exp()).mean((-2, -1)) - real_pairs(scores).mean(-1) - 1
+    def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
+        return _slope(_ratios(scores), _real(scores) < _CEILING)
 
 
 @dataclass(frozen=True)
@@ -82,10 +93,18 @@ class Contrastive(Bound):
 
     def terms(self, scores: Tensor) -> Tensor:
         chances = scores.log_softmax(-1)
-        return real_pairs(chances) + math.log(scores.shape[-1]) - (chances.clamp(min=_FLOOR).exp().sum(-2) - 1)
+        # The last part sums to 0. It is what a row adds to the noise as the other rows' y.
+        shares = chances.detach().clamp(min=_FLOOR).exp_().sum(-2) - 1
+        return _real(chances) + math.log(scores.shape[-1]) - shares
 
-    def loss(self, scores: Tensor, memory: Tensor | None = None) -> Tensor:
-        return -real_pairs(scores.log_softmax(-1)).mean(-1) - math.log(scores.shape[-1])
+    def loss(self, scores: Tensor) -> Tensor:
+        return -_real(scores.log_softmax(-1)).mean(-1) - math.log(scores.shape[-1])
+
+    def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
+        # The floor keeps denormal numbers, which are slow, out of the products that follow.
+        chances = (scores - scores.amax(-1, keepdim=True)).clamp_(min=_FLOOR).exp_()
+        _real(chances.div_(chances.sum(-1, keepdim=True))).sub_(1)
+        return chances.div_(scores.shape[-1])
 
 
 @dataclass(frozen=True)
@@ -95,13 +114,15 @@ class Smoothed(Bound):
     clip: float = 5.0
 
     def terms(self, scores: Tensor) -> Tensor:
-        mean, shares = _shares(scores.clamp(-self.clip, self.clip).exp())
-        return real_pairs(scores).clamp(min=_FLOOR) - mean.log() - shares / mean
+        mean, shares = _shares(_ratios(scores, -self.clip, self.clip))
+        return _real(scores).clamp(min=_FLOOR) - mean.log() - shares / mean
 
-    def loss(self, scores: Tensor, memory: Tensor | None = None) -> Tensor:
-        # Not softplus, which is three times as slow on a CPU.
-        unpaired = _others((scores.clamp(_FLOOR, -_FLOOR).exp() + 1).log()).mean((-2, -1))
-        return unpaired + softplus(-real_pairs(scores)).mean(-1) - 2 * math.log(2)
+    def loss(self, scores: Tensor) -> Tensor:
+        unpaired, _ = _shares((_ratios(scores, high=-_FLOOR) + 1).log_())
+        return unpaired[..., 0] + softplus(-_real(scores)).mean(-1) - 2 * math.log(2)
+
+    def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
+        return _slope(scores.clamp(min=_FLOOR).sigmoid_(), (-_real(scores)).sigmoid())
 
 
 @dataclass(frozen=True)
@@ -112,5 +133,5 @@ class LogRatio(Contrastive):
     """
 
     def terms(self, scores: Tensor) -> Tensor:
-        mean, shares = _shares(scores)
-        return real_pairs(scores) - mean - shares
+        mean, shares = _shares(scores, _real(scores))
+        return _real(scores) - mean - shares

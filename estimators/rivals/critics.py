@@ -64,8 +64,16 @@ class Critic:
         left, right = self.embed(weights, x, y)
         return left @ right.mT
 
-    def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor, memory: Tensor | None = None) -> Tensor:
-        return bound.loss(self.scores(weights, x, y), memory)
+    def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return bound.loss(self.scores(weights, x, y))
+
+    def gradient(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor, memory: Tensor) -> Tensor:
+        sides = self.embed(weights, x, y)
+        left, right = (side.detach() for side in sides)
+        slope = bound.slope(left @ right.mT, memory)
+        # A scalar with that gradient. Passing autograd the two factors instead would make it import sympy.
+        proxy = (sides[0] * (slope @ right)).sum() + (sides[1] * (slope.mT @ left)).sum()
+        return torch.autograd.grad(proxy, weights)[0]
 
 
 def _linear_fit(x: Tensor, y: Tensor, warm: bool) -> Canonical:
@@ -137,7 +145,10 @@ class Gaussian(Critic):
         left = torch.cat([mean * precision, -0.5 * precision, own], -1)
         return left, torch.cat([y, y.square(), torch.ones_like(y[..., :1])], -1)
 
-    def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor, memory: Tensor | None = None) -> Tensor:
+    def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
         mean, log_variance = self._law(weights, x)
         # Less the loss of a standard normal, so that it is near −mi, as the other losses are.
         return 0.5 * ((y - mean).square() * (-log_variance).exp() + log_variance - y.square()).sum(-1).mean(-1)
+
+    def gradient(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor, memory: Tensor) -> Tensor:
+        return torch.autograd.grad(self.loss(bound, weights, x, y).sum(), weights)[0]

@@ -1,5 +1,6 @@
 """Training critics: one Adam step, and a whole fit that stops early."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -12,9 +13,9 @@ from depbench.estimators.rivals.bounds import Bound
 from depbench.estimators.rivals.critics import Critic
 
 BATCH = 128
-_RATE = 1e-2
+_RATE = 2e-2
 _CHECK_EVERY = 20
-_PATIENCE = 12  # Checks. Dependence without any correlation shows only after a plateau.
+_PATIENCE = 8  # Checks. Dependence without any correlation shows only after a plateau.
 _VALIDATION_SHARE, _MAX_VALIDATION = 0.125, 512
 _MAX_WARM_ROWS = 20_000
 
@@ -43,8 +44,7 @@ def training() -> Iterator[None]:
 
 def adam_step(critic: Critic, bound: Bound, state: State, x: Tensor, y: Tensor, rate: float) -> None:
     """By hand, since ``torch.optim`` wants parameters, and takes longer to import than a whole fit does."""
-    weights = state.weights.clone().requires_grad_()
-    (gradient,) = torch.autograd.grad(critic.loss(bound, weights, x, y, state.memory).sum(), weights)
+    gradient = critic.gradient(bound, state.weights.clone().requires_grad_(), x, y, state.memory)
     # One batch with a huge exponential would otherwise stall Adam for hundreds of steps.
     gradient = gradient / (gradient.norm(dim=1, keepdim=True) / 5).clamp(min=1)
     state.steps.add_(1)
@@ -73,16 +73,20 @@ def fit(
     size = min(map(len, pools))
     held = max(2, min(_MAX_VALIDATION, int(_VALIDATION_SHARE * size)))
     rows = torch.stack([pool[:size] for pool in pools])
-    checked, trained = (x[rows[:, :held]], y[rows[:, :held]]), rows[:, held:]
+    checked, trained = rows[:, :held].tensor_split(math.ceil(held / BATCH), 1), rows[:, held:]
+
+    def validation_loss(weights: Tensor) -> Tensor:
+        return torch.stack([critic.loss(bound, weights, x[block], y[block]) for block in checked]).mean(0)
+
     state = State.at(torch.stack([critic.initial(x[own], y[own], warm, random) for own in trained[:, :_MAX_WARM_ROWS]]))
     average, best = state.weights.clone(), state.weights.clone()
-    lowest = critic.loss(bound, best, *checked)
+    lowest = validation_loss(best)
     history = [float(lowest.mean())]
     for step, batch in zip(range(1, steps + 1), _batches(trained, random), strict=False):
         adam_step(critic, bound, state, x[batch], y[batch], _RATE * min(1.0, 2 * (1.05 - step / steps)))
         average.lerp_(state.weights, max(0.03, 3 / (step + 2)))
         if step % _CHECK_EVERY == 0 or step == steps:
-            loss = critic.loss(bound, average, *checked)
+            loss = validation_loss(average)
             best, lowest = torch.where((loss < lowest)[:, None], average, best), torch.fmin(loss, lowest)
             history.append(float(lowest.mean()))
             if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < 1e-3:

@@ -15,14 +15,15 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation
 from depbench.estimators.models.features import model_inputs
-from depbench.estimators.models.validation import FOLDS, held_out_interval, too_few_rows
+from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.rivals import bounds
 from depbench.estimators.rivals.critics import Critic, Gaussian, Separable
 from depbench.estimators.rivals.fitting import BATCH, Fit, fit, training
 from depbench.estimators.strata import WEIGHTINGS, by_strata, stratum_weights, usable_strata
 
-_BLOCK = 1024  # Rows that are scored against each other.
-_EPOCHS, _MAX_STEPS = 40, 600
+_FOLDS = 4
+_BLOCK = 1250  # Rows that are scored against each other.
+_EPOCHS, _MAX_STEPS = 25, 300
 
 
 class _Reading(NamedTuple):
@@ -36,12 +37,12 @@ class _Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Neural(Estimator):
-    """Five critics, each scored on the fifth of the rows that neither trained it nor chose when it stopped.
+    """Four critics, each scored on the quarter of the rows that neither trained it nor chose when it stopped.
 
     Inputs are normal scores and indicators. Given a continuous z, the value is I(x; y, z) − I(x; z), and no bound.
 
     Attributes:
-        steps: Adam steps at most, on batches of 128. By default, 40 passes over the rows and at most 600.
+        steps: Adam steps at most, on batches of 128. By default, 25 passes over the rows and at most 300.
         warm_start: Start each critic at the Gaussian that fits its training rows, and not at zero.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
     """
@@ -108,8 +109,8 @@ class Neural(Estimator):
         return x, y, critic, fit(critic, self.bound(), x, y, pools, steps, self.warm_start, random)
 
     def _read(self, left: Variable, right: list[Variable], order: Tensor, steps: int, random: Random) -> _Reading:
-        tests = order.tensor_split(FOLDS)
-        pools = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(FOLDS)]
+        tests = order.tensor_split(_FOLDS)
+        pools = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(_FOLDS)]
         with training():
             x, y, critic, found = self._fit([left], right, pools, steps, random)
         both, outside, inside = list(dict.fromkeys([self.bound(), self.lower_bound()])), [], []
@@ -134,7 +135,7 @@ class Neural(Estimator):
 
     def _doubts(self, value: float, lower: float, reading: _Reading, rows: int) -> list[str]:
         doubts, tolerance = [], max(0.05, 0.25 * abs(value))
-        if float(reading.lower.mean()) > math.log(min(rows / FOLDS, _BLOCK)) - 2:
+        if float(reading.lower.mean()) > math.log(min(rows / _FOLDS, _BLOCK)) - 2:
             doubts.append(
                 "The estimate is saturated: it nears the log of the rows scored, the most that they can show."
             )
@@ -178,7 +179,7 @@ class Nwj(Neural):
 
 @dataclass(frozen=True)
 class InfoNce(Neural):
-    """The contrastive lower bound, against up to 1,024 rows."""
+    """The contrastive lower bound, against up to 1,250 rows."""
 
     name: ClassVar[str] = "infonce"
 
