@@ -1,4 +1,4 @@
-"""One look for every figure. Each estimator keeps one colour of the Okabe-Ito palette, and one marker."""
+"""One look for every figure. Each estimator keeps one colour of the Okabe-Ito and Tol palettes, and one marker."""
 
 import zlib
 from collections.abc import Sequence
@@ -15,7 +15,17 @@ _LOOKS = {
     "chi2-kde": ("#E69F00", "^"),
     "echo": ("#009E73", "D"),
     "hsic": ("#CC79A7", "v"),
+    "ksg": ("#882255", "h"),
+    "cca": ("#666666", "X"),
+    "dcor": ("#D55E00", "P"),
+    "mine": ("#332288", "<"),
+    "nwj": ("#44AA99", ">"),
+    "infonce": ("#999933", "p"),
+    "smile": ("#AA4499", "d"),
+    "club": ("#661100", "H"),
+    "chi2-eq11": ("#56B4E9", "s"),
     "none": ("#000000", "*"),
+    "classifier": ("#666666", "X"),
     "svm": ("#666666", "X"),
     "fairlearn": ("#D55E00", "P"),
     # A DSF model has the look of the estimator that it rests on.
@@ -28,7 +38,7 @@ _LOOKS = {
     "cvib": ("#666666", "X"),
     "uai": ("#882255", "h"),
 }
-_OTHER_LOOKS = (("#332288", "p"), ("#882255", "h"), ("#999933", "<"), ("#44AA99", ">"))
+_OTHER_LOOKS = (("#117733", "8"), ("#EE3377", "p"), ("#7F5A00", "<"), ("#004488", ">"))
 
 RC: dict[Any, Any] = {
     "font.size": 9.5,

@@ -12,6 +12,7 @@ from depbench.core.options import check_between
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.tasks.base import Law, Task
+from depbench.tasks.lattice import Lattice, midpoints
 
 
 def _uniform(limits: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Law:
@@ -60,6 +61,11 @@ class Additive(Task):
 
     def _mi(self) -> float:
         return self.epsilon - math.log(2 * self.epsilon) if self.epsilon <= 0.5 else 1 / (4 * self.epsilon)
+
+    def _lattice(self) -> Lattice:
+        x, y = midpoints(0, 1), midpoints(-self.epsilon, 1 + self.epsilon)
+        # A cell on the edge of the band counts by the share of it that lies inside.
+        return Lattice.of(x, y, np.clip((self.epsilon - np.abs(y - x[:, None])) / (y[1] - y[0]) + 0.5, 0, 1))
 
     def _hsic(self, bandwidth: float, normalize: bool) -> float:
         # Gauss-Legendre nodes over x and the noise make a weighted sample, whose V-statistic is the truth.

@@ -12,6 +12,9 @@ from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_between, check_choice, check_count
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
+from depbench.tasks.lattice import Lattice
+
+MEASURES = ("chi2", "mi", "hsic", "dcor")
 
 
 class Task(ABC):
@@ -28,29 +31,48 @@ class Task(ABC):
     def _mi(self) -> float: ...
 
     def _hsic(self, bandwidth: float, normalize: bool) -> float:
-        raise UnsupportedError("This task does not know its hsic.")
+        return self._lattice_for("hsic").hsic(bandwidth, normalize)
+
+    def _dcor(self) -> float:
+        return self._lattice_for("dcor").dcor()
+
+    def _lattice(self) -> Lattice | None:
+        """The law on fine nodes, where each side has one degree of freedom."""
+        return None
+
+    def _lattice_for(self, measure: str) -> Lattice:
+        if (lattice := self._lattice()) is None:
+            raise UnsupportedError(f"This task does not know its {measure}.")
+        return lattice
+
+    def _draw(self, n: int, random: Random) -> tuple[Tensor, Tensor, Tensor]:
+        return self.conditionals().sample(n, random)
 
     def sample(self, n: int, seed: int | None = 0) -> tuple[np.ndarray, ...]:
         """``(x, y)`` as arrays of shape (n, dim); ``(x, y, z)`` for a conditional task."""
         check_count("n", n)
         # Offset from the estimators' stream, so that one seed for both does not tie a model to its data.
-        x, y, z = self.conditionals().sample(n, Random(Random(seed).seed()))
-        return tuple(side.numpy() for side in (x, y, z) if side.shape[1])
+        return tuple(side.numpy() for side in self._draw(n, Random(Random(seed).seed())) if side.shape[1])
 
     def truth(self, measure: str, bandwidth: float | None = None, normalize: bool = False) -> float:
-        """The true ``"chi2"``, ``"mi"`` (nats), or ``"hsic"`` with Gaussian kernels of this bandwidth."""
-        check_choice("measure", measure, ("chi2", "mi", "hsic"))
-        if measure != "hsic":
+        """The true ``"chi2"``, ``"mi"`` (nats), ``"dcor"``, or ``"hsic"`` with Gaussian kernels of this bandwidth."""
+        check_choice("measure", measure, MEASURES)
+        if measure in ("chi2", "mi"):
             return float(self._chi2() if measure == "chi2" else self._mi())
+        if bandwidth is not None:
+            check_between("bandwidth", bandwidth)
+        if abs(self._mi()) < 1e-14:  # Under independence every measure is 0, whatever its kernel.
+            return 0.0
+        if measure == "dcor":
+            return float(self._dcor())
         if bandwidth is None:
             raise UnsupportedError("The true hsic depends on the kernel: give a bandwidth.")
-        check_between("bandwidth", bandwidth)
         return float(self._hsic(bandwidth, normalize))
 
 
 @dataclass(frozen=True)
 class Law:
-    """A scalar ``Conditional`` from two functions."""
+    """A ``Conditional`` from two functions."""
 
     density: Callable[[Tensor, Tensor], Tensor]
     draw: Callable[[Tensor, Random], Tensor]
@@ -61,7 +83,7 @@ class Law:
         return self.density(value, given).reshape(len(value))
 
     def sample(self, given: Tensor, random: Random) -> Tensor:
-        return self.draw(given, random).reshape(len(given), 1).to(given)
+        return self.draw(given, random).reshape(len(given), self.dim).to(given)
 
 
 def categorical(levels: int, probabilities: Callable[[Tensor], Tensor]) -> Law:

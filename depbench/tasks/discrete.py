@@ -14,6 +14,7 @@ from depbench.core.mixture import GaussianMixture
 from depbench.core.options import check_between
 from depbench.core.protocols import Conditionals
 from depbench.tasks.base import Law, Task, categorical
+from depbench.tasks.lattice import Lattice, midpoints
 
 
 class Table(Task):
@@ -46,6 +47,16 @@ class Table(Task):
     def _mi(self) -> float:
         return xlogy(self.table, self._ratios()).sum()
 
+    def _lattice(self) -> Lattice | None:
+        if self.table.ndim == 3:
+            return None
+        return Lattice.of(np.arange(len(self.table)), np.arange(self.table.shape[1]), self.table)
+
+    def _dcor(self) -> float:
+        # Labels have no order, so all distinct ones lie equally far apart.
+        mass = self._lattice_for("dcor").mass
+        return Lattice(np.eye(len(mass)), np.eye(mass.shape[1]), mass).dcor()
+
 
 @dataclass(frozen=True)
 class Groups(Task):
@@ -74,6 +85,10 @@ class Groups(Task):
             x_marginal=law.conditional([0], []),
             y_marginal=categorical(2, lambda given: law.weights.to(given).expand(len(given), -1)),
         )
+
+    def _lattice(self) -> Lattice:
+        x = midpoints(min(0, self.shift) - 7, max(0, self.shift) + 7)
+        return Lattice.of(x, np.arange(2), self._law().component_log_probs(torch.as_tensor(x)[:, None]).exp().numpy().T)
 
     def _cells(self) -> Table:
         nodes = torch.linspace(min(0, self.shift) - 10, max(0, self.shift) + 10, 4001, dtype=torch.float64)

@@ -13,6 +13,8 @@ from depbench.core.mixture import GaussianMixture
 from depbench.core.options import check_between, check_count
 from depbench.core.protocols import Conditionals
 from depbench.tasks.base import Task, chi2_of_gaussian
+from depbench.tasks.kernels import gaussian_dcor
+from depbench.tasks.lattice import Lattice, midpoints
 
 
 def _mixture(covariances: list[np.ndarray]) -> GaussianMixture:
@@ -23,6 +25,12 @@ def _mixture(covariances: list[np.ndarray]) -> GaussianMixture:
 
 def _pairs(dim: int, rho: float) -> np.ndarray:
     return np.kron([[1.0, rho], [rho, 1.0]], np.eye(dim))
+
+
+def _scalar_lattice(covariances: list[np.ndarray]) -> Lattice:
+    x, y = (midpoints(-7, 7) * math.sqrt(variance) for variance in covariances[0].diagonal())
+    points = torch.cartesian_prod(torch.as_tensor(x), torch.as_tensor(y))
+    return Lattice.of(x, y, _mixture(covariances).log_prob(points).exp().view(len(x), len(y)).numpy())
 
 
 def _mixture_hsic(covariances: list[np.ndarray], x_dim: int, bandwidth: float, normalize: bool) -> float:
@@ -90,6 +98,12 @@ class Gaussian(Task):
     def _hsic(self, bandwidth: float, normalize: bool) -> float:
         return _mixture_hsic([self._given_z()], self.dim, bandwidth, normalize)
 
+    def _dcor(self) -> float:
+        return float(gaussian_dcor(torch.as_tensor(self._given_z()), self.dim))
+
+    def _lattice(self) -> Lattice | None:
+        return _scalar_lattice([self.covariance]) if len(self.covariance) == 2 else None
+
 
 @dataclass(frozen=True)
 class Cross(Task):
@@ -120,3 +134,6 @@ class Cross(Task):
 
     def _hsic(self, bandwidth: float, normalize: bool) -> float:
         return _mixture_hsic(self._arms(), 1, bandwidth, normalize)
+
+    def _lattice(self) -> Lattice:
+        return _scalar_lattice(self._arms())
