@@ -1,19 +1,23 @@
 """What did not run, and where the rest did."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
-from depbench.harness.store import Run
+from depbench.harness.store import Record, Run
 from depbench.reports.blocks import Section, Table
 from depbench.reports.frames import label
 
 
 def unfinished(run: Run) -> Section:
-    counts = Counter(
-        (r["status"], label(r["method"], r["params"].get("options", {})), r["task"], " ".join(r["notes"]))
-        for r in run.records
-        if r["status"] != "ok"
-    )
-    rows = [[*key, f"{count}"] for key, count in sorted(counts.items())]
+    tasks = defaultdict(list)
+    for r in run.records:
+        if r["status"] != "ok":
+            method = label(r["method"], r["params"].get("options", {}))
+            tasks[r["status"], method, " ".join(r["notes"])].append(r["task"])
+    rows = [
+        [status, method, ", ".join(sorted(set(names))), reason, f"{len(names)}"]
+        for (status, method, reason), names in sorted(tasks.items())
+    ]
     table = Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)
     return Section("Skipped and failed cells", "" if rows else "None.", [table] if rows else [])
 
@@ -31,6 +35,15 @@ def origins(run: Run) -> Section:
     rows = [[*key, f"{count}"] for key, count in counts.most_common()]
     table = Table("Where the cells ran", ["Hardware", "Device", "Commit", "Versions", "Cells"], rows, keys=4)
     return Section("Hardware and versions", "", [table] if rows else [])
+
+
+def borrowed(records: Sequence[Record]) -> list[str]:
+    if not (methods := sorted({record["method"] for record in records})):
+        return []
+    return [
+        f"{', '.join(methods)} did not run here. Their figures are the published records of the same tasks and seeds, "
+        "which are not in results.csv, and whose times come from other hardware."
+    ]
 
 
 def cautions(run: Run) -> list[str]:

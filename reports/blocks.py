@@ -1,6 +1,8 @@
 """What a report is made of, before it becomes HTML or Markdown."""
 
 import math
+import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -33,9 +35,12 @@ class Picture:
 
 @dataclass(frozen=True)
 class Section:
+    """With a ``page``, it is also written by itself as pages/PAGE.html."""
+
     title: str
     text: str = ""
     blocks: Sequence[Table | Picture] = ()
+    page: str = ""
 
 
 @dataclass
@@ -44,6 +49,12 @@ class Chapter:
 
     findings: list[tuple[str, str]] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
+
+
+def slug(text: str) -> str:
+    """A safe file name, which differs for different texts even where the file system ignores case."""
+    safe = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:40]
+    return text if text == safe else f"{safe}-{zlib.crc32(text.encode()):08x}"
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -20,12 +20,12 @@ def render_page(
     title: str,
     intro: str,
     cautions: Sequence[str],
-    findings: Sequence[tuple[str, str]],
+    findings: Sequence[tuple[str, str]] | None,
     sections: Sequence[Section],
     images: Mapping[str, bytes],
     has_files: bool = True,
 ) -> str:
-    """One self-contained page. With ``has_files``, captions name each figure's PDF."""
+    """One self-contained page; without findings, it has no opening. With ``has_files``, captions name their PDFs."""
     encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
     parts = {"cautions": cautions, "findings": findings, "sections": sections, "images": encoded}
     return render("report.html", title=title, intro=intro, has_files=has_files, **parts)

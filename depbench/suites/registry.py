@@ -8,8 +8,16 @@ from depbench.harness.cells import Plan, Sequel
 from depbench.suites.selection import PRESETS, Request
 
 SUITES = {
-    "quick": ("depbench.suites.quick:quick_plan", "A small gaussian run, and one of each pipeline. Nothing to download."),
+    "quick": (
+        "depbench.suites.quick:quick_plan",
+        "A small gaussian run, and one of each pipeline. Nothing to download.",
+    ),
     "gaussian": ("depbench.suites.gaussian:gaussian_plan", "Bias, spread and coverage against known truth."),
+    "tasks": ("depbench.suites.tasks:tasks_plan", "Every estimator and test on the 40 BMI tasks and 23 more."),
+    "penalties": (
+        "depbench.suites.penalties:penalties_plan",
+        "Gradient quality, and how far an encoder can game each.",
+    ),
     "timing": ("depbench.suites.gaussian:timing_plan", "Time and peak memory, one cell at a time."),
     "fairness": (
         "depbench.suites.fairness:fairness_plan",
@@ -21,7 +29,8 @@ SUITES = {
 
 
 def plan(request: Request) -> Plan:
-    if request.suite not in SUITES:
+    is_file = request.suite.lower().endswith(".toml")
+    if request.suite not in SUITES and not is_file:
         raise unknown_name("suite", request.suite, SUITES)
     check_choice("preset", request.preset, PRESETS)
     load("depbench.core.devices:check_device")(request.device)  # By name: --help reads this module, without torch.
@@ -29,7 +38,7 @@ def plan(request: Request) -> Plan:
         raise InputError("--labels needs --images, the folder that its file names are relative to.")
     if request.images and request.suite != "dsf":
         raise InputError(f"--images is for the suite dsf, not {request.suite}.")
-    result: Plan = load(SUITES[request.suite][0])(request)
+    result: Plan = load("depbench.suites.own_suite:own_plan" if is_file else SUITES[request.suite][0])(request)
     for name in request.tasks:
         check_choice("task", name, sorted({cell.task for cell in result.cells}))
     result = replace(result, cells=[cell for cell in result.cells if request.wants(cell.task)])

@@ -27,7 +27,7 @@ def problem_name(task: str, params: Mapping[str, Any]) -> str:
 
 def truth_runs(cells: pd.DataFrame) -> pd.DataFrame:
     """One row a run, with its error. ``relative`` is NaN where the truth is 0."""
-    if "truth" not in cells:
+    if "truth" not in cells or "access" not in cells:
         return pd.DataFrame()
     runs = with_columns(
         cells[cells["truth"].notna()], ["dim", "rho", "low", "high", "pilot_draws", "depth", "reliable"]

@@ -1,0 +1,95 @@
+"""The order of the sections on penalties, and what they find."""
+
+import pandas as pd
+
+from depbench.reports.blocks import Chapter, Section, Table, difference, fixed, number, percent
+from depbench.reports.penalties import figures, summary
+from depbench.reports.penalties.beside import beside_section
+from depbench.reports.penalties.elsewhere import shipped_digest
+from depbench.reports.style import in_order
+
+
+def penalties_chapter(cells: pd.DataFrame) -> Chapter:
+    gradients, games, chapter = summary.gradient_runs(cells), summary.gaming_runs(cells), Chapter()
+    if len(gradients):
+        main = summary.at_main_batch(gradients)
+        text = (
+            "A noisy linear code of Gaussian data has the canonical correlation ρ with s. A penalty's gradient in the "
+            "weights is compared with the exact gradient of its own measure. Gain is the mean gradient's length along "
+            "the true one: a gain other than 1 is a bias that λ can make up for."
+        )
+        blocks = [_gradient_table(f"At batch {main['batch'].iloc[0]:.0f}", main), *figures.gradient_quality(gradients)]
+        every = _gradient_table("Every batch size", gradients, folded=True)
+        chapter.sections.append(Section("Gradient quality", text, [*blocks, every]))
+        chapter.findings += _gradient_findings(main)
+    if len(games) and len(penalised := games[games["method"] != "none"]):
+        text = (
+            "The encoder is trained on a regression loss plus λ times the penalty, and its true dependence on s is "
+            f"known at every step. The allowed task loss is {summary.LOSS_SLACK} above the least that an independent "
+            "code can have. The gap is the truth less the reading, as a share of the dependence without a penalty: "
+            "above 0, the penalty is fooled. Figures are from the last quarter of training."
+        )
+        pictures = [*figures.readings(penalised), *figures.frontiers(games)]
+        chapter.sections.append(Section("Gaming", text, [_gaming_table(penalised), *pictures]))
+        chapter.findings += _gaming_findings(penalised)
+    if len(gradients) and len(games):
+        chapter.sections += beside_section(gradients, games, shipped_digest())
+    return chapter
+
+
+def _gradient_table(title: str, runs: pd.DataFrame, folded: bool = False) -> Table:
+    rows = []
+    for (dim, rho, batch), part in runs.groupby(["code_dim", "rho", "batch"]):
+        for label in in_order(list(part["label"])):
+            own = part[part["label"] == label]
+            setting = f"{dim:.0f}-column code, ρ = {rho:g}" + (f", batch {batch:.0f}" if folded else "")
+            values = [summary.bias(own), own["gain"].mean(), own["variance"].mean()]
+            values += [own["reading"].mean(), own["true_value"].mean(), 1000 * own["seconds_per_step"].median()]
+            rows.append([setting, label, fixed(own["cosine"].mean(), 2), *(number(value, 2) for value in values)])
+    columns = ["Setting", "Penalty", "Cosine", "Relative bias", "Gain", "Relative variance", "Reading", "Truth"]
+    return Table(title, [*columns, "ms a step"], rows, keys=2, folded=folded)
+
+
+def _gaming_table(runs: pd.DataFrame) -> Table:
+    rows = []
+    for dim, part in runs.groupby("code_dim"):
+        for label in in_order(list(part["label"])):
+            own = part[part["label"] == label]
+            best, worst = summary.at_equal_loss(own), summary.most_gamed(own)
+            found = [number(best["lambda"].mean()), number(best["true_mi"].mean(), 2), fixed(best["task_loss"].mean())]
+            gap = [difference(summary.over_seeds(worst, "gap")), number(worst["lambda"].mean())]
+            rows.append([f"{dim:.0f}", label, *found, *gap])
+    columns = ["Code columns", "Penalty", "Best λ", "True mi left", "Task loss", "Largest gap (95%)", "At λ"]
+    note = "The best λ leaves the least true mi within the allowed loss; a dash means that none kept within it."
+    return Table("At equal task loss", columns, rows, note, keys=2)
+
+
+def _listed(values: pd.Series, digits: int = 2) -> str:
+    return ", ".join(f"{label} {number(value, digits)}" for label, value in values.items())
+
+
+def _gradient_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
+    runs = runs[runs["code_dim"] == runs["code_dim"].min()]
+    runs = runs[runs["rho"] == runs["rho"].min()]
+    cosines = runs.groupby("label")["cosine"].mean().sort_values(ascending=False)
+    headline = (
+        f"At ρ = {runs['rho'].iloc[0]:g} and batch {runs['batch'].iloc[0]:.0f}, the gradient of {cosines.index[0]} "
+        "lay closest to the true direction."
+    )
+    return [(headline, f"Mean cosine, with a {runs['code_dim'].iloc[0]:.0f}-column code: {_listed(cosines)}.")]
+
+
+def _gaming_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
+    found = []
+    for dim, part in runs.groupby("code_dim"):
+        left = {label: summary.at_equal_loss(own)["true_mi"].mean() for label, own in part.groupby("label")}
+        if len(order := pd.Series(left).dropna().sort_values()):
+            headline = f"With a {dim:.0f}-column code, {order.index[0]} left the least dependence at equal task loss."
+            found.append((headline, f"True mi left, in nats: {_listed(order)}."))
+    gaps = {label: summary.over_seeds(summary.most_gamed(own), "gap") for label, own in runs.groupby("label")}
+    if scored := [label for label in gaps if not pd.isna(gaps[label].value)]:
+        fooled = sorted((label for label in scored if gaps[label].value > 0.1), key=lambda label: -gaps[label].value)
+        evidence = ", ".join(f"{label} {percent(gaps[label].value)}" for label in fooled)
+        headline = f"{len(fooled)} of {len(scored)} penalties read over a tenth too low at some λ."
+        found.append((headline, f"The gap, as a share of the unpenalised dependence: {evidence}." if fooled else ""))
+    return found
