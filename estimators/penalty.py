@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from depbench.core.batches import check_batch
+from depbench.core.devices import full_precision
 from depbench.core.options import check_choice
 from depbench.core.samples import joint_codes, level_count
 from depbench.estimators.strata import WEIGHTINGS, stratum_weights
@@ -70,7 +71,7 @@ class Penalty(nn.Module):
     def forward(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> Tensor:
         code, s, z = check_batch(code, s, z, self.validate)
         self.count("batches")
-        with torch.autocast(code.device.type, enabled=False):
+        with full_precision(code):
             if len(code) < self.min_rows:
                 self.count("tiny_batches")
                 return zero_like(code, s)

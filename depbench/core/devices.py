@@ -1,5 +1,7 @@
 """Checks of the device and the precision."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from depbench.core.errors import InputError
@@ -21,6 +23,12 @@ def check_device(device: str | torch.device) -> torch.device:
 def reads_are_free(tensor: torch.Tensor) -> bool:
     """Whether Python can look at a value at no cost. On a GPU, each look waits for all the work queued there."""
     return tensor.is_cpu
+
+
+def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
+    """Turn autocast off on this tensor's device."""
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()
 
 
 def check_dtype(dtype: object) -> torch.dtype:

@@ -36,13 +36,13 @@ class Random:
         return values.to(self.device, self.dtype)
 
     def normal(self, *shape: int) -> Tensor:
-        return self.place(torch.randn(shape, generator=self._generator, dtype=torch.float64))
+        return self.place(torch.randn(shape, generator=self._generator, device="cpu", dtype=torch.float64))
 
     def uniform(self, *shape: int) -> Tensor:
-        return self.place(torch.rand(shape, generator=self._generator, dtype=torch.float64))
+        return self.place(torch.rand(shape, generator=self._generator, device="cpu", dtype=torch.float64))
 
     def permutation(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self._generator).to(self.device)
+        return torch.randperm(count, generator=self._generator, device="cpu").to(self.device)
 
     def categorical(self, probabilities: Tensor) -> Tensor:
         """One index for each row of ``probabilities``: (n, k) -> (n,)."""
@@ -51,4 +51,4 @@ class Random:
 
     def seed(self) -> int:
         """A seed for a library that keeps its own generator."""
-        return int(torch.randint(2**31 - 1, (), generator=self._generator))
+        return int(torch.randint(2**31 - 1, (), generator=self._generator, device="cpu"))

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from depbench.core.batches import check_batch
+from depbench.core.devices import full_precision
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice, check_count, check_flag
 from depbench.estimators.chi2.bounds import batch_mixture, plug_in, rescaled_bound
@@ -61,13 +62,14 @@ class Chi2MonteCarloPenalty(Penalty):
             self.register_buffer(name, torch.empty(0, dtype=torch.long))
         for name in ("weights", "precision", "remembered"):
             self.register_buffer(name, torch.empty(0))
+        self._known: tuple[Tensor | None, list[list[int]]] = None, []
 
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
         code, s, z = check_batch(code, s, z, self.validate)
         if len(code) < self.min_rows:
             return
         # Buffers made in inference mode, as a validation pass may use, could never be updated outside it.
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast(code.device.type, enabled=False):
+        with torch.inference_mode(False), torch.no_grad(), full_precision(code):
             for stratum in self.split(code, s, z)[0]:
                 self.learn(stratum)
 
@@ -75,17 +77,17 @@ class Chi2MonteCarloPenalty(Penalty):
         if not (stratum.code.is_floating_point() or stratum.s.is_floating_point()):
             return  # Two discrete sides are a table, which needs no model.
         features, target = self._sides(stratum)
-        slot = self._grow(stratum.level, features, target)
-        past = math.exp(self.remembered[slot]) * online.retention(len(features), features.shape[1], self.memory)
+        slot, is_new = self._grow(stratum.level, features, target)
+        past = self.remembered[slot].exp() * online.retention(len(features), features.shape[1], self.memory)
         rows, weights = past + len(features), self.weights[slot].to(features)
         if target.is_floating_point():
             weights = (past * weights + len(features) * online.mean_moments(features, target)) / rows
         else:
             targets, precision = self._indicators(target, features), past * self.precision[slot].to(features)
-            steps = _UPDATE_STEPS if past else _REFIT_STEPS
+            steps = _REFIT_STEPS if is_new else _UPDATE_STEPS
             weights, precision = online.softmax_steps(features, targets, weights, precision, steps)
             self.precision[slot] = precision / rows
-        self.weights[slot], self.remembered[slot] = weights, math.log(rows)
+        self.weights[slot], self.remembered[slot] = weights, rows.log()
 
     def score_batch(self, code: Tensor, s: Tensor, z: Tensor | None) -> Tensor:
         self._met_stale = False
@@ -140,7 +142,7 @@ class Chi2MonteCarloPenalty(Penalty):
         return rescaled_bound((ratio * targets).sum(0), ((ratio - 1).square() * shares).sum(0))
 
     def _score_continuous(self, features: Tensor, target: Tensor, slot: int | None) -> Tensor:
-        def scored(moments: Tensor, rows: float) -> tuple[Tensor, Tensor]:
+        def scored(moments: Tensor, rows: float | Tensor) -> tuple[Tensor, Tensor]:
             coefficients, whitener = online.gaussian_model(moments, features.shape[1], rows)
             means, white = features @ (coefficients @ whitener), target @ whitener
             blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
@@ -150,17 +152,17 @@ class Chi2MonteCarloPenalty(Penalty):
             return torch.stack(values).mean(), (white - means).detach()
 
         if slot is not None:
-            value, errors = scored(self.weights[slot].to(features).clone(), math.exp(self.remembered[slot]))
+            value, errors = scored(self.weights[slot].to(features).clone(), self.remembered[slot].exp())
             if self._is_current(value, online.gaussian_misfit(features.detach(), errors), features, target.shape[1]):
                 return value
         self._met_stale = True
         return scored(online.mean_moments(features, target), len(features))[0]
 
-    def _is_current(self, value: Tensor, misfit: float, features: Tensor, outputs: int) -> bool:
+    def _is_current(self, value: Tensor, misfit: Tensor, features: Tensor, outputs: int) -> bool:
         """A current model passes the score test, and is not clearly worse than knowing nothing."""
         freedom = features.shape[1] * outputs
-        negative = float(value.detach()) * len(features) < -4 * (math.sqrt(freedom) + 1)
-        stale = negative or misfit > 3 * freedom + 25
+        negative = value.detach() < -4 * (math.sqrt(freedom) + 1) / len(features)
+        stale = bool(negative | ~(misfit <= 3 * freedom + 25))  # The one look that a step with a continuous s needs.
         self._met_stale |= stale
         return not (stale and self.refit_stale)
 
@@ -179,13 +181,14 @@ class Chi2MonteCarloPenalty(Penalty):
                 "This penalty took its shapes from its first batch, and the columns or types of code, s or z "
                 "have changed since. Use a new penalty for each pair of variables."
             )
-        known = self.levels.tolist()
-        return known.index(list(level)) if list(level) in known else None
+        if self._known[0] is not self.levels:  # The buffer is replaced whenever it changes, and read only then.
+            self._known = self.levels, self.levels.tolist()
+        return self._known[1].index(list(level)) if list(level) in self._known[1] else None
 
-    def _grow(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> int:
-        """The slot of this level, after making room for a new level or new classes."""
+    def _grow(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> tuple[int, bool]:
+        """The slot of this level and whether it is new, after making room for it and for new classes."""
         slot, width = self._slot(level, features, target), features.shape[1]
-        discrete = not target.is_floating_point()
+        discrete, is_new = not target.is_floating_point(), slot is None
         if len(self.levels) == 0:
             size = width + target.shape[1]
             self.levels, self.remembered = (
@@ -206,7 +209,7 @@ class Chi2MonteCarloPenalty(Penalty):
                 _extended(self.weights, 1, len(new)),
                 _extended(self.precision, 1, len(new)),
             )
-        return slot
+        return slot, is_new
 
 
 def _extended(tensor: Tensor, axis: int, count: int) -> Tensor:

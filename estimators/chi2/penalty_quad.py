@@ -39,7 +39,7 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         scalar, other = standardize(sides[0]), sides[1]
         if other.is_floating_point():
             errors = residuals(scalar, design(other, scalar.dtype, 2))
-            means, variances, shares = scalar - errors, errors.square().mean(), scalar.new_tensor(1 / len(scalar))
+            means, variances, shares = scalar - errors, errors.square().mean(), scalar.new_full((), 1 / len(scalar))
         else:
             members = one_hot(other, scalar.dtype).T
             sizes = members.sum(1, keepdim=True)
@@ -52,7 +52,9 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
     def _integrate(self, means: Tensor, scales: Tensor, shares: Tensor) -> Tensor:
         """∫ Σ_i w_i p_i(t)² / Σ_i w_i p_i(t) dt − 1, for Gaussians p_i with ``means`` (k, 1)."""
         low, high = (means - _REACH * scales).min(), (means + _REACH * scales).max()
-        nodes = low + (high - low) * (torch.arange(self.nodes).to(means) + 0.5) / self.nodes
+        nodes = (
+            low + (high - low) * (torch.arange(self.nodes, dtype=means.dtype, device=means.device) + 0.5) / self.nodes
+        )
         masses = (-0.5 * ((nodes - means) / scales).square()).clamp(min=-30).softmax(1)
         weighted = masses * shares
         return ((weighted * masses).sum(0) / weighted.sum(0)).sum() - 1

@@ -94,7 +94,7 @@ def repaired_table(sides: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
         span = high - low + 4 * width
         grid = torch.addcmul(low - 2 * width, span, torch.linspace(0, 1, count, dtype=dtype, device=side.device))
         # A kernel narrower than the grid would have no gradient between nodes.
-        spread = span * (0.6 / count) if float(span.detach()) * 0.6 / count > width else width
+        spread = (span * (0.6 / count)).clamp(min=width)
         factors.append(((scores - grid).square() * (-0.5 / spread**2)).clamp(min=-25).softmax(1))
     return _summed(zip(*(_chunks(factor) for factor in factors), strict=True)) / len(sides[0])
 
