@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from depbench.core.batches import check_batch
 from depbench.core.devices import full_precision
+from depbench.core.limits import refuse_above
 from depbench.core.options import check_choice
 from depbench.core.samples import joint_codes, level_count
 from depbench.estimators.strata import WEIGHTINGS, stratum_weights
@@ -114,6 +115,12 @@ class Penalty(nn.Module):
             if (saved := state_dict.get(prefix + name)) is not None:
                 setattr(self, name, torch.empty_like(saved, device=buffer.device))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def check_width(name: str, *sides: Tensor) -> None:
+    """For penalties that solve a system in the columns of their sides."""
+    cheaper = "Project the code to fewer columns, or use hsic."
+    refuse_above(sum(side.shape[1] for side in sides), 4096, f"columns in the {name} penalty", cheaper)
 
 
 def work_dtype(*sides: Tensor) -> torch.dtype:

@@ -10,11 +10,12 @@ from torch.utils.checkpoint import checkpoint
 from depbench.core.batches import check_batch
 from depbench.core.devices import full_precision
 from depbench.core.errors import InputError
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_choice, check_count, check_flag
 from depbench.estimators.chi2.bounds import batch_mixture, plug_in, rescaled_bound
 from depbench.estimators.models import online
 from depbench.estimators.models.softmax import class_log_probs
-from depbench.estimators.penalty import Penalty, Stratum, work_dtype
+from depbench.estimators.penalty import Penalty, Stratum, check_width, work_dtype
 from depbench.estimators.transforms import design, standardize
 
 _UPDATE_STEPS = 3
@@ -106,6 +107,7 @@ class Chi2MonteCarloPenalty(Penalty):
     def _sides(self, stratum: Stratum) -> tuple[Tensor, Tensor]:
         """Features of the predicting side, and the predicted side: the discrete one, if there is one."""
         source, target = stratum.code, stratum.s
+        check_width("chi2-mc", source, target)
         if not source.is_floating_point() and target.is_floating_point():
             source, target = target, source
         features = design(source, work_dtype(source, target), 1 if self.model == "linear" else 2)
@@ -127,7 +129,8 @@ class Chi2MonteCarloPenalty(Penalty):
                 if self._is_current(value, misfit, features, len(targets) - 1):
                     return value
         self._met_stale = True
-        targets = (labels == labels.unique(dim=0)[:, None]).all(2).to(features)
+        _check_classes(len(classes := labels.unique(dim=0)), features)
+        targets = (labels == classes[:, None]).all(2).to(features)
         start, width = features.new_zeros(len(targets), features.shape[1]), features.shape[1]
         weights, _ = online.softmax_steps(
             features, targets, start, start.new_zeros(len(start), width, width), _REFIT_STEPS
@@ -204,12 +207,19 @@ class Chi2MonteCarloPenalty(Penalty):
             self.remembered = torch.cat([self.remembered, self.remembered.new_full((1,), -math.inf)])
         if discrete and not (known := self._indicators(target, features).sum(0) > 0).all():
             new = target[~known].unique(dim=0).to(self.classes.device)
+            _check_classes(len(self.classes) + len(new), features)
             self.classes = torch.cat([self.classes, new])
             self.weights, self.precision = (
                 _extended(self.weights, 1, len(new)),
                 _extended(self.precision, 1, len(new)),
             )
         return slot, is_new
+
+
+def _check_classes(classes: int, features: Tensor) -> None:
+    """Newton's method weighs the features once for each class, and keeps a curvature for each."""
+    size = classes * features.shape[1] * max(features.shape)
+    refuse_above(size, MAX_ELEMENTS, "numbers in the chi2-mc penalty's model", "Merge rare labels, or use hsic.")
 
 
 def _extended(tensor: Tensor, axis: int, count: int) -> Tensor:

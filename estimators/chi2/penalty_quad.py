@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_count
 from depbench.estimators.chi2.penalty_mc import Chi2MonteCarloPenalty
-from depbench.estimators.penalty import Stratum
+from depbench.estimators.penalty import Stratum, check_width
 from depbench.estimators.transforms import design, one_hot, residuals, standardize
 
 _REACH = 5.0
@@ -27,6 +28,7 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
     def __init__(self, nodes: int = 64, strata: str = "frequency") -> None:
         super().__init__(strata=strata)
         check_count("nodes", nodes, least=4)
+        refuse_above(nodes, 4096, "nodes", "The default is exact enough to train with.")
         self.nodes = nodes
 
     def learn(self, stratum: Stratum) -> None:
@@ -38,6 +40,8 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
             return super().score(stratum)
         scalar, other = standardize(sides[0]), sides[1]
         if other.is_floating_point():
+            check_width("chi2-quad", other)
+            refuse_above(len(scalar) * self.nodes, MAX_ELEMENTS, "rows × nodes", "Use smaller batches, or fewer nodes.")
             errors = residuals(scalar, design(other, scalar.dtype, 2))
             means, variances, shares = scalar - errors, errors.square().mean(), scalar.new_full((), 1 / len(scalar))
         else:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
-from depbench.estimators.penalty import Penalty, Stratum
+from depbench.estimators.penalty import Penalty, Stratum, check_width
 from depbench.estimators.transforms import design, one_hot, residuals, standardize
 
 _MIN_VARIANCE = 1e-3
@@ -24,6 +24,7 @@ class EchoPenalty(Penalty):
             code, s = s, code
         if not code.is_floating_point():
             raise UnsupportedError("echo needs a continuous side, but both are discrete. Use chi2-mc or hsic.")
+        check_width("echo", code, s)
         code = standardize(code)
         errors = residuals(code, design(s, code.dtype, 2))
         rate = _log_volume(code) - _log_volume(errors)

@@ -17,10 +17,9 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.hsic import statistic
 from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Kernel, scaled_points
 from depbench.estimators.hsic.permuted import permuted_hsic
-from depbench.estimators.hsic.tiles import Gram, all_sums
+from depbench.estimators.hsic.tiles import EXACT_ROWS, Gram, all_sums
 from depbench.estimators.strata import WEIGHTINGS, by_strata, combine, stratum_weights, usable_strata
 
-_EXACT_ROWS = 2**17
 _BLOCK_ROWS = 4096
 _INTERVAL_ROWS = 512
 
@@ -69,8 +68,9 @@ class Hsic(Estimator):
             position[rows] = torch.arange(len(rows), device=rows.device)
             if not (part := data.take(rows)).has_constant_side:
                 first, second = self._kernel(part.x), self._kernel(part.y)
+                term = permuted_hsic(first, second, self.unbiased)  # First, as it may refuse.
                 scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
-                terms.append((rows, weight * scale, permuted_hsic(first, second, self.unbiased)))
+                terms.append((rows, weight * scale, term))
         return lambda order: float(sum(weight * term(position[order[rows]]) for rows, weight, term in terms))
 
     def is_low_rank(self, data: Samples) -> bool:
@@ -88,7 +88,7 @@ class Hsic(Estimator):
 
     def _within(self, data: Samples, random: Random) -> Estimate:
         first, second = self._kernel(data.x), self._kernel(data.y)
-        if len(data) <= _EXACT_ROWS or statistic.low_rank(first, second):
+        if len(data) <= EXACT_ROWS or statistic.low_rank(first, second):
             return self._exact(first, second, random)
         blocks = random.permutation(len(data)).tensor_split(math.ceil(len(data) / _BLOCK_ROWS))
         parts = [self._exact(first.take(rows), second.take(rows), random) for rows in blocks]

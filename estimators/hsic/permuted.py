@@ -5,11 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from depbench.core.limits import refuse_above
 from depbench.estimators.hsic import statistic
 from depbench.estimators.hsic.kernels import Kernel
 from depbench.estimators.hsic.tiles import Gram
 
 _KEPT_ELEMENTS = 2**25
+_MAX_TILED_ROWS = 2**15
 
 
 def permuted_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Callable[[Tensor], float]:
@@ -33,5 +35,8 @@ def permuted_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Callable[[Te
             return statistic.row_sums(left.view(-1) @ lookup.view(-1), totals[0], totals[1][order])
 
     else:
+        if not factors:  # Then each permutation visits all pairs.
+            cheaper = "Test a random subset of the rows, or one column a side."
+            refuse_above(n, _MAX_TILED_ROWS, "rows in an HSIC test of vectors", cheaper)
         return lambda order: float(statistic.hsic(first, second.take(order), unbiased))
     return lambda order: float(statistic.from_sums(sums(order), n, unbiased))

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from depbench.core.limits import refuse_above
 from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, MIN_EXPONENT, Kernel
 
+EXACT_ROWS = 2**17
 _KEPT_ROWS = 1024
 _BITS = 1 / math.log(2)  # Exponents are in base 2, which torch raises faster than e.
 
@@ -89,6 +91,7 @@ def all_sums(first: Kernel, second: Kernel, squares: bool) -> tuple[Tensor, Tens
 
 def tiled(first: Kernel, second: Kernel) -> tuple[Tensor, Tensor, Tensor]:
     """Σ K∘L and the row sums of K and of L. Differentiable."""
+    refuse_above(len(first), EXACT_ROWS, "rows in one HSIC of vectors", "Use smaller batches, or estimate('hsic').")
     return _TiledSums.apply(first.points, second.points, first, second)
 
 
