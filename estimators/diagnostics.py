@@ -14,6 +14,7 @@ from depbench.estimators.transforms import normal_scores, ranks
 
 _CHECKED_ROWS = 2000
 _FAR_NEIGHBOUR = 12
+_SIMULATED_ROWS = 40_000
 
 
 def repeated_rows(data: Samples, random: Random) -> str | None:
@@ -86,6 +87,33 @@ def shared_heavy_tails(data: Samples, random: Random) -> str | None:
         return (
             "The estimate is saturated: both sides have heavy tails and reach their extremes together, "
             "so the true value may be infinite."
+        )
+    return None
+
+
+def joint_extremes(x: Tensor, y: Tensor, random: Random) -> str | None:
+    """Are both sides far out on the same rows, more often than their correlations explain?
+
+    It takes normal scores (n, columns), so no change of margins hides it. Much of chi2 lies on such rows, and a model
+    of the bulk does not reach them.
+    """
+    scores = torch.cat([x, y], 1).double()
+    if (rows := len(scores)) < 200:
+        return None
+    share = max(0.02, 25 / rows)
+
+    def together(scores: Tensor) -> float:
+        radii = torch.stack([side.square().sum(1) for side in scores.tensor_split([x.shape[1]], 1)])
+        edges = radii.kthvalue(round((1 - share) * len(scores)), dim=1, keepdim=True).values
+        return float((radii > edges).all(0).double().mean())
+
+    sizes, axes = torch.linalg.eigh(scores.T @ scores / rows)
+    gaussian = random.normal(_SIMULATED_ROWS, len(sizes)).double() @ (axes * sizes.clamp(min=0).sqrt()).T
+    seen, expected = together(scores), max(share**2, together(gaussian))
+    if seen > 1.5 * expected and poisson.sf(round(rows * seen) - 1, rows * expected) < 1e-3:
+        return (
+            "Both sides reach their extremes together, where the learned model has few rows to go by. "
+            "The true value may be far larger, or infinite."
         )
     return None
 

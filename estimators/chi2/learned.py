@@ -15,7 +15,7 @@ from depbench.core.samples import Samples
 from depbench.estimators.chi2.bins import checked_against_bins
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.chi2.integrals import Band, Integral, Integrator
-from depbench.estimators.diagnostics import saturation, shared_heavy_tails
+from depbench.estimators.diagnostics import joint_extremes, saturation, shared_heavy_tails
 from depbench.estimators.models.classifier import (
     ClassRatios,
     cross_fit_classes,
@@ -23,6 +23,7 @@ from depbench.estimators.models.classifier import (
     with_discrete_y,
 )
 from depbench.estimators.models.location_scale import scores_given
+from depbench.estimators.models.low_rank import canonical_pairs
 from depbench.estimators.models.mixture_fit import choose_mixture
 from depbench.estimators.models.tables import fits_a_table, table_estimate
 from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
@@ -40,7 +41,9 @@ def learned_chi2(data: Samples, integrate: Integrator, debias: bool, random: Ran
         result = _by_classifier(with_discrete_y(data), debias, random)
     else:
         result = _by_mixture(data, integrate, debias, random)
-    return result.doubted(too_few_rows(data), saturation(data, random), shared_heavy_tails(data, random))
+    return result.doubted(
+        too_few_rows(data, result.details.get("rank")), saturation(data, random), shared_heavy_tails(data, random)
+    )
 
 
 def _by_classifier(data: Samples, debias: bool, random: Random) -> Estimate:
@@ -76,7 +79,7 @@ def _by_mixture(data: Samples, integrate: Integrator, debias: bool, random: Rand
     scores = torch.cat([*columns, normal_scores(data.z.columns(), random)], 1)
     widths = (data.x.width, data.y.width)
     folds = make_folds(len(data), random)
-    recipe = choose_mixture(scores, folds, random)
+    recipe = choose_mixture(scores, folds, widths, random)
     mixtures = [recipe.fit(scores[fold.train], random) for fold in folds]
 
     def bound_terms(parts: list[Tensor], cap: float) -> Tensor:
@@ -90,20 +93,29 @@ def _by_mixture(data: Samples, integrate: Integrator, debias: bool, random: Rand
     tests = [fold.test for fold in folds]
     outside, inside = bound_terms(tests, band[0]), bound_terms([fold.seen for fold in folds], band[0])
     bound = float((outside if band[0] == checkable else bound_terms(tests, checkable)).mean())
-    if debias and too_few_rows(data):  # The tails of such a model are noise.
+    rank = recipe.rank
+    if debias and too_few_rows(data, rank):  # The tails of such a model are noise.
         integral = Integral(0.0, 0.0)
     else:
-        models = [mixture.conditionals(*widths) for mixture in mixtures]
+        models = [
+            mixture.conditionals(*widths) if rank is None else canonical_pairs(mixture, widths[0], rank)
+            for mixture in mixtures
+        ]
         integral = _median_integral(models, integrate, band if debias else None, random)
     details = {**integral.details, "components": recipe.components, "lower_bound": bound}
+    details |= {} if rank is None else {"rank": rank}
     if debias:
-        low, high = held_out_interval(outside, float(inside.mean() - outside.mean()), data, integral.margin)
+        low, high = held_out_interval(outside, float(inside.mean() - outside.mean()), data, integral.margin, rank)
         value = float(outside.mean()) + integral.value
         result = Estimate(value, "chi2", (low + integral.value, high + integral.value), details=details)
     else:
         result = Integral(integral.value, integral.margin + math.prod(widths) / len(data), details).as_chi2()
-    if not is_law and widths == (1, 1) and data.z.width == 0:
-        result = checked_against_bins(result, data, random)
+    if widths == (1, 1) and data.z.width == 0:
+        checked = checked_against_bins(result, data, random)
+        # A law that the bins do not contradict keeps its own, narrower interval.
+        result = result if is_law and checked.reliable else checked
+    if not is_law:
+        result = result.doubted(joint_extremes(*columns, random), _too_wide(result))
     beyond = result.value - bound
     if beyond > max(0.05, 0.5 * result.value):
         result = result.doubted(
@@ -111,6 +123,13 @@ def _by_mixture(data: Samples, integrate: Integrator, debias: bool, random: Rand
             "is extrapolated from the model's tails."
         )
     return result.doubted(*integral.doubts) if beyond > 0.25 * abs(result.value) or not debias else result
+
+
+def _too_wide(result: Estimate) -> str | None:
+    assert result.interval is not None
+    if (result.interval[1] - result.interval[0]) / 2 > max(0.05, 0.5 * abs(result.value)):
+        return "The learned model is unsteady: its interval reaches over half of the value to either side."
+    return None
 
 
 def _median_integral(models: list[Conditionals], integrate: Integrator, band: Band | None, random: Random) -> Integral:

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from depbench.core.mixture import GaussianMixture, log_sum_exp
 from depbench.core.randomness import Random
+from depbench.estimators.models.low_rank import low_rank
 from depbench.estimators.models.validation import Fold, choosing_folds, is_better
 
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24)
+_RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _SHRINKAGES = (0.1, 0.5, 0.9, 0.99)
 _MAX_MIXTURE_COLUMNS = 24
 # Each component is pulled towards this variance by a few imagined rows, so that none gets thin in a tail.
@@ -20,17 +22,25 @@ _PRIOR_VARIANCE = 0.1
 
 @dataclass(frozen=True)
 class MixtureRecipe:
+    """With a ``rank``, one Gaussian keeps only so many canonical pairs of its first ``x_width`` columns and the rest."""
+
     components: int
     shrinkage: float = 0.0
+    rank: int | None = None
+    x_width: int = 0
 
     def fit(self, scores: Tensor, random: Random) -> GaussianMixture:
         if self.components == 1:
-            return _single_gaussian(scores, self.shrinkage)
+            whole = _single_gaussian(scores, self.shrinkage)
+            return whole if self.rank is None else low_rank(whole, self.x_width, self.rank)
         return _expectation_maximization(scores, self.components, random)
 
 
-def choose_mixture(scores: Tensor, folds: Sequence[Fold], random: Random) -> MixtureRecipe:
-    """Grow the mixture until three sizes in a row bring nothing."""
+def choose_mixture(scores: Tensor, folds: Sequence[Fold], widths: tuple[int, int], random: Random) -> MixtureRecipe:
+    """Try one Gaussian at lower ranks, then grow the mixture until three sizes in a row bring nothing.
+
+    The columns are those of x and y, with these ``widths``, and then any of z.
+    """
 
     def held_out(recipe: MixtureRecipe) -> Tensor:
         parts = [recipe.fit(scores[f.train], random).log_prob(scores[f.test]) for f in choosing_folds(folds)]
@@ -43,6 +53,12 @@ def choose_mixture(scores: Tensor, folds: Sequence[Fold], random: Random) -> Mix
         for recipe in (MixtureRecipe(1, shrinkage) for shrinkage in _SHRINKAGES):
             if is_better(challenger := held_out(recipe), best_scores):
                 best, best_scores = recipe, challenger
+    if width == sum(widths) and len(scores) >= 10 * width:
+        lower = [MixtureRecipe(1, rank=rank, x_width=widths[0]) for rank in _RANKS if 2 * rank <= min(widths)]
+        tried = [(held_out(recipe), recipe) for recipe in lower]
+        # The full rank has no bias, so it yields only to a clear winner.
+        if tried and is_better((top := max(tried, key=lambda pair: float(pair[0].mean())))[0], best_scores):
+            best_scores, best = top
     for size in _SIZES:
         if misses == 3 or width > _MAX_MIXTURE_COLUMNS or len(scores) < 4 * size * (width + 1) * (width + 2):
             break

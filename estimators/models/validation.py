@@ -79,22 +79,29 @@ def choose_regression(
     return best
 
 
-def held_out_interval(terms: Tensor, optimism: float, data: Samples, extra_margin: float = 0.0) -> tuple[float, float]:
+def _freedom(data: Samples, rank: int | None) -> int:
+    """The number of parameters that link x to y, in a linear model of this rank."""
+    return data.x.width * data.y.width if rank is None else rank * (data.x.width + data.y.width - rank)
+
+
+def held_out_interval(
+    terms: Tensor, optimism: float, data: Samples, extra_margin: float = 0.0, rank: int | None = None
+) -> tuple[float, float]:
     """A 95% interval around the mean of per-row terms that were scored by models fitted on other rows.
 
     Such a score falls short of the truth by the models' fitting error, which is about half of ``optimism``,
     the excess of the in-sample score. That widens the upper end. Near independence the terms lose their
     variance, and the noise of a chi-square statistic over n takes its place.
     """
-    rows, freedom = len(terms), data.x.width * data.y.width
+    rows, freedom = len(terms), _freedom(data, rank)
     variance = float(terms.var()) / rows + 2 * freedom / rows**2
     margin, centre = math.hypot(Z_95 * math.sqrt(variance), extra_margin), float(terms.mean())
     return centre - margin, centre + margin + max(optimism / 2, freedom / rows)
 
 
-def too_few_rows(data: Samples) -> str | None:
+def too_few_rows(data: Samples, rank: int | None = None) -> str | None:
     columns = data.x.width + data.y.width + data.z.width
-    needed = max(50, 10 * columns, 5 * data.x.width * data.y.width)
+    needed = max(50, 10 * columns, 5 * _freedom(data, rank))
     if len(data) < needed:
         return f"{len(data)} rows are too few to learn a model of {columns} columns; about {needed} are needed."
     return None
