@@ -15,8 +15,14 @@ SCORE_TEST = "score"
 # The true hsic belongs to one kernel, so that one is stated. Its test keeps the default.
 ESTIMATES: list[Variant] = [(name, {"bandwidth": 1.0} if name == "hsic" else {}) for name in ESTIMATORS]
 TESTS: list[Variant] = [(name, {}) for name in (*ESTIMATORS, SCORE_TEST)]
-# These fit nothing, so they can afford far more repeats than the others.
-_QUICK_TESTS = ("hsic", "dcor", "cca", SCORE_TEST)
+# Tests for each seed and task, under independence and under dependence. They follow the cost of one test: some fit
+# nothing, the neural ones fit once, and the rest fit again for every permutation.
+_REPEATS = {
+    **dict.fromkeys(("hsic", "dcor", "cca", "ksg", SCORE_TEST), (100, 50)),
+    **dict.fromkeys(("mine", "nwj", "infonce", "smile", "club"), (75, 20)),
+    **dict.fromkeys(("chi2-mc", "chi2-quad"), (5, 1)),
+}
+_OTHER_REPEATS = (15, 4)
 
 _NULLS = (
     "independent-1v1-normal-0.75",
@@ -90,20 +96,20 @@ def rejection_cells(
 
 @dataclass(frozen=True)
 class _Grid:
-    """``repeats`` are those of one seed and task: for the quick tests, and for the others under each hypothesis."""
+    """``effort`` multiplies the tests' repeats. Each seed holds every task, so the first few make a whole run."""
 
     tasks: Sequence[str]
     rows: Sequence[int]
     seeds: int
-    repeats: tuple[int, int, int]
+    effort: float
     nulls: Sequence[str] = _NULLS
     alternatives: Sequence[str] = _ALTERNATIVES
 
 
 _GRIDS = {
-    "smoke": _Grid(("1v1-bimodal-0.75", "independent-groups-0.1"), (200,), 1, (10, 0, 0), _NULLS[:1], ("cross-0.7",)),
-    "cpu": _Grid(list(_FAMILY_OF), (5000,), 5, (100, 10, 3)),
-    "paper": _Grid(list(_FAMILY_OF), (500, 5000, 20000), 20, (200, 25, 10)),
+    "smoke": _Grid(("1v1-bimodal-0.75", "independent-groups-0.1"), (200,), 1, 0.07, _NULLS[:1], _ALTERNATIVES[:1]),
+    "cpu": _Grid(list(_FAMILY_OF), (5000,), 5, 1),
+    "paper": _Grid(list(_FAMILY_OF), (500, 5000, 20000), 20, 4),
 }
 
 
@@ -113,7 +119,7 @@ def tasks_plan(request: Request) -> Plan:
     problems = [Problem(name) for name in grid.tasks]
     cells = accuracy_cells(request, problems, request.select(ESTIMATES, Estimator), grid.rows, grid.seeds)
     for variant in request.select(TESTS, Estimator):
-        for names, slow in zip((grid.nulls, grid.alternatives), grid.repeats[1:], strict=True):
-            if repeats := grid.repeats[0] if variant[0] in _QUICK_TESTS else slow:
+        for names, count in zip((grid.nulls, grid.alternatives), _REPEATS.get(variant[0], _OTHER_REPEATS), strict=True):
+            if repeats := int(grid.effort * count):
                 cells += rejection_cells(request, list(map(Problem, names)), [variant], Testing(repeats), grid.seeds)
     return Plan(request.suite, request.preset, cells, timeout=1800.0)

@@ -58,8 +58,8 @@ def task_loss(weights: Tensor) -> Tensor:
 def dependence(weights: Tensor, measure: str | None) -> Tensor | None:
     """Between the code and s, differentiable in ``weights``; None for a measure that is not known.
 
-    ``hsic`` and ``dcor`` are those of standardised columns, and ``hsic`` has each side's median distance as its
-    bandwidth, as the penalties do.
+    ``hsic`` and ``dcor`` are what their penalties read: both are of standardised columns, ``hsic`` has each side's
+    median distance as its bandwidth, and ``dcor`` is squared.
     """
     cross = _LEAK * weights[:, :1]
     if measure in ("chi2", "mi"):
@@ -72,7 +72,7 @@ def dependence(weights: Tensor, measure: str | None) -> Tensor | None:
     scales = joint.diagonal().rsqrt()
     joint = joint * scales * scales[:, None]
     if measure == "dcor":
-        return gaussian_dcor(joint, dim)
+        return gaussian_dcor(joint, dim).square()
     rates = (_median_distance(block)[None] ** -2 for block in (joint[:dim, :dim], joint[dim:, dim:]))
     return gaussian_hsic(joint, dim, *rates)[0, 0]
 

@@ -47,7 +47,7 @@ class Strata(Task):
         return self._mean([part.truth("hsic", bandwidth, normalize) for part in self.parts])
 
     def _dcor(self) -> float:
-        return self._mean([part.truth("dcor") for part in self.parts])
+        return self._mean([part.truth("dcor") ** 2 for part in self.parts]) ** 0.5
 
 
 def _by_level(laws: Sequence[Conditional], shift: float, given_shift: float) -> Law:
