@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from depbench.analysis.api import measure
     from depbench.analysis.results import Measurement
-    from depbench.core.errors import DepbenchWarning, InputError
+    from depbench.core.errors import DepbenchWarning, InputError, UnsupportedError
     from depbench.core.results import Estimate, TestResult
     from depbench.estimators.api import estimate, independence_test
     from depbench.estimators.base import Estimator
+    from depbench.estimators.conformance.cases import CheckResult
+    from depbench.estimators.conformance.suite import check
     from depbench.estimators.echo.channel import EchoChannel
     from depbench.estimators.penalty import Penalty
     from depbench.estimators.registry import penalty
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "CheckResult",
     "DepbenchWarning",
     "EchoChannel",
     "Estimate",
@@ -29,6 +32,8 @@ __all__ = [
     "Measurement",
     "Penalty",
     "TestResult",
+    "UnsupportedError",
+    "check",
     "estimate",
     "independence_test",
     "measure",
@@ -40,10 +45,12 @@ __all__ = [
 _HOMES = {
     "analysis.api": ("measure",),
     "analysis.results": ("Measurement",),
-    "core.errors": ("DepbenchWarning", "InputError"),
+    "core.errors": ("DepbenchWarning", "InputError", "UnsupportedError"),
     "core.results": ("Estimate", "TestResult"),
     "estimators.api": ("estimate", "independence_test"),
     "estimators.base": ("Estimator",),
+    "estimators.conformance.cases": ("CheckResult",),
+    "estimators.conformance.suite": ("check",),
     "estimators.echo.channel": ("EchoChannel",),
     "estimators.penalty": ("Penalty",),
     "estimators.registry": ("penalty",),

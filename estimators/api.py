@@ -1,7 +1,7 @@
 """``estimate`` and ``independence_test``: check the input, run an estimator, explain the result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,7 @@ NEGATIVE = (
 
 
 def estimate(
-    estimator: str | Estimator,
+    estimator: str | Estimator | Callable[..., Any],
     x: Any,
     y: Any = None,
     z: Any = None,
@@ -42,7 +42,7 @@ def estimate(
     """Measure the dependence between x and y, given z if there is one.
 
     Args:
-        estimator: A name from ``depbench list``, a ``module:Class``, or an ``Estimator``.
+        estimator: A name from ``depbench list``, a ``module:name``, an ``Estimator``, or a function of x and y.
         x, y, z: Arrays, lists, tensors or pandas objects of shape (n,) or (n, columns). A task in place of
             x and y stands for its known conditionals.
         seed: Fixes every random choice; None draws a fresh one. Global generators are never touched.
@@ -70,7 +70,10 @@ def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estima
     if data.has_constant_side:
         return Estimate(0.0, method.measure, (0.0, 0.0)).noted(*data.notes, _constant_note(data))
     with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
-        return _explained(method.from_samples(data, random).noted(*data.notes).doubted(repeated_rows(data, random)))
+        result = method.from_samples(data, random)
+        if not isinstance(result, Estimate):
+            raise InputError(f"{method.name} must return a depbench.Estimate, not a {type(result).__name__}.")
+        return _explained(result.noted(*data.notes).doubted(repeated_rows(data, random)))
 
 
 def _explained(result: Estimate) -> Estimate:
@@ -80,7 +83,7 @@ def _explained(result: Estimate) -> Estimate:
 
 
 def independence_test(
-    estimator: str | Estimator,
+    estimator: str | Estimator | Callable[..., Any],
     x: Any,
     y: Any,
     z: Any = None,
@@ -131,7 +134,7 @@ def permutation_test(method: Estimator, data: Samples, permutations: int, random
     return TestResult(observed, (1 + as_large) / (1 + permutations), permutations, notes)
 
 
-def _configured(estimator: str | Estimator, options: dict[str, Any]) -> Estimator:
+def _configured(estimator: str | Estimator | Callable[..., Any], options: dict[str, Any]) -> Estimator:
     if not isinstance(estimator, Estimator):
         return registry.estimator(estimator, **options)
     if options:

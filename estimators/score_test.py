@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.base import Estimator
+from depbench.estimators.models.features import model_inputs
 from depbench.estimators.strata import usable_strata
 
 _DEGREES = (1, 2, 4, 8, 16)
@@ -54,7 +55,8 @@ def _basis(side: Variable) -> tuple[Tensor, Tensor]:
     """Orthonormal, centred functions of a side (rows, k), and which of them each degree uses (degrees, k)."""
     rows = len(side.continuous)
     labels = [side.codes()] if level_count(side.codes()) <= _MAX_LEVELS else list(side.discrete.T)
-    angles = math.pi * torch.cat([side.continuous[:, :0].double(), *map(_mid_ranks, side.continuous.T)], 1)
+    numbers = replace(side, continuous=side.continuous.double(), discrete=side.discrete[:, :0])
+    angles = math.pi * torch.special.ndtr(model_inputs(numbers))  # Mid-ranks, from 0 to π.
     basis, widths, done = angles.new_full((rows, 1), rows**-0.5), [], 0
     for degree in _DEGREES:
         block = [(power * angles).cos() for power in range(done + 1, degree + 1)]
@@ -70,11 +72,6 @@ def _basis(side: Variable) -> tuple[Tensor, Tensor]:
         done = degree
     used = torch.arange(widths[-1], device=basis.device) < torch.tensor(widths, device=basis.device)[:, None]
     return basis[:, 1:].contiguous(), used.double()
-
-
-def _mid_ranks(column: Tensor) -> Tensor:
-    _, codes, counts = column.unique(return_inverse=True, return_counts=True)
-    return ((counts.cumsum(0) - counts.double() / 2) / len(column))[codes, None]
 
 
 def _indicators(codes: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def measure(
     Args:
         data: A DataFrame, or the path of a CSV, TSV, Parquet, xlsx, npy or npz file.
         x, y, given: A column or a list: names, positions from 0, slices such as ``"0:64"``, or patterns with ``*``.
-        estimators: Names, or ``module:Class``. Those that are named get all the rows. By default, each one that suits
+        estimators: Names, or ``module:name``. Those that are named get all the rows. By default, each one that suits
             the columns gets as many as it can handle in seconds.
         discrete, continuous: Columns to take as such, whatever they look like.
         dropna: Leave out rows with a missing value, instead of raising.
@@ -84,7 +84,7 @@ def measure(
     for name, method in methods.items():
         try:
             part = _at_most(samples, len(samples) if named else effort.estimate_rows(name, samples), random())
-            tester = (name, method) if hasattr(method, "permuted_statistic") else ("score", ScoreTest())
+            tester = (name, method) if effort.has_own_test(name, method) else ("score", ScoreTest())
             entry, (pvalue, how) = _entry(name, method, part, len(samples), random), test(*tester)
             entries.append(replace(entry, pvalue=pvalue, test=how))
         except InputError as error:

@@ -5,6 +5,7 @@ The bounds are counts, not clocks, so the answer is the same on every machine.
 
 from depbench.core.errors import UnsupportedError
 from depbench.core.samples import Samples, level_count
+from depbench.estimators.base import Estimator
 from depbench.estimators.hsic.estimator import Hsic
 from depbench.estimators.models.classifier import with_discrete_y
 from depbench.estimators.models.tables import fits_a_table
@@ -39,7 +40,14 @@ def estimate_rows(name: str, data: Samples) -> int:
     return rows
 
 
+def has_own_test(name: str, method: Estimator) -> bool:
+    """The rest share the score test, which estimators of chi2 and mi reduce to near independence."""
+    return name == "dcor" or hasattr(method, "permuted_statistic")
+
+
 def tested_rows(name: str, data: Samples) -> int:
+    if name == "dcor":
+        return 2000 if data.x.width + data.y.width == 2 else 1000
     if name == "hsic":
         return 10_000 if Hsic().is_low_rank(data) else 1000
     return 50_000 if data.x.width + data.y.width <= 4 else 5000

@@ -8,6 +8,7 @@ from depbench.cli.console import err, out
 from depbench.cli.progress import DownloadProgress
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice
+from depbench.core.plugins import installed
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.collections import COLLECTIONS, find, load_collection
 from depbench.downstream.data.download import ensure
@@ -23,7 +24,12 @@ def list_everything() -> None:
         method = registry.estimator(name)
         options = ", ".join(f"{field.name}={getattr(method, field.name)!r}" for field in fields(method))
         out.print(f"  {name:10} {method.measure}: {options}")
-    out.print(f"Penalties\n  {', '.join(registry.PENALTIES)}\nTasks\n  {', '.join(TASKS)}\nSuites")
+    out.print(f"Penalties\n  {', '.join(registry.PENALTIES)}")
+    if own := installed():
+        out.print("From installed packages")
+        for name, path in own.items():
+            out.print(f"  {name:10} {path}{' (hidden by the built-in name)' * (name in registry.ESTIMATORS)}")
+    out.print(f"Tasks\n  {', '.join(TASKS)}\nSuites")
     for name, (_, summary) in SUITES.items():
         out.print(f"  {name:10} {summary}")
     out.print(f"Data sets (in {data_folder()})")

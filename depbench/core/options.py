@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from numbers import Integral, Real
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ def load(path: str) -> Any:
     """Import the object that ``"module:name"`` points to."""
     module, _, name = path.partition(":")
     try:
-        return getattr(import_module(module), name)
+        return attrgetter(name)(import_module(module))
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise InputError(f"Cannot load {path!r}: {error}") from error
 
@@ -30,6 +31,10 @@ def construct(factory: Callable[..., T], label: str, options: Mapping[str, Any])
         for name in options:
             if name not in parameters:
                 raise unknown_name(f"{label} option", name, parameters)
+    for name, parameter in parameters.items():
+        is_needed = parameter.default is parameter.empty and not parameter.kind.name.startswith("VAR_")
+        if is_needed and name not in options:
+            raise InputError(f"{label} needs the option {name!r}, which has no default.")
     return factory(**options)
 
 

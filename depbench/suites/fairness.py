@@ -71,6 +71,8 @@ def _methods(request: Request, name: str, sweep: Sweep) -> Iterator[tuple[str, d
         for batch in sorted({batch for _, batch in settings}):
             yield "none", {"criterion": criterion, "lambda": 0.0, "batch": batch, "options": {}, **schedule}
         for (method, options), (weight, batch) in product(request.select(VARIANTS, Penalty), settings):
+            if method in PENALTIES and not options:  # A built-in that runs only when it is named.
+                options = _EQ_27
             if method == "chi2-mc":  # The model should learn from all of its turn, not from the last batch.
                 options = {**options, "memory": MODEL_STEPS * batch}
             yield (

@@ -8,7 +8,10 @@ from depbench.harness.cells import Plan, Sequel
 from depbench.suites.selection import PRESETS, Request
 
 SUITES = {
-    "quick": ("depbench.suites.quick:quick_plan", "A small gaussian run, and one of each pipeline. Nothing to download."),
+    "quick": (
+        "depbench.suites.quick:quick_plan",
+        "A small gaussian run, and one of each pipeline. Nothing to download.",
+    ),
     "gaussian": ("depbench.suites.gaussian:gaussian_plan", "Bias, spread and coverage against known truth."),
     "timing": ("depbench.suites.gaussian:timing_plan", "Time and peak memory, one cell at a time."),
     "fairness": (

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.options import load
+from depbench.core.plugins import installed
 
 PRESETS = ("smoke", "cpu", "paper")
 
@@ -16,7 +16,7 @@ Variant = tuple[str, Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Request:
-    """``estimators`` holds names and ``module:Class`` paths. Empty, like empty ``tasks``, means the preset's own.
+    """``estimators`` holds names and ``module:name`` paths. Empty, like empty ``tasks``, means the preset's own.
 
     ``images`` and ``labels`` are a user's own data for ``dsf``. ``seeds`` keeps only the first so many repeats.
     """
@@ -34,35 +34,36 @@ class Request:
         return not self.tasks or task in self.tasks
 
     def select(self, variants: Sequence[Variant], base: type | None = None) -> list[Variant]:
-        """The built-in variants that were asked for, and the user's own subclasses of ``base``."""
-        own: list[Variant] = [
-            (path, {}) for path in self.estimators if ":" in path and base and issubclass(load(path), base)
+        """The variants that were asked for. With a ``base``, also any other named method that can serve as one."""
+        listed = {name for name, _ in variants}
+        others: list[Variant] = [
+            (name, {}) for name in self.estimators if base and name not in listed and base in _roles(name)
         ]
-        return [
-            *(variant for variant in variants if not self.estimators or variant[0] in self.estimators),
-            *own,
-        ]
+        return [*(variant for variant in variants if not self.estimators or variant[0] in self.estimators), *others]
 
     def check(self, known: Sequence[str], bases: tuple[type, ...]) -> None:
+        """Each name must be ``known``, or a method that can serve as one of ``bases``."""
         for name in self.estimators:
-            if ":" not in name:
-                if name not in known:
-                    raise unknown_name("estimator", name, known)
-            elif not (isinstance(found := _load_own(name), type) and issubclass(found, bases)):
-                kinds = " or ".join(f"depbench.{base.__name__}" for base in bases)
-                raise InputError(f"The suite {self.suite} runs subclasses of {kinds}, and {name} is not one.")
+            if name in known:
+                continue
+            if not (roles := _roles(name)):
+                raise unknown_name("estimator", name, {*known, *installed()})
+            if not set(roles) & set(bases):
+                needed = "an estimator" if bases[0].__name__ == "Estimator" else "a penalty"
+                raise InputError(
+                    f"The suite {self.suite} runs {name} as {needed}, and it is not one. That takes a subclass of "
+                    f"depbench.{bases[0].__name__}, or a {'differentiable ' * (needed == 'a penalty')}function."
+                )
 
 
-def _load_own(path: str) -> object:
-    try:
-        return load(path)
-    except InputError:
-        raise
-    except Exception as error:  # Whatever the user's module does on import is bad input, not a fault here.
-        raise InputError(f"Cannot load {path!r}: {type(error).__name__}: {error}") from error
+def _roles(name: str) -> list[type]:
+    """None for a name that only a suite knows, such as a baseline's."""
+    from depbench.estimators import registry  # Here, because --help reads this module, without torch.
+
+    return registry.roles(name) if ":" in name or name in registry.ESTIMATORS or name in installed() else []
 
 
 def module_of(method: str, table: Mapping[str, str]) -> tuple[str, ...]:
     """The module that a method's name stands for, if it stands for one."""
-    path = table.get(method, method)
+    path = table.get(method) or installed().get(method, method)
     return (path.partition(":")[0],) if ":" in path else ()

@@ -20,8 +20,8 @@ from depbench.estimators.models.features import model_inputs
 from depbench.estimators.penalty import Penalty, Stratum, work_dtype
 from depbench.estimators.rivals.canonical import canonical, whitener
 from depbench.estimators.rivals.margins import MARGINS, standard_scores
-from depbench.estimators.score_test import ScoreTest
 from depbench.estimators.rivals.stratified import permuted_by_strata
+from depbench.estimators.score_test import ScoreTest
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.transforms import design
 
@@ -86,7 +86,7 @@ class Cca(Estimator):
         x, y, z, bias = self._white(data)
         if 0 in (x.shape[1], y.shape[1]):
             return Estimate(0.0, "mi", (0.0, 0.0)).noted("z explains all of one side, so the dependence is 0.")
-        rho, left, right = canonical(x, y)
+        rho = canonical(x, y).correlations
         value, rows, pairs = _information(rho) - bias, len(data), x.shape[1] * y.shape[1]
         margin = Z_95 * math.sqrt(max(0.0, float(rho.square().sum()) - pairs / rows) / rows + pairs / (2 * rows**2))
         result = Estimate(value, "mi", (value - margin, value + margin), details={"correlations": tuple(rho.tolist())})

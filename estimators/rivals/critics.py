@@ -119,7 +119,7 @@ class Separable(Critic):
 
 @dataclass(frozen=True)
 class Gaussian(Critic):
-    """T = log q(y | x), up to a constant, for a Gaussian with a learned mean and diagonal variance, fit by likelihood."""
+    """T = log q(y | x), up to a constant, for a Gaussian with a learned mean and diagonal variance."""
 
     @cached_property
     def _network(self) -> _Network:

@@ -129,7 +129,7 @@ def _sums(first: Metric, second: Metric) -> Sums:
 def _standard_error(
     first: Metric, second: Metric, totals: Tensor, variances: Tensor, squared: float, random: Random
 ) -> float:
-    """Of dCor², by the delta method on a sample of the pairs: 4/n times the variance of row means, and 2/n² of pairs."""
+    """Of dCor², by the delta method on some pairs: 4/n times the variance of row means, and 2/n² of pairs."""
     n = len(first)
     order = random.permutation(n)
     rows, columns = order[:256], order[-256:]

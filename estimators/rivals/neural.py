@@ -27,7 +27,7 @@ _EPOCHS, _MAX_STEPS = 25, 300
 
 
 class _Reading(NamedTuple):
-    """Held-out terms of the bound and of a lower bound, in the order of the folds; and the latter's in-sample excess."""
+    """Held-out terms of the bound and of a lower bound, in the folds' order; and the latter's in-sample excess."""
 
     terms: Tensor
     lower: Tensor

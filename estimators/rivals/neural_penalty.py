@@ -24,8 +24,8 @@ _MAX_BLOCK = 1024
 class NeuralPenalty(Penalty):
     """A bound on the batch's mutual information, from a critic of standardised columns. Each level of z has its own.
 
-    The first ``update`` starts the critic at the Gaussian that fits the batch. A lower bound falls when its critic lags,
-    so an encoder can lower it without removing anything: update it at every step.
+    The first ``update`` starts the critic at the Gaussian that fits the batch. A lower bound falls when its critic
+    lags, so an encoder can lower it without removing anything: update it at every step.
 
     Args:
         steps: Adam steps in each ``update``.
@@ -117,7 +117,7 @@ def _form_of(stratum: Stratum) -> list[int]:
 
 
 def _features(side: Tensor, dtype: torch.dtype) -> Tensor:
-    """Z-scores, or a fixed random vector for each label. That needs no list of labels, so new ones may come at any time."""
+    """Z-scores, or a fixed random vector for each label. With no list of labels, new ones may come at any time."""
     if side.is_floating_point():
         return standardize(side).to(dtype)
     mixed = torch.arange(1, _LABEL_FEATURES + 1, device=side.device).expand(len(side), -1)

@@ -11,12 +11,19 @@ import pytest
 import torch
 
 import depbench
-from depbench import estimate
 from depbench.estimators import registry
 
-ALL = list(registry.ESTIMATORS)
-INFORMATION = [name for name in ALL if name != "hsic"]
-VECTOR = ["chi2-mc", "echo", "hsic"]
+# The neural estimators differ only in their bounds, which test_rivals.py covers. These two have a critic each.
+NEURAL = ["mine", "club"]
+ALL = [name for name in registry.ESTIMATORS if name not in ("nwj", "infonce", "smile")]
+INFORMATION = [name for name in ALL if name not in ("hsic", "dcor")]
+CONSISTENT = [name for name in INFORMATION if name not in ("cca", "club")]
+VECTOR = ["chi2-mc", "echo", "hsic", "ksg", "dcor", "mine"]
+IN_NATS = ("echo", "ksg", "cca", "mine")
+
+
+def estimate(name, *data, steps=5, **options):
+    return depbench.estimate(name, *data, **options, **({"steps": steps} if name in NEURAL else {}))
 
 
 @pytest.fixture(scope="module")
@@ -48,18 +55,24 @@ def test_one_absurd_value_does_not_hide_dependence(name, pair):
     assert estimate(name, spoiled, y).value == pytest.approx(estimate(name, x, y).value, rel=0.2)
 
 
-@pytest.mark.parametrize("name", INFORMATION)
+@pytest.mark.parametrize("name", CONSISTENT)
 def test_tied_binary_data(name):
     x = (np.arange(200) < 20) * 1.0
-    assert estimate(name, x, x).value == pytest.approx(0.32508 if name == "echo" else 1, rel=0.01)
+    truth, tolerance = 0.32508 if name in IN_NATS else 1, 0.1 if name in NEURAL else 0.01
+    assert estimate(name, x, x, steps=None).value == pytest.approx(truth, rel=tolerance)
 
 
-@pytest.mark.parametrize("name", INFORMATION)
+def test_cca_does_not_trust_itself_on_labels(r):
+    y = np.arange(400) % 4
+    assert not estimate("cca", y, y).reliable and not estimate("cca", y + 0.5 * r.random(400), y).reliable
+
+
+@pytest.mark.parametrize("name", CONSISTENT)
 def test_discrete_against_continuous_in_either_order_and_any_labels(name, r):
     y = np.arange(2000) % 4
-    x, truth = y + 0.5 * r.random(2000), math.log(4) if name == "echo" else 3
-    assert estimate(name, x, y).value == pytest.approx(truth, rel=0.04)
-    assert estimate(name, np.array(list("cadb"))[y], x).value == pytest.approx(truth, rel=0.04)
+    x, truth = y + 0.5 * r.random(2000), math.log(4) if name in IN_NATS else 3
+    assert estimate(name, x, y, steps=100).value == pytest.approx(truth, rel=0.04)
+    assert estimate(name, np.array(list("cadb"))[y], x, steps=100).value == pytest.approx(truth, rel=0.04)
 
 
 @pytest.mark.parametrize("name", ["chi2-mc", "chi2-quad", "chi2-kde"])
@@ -68,7 +81,7 @@ def test_a_small_minority_is_seen(name, r):
     assert estimate(name, r.random(2000) + s, s).value == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("name", ["chi2-kde", "echo", "hsic"])
+@pytest.mark.parametrize("name", ["chi2-kde", "echo", "hsic", "ksg", "cca", "dcor"])
 def test_negative_estimates_are_kept_and_explained(name, r):
     results = [estimate(name, *r.normal(size=(2, 64))) for _ in range(25)]
     negative = [result for result in results if result.value < 0]
@@ -93,7 +106,7 @@ def test_bias_in_high_dimension_is_not_reported_as_dependence(name, r):
     assert abs(result.value) < 0.002 or not result.reliable
 
 
-@pytest.mark.parametrize(("name", "truth"), [("chi2-mc", 210.8), ("echo", 2.678)])
+@pytest.mark.parametrize(("name", "truth"), [("chi2-mc", 210.8), ("echo", 2.678), ("cca", 2.678), ("mine", 2.678)])
 def test_twelve_pairs(name, truth):
     assert estimate(name, *depbench.task("gaussian", dim=12, rho=0.6).sample(2000)).value == pytest.approx(
         truth, rel=0.3
@@ -121,17 +134,18 @@ def test_z_is_never_ignored(name, r):
     x, noise = r.normal(size=(2, 1500))
     confounded, hidden = (x + 3 * z, noise + 3 * z), (x, (2 * z - 1) * 0.6 * x + 0.8 * noise)
     within = estimate(name, x, 0.6 * x + 0.8 * noise).value
-    assert abs(estimate(name, *confounded, z=z).value) < 0.05 * estimate(name, *confounded).value
+    share = 0.15 if name in ("ksg", "dcor") else 0.05  # Their noise near 0 falls only as 1/√n.
+    assert abs(estimate(name, *confounded, z=z).value) < share * estimate(name, *confounded).value
     assert estimate(name, *hidden, z=np.array(["a", "b"])[z]).value == pytest.approx(within, rel=0.3)
 
 
-@pytest.mark.parametrize("name", ["chi2-mc", "chi2-kde", "echo"])
+@pytest.mark.parametrize("name", ["chi2-mc", "chi2-kde", "echo", "ksg"])
 def test_a_continuous_z(name, r):
     z, x, y = r.normal(size=(3, 1500))
     assert abs(estimate(name, x + z, y + z, z).value) < 0.03
     assert abs(estimate(name, x + z, y + z > 0, z).value) < 0.03
     assert abs(estimate(name, 0.3 * x + np.cos(2 * z), 0.3 * y + np.cos(2 * z), z).value) < 0.1
-    truth = 0.144 if name == "echo" else 1 / 3
+    truth = 0.144 if name in IN_NATS else 1 / 3
     assert estimate(name, x + z, 0.5 * x + 0.866 * y - z, z).value == pytest.approx(truth, rel=0.35)
 
 

@@ -19,6 +19,8 @@ FORMS = {
     "echo": ("echo", {}),
     "hsic": ("hsic", {}),
     "normalised": ("hsic", {"normalize": True}),
+    "cca": ("cca", {}),
+    "dcor": ("dcor", {}),
 }
 
 

@@ -1,0 +1,31 @@
+"""What ``check`` does."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import typer
+
+from depbench.cli.console import out
+from depbench.core.devices import check_device
+from depbench.core.errors import InputError
+from depbench.estimators import registry
+from depbench.estimators.conformance.suite import check
+
+
+def run_checks(names: Sequence[str], device: str) -> None:
+    check_device(device)
+    for name in names:  # A misspelt name should not wait for the others' checks.
+        registry.roles(name)
+    total: Counter[str] = Counter()
+    for name in dict.fromkeys(names):
+        results = check(name, device=device)
+        if all(result.status == "skipped" for result in results):
+            raise InputError(f"{name} refuses all the data that the checks have: {results[0].message}")
+        for role in dict.fromkeys(result.role for result in results):
+            out.print(f"{name}, as {'an' if role == 'estimator' else 'a'} {role}")
+            for result in (result for result in results if result.role == role):
+                status = "FAILED" if result.status == "failed" else result.status
+                out.print(f"  {status:8}{result.name:19}{result.message}".rstrip())
+        total.update(result.status for result in results)
+    out.print(f"{total['passed']} passed, {total['skipped']} skipped, {total['failed']} failed.")
+    raise typer.Exit(1 if total["failed"] else 0)
