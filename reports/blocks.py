@@ -57,6 +57,10 @@ def slug(text: str) -> str:
     return text if text == safe else f"{safe}-{zlib.crc32(text.encode()):08x}"
 
 
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def number(value: float, digits: int = 3) -> str:
     """Significant digits; a dash for what is undefined."""
     if math.isnan(value):

@@ -71,7 +71,7 @@ def accuracy(cell: Cell) -> Outcome:
     result, seconds = timed(lambda: estimate(method, *data, seed=seed, device=cell.device), cell.device)
     seen = check_samples(*data)
     metrics = {
-        "estimate": math.inf if math.isnan(result.value) else result.value,  # A blow-up counts, as the worst error.
+        "estimate": -math.inf if math.isnan(result.value) else result.value,  # A blow-up counts, as the worst error.
         "truth": truth,
         "reliable": result.reliable,
         "seconds": seconds,

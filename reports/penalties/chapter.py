@@ -6,6 +6,7 @@ from depbench.reports.blocks import Chapter, Section, Table, difference, fixed, 
 from depbench.reports.penalties import figures, summary
 from depbench.reports.penalties.beside import beside_section
 from depbench.reports.penalties.elsewhere import shipped_digest
+from depbench.reports.statistics import mean_interval
 from depbench.reports.style import in_order
 
 
@@ -64,28 +65,32 @@ def _gaming_table(runs: pd.DataFrame) -> Table:
     return Table("At equal task loss", columns, rows, note, keys=2)
 
 
-def _listed(values: pd.Series, digits: int = 2) -> str:
-    return ", ".join(f"{label} {number(value, digits)}" for label, value in values.items())
+def _standing(runs: pd.DataFrame, metric: str, lowest_first: bool) -> tuple[str, str]:
+    """The leader by its mean, with how many others are within noise of it when paired by seed; and all the means."""
+    table = runs.pivot_table(metric, "seed", "label")
+    means = table.mean().sort_values(ascending=lowest_first)
+    gaps = [mean_interval(table[label] - table[means.index[0]]) for label in means.index[1:]]
+    level = sum(not (gap.low > 0 or gap.high < 0) for gap in gaps)
+    leader = means.index[0] + (f", with {level} of the {len(gaps)} others within noise of it" if level else "")
+    return leader, ", ".join(f"{label} {number(value, 2)}" for label, value in means.items())
 
 
 def _gradient_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
     runs = runs[runs["code_dim"] == runs["code_dim"].min()]
     runs = runs[runs["rho"] == runs["rho"].min()]
-    cosines = runs.groupby("label")["cosine"].mean().sort_values(ascending=False)
-    headline = (
-        f"At ρ = {runs['rho'].iloc[0]:g} and batch {runs['batch'].iloc[0]:.0f}, the gradient of {cosines.index[0]} "
-        "lay closest to the true direction."
-    )
-    return [(headline, f"Mean cosine, with a {runs['code_dim'].iloc[0]:.0f}-column code: {_listed(cosines)}.")]
+    leader, means = _standing(runs, "cosine", lowest_first=False)
+    rho, batch, dim = runs[["rho", "batch", "code_dim"]].iloc[0]
+    headline = f"The gradient closest to the true direction was that of {leader}."
+    return [(headline, f"Mean cosine at ρ = {rho:g} and batch {batch:.0f}, with a {dim:.0f}-column code: {means}.")]
 
 
 def _gaming_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
     found = []
     for dim, part in runs.groupby("code_dim"):
-        left = {label: summary.at_equal_loss(own)["true_mi"].mean() for label, own in part.groupby("label")}
-        if len(order := pd.Series(left).dropna().sort_values()):
-            headline = f"With a {dim:.0f}-column code, {order.index[0]} left the least dependence at equal task loss."
-            found.append((headline, f"True mi left, in nats: {_listed(order)}."))
+        if len(best := pd.concat([summary.at_equal_loss(own) for _, own in part.groupby("label")])):
+            leader, means = _standing(best, "true_mi", lowest_first=True)
+            headline = f"With a {dim:.0f}-column code, the least dependence at equal task loss was left by {leader}."
+            found.append((headline, f"True mi left, in nats: {means}."))
     gaps = {label: summary.over_seeds(summary.most_gamed(own), "gap") for label, own in runs.groupby("label")}
     if scored := [label for label in gaps if not pd.isna(gaps[label].value)]:
         fooled = sorted((label for label in scored if gaps[label].value > 0.1), key=lambda label: -gaps[label].value)

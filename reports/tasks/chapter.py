@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from depbench.reports.blocks import Chapter, Section, number, percent, slug
+from depbench.reports.blocks import Chapter, Section, listed, number, percent, slug
 from depbench.reports.style import in_order
 from depbench.reports.tasks import figures, summary, tables
 
@@ -42,7 +42,7 @@ def _accuracy_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
         hits = {label: summary.scores(part[part["label"] == label]) for label in summary.labels_of(part)}
         order = sorted(hits, key=lambda label: -hits[label]["hits"])
         best, total = hits[order[0]]["hits"], part["problem"].nunique()
-        leaders = " and ".join(label for label in order if hits[label]["hits"] == best) if best else "no estimator"
+        leaders = listed([label for label in order if hits[label]["hits"] == best]) if best else "no estimator"
         tally = f"{best} of {total} tasks" if best else f"any of {total} tasks"
         evidence = ", ".join(f"{label} {hits[label]['hits']}" for label in order)
         evidence = f"Tasks within 25%, of those with a finite truth above 0: {evidence}." if len(order) > 1 else ""
@@ -53,7 +53,7 @@ def _accuracy_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
         order = sorted(scored, key=lambda label: scored[label]["reliable_if_bad"])
         evidence = ", ".join(f"{label} {percent(1 - scored[label]['reliable_if_bad'])}" for label in order)
         warned = sum(score["reliable_if_bad"] < 0.5 for score in scored.values())
-        headline = f"{warned} of the {len(scored)} estimators that were ever badly wrong mostly said so."
+        headline = f"{warned} of {len(scored)} estimators flagged most of their own bad estimates."
         found.append((headline, f"Bad estimates that were marked unreliable: {evidence}."))
     return found
 
@@ -90,7 +90,9 @@ def _page(label: str, runs: pd.DataFrame, tasks: int, tests: pd.DataFrame) -> Se
             sentences.append(f"{how}: {'; '.join(_family(own, problems) for _, own in part.groupby('family'))}.")
     if broken.empty:
         sentences.append("On none of them was it badly wrong in half the runs.")
-    if main["covered"].notna().any() and not np.isnan(found["coverage"]):
+    if len(rough := problems[(problems["off"] > summary.GOOD) & (problems["bad"] < 0.5)]):
+        sentences.append(f"It is off by over 25%, but not badly, on {listed(list(rough['problem']))}.")
+    if not np.isnan(found["coverage"]):
         sentences.append(f"Its 95% intervals held {percent(found['coverage'])} of the finite truths.")
     sentences.append(
         f"An estimate took {number(found['seconds'], 2)} s, and at most {number(main['seconds'].max(), 2)} s."
