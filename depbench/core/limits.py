@@ -1,4 +1,4 @@
-"""Refusing work that would exhaust memory or patience, before any of it is allocated. docs/speed.md lists the limits."""
+"""Refusing work that would exhaust memory or patience, before it is allocated. docs/speed.md lists the limits."""
 
 from depbench.core.errors import UnsupportedError
 

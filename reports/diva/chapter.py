@@ -31,7 +31,7 @@ def _scale(arm: Arm) -> str:
         scale = f"The published networks and likelihood, for up to {budget['epochs']} epochs."
     else:
         scale = f"Scaled down: light networks and a Bernoulli likelihood, for {budget['epochs']} epochs."
-    return f"{scale} Under one seed all arms share their data and first weights, and the DIVA arms their batches and noise."
+    return f"{scale} Under one seed, all arms share their data and first weights, and DIVA's their noise too."
 
 
 def _verdict(arms: Sequence[Arm]) -> Finding:

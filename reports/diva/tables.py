@@ -36,7 +36,7 @@ def scores(arms: Sequence[Arm]) -> Table:
         for arm in arms
     ]
     titles = list(metrics.values())
-    note = f"Mean ± standard error over seeds. An arm with one seed compares with that seed alone, in the next table. {note}"
+    note = f"Mean ± standard error over seeds. Compare an arm that has one seed in the next table. {note}"
     return Table("On the unseen domain", ["Arm", "Seeds", titles[0], "The paper's", *titles[1:]], rows, note)
 
 
@@ -91,8 +91,8 @@ def dependence(arms: Sequence[Arm]) -> Table:
     note = (
         "The ratio is ‖λ∇penalty‖ / ‖∇loss‖ over the encoders of z_d and z_y, in the median epoch and at its largest. "
         "dCor² between z_d and z_y is measured on held-out images of the training domains; no arm here trains on it "
-        "unless it is named dcor. In brackets is its share of that at λ = 0. The domain is read from the mean of z_y by a "
-        f"two-layer probe; guessing gives {fixed(arms[0].runs['domain_majority'].mean())}. Step times are from cells "
-        "that shared their machine."
+        "unless it is named dcor. In brackets is its share of that at λ = 0. The domain is read from the mean "
+        f"of z_y by a two-layer probe; guessing gives {fixed(arms[0].runs['domain_majority'].mean())}. Step times are "
+        "from cells that shared their machine."
     )
     return Table("What the penalty did to the codes", columns, rows, note)

@@ -69,7 +69,7 @@ def _on_gpu(cpu: pd.DataFrame, gpu: pd.DataFrame) -> Iterator[Finding]:
         ratios = both["seconds_cpu"] / both["seconds"]
         best = both.loc[ratios.idxmax()]
         yield (
-            f"{name} is faster than one CPU thread in {int((ratios > 1).sum())} of {len(both)} estimates and penalty steps.",
+            f"{name} is faster than one CPU thread in {int((ratios > 1).sum())} of {len(both)} calls.",
             f"It gains most on the {best['label']} {best['work']} at n = {best['size']:,.0f}, d = {best['dim']:.0f}: "
             f"{tables.times(ratios.max())}. Small work is bound by launching kernels, and is better left on the CPU.",
         )

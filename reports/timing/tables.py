@@ -114,8 +114,9 @@ def estimates(runs: pd.DataFrame) -> list[Table]:
     )
     note = (
         "A whole call on Gaussian data in float64, with its input checks, fit and diagnostics. Peak memory is what the "
-        f"call adds, from {usual:,} rows up. Growth is the exponent in n, fitted over the same sizes; it is under 1 where "
-        "a fit trains on a capped number of rows or steps." + (f" With known conditionals: {known}." if known else "")
+        f"call adds, from {usual:,} rows up. Growth is the exponent in n, fitted over the same sizes; it is "
+        "under 1 where a fit trains on a capped number of rows or steps."
+        + (f" With known conditionals: {known}." if known else "")
     )
     return [Table("Estimates", columns, rows, note, keys=2)]
 
@@ -149,7 +150,10 @@ def penalties(runs: pd.DataFrame) -> list[Table]:
         "Peak MB",
         "Time grows",
     ]
-    note = f"One step in float32, at batch {usual:,.0f} unless the column says otherwise. “Fit” is update. Memory and growth are from that batch up."
+    note = (
+        f"One step in float32, at batch {usual:,.0f} unless the column says otherwise. “Fit” is update. "
+        "Memory and growth are from that batch up."
+    )
     return [Table("Penalties", columns, rows, note, keys=2)]
 
 
@@ -206,7 +210,7 @@ def against_gpu(cpu: pd.DataFrame, gpu: pd.DataFrame, work: str) -> list[Table]:
         "One CPU thread's time over the GPU's: under 1×, the CPU is faster. The error is the largest relative difference "
         "from the CPU in float64"
         + (
-            ", of the value or the gradient. Host waits are for update, forward and backward, with validate on and off."
+            ", of the value or the gradient. Host waits are for a whole step, with validate on and off."
             if work == "penalty"
             else ", up to 5,000 rows."
         )
