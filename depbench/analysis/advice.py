@@ -44,7 +44,7 @@ def _comparable(records: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]:
     """Of the estimators that trust their own answer, the most accurate in the nearest records.
 
-    HSIC and distance correlation have no natural scale, so their small errors win only where no information measure is reliable.
+    HSIC and distance correlation have no natural scale, so they win only where nothing else is reliable.
     """
     if data.has_constant_side:
         return None, "One side is constant, so there is nothing to estimate."

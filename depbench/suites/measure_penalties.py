@@ -10,6 +10,7 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from depbench.core.randomness import Random, derive_seed
 from depbench.estimators import registry
+from depbench.estimators.base import Estimator
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
@@ -31,7 +32,7 @@ def _seeded(cell: Cell) -> Iterator[Random]:
 def _penalty(cell: Cell) -> tuple[Penalty, str | None]:
     """The penalty, and the measure that it claims to read."""
     penalty = registry.penalty(cell.method, **cell.params["options"]).to(cell.device)
-    if cell.method in registry.ESTIMATORS:
+    if Estimator in registry.roles(cell.method):
         return penalty, registry.estimator(cell.method).measure
     return penalty, getattr(penalty, "measure", None)
 

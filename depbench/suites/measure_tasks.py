@@ -48,7 +48,8 @@ def _cached_truth(question: str) -> float:
         value = problem.truth(measure, **options)
     if value is None:
         raise UnsupportedError(f"This task does not know its {measure}.")
-    return 0.0 if abs(value) < 1e-14 else float(value)
+    # That is rounding in an information, but a true hsic can be far smaller.
+    return 0.0 if measure in ("chi2", "mi") and abs(value) < 1e-14 else float(value)
 
 
 def _truth(cell: Cell, measure: str, options: Mapping[str, Any]) -> float:

@@ -22,7 +22,7 @@ _PRIOR_VARIANCE = 0.1
 
 @dataclass(frozen=True)
 class MixtureRecipe:
-    """With a ``rank``, one Gaussian keeps only so many canonical pairs of its first ``x_width`` columns and the rest."""
+    """With a ``rank``, one Gaussian keeps so many canonical pairs of its first ``x_width`` columns and the rest."""
 
     components: int
     shrinkage: float = 0.0

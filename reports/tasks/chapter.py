@@ -70,11 +70,13 @@ def _test_findings(tests: pd.DataFrame) -> list[tuple[str, str]]:
         headline = f"{len(nulls) - len(outside)} of {len(nulls)} tests rejected 3% to 7% of independent samples."
         found.append((headline, f"The others: {evidence}." if outside else ""))
     if len(others) > 1:
-        part = tests[tests["independent"] == 0]
-        power = part.groupby(["problem", "label"], sort=False)[["rejected", "repeats"]].sum()
-        rates = power["rejected"] / power["repeats"]
-        best = [f"{problem}: {own.idxmax()[1]} {percent(own.max())}" for problem, own in rates.groupby("problem")]
-        found.append(("The highest power seen, by task.", f"{'; '.join(best[:12])}. Close rates are within noise."))
+        best = []
+        for problem, part in tests[tests["independent"] == 0].groupby("problem"):
+            rates = {label: summary.rejection_rate(own) for label, own in part.groupby("label")}
+            # By the interval's lower end: some tests ran far fewer times, and would win by luck.
+            leader = max(rates.items(), key=lambda item: item[1].low)
+            best.append(f"{problem}: {leader[0]} {tables.with_interval(leader[1])}")
+        found.append(("The test with the most power shown, by task.", f"{'; '.join(best)}."))
     return found
 
 
