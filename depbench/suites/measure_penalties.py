@@ -1,8 +1,10 @@
 """Cell runners of ``penalties``: a penalty's gradient at fixed weights, and an encoder trained against it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -106,8 +108,11 @@ def gaming(cell: Cell) -> Outcome:
     def by_window(values: Tensor) -> Tensor:
         return torch.stack([window.mean() for window in values.tensor_split(_WINDOWS)])
 
-    mi, loss = (by_window(torch.vmap(f)(path)) for f in (lambda w: encoder.dependence(w, "mi"), encoder.task_loss))
-    curves = {"true_mi": mi, "task_loss": loss}
+    exact: dict[str, Callable[..., Any]] = {
+        "true_mi": partial(encoder.dependence, measure="mi"),
+        "task_loss": encoder.task_loss,
+    }
+    curves = {name: by_window(torch.vmap(function)(path)) for name, function in exact.items()}
     metrics = {"fair_loss": float(encoder.task_loss(encoder.best_weights(dim, independent=True)))}
     if penalty is not None:
         curves["reading"] = by_window(readings)

@@ -43,7 +43,7 @@ _UNCORRELATED: dict[str, Callable[[], Task]] = {
 _DISCRETE: dict[str, Callable[[], Task]] = {
     "table-2x2": Table,
     "table-8x8": lambda: Table(1 + 8 * np.eye(8)[3 * np.arange(8) % 8]),
-    "table-rare": lambda: Table([[48, 48, 1], [0.5, 0.5, 2]]),
+    "table-rare": lambda: Table([[96, 96, 2], [1, 1, 4]]),
     **{f"groups-{share}": partial(Groups, share, 2.0) for share in (0.5, 0.1, 0.02)},
 }
 # "confounded" is independent only given z, and "collider" and "xor" are dependent only given z.

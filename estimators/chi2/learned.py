@@ -115,7 +115,7 @@ def _by_mixture(data: Samples, integrate: Integrator, debias: bool, random: Rand
         # A law that the bins do not contradict keeps its own, narrower interval.
         result = result if is_law and checked.reliable else checked
     if not is_law:
-        result = result.doubted(joint_extremes(*columns, random), _too_wide(result))
+        result = result.doubted(joint_extremes(columns[0], columns[1], random), _too_wide(result))
     beyond = result.value - bound
     if beyond > max(0.05, 0.5 * result.value):
         result = result.doubted(

@@ -19,6 +19,7 @@ class Score(NamedTuple):
     title: str
     higher_is_better: bool
     values: dict[str, Mean]
+    direction: str = ""
 
     @property
     def name(self) -> str:
@@ -59,7 +60,7 @@ def _own_scores(gradients: pd.DataFrame, games: pd.DataFrame) -> list[Score]:
     }
     return [
         Score(f"Gradient: cosine\nat batch {main['batch'].iloc[0]:.0f}", True, cosines),
-        Score("Gaming: largest gap,\ntruth less reading", False, gaps),
+        Score("Gaming: largest gap,\ntruth less reading", False, gaps, "← reads high | fooled →"),
     ]
 
 
@@ -109,7 +110,7 @@ def _figure(labels: list[str], scores: list[Score]) -> Picture:
                 axes.plot([mean.low, mean.high], [place] * 2, color=look(label)["color"], linewidth=1)
                 axes.plot(mean.value, place, **look(label, linestyle="none"))
         axes.set_title(score.title, fontsize=8.5)
-        axes.set_xlabel("better →" if score.higher_is_better else "← better")
+        axes.set_xlabel(score.direction or ("better →" if score.higher_is_better else "← better"))
         axes.locator_params(axis="x", nbins=4)
     label_rows(row[0], labels)
     caption = (

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from depbench.reports.blocks import Chapter, Section, Table, difference, fixed, number, percent
+from depbench.reports.blocks import Chapter, Picture, Section, Table, difference, fixed, number, percent
 from depbench.reports.penalties import figures, summary
 from depbench.reports.penalties.beside import beside_section
 from depbench.reports.penalties.elsewhere import shipped_digest
@@ -19,7 +19,10 @@ def penalties_chapter(cells: pd.DataFrame) -> Chapter:
             "weights is compared with the exact gradient of its own measure. Gain is the mean gradient's length along "
             "the true one: a gain other than 1 is a bias that λ can make up for."
         )
-        blocks = [_gradient_table(f"At batch {main['batch'].iloc[0]:.0f}", main), *figures.gradient_quality(gradients)]
+        blocks: list[Table | Picture] = [
+            _gradient_table(f"At batch {main['batch'].iloc[0]:.0f}", main),
+            *figures.gradient_quality(gradients),
+        ]
         every = _gradient_table("Every batch size", gradients, folded=True)
         chapter.sections.append(Section("Gradient quality", text, [*blocks, every]))
         chapter.findings += _gradient_findings(main)

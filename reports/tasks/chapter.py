@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from depbench.reports.blocks import Chapter, Section, listed, number, percent, slug
+from depbench.reports.blocks import Chapter, Picture, Section, Table, listed, number, percent, slug
 from depbench.reports.style import in_order
 from depbench.reports.tasks import figures, summary, tables
 
@@ -105,7 +105,7 @@ def _page(label: str, runs: pd.DataFrame, tasks: int, tests: pd.DataFrame) -> Se
             sentences.append(
                 f"Its test rejected {tables.with_interval(summary.rejection_rate(nulls))} of null samples."
             )
-    blocks = [*figures.against_truth(main, f"truth-{slug(label)}"), *tables.break_table(broken)]
+    blocks: list[Table | Picture] = [*figures.against_truth(main, f"truth-{slug(label)}"), *tables.break_table(broken)]
     return Section(f"Where {label} breaks", " ".join(sentences), [*blocks, tables.problem_table(runs)], slug(label))
 
 
