@@ -68,6 +68,9 @@ def _test_findings(tests: pd.DataFrame) -> list[tuple[str, str]]:
         outside = [label for label in in_order(list(nulls)) if summary.level_verdict(nulls[label]) != "within"]
         evidence = "; ".join(f"{label} {tables.with_interval(nulls[label])}" for label in outside)
         headline = f"{len(nulls) - len(outside)} of {len(nulls)} tests rejected 3% to 7% of independent samples."
+        if outside:
+            clear = sum(summary.level_verdict(nulls[label]).startswith("too") for label in outside)
+            headline += f" Of the others, {clear or 'none'} lay outside that by more than noise."
         found.append((headline, f"The others: {evidence}." if outside else ""))
     if len(others) > 1:
         best = []
