@@ -1,8 +1,10 @@
 """Cell runners of ``penalties``: a penalty's gradient at fixed weights, and an encoder trained against it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from depbench.core.randomness import Random, derive_seed
 from depbench.estimators import registry
+from depbench.estimators.base import Estimator
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
@@ -31,7 +34,7 @@ def _seeded(cell: Cell) -> Iterator[Random]:
 def _penalty(cell: Cell) -> tuple[Penalty, str | None]:
     """The penalty, and the measure that it claims to read."""
     penalty = registry.penalty(cell.method, **cell.params["options"]).to(cell.device)
-    if cell.method in registry.ESTIMATORS:
+    if Estimator in registry.roles(cell.method):
         return penalty, registry.estimator(cell.method).measure
     return penalty, getattr(penalty, "measure", None)
 
@@ -105,8 +108,11 @@ def gaming(cell: Cell) -> Outcome:
     def by_window(values: Tensor) -> Tensor:
         return torch.stack([window.mean() for window in values.tensor_split(_WINDOWS)])
 
-    mi, loss = (by_window(torch.vmap(f)(path)) for f in (lambda w: encoder.dependence(w, "mi"), encoder.task_loss))
-    curves = {"true_mi": mi, "task_loss": loss}
+    exact: dict[str, Callable[..., Any]] = {
+        "true_mi": partial(encoder.dependence, measure="mi"),
+        "task_loss": encoder.task_loss,
+    }
+    curves = {name: by_window(torch.vmap(function)(path)) for name, function in exact.items()}
     metrics = {"fair_loss": float(encoder.task_loss(encoder.best_weights(dim, independent=True)))}
     if penalty is not None:
         curves["reading"] = by_window(readings)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from depbench.reports.blocks import Chapter, Section, listed, number, percent, slug
+from depbench.reports.blocks import Chapter, Picture, Section, Table, listed, number, percent, slug
 from depbench.reports.style import in_order
 from depbench.reports.tasks import figures, summary, tables
 
@@ -68,13 +68,18 @@ def _test_findings(tests: pd.DataFrame) -> list[tuple[str, str]]:
         outside = [label for label in in_order(list(nulls)) if summary.level_verdict(nulls[label]) != "within"]
         evidence = "; ".join(f"{label} {tables.with_interval(nulls[label])}" for label in outside)
         headline = f"{len(nulls) - len(outside)} of {len(nulls)} tests rejected 3% to 7% of independent samples."
+        if outside:
+            clear = sum(summary.level_verdict(nulls[label]).startswith("too") for label in outside)
+            headline += f" Of the others, {clear or 'none'} lay outside that by more than noise."
         found.append((headline, f"The others: {evidence}." if outside else ""))
     if len(others) > 1:
-        part = tests[tests["independent"] == 0]
-        power = part.groupby(["problem", "label"], sort=False)[["rejected", "repeats"]].sum()
-        rates = power["rejected"] / power["repeats"]
-        best = [f"{problem}: {own.idxmax()[1]} {percent(own.max())}" for problem, own in rates.groupby("problem")]
-        found.append(("The highest power seen, by task.", f"{'; '.join(best[:12])}. Close rates are within noise."))
+        best = []
+        for problem, part in tests[tests["independent"] == 0].groupby("problem"):
+            rates = {label: summary.rejection_rate(own) for label, own in part.groupby("label")}
+            # By the interval's lower end: some tests ran far fewer times, and would win by luck.
+            leader = max(rates.items(), key=lambda item: item[1].low)
+            best.append(f"{problem}: {leader[0]} {tables.with_interval(leader[1])}")
+        found.append(("The test with the most power shown, by task.", f"{'; '.join(best)}."))
     return found
 
 
@@ -103,7 +108,7 @@ def _page(label: str, runs: pd.DataFrame, tasks: int, tests: pd.DataFrame) -> Se
             sentences.append(
                 f"Its test rejected {tables.with_interval(summary.rejection_rate(nulls))} of null samples."
             )
-    blocks = [*figures.against_truth(main, f"truth-{slug(label)}"), *tables.break_table(broken)]
+    blocks: list[Table | Picture] = [*figures.against_truth(main, f"truth-{slug(label)}"), *tables.break_table(broken)]
     return Section(f"Where {label} breaks", " ".join(sentences), [*blocks, tables.problem_table(runs)], slug(label))
 
 
