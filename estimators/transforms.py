@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from depbench.core.devices import reads_are_free
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.samples import joint_codes, level_count
 
@@ -29,7 +31,9 @@ def normal_scores(columns: Tensor, random: Random) -> Tensor:
 def one_hot(columns: Tensor, dtype: torch.dtype) -> Tensor:
     """Indicators of the distinct rows of an integer matrix: (n, k) -> (n, levels)."""
     codes = joint_codes(columns)
-    return (codes[:, None] == torch.arange(level_count(codes), device=codes.device)).to(dtype)
+    levels = level_count(codes)
+    refuse_above(len(codes) * levels, MAX_ELEMENTS, "rows × labels", "Merge rare labels, or use hsic.")
+    return (codes[:, None] == torch.arange(levels, device=codes.device)).to(dtype)
 
 
 def standardize(columns: Tensor, robust: bool = True) -> Tensor:
@@ -37,15 +41,21 @@ def standardize(columns: Tensor, robust: bool = True) -> Tensor:
 
     If ``robust``, a value so absurd that it would flatten the others is pulled in to the 1% or 99% quantile.
     """
-    scores = _z_scores(columns)
     rows = len(columns)
-    if not robust or rows < 8 or float(scores.detach().abs().max()) < min(6.0, 0.6 * math.sqrt(rows)):
+    if not reads_are_free(columns):  # Then no shortcut is worth a look at the values.
+        return _careful_z_scores(_tamed(columns) if robust and rows >= 8 else columns)
+    scores = _z_scores(columns)
+    # An absurd value always has a z-score above this.
+    if not robust or rows < 8 or float(scores.detach().abs().max()) < min(4.8, 0.6 * math.sqrt(rows)):
         return scores
-    edge = math.ceil(rows / 100)
+    return scores if torch.equal(tamed := _tamed(columns), columns) else _z_scores(tamed)
+
+
+def _tamed(columns: Tensor) -> Tensor:
+    edge = math.ceil(len(columns) / 100)
     low, high = (columns.topk(edge + 1, 0, largest=largest).values[-1] for largest in (False, True))
-    reach = 10 * (high - low)
-    absurd = (reach > 0) & ((columns < low - reach) | (columns > high + reach))
-    return _z_scores(torch.where(absurd, columns.clamp(low, high), columns)) if absurd.any() else scores
+    inside, reach = columns.clamp(low, high), 10 * (high - low).detach()
+    return torch.where(((columns - inside).detach().abs() > reach) & (reach > 0), inside, columns)
 
 
 def _z_scores(columns: Tensor) -> Tensor:
@@ -56,6 +66,10 @@ def _z_scores(columns: Tensor) -> Tensor:
         for (mean,), (precision,) in zip(means.tolist(), precisions.tolist(), strict=True)
     ):
         return scores.T
+    return _careful_z_scores(columns)
+
+
+def _careful_z_scores(columns: Tensor) -> Tensor:
     # Z-scores ignore shift and scale, so these two constants change no gradient. They make a constant
     # column exactly zero, and keep squares in range.
     low, high = columns.detach().aminmax(dim=0)
@@ -84,4 +98,4 @@ def residuals(target: Tensor, features: Tensor, ridge: float = 1e-2) -> Tensor:
     gram = features.T @ features
     # The second term keeps collinear features solvable in float32 at any batch size.
     damping = (ridge + 1e-6 * len(features)) * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-    return target - features @ torch.linalg.solve(gram + damping, features.T @ target)
+    return target - features @ torch.linalg.solve_ex(gram + damping, features.T @ target).result

@@ -60,7 +60,7 @@ def cautions(run: Run) -> list[str]:
         notes.append("The smoke preset only shows that everything runs. Its numbers mean little.")
     elif run.suite == "quick":
         notes.append(
-            "This is a scaled-down run with few seeds. The suites gaussian, fairness and dsf measure the same in full."
+            "This is a scaled-down run with few seeds. The suites gaussian, fairness, dsf and diva do it in full."
         )
     elif run.suite == "fairness" and run.preset != "paper":
         notes.append("This is a scaled-down run of the paper's protocol: fewer repeats and batch sizes.")
@@ -69,4 +69,12 @@ def cautions(run: Run) -> list[str]:
             "This is a scaled-down run of the paper's protocol: light networks, short training, and four settings a "
             "method on one seed, then two more seeds for the chosen one."
         )
+    elif run.suite == "diva" and run.preset != "paper":
+        notes.append(
+            "This is a scaled-down run of the paper's protocol: light networks, a simpler likelihood, short training "
+            "and five seeds. Its levels cannot be set against the paper's; its paired differences are the finding."
+        )
+    elif run.suite == "diva":
+        seeds = len({record["seed"] for record in run.records})
+        notes += [f"This run has {seeds} of the paper's 10 seeds."] if seeds < 10 else []
     return notes

@@ -9,6 +9,7 @@ from depbench.core.writing import write_atomically
 from depbench.harness.store import Run
 from depbench.reports import appendix, published
 from depbench.reports.blocks import Picture
+from depbench.reports.diva.chapter import diva_chapter
 from depbench.reports.dsf.chapter import dsf_chapter
 from depbench.reports.fairness.chapter import fairness_chapter
 from depbench.reports.frames import cell_frame, long_frame
@@ -16,7 +17,8 @@ from depbench.reports.pages import as_png, render, render_page
 from depbench.reports.penalties.chapter import penalties_chapter
 from depbench.reports.style import RC
 from depbench.reports.tasks.chapter import tasks_chapter
-from depbench.reports.truth.chapter import timing_chapter, truth_chapter
+from depbench.reports.timing.chapter import timing_chapter
+from depbench.reports.truth.chapter import truth_chapter
 
 # Each takes the cells that are its own, and writes nothing if there are none.
 _CHAPTERS = [
@@ -25,6 +27,7 @@ _CHAPTERS = [
     penalties_chapter,
     fairness_chapter,
     dsf_chapter,
+    diva_chapter,
 ]
 
 

@@ -126,6 +126,6 @@ def _variable(
             continuous.append(values)
 
     def matrix(parts: list[np.ndarray], kind: torch.dtype) -> torch.Tensor:
-        return torch.as_tensor(np.stack(parts, 1) if parts else np.empty((rows, 0))).to(device, kind)
+        return torch.from_numpy(np.stack(parts, 1) if parts else np.empty((rows, 0))).to(device, kind)
 
     return Variable(matrix(continuous, dtype), matrix(codes, torch.long), matrix(numbers, dtype))

@@ -37,7 +37,9 @@ class GaussianMixture:
     @cached_property
     def whiteners(self) -> Tensor:
         """W with (v − mean) W standard normal, shape (k, d, d)."""
-        identity = torch.eye(self.means.shape[1]).to(self.means).expand_as(self.roots)
+        identity = torch.eye(self.means.shape[1], dtype=self.means.dtype, device=self.means.device).expand_as(
+            self.roots
+        )
         return torch.linalg.solve_triangular(self.roots, identity, upper=False).mT.contiguous()
 
     @cached_property

@@ -78,7 +78,7 @@ class Conditionals:
 
     def sample_z(self, count: int, random: Random) -> Tensor:
         """Draws of z, shape (count, dim z); no columns if there is no z."""
-        nothing = random.place(torch.empty(count, 0))
+        nothing = random.place(torch.empty(count, 0, device=random.device))
         return nothing if self.z_marginal is None else self.z_marginal.sample(nothing, random)
 
     def sample(self, count: int, random: Random) -> tuple[Tensor, Tensor, Tensor]:

@@ -18,7 +18,7 @@ SUITES = {
         "depbench.suites.penalties:penalties_plan",
         "Gradient quality, and how far an encoder can game each.",
     ),
-    "timing": ("depbench.suites.gaussian:timing_plan", "Time and peak memory, one cell at a time."),
+    "timing": ("depbench.suites.timing.plan:timing_plan", "Time, memory and growth, against peers and the floor."),
     "fairness": (
         "depbench.suites.fairness:fairness_plan",
         "Penalties on five real data sets (CHI2 Table 1).",

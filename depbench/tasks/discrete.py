@@ -30,7 +30,7 @@ class Table(Task):
         def law(table: np.ndarray) -> Law:
             """The first axis given the others."""
             totals = table.sum(0)
-            shares = torch.as_tensor(np.moveaxis(table / np.where(totals > 0, totals, 1), 0, -1))
+            shares = torch.from_numpy(np.moveaxis(table / np.where(totals > 0, totals, 1), 0, -1))
             return categorical(len(table), lambda given: shares.to(given)[tuple(given.long().T)].expand(len(given), -1))
 
         table = self.table
@@ -70,7 +70,7 @@ class Groups(Task):
         check_between("shift", self.shift, -math.inf)
 
     def _law(self) -> GaussianMixture:
-        shares = torch.tensor([1 - self.share, self.share], dtype=torch.float64)
+        shares = torch.tensor([1 - self.share, self.share], dtype=torch.float64, device="cpu")
         return GaussianMixture(shares, shares.new_tensor([[0], [self.shift]]), shares.new_ones(2, 1, 1))
 
     def conditionals(self) -> Conditionals:

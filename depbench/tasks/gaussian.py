@@ -18,7 +18,7 @@ from depbench.tasks.lattice import Lattice, midpoints
 
 
 def _mixture(covariances: list[np.ndarray]) -> GaussianMixture:
-    stacked = torch.as_tensor(np.stack(covariances))
+    stacked = torch.from_numpy(np.stack(covariances))
     size, width = stacked.shape[:2]
     return GaussianMixture(stacked.new_full((size,), 1 / size), stacked.new_zeros(size, width), stacked)
 

@@ -29,7 +29,7 @@ def _law(dim: int, freedom: float) -> Law:
     def draw(given: Tensor, random: Random) -> Tensor:
         degrees, spread = parts(given)
         uniform = random.uniform(len(given)).double().cpu().numpy()
-        squares = random.place(torch.as_tensor(special.chdtri(degrees, np.clip(uniform, 1e-16, 1 - 1e-16))))
+        squares = random.place(torch.from_numpy(special.chdtri(degrees, np.clip(uniform, 1e-16, 1 - 1e-16))))
         return random.normal(len(given), dim) * (spread / squares).sqrt()[:, None]
 
     return Law(density, draw, dim=dim)

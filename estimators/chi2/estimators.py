@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_choice, check_count, check_flag
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
@@ -27,6 +28,7 @@ class _FromConditionals(Estimator):
 
     def __post_init__(self) -> None:
         check_count("samples", self.samples, least=2)
+        refuse_above(self.samples, MAX_ELEMENTS // 2, "samples", "Average the estimates of several seeds.")
         check_flag("debias", self.debias)
         check_choice("strata", self.strata, WEIGHTINGS)
 
@@ -84,6 +86,7 @@ class Chi2Quadrature(_FromConditionals):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("nodes", self.nodes, least=4)
+        refuse_above(self.nodes, 4096, "nodes", "Use the default, or chi2-mc.")
 
     def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
         return quadrature_integral(model, random, band, self.nodes, self.samples)

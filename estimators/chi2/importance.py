@@ -45,10 +45,12 @@ def adaptive_integral(model: Conditionals, random: Random, band: Band | None, dr
     means, all_weights = [], []
     for replicate in range(REPLICATES):
         size = len(range(replicate, draws, REPLICATES))
-        engine = SobolEngine(len(proposal.mean) + 1, scramble=True, seed=random.seed())
+        with torch.device("cpu"):  # The engine takes no device.
+            engine = SobolEngine(len(proposal.mean) + 1, scramble=True, seed=random.seed())
         total = 0.0
         for start in range(0, size, _CHUNK):
-            uniforms = engine.draw(min(_CHUNK, size - start), dtype=torch.float64)
+            with torch.device("cpu"):
+                uniforms = engine.draw(min(_CHUNK, size - start), dtype=torch.float64)
             batch = _draw(model, proposal, uniforms, share, random)
             terms = batch.log_weights.exp() * (1 if band is None else within_band(batch.log_ratio, band))
             total += float((terms - slope * (batch.control() - 1)).sum())
@@ -57,7 +59,7 @@ def adaptive_integral(model: Conditionals, random: Random, band: Band | None, dr
     details, doubts = diagnose(torch.cat(all_weights))
     if not settled:
         doubts += ("The proposal did not settle on the integrand: the true value may be far larger, or infinite.",)
-    values = torch.tensor(means, dtype=torch.float64)
+    values = torch.tensor(means, dtype=torch.float64, device="cpu")
     margin = stats.t.ppf(0.975, REPLICATES - 1) * float(values.std()) / math.sqrt(REPLICATES)
     value = float(values.mean())
     return Integral(value, float(margin) + rounding(value, random), details | {"pilot_draws": pilot_draws}, doubts)
@@ -79,7 +81,7 @@ class _StudentT:
 
     def transform(self, uniforms: Tensor) -> Tensor:
         uniforms = uniforms.clamp(1e-12, 1 - 1e-12)
-        squares = torch.as_tensor(special.chdtri(_FREEDOM, uniforms[:, -1:].numpy()))
+        squares = torch.from_numpy(special.chdtri(_FREEDOM, uniforms[:, -1:].numpy()))
         white = torch.special.ndtri(uniforms[:, :-1]) * (_FREEDOM / squares).sqrt()
         return self.mean + white.to(self.mean) @ self.root.T
 

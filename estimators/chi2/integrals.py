@@ -52,7 +52,7 @@ def within_band(log_ratio: Tensor, band: Band) -> Tensor:
 def known_chi2(model: Conditionals, integrate: Integrator, draws: int, weighting: str, random: Random) -> Estimate:
     """Dispatch on which of x, y and z are discrete."""
     if model.z_marginal is not None and model.z_marginal.levels:
-        levels = random.place(torch.arange(model.z_marginal.levels))[:, None]
+        levels = random.place(torch.arange(model.z_marginal.levels, device=random.device))[:, None]
         shares = model.z_marginal.log_prob(levels, levels[:, :0]).exp().tolist()
         present = [level for level, share in enumerate(shares) if share > 0]
         parts = [known_chi2(model.at_level(level), integrate, draws, weighting, random) for level in present]
@@ -76,7 +76,7 @@ def _sum_over_levels(model: Conditionals, draws: int, random: Random) -> Integra
             x = model.x_given_y.sample(torch.cat([y, z], 1), random)
             totals += model.y_given_x.log_prob(y, torch.cat([x, z], 1)).exp().where(possible, 0)
         else:
-            x = torch.arange(x_levels).to(z).repeat_interleave(len(z))[:, None]
+            x = torch.arange(x_levels, dtype=z.dtype, device=z.device).repeat_interleave(len(z))[:, None]
             backward, forward = log_integrand(model, x, y.repeat(x_levels, 1), z.repeat(x_levels, 1))
             totals += (backward + forward).exp().view(x_levels, -1).sum(0).where(possible, 0)
     noise = 0.0 if exact else Z_95 * float(totals.std()) / math.sqrt(len(z))

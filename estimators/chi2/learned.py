@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
@@ -137,7 +138,7 @@ def _median_integral(models: list[Conditionals], integrate: Integrator, band: Ba
     seed = random.seed()  # One for all folds, so that their spread shows the models' error, not the integrator's.
     integrals = [integrate(model, Random(seed, random.device, random.dtype), band) for model in models]
     middle = sorted(integrals, key=lambda integral: integral.value)[len(models) // 2]
-    spread = float(torch.tensor([integral.value for integral in integrals], dtype=torch.float64).std(correction=0))
+    spread = float(np.std([integral.value for integral in integrals]))
     freedom = len(models) - 1
     return replace(middle, margin=math.hypot(middle.margin, stats.t.ppf(0.975, freedom) * math.sqrt(freedom) * spread))
 

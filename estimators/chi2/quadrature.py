@@ -57,7 +57,7 @@ def quadrature_integral(model: Conditionals, random: Random, band: Band | None, 
 
 
 def _midpoints(low: Tensor, high: Tensor, count: int) -> Tensor:
-    return low + (high - low) * (torch.arange(count).to(low) + 0.5) / count
+    return low + (high - low) * (torch.arange(count, dtype=low.dtype, device=low.device) + 0.5) / count
 
 
 def _enclose(log_f: Callable[[Tensor], Tensor], draws: Tensor, count: int, passes: int) -> tuple[Tensor, Tensor, bool]:

@@ -21,7 +21,7 @@ def tail_index(log_weights: Tensor) -> float:
     if size < 5 or not excess[-1] > 1e-9:
         return 0.0
     quartile = excess[size // 4].clamp(min=1e-12 * float(excess[-1]))
-    steps = torch.arange(60).to(excess) + 0.5
+    steps = torch.arange(60, dtype=excess.dtype, device=excess.device) + 0.5
     grid = 1 / excess[-1] + (1 - (60 / steps).sqrt()) / (3 * quartile)
     shapes = torch.log1p(-grid[:, None] * excess).mean(1)
     likelihood = size * ((-grid / shapes).log() - shapes - 1)

@@ -34,12 +34,14 @@ class _Axis:
             check_levels(level_count(codes := side.codes()), len(codes))
             return _Axis(codes, level_count(codes), None)
         scores = normal_scores(side.continuous, random)[:, 0]
-        edges = torch.linspace(float(scores.min()), float(scores.max()), size + 1).to(scores)
+        edges = torch.linspace(
+            float(scores.min()), float(scores.max()), size + 1, dtype=scores.dtype, device=scores.device
+        )
         return _Axis(torch.bucketize(scores, edges[1:-1]), size, (edges[1:] + edges[:-1]) / 2)
 
     def smoother(self, width: float, like: Tensor) -> Tensor:
         if self.centres is None:
-            return torch.eye(self.size).to(like)
+            return torch.eye(self.size, dtype=like.dtype, device=like.device)
         return (-0.5 * ((self.centres[:, None] - self.centres) / width).square()).clamp(min=-25).softmax(0)
 
 

@@ -46,7 +46,8 @@ def feature_families(inputs: Tensor, random: Random) -> Iterator[Tensor]:
     if width == 0 or rows < 10 * width:
         return
     bounded = 3 * torch.tanh(inputs / 3)
-    first, second = torch.triu_indices(width, width) if width <= 10 else (torch.arange(width),) * 2
+    own = torch.arange(width, device=inputs.device)
+    first, second = torch.triu_indices(width, width, device=own.device) if width <= 10 else (own, own)
     products = bounded[:, first] * bounded[:, second]
     yield torch.cat([linear, products - products.mean(0)], 1)
     for count in (12, 48):
@@ -59,7 +60,9 @@ def _radial(inputs: Tensor, count: int, random: Random) -> Tensor:
     pool = inputs[random.permutation(len(inputs))[:2000]]
     centres = pool[:count]
     for _ in range(5):
-        members = (torch.cdist(pool, centres).argmin(1)[:, None] == torch.arange(count).to(pool)).to(pool)
+        members = (
+            torch.cdist(pool, centres).argmin(1)[:, None] == torch.arange(count, dtype=pool.dtype, device=pool.device)
+        ).to(pool)
         centres = (members.T @ pool + 1e-3 * centres) / (members.sum(0)[:, None] + 1e-3)
     widths = torch.cdist(centres, centres).kthvalue(3, dim=1).values.clamp(min=1e-2)
     bumps = (-0.5 * (torch.cdist(inputs, centres) / widths).square()).clamp(min=-30).exp()

@@ -60,7 +60,9 @@ def _fit(features: Tensor, target: Tensor, ridge: float, train: Tensor, scaled: 
     solver = torch.linalg.solve(known.T @ known + penalties.diag(), known.T).to(features)
     errors = target - features @ (solver @ target[train])
     scatter = errors[train].double().T @ errors[train].double()
-    root = torch.linalg.cholesky((scatter + 0.1 * torch.eye(len(scatter)).to(scatter)) / len(train)).to(target)
+    root = torch.linalg.cholesky(
+        (scatter + 0.1 * torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)) / len(train)
+    ).to(target)
     white = torch.linalg.solve_triangular(root.T, errors, upper=True, left=False)
     log_scales = torch.zeros_like(white)
     if scaled:

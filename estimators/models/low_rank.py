@@ -30,5 +30,5 @@ def low_rank(gaussian: GaussianMixture, x_width: int, rank: int) -> GaussianMixt
 def canonical_pairs(gaussian: GaussianMixture, x_width: int, rank: int) -> Conditionals:
     """The law of those pairs alone. The density ratio depends on nothing else, so its integrals are the same."""
     cross = _canonical(gaussian, x_width)[1][:rank]
-    matrix = torch.eye(2 * rank).to(cross) + cross.diag(rank) + cross.diag(-rank)
+    matrix = torch.eye(2 * rank, dtype=cross.dtype, device=cross.device) + cross.diag(rank) + cross.diag(-rank)
     return GaussianMixture(gaussian.weights, matrix.new_zeros(1, 2 * rank), matrix[None]).conditionals(rank, rank)

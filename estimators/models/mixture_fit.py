@@ -73,7 +73,7 @@ def _single_gaussian(scores: Tensor, shrinkage: float) -> GaussianMixture:
     moments = scores.double().T @ scores.double()
     scales = moments.diagonal().clamp(min=1e-12).rsqrt()
     shrinkage = max(shrinkage, 0.1 / len(scores))
-    identity = torch.eye(len(moments)).to(moments)
+    identity = torch.eye(len(moments), dtype=moments.dtype, device=moments.device)
     covariance = (1 - shrinkage) * moments * scales * scales[:, None] + shrinkage * identity
     return GaussianMixture(moments.new_ones(1), moments.new_zeros(1, len(moments)), covariance[None])
 

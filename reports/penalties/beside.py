@@ -116,6 +116,6 @@ def _figure(labels: list[str], scores: list[Score]) -> Picture:
     caption = (
         "Means with 95% intervals. Gradient and gaming are from this run, on the scalar code. The others are from "
         "the published runs, where a missing point means that the estimator was not run. Accuracy is on each "
-        "estimator's own measure and tasks. DSF's s is read from the code's mean; DIVA's gain is averaged over λ."
+        "estimator's own measure and tasks. DSF's s is read from the code's mean; DIVA's gain is a mean over large λ."
     )
     return Picture("penalties-beside", figure, caption)

@@ -38,9 +38,9 @@ def _dsf(cells: pd.DataFrame) -> Figures:
 
 
 def _diva(cells: pd.DataFrame) -> Figures:
-    """Over all of a penalty's weights and held-out domains, so that nothing is chosen on test images."""
+    """Over all of a penalty's weights that act, so that nothing is chosen on test images."""
     if "accuracy" in cells:
-        runs = cells[cells["task"] == "rotated-mnist"]
+        runs = cells[(cells["task"] == "rotated-mnist") & (cells.get("inert") != 1)]
         means = {method: own.groupby("seed")["accuracy"].mean() for method, own in runs.groupby("method")}
         for method in sorted(means.keys() - {"none", "classifier"}) if "none" in means else ():
             yield method, mean_interval(means[method] - means["none"])

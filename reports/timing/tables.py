@@ -207,8 +207,8 @@ def against_gpu(cpu: pd.DataFrame, gpu: pd.DataFrame, work: str) -> list[Table]:
         "Error, float32",
     ]
     note = (
-        "One CPU thread's time over the GPU's: under 1×, the CPU is faster. The error is the largest relative difference "
-        "from the CPU in float64"
+        "One CPU thread's time over the GPU's: under 1×, the CPU is faster. The error is the largest relative "
+        "difference from the CPU in float64"
         + (
             ", of the value or the gradient. Host waits are for a whole step, with validate on and off."
             if work == "penalty"

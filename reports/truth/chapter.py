@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from depbench.reports.blocks import Chapter, Section, number
+from depbench.reports.blocks import Chapter, Section
 from depbench.reports.truth import figures, tables
 from depbench.reports.truth.findings import findings
 from depbench.reports.truth.summary import CLEAR_RHO, truth_runs
@@ -42,21 +42,3 @@ def truth_chapter(cells: pd.DataFrame) -> Chapter:
         Section("Error against time", "", figures.error_against_time(runs)),
     ]
     return Chapter(findings(runs, cuts), sections)
-
-
-def timing_chapter(cells: pd.DataFrame) -> Chapter:
-    if (runs := truth_runs(cells)).empty:
-        return Chapter()
-    found = []
-    for (problem, size), group in runs[(runs["access"] == "samples") & (runs["label"] == runs["method"])].groupby(
-        ["problem", "size"]
-    ):
-        seconds = group.groupby("label")["seconds"].median().sort_values()
-        times = ", ".join(f"{label} {number(value, 2)} s" for label, value in seconds.items())
-        found.append((f"On {size:,.0f} rows of {problem}, {seconds.index[0]} took the least time.", f"{times}."))
-    text = (
-        "Each cell ran alone in a fresh process on one thread, after a warm-up on 200 rows. Time is the median of "
-        "three calls, diagnostics included. Memory is the peak of the first call above what the process held."
-        " It can reuse memory that drawing the data had freed, so a small figure is rough."
-    )
-    return Chapter(found, [Section("Cost", text, [tables.cost_table(runs)])])

@@ -71,13 +71,3 @@ def run_table(title: str, runs: pd.DataFrame, folded: bool = False) -> Table:
         )
     columns = ["Access", "Task", "Estimator", "Size", "Truth", "Bias", "Spread", "RMSE", "Median relative error"]
     return Table(title, [*columns, "Covered", "Flagged", "Seconds", "Runs"], rows, keys=4, folded=folded)
-
-
-def cost_table(runs: pd.DataFrame) -> Table:
-    rows = []
-    for (access, problem, _, label), group in runs.groupby(["access", "problem", "size", "label"]):
-        memory = group["extra_mb"].median() if "extra_mb" in group else float("nan")
-        cost = [number(group["seconds"].median(), 2), "under 1" if memory < 1 else number(memory, 2)]
-        rows.append([access, problem, _size(group), label, *cost, percent(summarize(group)["median_relative"])])
-    columns = ["Access", "Task", "Size", "Estimator", "Seconds", "Extra memory (MB)", "Relative error"]
-    return Table("Time and memory", columns, rows, keys=4)
