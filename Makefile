@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test lint bench publish
+.PHONY: report test lint bench bench-save bench-compare bench-check publish
 
 report: .venv/runtime
 	$(BIN)/depbench run quick
@@ -16,8 +16,29 @@ lint: .venv/dev
 	$(BIN)/mypy -p depbench
 	$(BIN)/lint-imports
 
+# BENCH takes more pytest options, such as BENCH='-k hsic'. GATE= compares without failing.
+TIMED = $(BIN)/pytest tests/perf --benchmark-enable --benchmark-timer=time.process_time --benchmark-columns=min,median
+GATE = --benchmark-compare-fail=min:50%
+
 bench: .venv/dev
-	$(BIN)/pytest tests/perf --benchmark-enable
+	$(TIMED) $(BENCH)
+
+bench-save: .venv/dev
+	$(TIMED) --benchmark-save=baseline $(BENCH)
+
+bench-compare: .venv/dev
+	$(TIMED) --benchmark-compare $(GATE) $(BENCH)
+
+# Shows that both tools still work, and judges no timing. asv runs one case of each class, but not the large ones.
+ONCE = -q -k 'estimate and hsic' --benchmark-max-time=0.01 --benchmark-storage=.benchmarks/check
+bench-check: .venv/dev
+	$(BIN)/asv machine --yes > /dev/null
+	$(BIN)/asv check --python=same
+	$(BIN)/asv run --python=same --quick --dry-run --show-stderr \
+		-b "'hsic'(, 'gaussian'|, 100)?\)" -b "'dsf-h'" -b "'adaptive', 1\)" -b Echo
+	rm -rf .benchmarks/check
+	$(MAKE) bench-save BENCH="$(ONCE)"
+	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=
 
 # After `depbench run SUITE --out results/SUITE`: rebuild what is committed beside the records.
 publish: .venv/runtime

@@ -1,1 +1,1 @@
-"""The asv suite. It uses only the public interface, so that it runs against any commit."""
+"""The asv suite. asv runs these files, as they are in the working tree, against each commit's depbench."""

@@ -1,18 +1,23 @@
 """Time, memory and error of ``estimate``. asv takes lower as better, so errors are tracked as absolute."""
 
+from statistics import fmean
+
 import depbench
 
-
-def relative_error(name: str, task, *data, **options) -> float:
-    result = depbench.estimate(name, *(data or (task,)), **options)
-    return abs(result.value / task.truth(result.measure, bandwidth=1.0) - 1)
+from .common import OnCpuTime, enrolled, require
 
 
-class FromSamples:
-    params = (("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic"), ("gaussian", "cross"))
+def absolute_error(task, result) -> float:
+    return abs(result.value - task.truth(result.measure, bandwidth=1.0))
+
+
+class FromSamples(OnCpuTime):
+    params = (enrolled("ESTIMATORS"), ("gaussian", "cross"))
     param_names = ("estimator", "task")
+    timeout = 180
 
     def setup(self, name, task):
+        require(name, "ESTIMATORS")
         self.task = depbench.task(task, rho=0.7)
         self.data = self.task.sample(5000, seed=0)
         self.options = {"bandwidth": 1.0} if name == "hsic" else {}
@@ -20,11 +25,21 @@ class FromSamples:
     def time_estimate(self, name, task):
         depbench.estimate(name, *self.data, **self.options)
 
-    def track_relative_error(self, name, task):
-        return relative_error(name, self.task, *self.data, **self.options)
+    def peakmem_estimate(self, name, task):
+        depbench.estimate(name, *self.data, **self.options)
+
+    def track_absolute_error(self, name, task):
+        """The mean over five samples: on one, a bias may cancel the noise and pass for a gain."""
+        results = [depbench.estimate(name, *self.task.sample(5000, seed=seed), **self.options) for seed in range(5)]
+        try:
+            return fmean(absolute_error(self.task, result) for result in results)
+        except depbench.InputError:
+            return float("nan")  # The task knows no truth for this measure.
+
+    track_absolute_error.unit = "absolute error"
 
 
-class KnownConditionals:
+class KnownConditionals(OnCpuTime):
     params = (("adaptive", "marginal"), (1, 10))
     param_names = ("proposal", "dim")
 
@@ -34,11 +49,14 @@ class KnownConditionals:
     def time_chi2_mc(self, proposal, dim):
         depbench.estimate("chi2-mc", self.task, proposal=proposal)
 
-    def track_relative_error(self, proposal, dim):
-        return sum(relative_error("chi2-mc", self.task, proposal=proposal, seed=seed) for seed in range(10)) / 10
+    def track_absolute_error(self, proposal, dim):
+        results = (depbench.estimate("chi2-mc", self.task, proposal=proposal, seed=seed) for seed in range(10))
+        return fmean(absolute_error(self.task, result) for result in results)
+
+    track_absolute_error.unit = "absolute error"
 
 
-class LargeHsic:
+class LargeHsic(OnCpuTime):
     params = ("20000x10", "1000000x1")
     param_names = ("shape",)
 

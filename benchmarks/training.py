@@ -4,12 +4,15 @@ import torch
 
 import depbench
 
+from .common import OnCpuTime, enrolled, require
 
-class Penalties:
-    params = (("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic"), (100, 1000))
+
+class Penalties(OnCpuTime):
+    params = (enrolled("PENALTIES"), (100, 1000))
     param_names = ("penalty", "batch")
 
     def setup(self, name, batch):
+        require(name, "PENALTIES")
         torch.manual_seed(0)
         self.code = torch.randn(batch, requires_grad=True)
         self.s, self.z = self.code + torch.randn(batch) > 0, torch.rand(batch) < 0.3
@@ -20,7 +23,7 @@ class Penalties:
         self.penalty(self.code, self.s, z=self.z).backward()
 
 
-class Echo:
+class Echo(OnCpuTime):
     def setup(self):
         self.f, self.log_s = torch.zeros(256, 64, requires_grad=True), torch.full((256, 64), -0.5, requires_grad=True)
         self.channel = depbench.EchoChannel()

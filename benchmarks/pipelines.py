@@ -1,0 +1,72 @@
+"""Training steps of each pipeline, with the networks of its cpu preset, on data that needs no download.
+
+The pipelines are not public, so each is imported in ``setup``: on a commit without it, only its own benchmarks fail.
+"""
+
+from dataclasses import replace
+
+import torch
+
+import depbench
+
+from .common import OnCpuTime
+
+PENALTIES = ("none", "chi2-mc", "hsic")
+
+
+class Fairness(OnCpuTime):
+    params = PENALTIES
+    param_names = ("penalty",)
+
+    def setup(self, name):
+        from depbench.downstream.data.tabular import load
+        from depbench.downstream.fairness.splits import Part, Split, make_split
+        from depbench.downstream.fairness.training import Schedule, train
+
+        # One batch of rows, so that the warm-up and the scoring cost little beside the steps.
+        rows = make_split(load("generated"), "generated", 0, 0.3).train
+        part = Part(rows.features[:250], rows.target[:250], rows.sensitive[:250], rows.rows[:250])
+        self.train, self.split, self.schedule = train, Split(part, part, part), Schedule("odds", 1.0, 250, 1)
+        self.time_round(name)
+
+    def time_round(self, name):
+        """20 steps of the predictor, and 5 of the penalty's model."""
+        self.train(self.split, None if name == "none" else depbench.penalty(name), self.schedule, 0)
+
+
+class Dsf(OnCpuTime):
+    params = ("none", "dsf-e", "dsf-c", "dsf-h", "dsf-chi2")
+    param_names = ("method",)
+
+    def setup(self, method):
+        from depbench.downstream.data.digits import small_digits
+        from depbench.downstream.dsf.trainer import Budget, build, train
+
+        settings = {} if method == "none" else {"weight": 0.01} | ({} if method == "dsf-e" else {"gamma": 0.01})
+        if name := {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}.get(method):
+            settings["penalty"] = depbench.penalty(name)
+        self.train, self.data, self.budget = train, small_digits(0), Budget("light", 10, 256, 0.01, 0.05)
+        self.model = build(method, settings, self.data, self.budget, 0)
+        train(self.model, self.data, replace(self.budget, steps=1), 0)
+
+    def time_ten_steps(self, method):
+        self.train(self.model, self.data, self.budget, 0)
+
+
+class Diva(OnCpuTime):
+    params = PENALTIES
+    param_names = ("penalty",)
+
+    def setup(self, name):
+        from depbench.downstream.data.domains import rotated_digits
+        from depbench.downstream.diva.trainer import Budget, Trainer, build
+
+        torch.manual_seed(0)
+        data, budget = rotated_digits(0), Budget("light", 10, 2, 10, 2000.0, 3500.0)
+        penalty = None if name == "none" else lambda: depbench.penalty(name)
+        self.trainer = Trainer(build(data, budget, 0, penalty=penalty, weight=1.0), data, budget, 0)
+        for number in range(2):  # The penalty then has a batch of each kind.
+            self.trainer.step(number)
+
+    def time_step(self, name):
+        self.trainer.step(2)
