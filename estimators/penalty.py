@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from depbench.core.batches import check_batch
+from depbench.core.devices import full_precision
+from depbench.core.limits import refuse_above
 from depbench.core.options import check_choice
 from depbench.core.samples import joint_codes, level_count
 from depbench.estimators.strata import WEIGHTINGS, stratum_weights
@@ -70,7 +72,7 @@ class Penalty(nn.Module):
     def forward(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> Tensor:
         code, s, z = check_batch(code, s, z, self.validate)
         self.count("batches")
-        with torch.autocast(code.device.type, enabled=False):
+        with full_precision(code):
             if len(code) < self.min_rows:
                 self.count("tiny_batches")
                 return zero_like(code, s)
@@ -113,6 +115,12 @@ class Penalty(nn.Module):
             if (saved := state_dict.get(prefix + name)) is not None:
                 setattr(self, name, torch.empty_like(saved, device=buffer.device))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def check_width(name: str, *sides: Tensor) -> None:
+    """For penalties that solve a system in the columns of their sides."""
+    cheaper = "Project the code to fewer columns, or use hsic."
+    refuse_above(sum(side.shape[1] for side in sides), 4096, f"columns in the {name} penalty", cheaper)
 
 
 def work_dtype(*sides: Tensor) -> torch.dtype:

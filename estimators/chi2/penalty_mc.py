@@ -8,12 +8,14 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from depbench.core.batches import check_batch
+from depbench.core.devices import full_precision
 from depbench.core.errors import InputError
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_choice, check_count, check_flag
 from depbench.estimators.chi2.bounds import batch_mixture, plug_in, rescaled_bound
 from depbench.estimators.models import online
 from depbench.estimators.models.softmax import class_log_probs
-from depbench.estimators.penalty import Penalty, Stratum, work_dtype
+from depbench.estimators.penalty import Penalty, Stratum, check_width, work_dtype
 from depbench.estimators.transforms import design, standardize
 
 _UPDATE_STEPS = 3
@@ -61,13 +63,14 @@ class Chi2MonteCarloPenalty(Penalty):
             self.register_buffer(name, torch.empty(0, dtype=torch.long))
         for name in ("weights", "precision", "remembered"):
             self.register_buffer(name, torch.empty(0))
+        self._known: tuple[Tensor | None, list[list[int]]] = None, []
 
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
         code, s, z = check_batch(code, s, z, self.validate)
         if len(code) < self.min_rows:
             return
         # Buffers made in inference mode, as a validation pass may use, could never be updated outside it.
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast(code.device.type, enabled=False):
+        with torch.inference_mode(False), torch.no_grad(), full_precision(code):
             for stratum in self.split(code, s, z)[0]:
                 self.learn(stratum)
 
@@ -75,17 +78,17 @@ class Chi2MonteCarloPenalty(Penalty):
         if not (stratum.code.is_floating_point() or stratum.s.is_floating_point()):
             return  # Two discrete sides are a table, which needs no model.
         features, target = self._sides(stratum)
-        slot = self._grow(stratum.level, features, target)
-        past = math.exp(self.remembered[slot]) * online.retention(len(features), features.shape[1], self.memory)
+        slot, is_new = self._grow(stratum.level, features, target)
+        past = self.remembered[slot].exp() * online.retention(len(features), features.shape[1], self.memory)
         rows, weights = past + len(features), self.weights[slot].to(features)
         if target.is_floating_point():
             weights = (past * weights + len(features) * online.mean_moments(features, target)) / rows
         else:
             targets, precision = self._indicators(target, features), past * self.precision[slot].to(features)
-            steps = _UPDATE_STEPS if past else _REFIT_STEPS
+            steps = _REFIT_STEPS if is_new else _UPDATE_STEPS
             weights, precision = online.softmax_steps(features, targets, weights, precision, steps)
             self.precision[slot] = precision / rows
-        self.weights[slot], self.remembered[slot] = weights, math.log(rows)
+        self.weights[slot], self.remembered[slot] = weights, rows.log()
 
     def score_batch(self, code: Tensor, s: Tensor, z: Tensor | None) -> Tensor:
         self._met_stale = False
@@ -104,6 +107,7 @@ class Chi2MonteCarloPenalty(Penalty):
     def _sides(self, stratum: Stratum) -> tuple[Tensor, Tensor]:
         """Features of the predicting side, and the predicted side: the discrete one, if there is one."""
         source, target = stratum.code, stratum.s
+        check_width("chi2-mc", source, target)
         if not source.is_floating_point() and target.is_floating_point():
             source, target = target, source
         features = design(source, work_dtype(source, target), 1 if self.model == "linear" else 2)
@@ -125,7 +129,8 @@ class Chi2MonteCarloPenalty(Penalty):
                 if self._is_current(value, misfit, features, len(targets) - 1):
                     return value
         self._met_stale = True
-        targets = (labels == labels.unique(dim=0)[:, None]).all(2).to(features)
+        _check_classes(len(classes := labels.unique(dim=0)), features)
+        targets = (labels == classes[:, None]).all(2).to(features)
         start, width = features.new_zeros(len(targets), features.shape[1]), features.shape[1]
         weights, _ = online.softmax_steps(
             features, targets, start, start.new_zeros(len(start), width, width), _REFIT_STEPS
@@ -140,7 +145,7 @@ class Chi2MonteCarloPenalty(Penalty):
         return rescaled_bound((ratio * targets).sum(0), ((ratio - 1).square() * shares).sum(0))
 
     def _score_continuous(self, features: Tensor, target: Tensor, slot: int | None) -> Tensor:
-        def scored(moments: Tensor, rows: float) -> tuple[Tensor, Tensor]:
+        def scored(moments: Tensor, rows: float | Tensor) -> tuple[Tensor, Tensor]:
             coefficients, whitener = online.gaussian_model(moments, features.shape[1], rows)
             means, white = features @ (coefficients @ whitener), target @ whitener
             blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
@@ -150,17 +155,17 @@ class Chi2MonteCarloPenalty(Penalty):
             return torch.stack(values).mean(), (white - means).detach()
 
         if slot is not None:
-            value, errors = scored(self.weights[slot].to(features).clone(), math.exp(self.remembered[slot]))
+            value, errors = scored(self.weights[slot].to(features).clone(), self.remembered[slot].exp())
             if self._is_current(value, online.gaussian_misfit(features.detach(), errors), features, target.shape[1]):
                 return value
         self._met_stale = True
         return scored(online.mean_moments(features, target), len(features))[0]
 
-    def _is_current(self, value: Tensor, misfit: float, features: Tensor, outputs: int) -> bool:
+    def _is_current(self, value: Tensor, misfit: Tensor, features: Tensor, outputs: int) -> bool:
         """A current model passes the score test, and is not clearly worse than knowing nothing."""
         freedom = features.shape[1] * outputs
-        negative = float(value.detach()) * len(features) < -4 * (math.sqrt(freedom) + 1)
-        stale = negative or misfit > 3 * freedom + 25
+        negative = value.detach() < -4 * (math.sqrt(freedom) + 1) / len(features)
+        stale = bool(negative | ~(misfit <= 3 * freedom + 25))  # The one look that a step with a continuous s needs.
         self._met_stale |= stale
         return not (stale and self.refit_stale)
 
@@ -179,13 +184,14 @@ class Chi2MonteCarloPenalty(Penalty):
                 "This penalty took its shapes from its first batch, and the columns or types of code, s or z "
                 "have changed since. Use a new penalty for each pair of variables."
             )
-        known = self.levels.tolist()
-        return known.index(list(level)) if list(level) in known else None
+        if self._known[0] is not self.levels:  # The buffer is replaced whenever it changes, and read only then.
+            self._known = self.levels, self.levels.tolist()
+        return self._known[1].index(list(level)) if list(level) in self._known[1] else None
 
-    def _grow(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> int:
-        """The slot of this level, after making room for a new level or new classes."""
+    def _grow(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> tuple[int, bool]:
+        """The slot of this level and whether it is new, after making room for it and for new classes."""
         slot, width = self._slot(level, features, target), features.shape[1]
-        discrete = not target.is_floating_point()
+        discrete, is_new = not target.is_floating_point(), slot is None
         if len(self.levels) == 0:
             size = width + target.shape[1]
             self.levels, self.remembered = (
@@ -201,12 +207,19 @@ class Chi2MonteCarloPenalty(Penalty):
             self.remembered = torch.cat([self.remembered, self.remembered.new_full((1,), -math.inf)])
         if discrete and not (known := self._indicators(target, features).sum(0) > 0).all():
             new = target[~known].unique(dim=0).to(self.classes.device)
+            _check_classes(len(self.classes) + len(new), features)
             self.classes = torch.cat([self.classes, new])
             self.weights, self.precision = (
                 _extended(self.weights, 1, len(new)),
                 _extended(self.precision, 1, len(new)),
             )
-        return slot
+        return slot, is_new
+
+
+def _check_classes(classes: int, features: Tensor) -> None:
+    """Newton's method weighs the features once for each class, and keeps a curvature for each."""
+    size = classes * features.shape[1] * max(features.shape)
+    refuse_above(size, MAX_ELEMENTS, "numbers in the chi2-mc penalty's model", "Merge rare labels, or use hsic.")
 
 
 def _extended(tensor: Tensor, axis: int, count: int) -> Tensor:
