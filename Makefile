@@ -35,7 +35,7 @@ bench-check: .venv/dev
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv check --python=same
 	$(BIN)/asv run --python=same --quick --dry-run --show-stderr \
-		-b "'hsic'(, 'gaussian'|, 100)?\)" -b "'dsf-h'" -b "'adaptive', 1\)" -b Echo
+		-b "'hsic'(, 'gaussian'|, 100)?\)" -b "'dsf-h'" -b "time_.*'adaptive', 1\)" -b Echo
 	rm -rf .benchmarks/check
 	$(MAKE) bench-save BENCH="$(ONCE)"
 	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=

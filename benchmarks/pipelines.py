@@ -3,6 +3,7 @@
 The pipelines are not public, so each is imported in ``setup``: on a commit without it, only its own benchmarks fail.
 """
 
+import sys
 from dataclasses import replace
 
 import torch
@@ -10,6 +11,11 @@ import torch
 import depbench
 
 from .common import OnCpuTime
+
+# asv's fork server can import these once for all cases. They take seconds, which listing the benchmarks need not pay.
+if "run_server" in sys.argv:
+    import sklearn.datasets  # noqa: F401
+    import torch._dynamo  # The first optimiser would.
 
 PENALTIES = ("none", "chi2-mc", "hsic")
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from joblib import Parallel, ParallelBackendBase, delayed
+from joblib import Parallel, delayed
+from joblib.parallel import ParallelBackendBase
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically

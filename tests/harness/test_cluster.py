@@ -25,7 +25,7 @@ from typer.testing import CliRunner
 from depbench import InputError
 from depbench.cli import running
 from depbench.cli.main import app
-from depbench.harness import cluster, fingerprint, runner
+from depbench.harness import cluster, fingerprint, runner, workers
 from depbench.harness.cells import Cell, Plan
 from depbench.harness.store import Store
 from depbench.reports.blocks import Chapter
@@ -185,6 +185,8 @@ def test_the_table_is_the_local_one_although_a_worker_is_killed(dask, tmp_path, 
     victim, advance, seen = dask.add_worker(), running.RunProgress.advance, []
     arguments = ("gaussian", "--preset", "smoke", "--estimator", "hsic")
     monkeypatch.setattr("depbench.reports.build.truth_chapter", lambda _: Chapter())  # Figures cost seconds.
+    # The local cells run in this process, which saves starting another.
+    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, timeout: workers._execute(cell))
     assert run_command(*arguments, "--out", tmp_path / "local", "--jobs", 1).exit_code == 0
 
     with Client(dask.address, set_as_default=False) as client:
