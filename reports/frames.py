@@ -46,7 +46,7 @@ def cell_frame(records: Sequence[Record]) -> pd.DataFrame:
             options = record["params"].get("options", {})
             row = {name: record[name] for name in ("task", "method", "seed", "params")} | record["labels"]
             row |= {"label": label(record["method"], options), "arrays": record.get("arrays", {}), "machine": machine}
-            row |= {**options, **record["params"]}
+            row |= {"device": record.get("device", "cpu"), **options, **record["params"]}
             rows.append(row | {name: float(value) for name, value in record["metrics"].items()})
     return pd.DataFrame(rows)
 

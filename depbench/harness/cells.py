@@ -72,7 +72,7 @@ class Plan:
 
     Attributes:
         timeout: Seconds after which a cell counts as hung.
-        alone: Run one cell at a time, each in a fresh process, as timing needs.
+        alone: Run one cell at a time, as timing needs.
         check: Raises an ``InputError`` before any work starts if something that the cells need is missing.
         cost: Measures a cell for a moment, and returns the seconds that all of it should take. ``--dry-run`` asks.
     """

@@ -138,8 +138,6 @@ def _run_here(plan: Plan, cells: Sequence[Cell], workers: Sequence[Worker]) -> I
         worker = idle.get()
         try:
             result = worker.run(cell, plan.timeout)
-            if plan.alone:
-                worker.stop()
         finally:
             idle.put(worker)
         return cell, result | origins[cell.device]

@@ -63,7 +63,7 @@ def _hyppo_statistic(dim: int, bandwidth: float | None, rows: int, _device: str)
     work = (2 * rows * _RANK, 2 * rows * _RANK**2) if dim == 1 else (rows**2, 2 * dim * rows**2)
     return Contest(
         lambda: estimate("hsic", x, y, bandwidth=bandwidth, normalize=True).value,
-        lambda: peer.statistic(x, y) ** 2,  # hyppo gives the root of the normalised form.
+        lambda: peer.statistic(x, y),
         torch.float64,
         *work,
     )
@@ -79,7 +79,7 @@ def _hyppo_test(rows: int, _device: str) -> Contest:
 
     def theirs() -> list[float]:
         result = peer(gamma=0.5).test(x, y, reps=permutations, auto=False)
-        return [result.stat**2, result.pvalue]
+        return [result.stat, result.pvalue]
 
     return Contest(ours, theirs, torch.float64, 2 * rows * _RANK, permutations * 2 * rows * _RANK**2)
 
