@@ -19,6 +19,7 @@ from depbench.estimators.rivals.canonical import Canonical, canonical
 _HIDDEN = 48
 _MAX_CORRELATION = 0.995
 _MAX_LOG_VARIANCE = 8.0
+_SHRINKAGE, _TRIAL_ROWS = (1.0, 0.6, 0.2), 256
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,21 @@ class Critic:
     x_width: int
     y_width: int
 
-    def initial(self, x: Tensor, y: Tensor, warm: bool, random: Random) -> Tensor:
-        """One copy's weights. If ``warm``, they start at the Gaussian that fits these rows."""
+    def initial(self, bound: Bound, x: Tensor, y: Tensor, warm: bool, random: Random) -> Tensor:
+        """One copy's weights. If ``warm``, they start at the Gaussian that fits these rows.
+
+        Correlations that chance could explain are dropped. The rest are shrunk if that lowers the loss, since a
+        Gaussian is far too sure of itself on labels.
+        """
+        found, seed = canonical(*((side - side.mean(0)).double() for side in (x, y))), random.seed()
+        rho = found.correlations.clamp(max=_MAX_CORRELATION) * found.significant(len(x))
+        fits = [found._replace(correlations=rho * share) for share in (_SHRINKAGE if warm else (0.0,))]
+        starts = torch.stack([self.at(fit, x, y, Random(seed, x.device)) for fit in fits])
+        tried = (side[None, :_TRIAL_ROWS].float().expand(len(starts), -1, -1) for side in (x, y))
+        return starts[self.loss(bound, starts, *tried).nan_to_num(math.inf).argmin()]
+
+    def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
+        """Weights for the Gaussian with these canonical pairs."""
         raise NotImplementedError
 
     def embed(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,14 +90,6 @@ class Critic:
         return torch.autograd.grad(proxy, weights)[0]
 
 
-def _linear_fit(x: Tensor, y: Tensor, warm: bool) -> Canonical:
-    """The canonical pairs, with the correlations that chance could explain set to 0."""
-    found = canonical(*((side - side.mean(0)).double() for side in (x, y)))
-    return found._replace(
-        correlations=found.correlations.clamp(max=_MAX_CORRELATION) * found.significant(len(x)) * warm
-    )
-
-
 @dataclass(frozen=True)
 class Separable(Critic):
     """T = f(x)·g(y) + a(x) + b(y) − Σ c f(x)² − Σ d g(y)². The squares let it hold a Gaussian's log ratio exactly."""
@@ -93,8 +99,8 @@ class Separable(Critic):
         rank = min(64, max(12, min(self.x_width, self.y_width) + 4))
         return _Network(max(self.x_width, self.y_width), rank + 1)
 
-    def initial(self, x: Tensor, y: Tensor, warm: bool, random: Random) -> Tensor:
-        network, (rho, *directions) = self._network, _linear_fit(x, y, warm)
+    def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
+        network, (rho, *directions) = self._network, fit
         rho = rho[: network.outputs - 1]
         spare, towers = network.outputs - len(rho), []
         for side, direction in zip((x, y), directions, strict=True):
@@ -125,8 +131,8 @@ class Gaussian(Critic):
     def _network(self) -> _Network:
         return _Network(self.x_width, 2 * self.y_width)
 
-    def initial(self, x: Tensor, y: Tensor, warm: bool, random: Random) -> Tensor:
-        rho, left, right = _linear_fit(x, y, warm)
+    def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
+        rho, left, right = fit
         centred = (y - y.mean(0)).double()
         loadings = rho[:, None] * (centred @ right).T @ centred / len(y)
         variances = (centred.square().mean(0) - loadings.square().sum(0)).clamp(min=1e-3)

@@ -24,6 +24,7 @@ from depbench.estimators.transforms import standardize
 
 _MAX_TILED_ROWS = 2**17
 _KEPT_ROWS = 2048
+_PROBE_ROWS = 176
 _ABSURD = 1e4
 
 
@@ -132,13 +133,17 @@ def _standard_error(
     """Of dCor², by the delta method on some pairs: 4/n times the variance of row means, and 2/n² of pairs."""
     n = len(first)
     order = random.permutation(n)
-    rows, columns = order[:256], order[-256:]
-    means = totals / (n - 2)
-    a, b = (
-        side.tile(rows, columns).sub_(mean[rows, None] - mean.sum() / (n - 1)).sub_(mean[columns]).div_(scale)
-        for side, mean, scale in zip((first, second), means, variances.sqrt(), strict=True)
-    )
-    terms = (a * b).sub_(a.square_().add_(b.square_()), alpha=squared / 2).mul_(rows[:, None] != columns)
+    rows, columns = order[:_PROBE_ROWS], order[-_PROBE_ROWS:]
+
+    def centred(side: Metric, total: Tensor, variance: Tensor) -> Tensor:
+        shift = (total / (n - 2) - total.sum() / (2 * (n - 1) * (n - 2))).float()
+        tile = Metric(side.points.float(), side.labels).tile(rows, columns)
+        return tile.sub_(shift[rows, None]).sub_(shift[columns]).mul_(float(variance) ** -0.5)
+
+    a, b = map(centred, (first, second), totals, variances)
+    terms = (a * b).sub_(a.square_().addcmul_(b, b), alpha=squared / 2)
+    if n < 2 * _PROBE_ROWS:
+        terms.masked_fill_(rows[:, None] == columns, 0)
     pairs = float(terms.square().mean())
     # Each row mean is itself of a sample of partners, whose noise is taken out.
     between = float(terms.mean(1).var() + terms.mean(0).var()) / 2 - pairs / len(columns)

@@ -33,7 +33,7 @@ class Metric:
         if apart is not None and self.points.shape[1] == 0:
             return apart
         left, right = self.points[rows], self.points[columns]
-        found = (left - right.T).abs() if left.shape[1] == 1 else torch.cdist(left, right)
+        found = (left - right.T).abs_() if left.shape[1] == 1 else torch.cdist(left, right)
         return found if apart is None else found.hypot(apart)
 
 
@@ -46,8 +46,8 @@ class Sums(NamedTuple):
 
 def covariances(sums: Sums, unbiased: bool) -> Tensor:
     """dCov²(x, y), dVar²(x) and dVar²(y), as U-statistics or as V-statistics."""
-    first, second = sums.rows[[0, 0, 1]], sums.rows[[1, 0, 1]]
-    n, rows, totals = first.shape[1], (first * second).sum(1), first.sum(1) * second.sum(1)
+    (a, b), (first, second), n = sums.rows, sums.rows.sum(1), sums.rows.shape[1]
+    rows, totals = torch.stack([a @ b, a @ a, b @ b]), torch.stack([first * second, first**2, second**2])
     if unbiased:
         return (sums.products - 2 * rows / (n - 2) + totals / ((n - 1) * (n - 2))) / (n * (n - 3))
     return (sums.products - 2 * rows / n + totals / n**2) / n**2

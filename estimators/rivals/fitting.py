@@ -78,7 +78,8 @@ def fit(
     def validation_loss(weights: Tensor) -> Tensor:
         return torch.stack([critic.loss(bound, weights, x[block], y[block]) for block in checked]).mean(0)
 
-    state = State.at(torch.stack([critic.initial(x[own], y[own], warm, random) for own in trained[:, :_MAX_WARM_ROWS]]))
+    starts = [critic.initial(bound, x[own], y[own], warm, random) for own in trained[:, :_MAX_WARM_ROWS]]
+    state = State.at(torch.stack(starts))
     average, best = state.weights.clone(), state.weights.clone()
     lowest = validation_loss(best)
     history = [float(lowest.mean())]

@@ -91,7 +91,7 @@ class NeuralPenalty(Penalty):
         return self._method.critic(x.shape[1], y.shape[1], not stratum.s.is_floating_point()), x, y
 
     def _initial(self, critic: Critic, x: Tensor, y: Tensor) -> Tensor:
-        return critic.initial(x, y, True, Random(self.seed, x.device))[None]
+        return critic.initial(self._method.bound(), x, y, True, Random(self.seed, x.device))[None]
 
     def _add(self, stratum: Stratum, weights: Tensor) -> None:
         row = torch.cat([part.flatten() for part in State.at(weights)]).view(torch.int32)[None]

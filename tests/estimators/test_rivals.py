@@ -146,7 +146,7 @@ def test_intervals_cover_the_truth(name, rho):
 
 
 def test_each_bound_has_its_published_form():
-    scores = 3 * torch.randn(9, 9).double()
+    scores = 2 * torch.randn(9, 9).double()
     real, others = scores.diagonal().mean(), scores[~torch.eye(9, dtype=torch.bool)]
     expected = {
         bounds.DonskerVaradhan(): real - others.exp().mean().log(),
@@ -198,7 +198,7 @@ def test_no_scored_row_trains_or_stops_its_critic(r, monkeypatch):
 def test_a_warm_start_is_the_gaussian_log_ratio():
     task = depbench.task("gaussian", dim=2, rho=0.7)
     x, y = map(torch.tensor, task.sample(20_000))
-    weights = Separable(2, 2).initial(x, y, True, Random(0))
+    weights = Separable(2, 2).initial(bounds.Contrastive(), x, y, True, Random(0))
     found = Separable(2, 2).scores(weights[None].double(), x[None, :200], y[None, :200])[0].diagonal()
     assert (found - task.conditionals().log_ratio(x[:200], y[:200], x[:200, :0])).abs().mean() < 0.06
 
