@@ -29,8 +29,9 @@ def _budget(preset: str, task: str) -> Budget:
     alphas = (100_000.0, 75_000.0) if task == "malaria" else (2000.0, 4200.0)
     if preset == "paper":
         return Budget("paper", 500, 100, 100, *alphas)
-    epochs = 2 if preset == "smoke" else 10 if task == "rotated-digits" else 30
-    return Budget("light", epochs, max(1, epochs // 5), epochs, *alphas, 4e-3, 0.5, probe_steps=min(500, 25 * epochs))
+    epochs, rate = {"rotated-mnist": (40, 12e-3), "malaria": (30, 4e-3), "rotated-digits": (10, 4e-3)}[task]
+    epochs = 2 if preset == "smoke" else epochs
+    return Budget("light", epochs, max(1, epochs // 5), epochs, *alphas, rate, 0.5, probe_steps=min(500, 25 * epochs))
 
 
 def _weights(preset: str, method: str, budget: Budget) -> Sequence[float]:
