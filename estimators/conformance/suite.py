@@ -31,7 +31,7 @@ def check(method: Any, /, *, device: str | torch.device = "cpu", **options: Any)
         raise InputError(f"Options {sorted(options)} go to the constructor when you pass an object.")
     with kept_generators(), torch.enable_grad():
         if isinstance(method, Estimator | Penalty):
-            roles = [Estimator if isinstance(method, Estimator) else Penalty]
+            roles: list[type] = [Estimator if isinstance(method, Estimator) else Penalty]
         else:
             roles = registry.roles(method, **options)
         if Estimator in roles:

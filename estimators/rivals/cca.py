@@ -114,8 +114,9 @@ def _information(correlations: Tensor) -> float:
 def _misfit(x: Tensor, y: Tensor, z: Tensor, random: Random) -> str | None:
     errors, rows = y - x @ (x.T @ y) / len(x), random.permutation(len(x))[:_CHECKED_ROWS]
     nothing = x.new_empty(len(rows), 0)
-    sides = (Variable(side, nothing.long(), nothing) for side in (torch.cat([x, z], 1)[rows], errors[rows], nothing))
-    if ScoreTest().permuted_statistic(Samples(*sides))(torch.arange(len(rows), device=x.device)) > _MISFIT:
+    sides = [Variable(side, nothing.long(), nothing) for side in (torch.cat([x, z], 1)[rows], errors[rows], nothing)]
+    left = Samples(sides[0], sides[1], sides[2])
+    if ScoreTest().permuted_statistic(left)(torch.arange(len(rows), device=x.device)) > _MISFIT:
         return "The data are not jointly Gaussian: dependence is left after the linear fit, and cca does not count it."
     return None
 
