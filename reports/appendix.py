@@ -56,6 +56,8 @@ def cautions(run: Run) -> list[str]:
             f"This run is unfinished: {run.missing} cells have not run, and {run.stale} have only stale records, made "
             "by other code and left out. The same command resumes it."
         )
+    if run.mixed:
+        notes.append(f"{run.mixed} cells were timed with different code on different machines: see the last table.")
     if run.preset == "smoke":
         notes.append("The smoke preset only shows that everything runs. Its numbers mean little.")
     elif run.suite == "quick":

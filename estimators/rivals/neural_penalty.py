@@ -53,7 +53,7 @@ class NeuralPenalty(Penalty):
         self._known_form: list[int] = []
 
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
-        code, s, z = check_batch(code, s, z)
+        code, s, z = check_batch(code, s, z, self.validate)
         if len(code) < self.min_rows:
             return
         with training(), torch.autocast(code.device.type, enabled=False):

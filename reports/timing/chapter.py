@@ -25,7 +25,8 @@ def timing_chapter(cells: pd.DataFrame) -> Chapter:
         clock = (
             "the process's own" if part["device"].iloc[0] == "cpu" else "by CUDA events, and includes the host's share"
         )
-        blocks = [*tables.duels(part), *tables.estimates(part), *tables.penalties(part), *_growth(part, index)]
+        blocks: list[Table | Picture] = [*tables.duels(part), *tables.estimates(part), *tables.penalties(part)]
+        blocks += _growth(part, index)
         chapter.sections.append(Section(f"On {part['machine'].iloc[0]}", f"{_METHOD} It is {clock}.", blocks))
         chapter.findings += _against_peers(part)
     chapter.sections.append(Section("Pipelines", "", tables.steps(runs)))

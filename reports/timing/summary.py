@@ -1,6 +1,7 @@
 """The timing cells by kind of work and by machine."""
 
 import math
+import re
 
 import pandas as pd
 
@@ -25,8 +26,7 @@ def timing_runs(cells: pd.DataFrame) -> pd.DataFrame:
     # Records from before the suite had kinds of work are all estimates in float64.
     runs = runs.fillna({"work": "estimate", "dtype": "float64", "access": "samples"})
     runs["where"] = [
-        machine if device == "cpu" else machine.rpartition(", ")[2]
-        for machine, device in runs[["machine", "device"]].values
+        machine if device == "cpu" else _after_cores(machine) for machine, device in runs[["machine", "device"]].values
     ]
     keys = ["device", "machine", "where", "work", "task", "label", "access", "dim", "size", "dtype", "style"]
     groups = runs.groupby(keys, dropna=False, sort=False)
@@ -34,6 +34,10 @@ def timing_runs(cells: pd.DataFrame) -> pd.DataFrame:
     return (
         groups.median(numeric_only=True).join(groups[words].first()).reset_index().sort_values("device", kind="stable")
     )
+
+
+def _after_cores(machine: str) -> str:
+    return re.split(r" cores?, ", machine)[-1]
 
 
 def of_kind(runs: pd.DataFrame, work: str) -> pd.DataFrame:

@@ -74,12 +74,15 @@ def _hyppo_test(rows: int, _device: str) -> Contest:
     permutations, peer = rows - 1, import_module("hyppo.independence").Hsic
 
     def ours() -> list[float]:
-        result = independence_test("hsic", x, y, permutations=permutations, bandwidth=1.0, normalize=True)
+        result = independence_test(
+            "hsic", x, y, permutations=permutations, bandwidth=1.0, unbiased=False, normalize=True
+        )
         return [result.statistic, result.pvalue]
 
     def theirs() -> list[float]:
-        result = peer(gamma=0.5).test(x, y, reps=permutations, auto=False)
-        return [result.stat, result.pvalue]
+        # Biased, because its test leaves the diagonal in the unbiased form. That one comes as a root.
+        result = peer(gamma=0.5, bias=True).test(x, y, reps=permutations, auto=False)
+        return [result.stat**2, result.pvalue]
 
     return Contest(ours, theirs, torch.float64, 2 * rows * _RANK, permutations * 2 * rows * _RANK**2)
 
@@ -163,12 +166,14 @@ def time_duel(cell: Cell) -> Outcome:
         peer = duel.peer + (f" {metadata.version(duel.package)}" if duel.package else "")
     except metadata.PackageNotFoundError:
         raise UnsupportedError(f"{duel.package} is not installed. It comes with depbench[peers].") from None
+    threads = torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The peers' own.
         for warm_up in duel.build(min(size, 150), cell.device)[:2]:
             assert callable(warm_up)
             warm_up()
         contest = duel.build(size, cell.device)
+        torch.set_num_threads(threads)  # Importing dcor changes it.
         ours, (theirs, first) = contest.ours(), timed(contest.peer, cell.device)
         difference = relative_error(ours, theirs, duel.tolerance, f"Against {peer}")
         is_slow = first > 5  # Then that one call is its time.
