@@ -42,13 +42,14 @@ bench-check: .venv/dev
 
 # After `depbench run SUITE --out results/SUITE`: rebuild what is committed beside the records.
 publish: .venv/runtime
+	$(BIN)/python -m depbench.reports.published results
 	set -e; for folder in results/*/; do \
 		$(BIN)/depbench report $$folder; \
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
-	$(BIN)/python -m depbench.reports.truth.evidence results/gaussian > depbench/analysis/evidence.csv
+	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/analysis/evidence.csv
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
-		results/dsf/figures/dsf-frontier-mnist-rot.png docs/figures/
+		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-*.png docs/figures/
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "depbench needs Python 3.11 or later: set PYTHON.")'

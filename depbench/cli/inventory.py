@@ -11,6 +11,7 @@ from depbench.core.options import check_choice
 from depbench.core.plugins import installed
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.collections import COLLECTIONS, find, load_collection
+from depbench.downstream.data.domains import MALARIA, PATIENTS, load_cells
 from depbench.downstream.data.download import ensure
 from depbench.downstream.data.files import data_folder
 from depbench.estimators import registry
@@ -35,14 +36,14 @@ def list_everything() -> None:
     out.print(f"Data sets (in {data_folder()})")
     for name, files in FILES.items():
         out.print(f"  {name:14} {'present' if all((data_folder() / f.path).exists() for f in files) else 'missing'}")
-    for name, collection in COLLECTIONS.items():
+    for name, collection in {**COLLECTIONS, "malaria": MALARIA}.items():
         out.print(f"  {name:14} {'present' if collection.source() else 'missing'} (your own copy)")
 
 
 def fetch(names: list[str] | None) -> None:
     faults, names = 0, names or list(FILES)
     for name in names:
-        check_choice("data set", name, [*FILES, *COLLECTIONS])
+        check_choice("data set", name, [*FILES, *COLLECTIONS, "malaria"])
     for file in [file for name in names for file in FILES.get(name, ())]:
         try:
             with DownloadProgress(file.path, file.size) as progress:
@@ -51,12 +52,18 @@ def fetch(names: list[str] | None) -> None:
         except InputError as error:  # Go on, so that one run names every file that is needed.
             err.print(f"error: {error}")
             faults += 1
-    for name in filter(COLLECTIONS.__contains__, names):
+    for name in (name for name in names if name not in FILES):
         try:
-            found = load_collection(name)
-            count = len(found.train) + len(found.validation) + len(found.test)
-            out.print(f"{'read':10} {find(name)}: {count:,} images of {found.classes} classes")
+            out.print(f"{'read':10} {_own_copy(name)}")
         except InputError as error:
             err.print(f"error: {error}")
             faults += 1
     raise typer.Exit(2 if faults else 0)
+
+
+def _own_copy(name: str) -> str:
+    if name == "malaria":
+        return f"{MALARIA.find(name)}: {len(load_cells()[0]):,} cells of {len(PATIENTS)} patients"
+    found = load_collection(name)
+    count = len(found.train) + len(found.validation) + len(found.test)
+    return f"{find(name)}: {count:,} images of {found.classes} classes"

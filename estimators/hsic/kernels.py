@@ -98,7 +98,8 @@ def scaled_points(numbers: Tensor, bandwidth: float | None) -> Tensor:
         scores = standardize(numbers)
         return scores / median_distance(scores)
     limit = torch.finfo(numbers.dtype).max ** 0.4
-    return ((numbers - numbers.detach().median(0).values) / bandwidth).clamp(-limit, limit)
+    centre = numbers.detach()[:: max(1, len(numbers) // 32)].median(0).values  # Any point amid the data will do.
+    return ((numbers - centre) / bandwidth).clamp(-limit, limit)
 
 
 def label_points(labels: Tensor, bandwidth: float, dtype: torch.dtype) -> Tensor:
