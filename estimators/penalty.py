@@ -82,7 +82,9 @@ class Penalty(nn.Module):
         strata, complete = self.split(code, s, z)
         if not complete:
             self.count("incomplete_batches")
-        terms = [self.score(stratum) * stratum.share for stratum in strata]
+        terms = [
+            self.score(stratum) if stratum.share == 1 else self.score(stratum) * stratum.share for stratum in strata
+        ]
         return sum(terms[1:], terms[0]) if terms else zero_like(code, s)
 
     def split(self, code: Tensor, s: Tensor, z: Tensor | None) -> tuple[list[Stratum], bool]:

@@ -99,7 +99,7 @@ def scaled_points(numbers: Tensor, bandwidth: float | None) -> Tensor:
         return scores / median_distance(scores)
     limit = torch.finfo(numbers.dtype).max ** 0.4
     centre = numbers.detach()[:: max(1, len(numbers) // 32)].median(0).values  # Any point amid the data will do.
-    return ((numbers - centre) / bandwidth).clamp(-limit, limit)
+    return torch.nn.functional.hardtanh((numbers - centre) / bandwidth, -limit, limit)  # A clamp with a cheap gradient.
 
 
 def label_points(labels: Tensor, bandwidth: float, dtype: torch.dtype) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from depbench.estimators.hsic.kernels import Factor, Kernel
-from depbench.estimators.hsic.tiles import tiled
+from depbench.estimators.hsic.tiles import tiled_hsic
 
 _FACTOR_ROWS = 8192
 _LOW_RANK_FROM = 16
@@ -34,9 +34,10 @@ def from_sums(sums: Sums, n: int, unbiased: bool) -> Tensor:
 
 def hsic(first: Kernel, second: Kernel, unbiased: bool, normalize: bool = False) -> Tensor:
     """HSIC of two kernels on the same rows, in float64. Normalised: over √(HSIC(x, x) HSIC(y, y))."""
-    factors = low_rank(first, second)
-    sums = factor_sums(*factor_moments(*factors, len(first))) if factors else row_sums(*tiled(first, second))
-    value = from_sums(sums, len(first), unbiased)
+    if factors := low_rank(first, second):
+        value = from_sums(factor_sums(*factor_moments(*factors, len(first))), len(first), unbiased)
+    else:
+        value = tiled_hsic(first, second, unbiased)
     return value * normalizer(first, second, unbiased) if normalize else value
 
 

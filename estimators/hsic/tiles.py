@@ -73,14 +73,12 @@ def _summed(tiles: Iterable[Tile], kernel: Kernel, squares: bool) -> tuple[Tenso
     """Σ K∘L, with Σ K∘K and Σ L∘L after it if ``squares``; and the row sums of K and L, shape (2, n)."""
     products = torch.zeros(3 if squares else 1, dtype=torch.float64, device=kernel.device)
     totals = products.new_zeros(2, len(kernel))
-    first_rows, second_rows = totals
     for rows, columns, gram, other in tiles:
         a, b = gram.view(-1), other.view(-1)
         products.add_(torch.stack([a @ b, a @ a, b @ b]) if squares else a @ b, alpha=1 if rows == columns else 2)
-        for total, tile in ((first_rows, gram), (second_rows, other)):
-            total[rows].add_(tile.sum(1))
-            if rows != columns:
-                total[columns].add_(tile.sum(0))
+        totals[:, columns].add_(torch.stack([gram.sum(0), other.sum(0)]))
+        if rows != columns:
+            totals[:, rows].add_(torch.stack([gram.sum(1), other.sum(1)]))
     return products, totals
 
 
@@ -89,40 +87,52 @@ def all_sums(first: Kernel, second: Kernel, squares: bool) -> tuple[Tensor, Tens
     return _summed(_tiles(first, second), first, squares)
 
 
-def tiled(first: Kernel, second: Kernel) -> tuple[Tensor, Tensor, Tensor]:
-    """Σ K∘L and the row sums of K and of L. Differentiable."""
+def tiled_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Tensor:
+    """HSIC in float64. Differentiable."""
     refuse_above(len(first), EXACT_ROWS, "rows in one HSIC of vectors", "Use smaller batches, or estimate('hsic').")
-    return _TiledSums.apply(first.points, second.points, first, second)
+    return _TiledHsic.apply(first.points, second.points, first, second, unbiased)
 
 
-class _TiledSums(torch.autograd.Function):
-    """Beyond a small batch, the backward pass makes the tiles again, so that neither pass holds an n × n matrix."""
+class _TiledHsic(torch.autograd.Function):
+    """With r and s the row sums of K and L, HSIC is g Σ K∘L + a (Σr)(Σs) − b r·s; unbiased, without the diagonals.
+
+    Beyond a small batch, the backward pass makes the tiles again, so that neither pass holds an n × n matrix.
+    """
 
     @staticmethod
-    def forward(ctx: Any, _a: Tensor | None, _b: Tensor | None, first: Kernel, second: Kernel) -> Any:
-        keeps = any(ctx.needs_input_grad) and len(first) <= _KEPT_ROWS
+    def forward(ctx: Any, _a: Tensor | None, _b: Tensor | None, first: Kernel, second: Kernel, unbiased: bool) -> Any:
+        n, keeps = len(first), any(ctx.needs_input_grad) and len(first) <= _KEPT_ROWS
         ctx.kernels, ctx.tiles = (first, second), list(_tiles(first, second)) if keeps else None
         products, totals = _summed(ctx.tiles or _tiles(first, second), first, squares=False)
-        return products[0].clone(), totals[0].clone(), totals[1].clone()
+        if unbiased:
+            g, a, b = 1 / (n * (n - 3)), 1 / ((n - 1) * (n - 2)), 2 / (n - 2)
+            products, totals = products - n, totals - 1
+        else:
+            g, a, b = 1 / n**2, 1 / n**2, 2 / n
+        # Over g, the slope of HSIC in each row sum of L, and then of K.
+        ctx.scale, ctx.slopes = g, (a * totals.sum(1, keepdim=True)).sub(totals, alpha=b)
+        return g * (products[0] + ctx.slopes[0] @ totals[1])
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, by_product: Tensor, *by_rows: Tensor) -> Any:
-        # With M_ij = (2 g L_ij + g_i + g_j) K_ij, the gradient at point i is Σ_j M_ij (u_j − u_i). A column of ones
-        # beside the points brings Σ_j M_ij out of the same product.
+    def backward(ctx: Any, by_value: Tensor) -> Any:
+        # With h half the slopes and M_ij = (L_ij + h_i + h_j) K_ij, the gradient at point i is 2g Σ_j M_ij (u_j − u_i).
+        # A row of ones under the points brings Σ_j M_ij out of the same product.
         dtype, sides = ctx.kernels[0].dtype, [side for side in (0, 1) if ctx.needs_input_grad[side]]
-        scale, shifts = (2 * by_product).to(dtype), [by_row.to(dtype) for by_row in by_rows]
-        points = {side: torch.nn.functional.pad(ctx.kernels[side].points, (0, 1), value=1.0) for side in sides}
-        pulls = {side: torch.zeros_like(points[side]) for side in sides}
+        halves, factor = (0.5 * ctx.slopes).to(dtype).unbind(), (2 * ctx.scale * by_value).to(dtype)
+        points = {side: torch.nn.functional.pad(ctx.kernels[side].points.T, (0, 0, 0, 1), value=1.0) for side in sides}
+        pulls = {side: points[side].new_zeros(points[side].shape) for side in sides}
         for rows, columns, *grams in ctx.tiles or _tiles(*ctx.kernels):
             for side in sides:
-                shift = shifts[side]
-                pull = (shift[rows, None] + shift[columns]).addcmul_(grams[1 - side], scale).mul_(grams[side])
+                half = halves[1 - side]
+                pull = (grams[1 - side] + half[columns]).add_(half[rows, None]).mul_(grams[side])
                 if rows == columns:
-                    pull.diagonal().zero_()  # It cancels, but an outlier's rounding error would not.
+                    pull.fill_diagonal_(0)  # It cancels, but an outlier's rounding error would not.
                 else:
-                    pulls[side][columns].addmm_(pull.T, points[side][rows])
-                pulls[side][rows].addmm_(pull, points[side][columns])
+                    pulls[side][:, rows].addmm_(points[side][:, columns], pull.T)
+                pulls[side][:, columns].addmm_(points[side][:, rows], pull)
         ctx.tiles = None
-        gradients = {side: pull.addcmul(pull[:, -1:], points[side], value=-1)[:, :-1] for side, pull in pulls.items()}
-        return gradients.get(0), gradients.get(1), None, None
+        found = {
+            side: pull.addcmul(pull[-1], points[side], value=-1)[:-1].mul_(factor).T for side, pull in pulls.items()
+        }
+        return found.get(0), found.get(1), None, None, None

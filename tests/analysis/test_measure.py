@@ -15,8 +15,7 @@ from depbench.analysis import effort
 from depbench.cli.main import app
 from depbench.core.inputs import check_samples
 from depbench.estimators.score_test import ScoreTest
-from depbench.harness.store import Store
-from depbench.reports.truth.evidence import evidence_table
+from depbench.reports.truth.evidence import published_evidence
 
 
 @pytest.fixture
@@ -65,7 +64,7 @@ def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r)
 
 def test_the_shipped_evidence_is_that_of_the_published_records(root):
     shipped = (root / "depbench" / "analysis" / "evidence.csv").read_text(encoding="utf-8")
-    assert shipped == evidence_table(Store(root / "results" / "gaussian").load())
+    assert shipped == published_evidence(root / "results")
 
 
 def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, r, monkeypatch):

@@ -80,11 +80,11 @@ def test_quick_ends_with_a_report_and_then_has_nothing_to_do(depbench, tmp_path)
     assert first.returncode == 0 and "left" in first.stderr and "report.html" in first.stdout, first.stderr
     table = pd.read_csv(folder / "results.csv")
     assert {"estimate", "truth", "seconds", "accuracy", "balanced_accuracy", "deo"} <= set(table["metric"])
-    assert {"y_accuracy", "s_accuracy", "s_accuracy_mean_code"} <= set(table["metric"])
-    assert set(table["method"]) == {"chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic", "none", "dsf-h"}
+    assert {"y_accuracy", "s_accuracy", "s_accuracy_mean_code", "auc", "dcor"} <= set(table["metric"])
+    assert set(table["method"]) == {"chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic", "none", "dsf-h", "classifier"}
     assert table["value"].notna().all() and all(isinstance(json.loads(text), dict) for text in table["params"])
     pictures = {path.stem for path in (folder / "figures").glob("*.png")}
-    assert len(pictures) == 10 and pictures == {path.stem for path in (folder / "figures").glob("*.pdf")}
+    assert len(pictures) == 13 and pictures == {path.stem for path in (folder / "figures").glob("*.pdf")}
     assert "0 to run" in depbench(*arguments, "--dry-run").stdout
     narrower = depbench(*arguments, "--estimator", "hsic", "--jobs", "1")
     assert narrower.returncode == 0 and " 0 to run" in narrower.stderr

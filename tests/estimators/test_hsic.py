@@ -96,7 +96,7 @@ def test_hand_written_backward_across_tiles():
 
 
 def test_very_many_vector_rows_fall_back_to_blocks(monkeypatch):
-    monkeypatch.setattr(estimator, "_EXACT_ROWS", 1000)
+    monkeypatch.setattr(estimator, "EXACT_ROWS", 1000)
     monkeypatch.setattr(estimator, "_BLOCK_ROWS", 500)
     problem = depbench.task("gaussian", dim=2, rho=0.6)
     result = estimate("hsic", *problem.sample(4000), bandwidth=1.0)
