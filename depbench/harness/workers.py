@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 from joblib.externals.loky.process_executor import ShutdownExecutorError
 
 from depbench.core.errors import UnsupportedError
@@ -72,6 +72,8 @@ class Worker:
 
 def _prepare(parent: int, modules: str | None) -> None:
     sys.path += [modules] if modules else []
+    # With psutil installed, loky would take a cached data set for a leak, and restart the worker with a warning.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
 
     def leave_with_parent() -> None:
