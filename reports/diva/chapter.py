@@ -44,6 +44,8 @@ def _verdict(arms: Sequence[Arm]) -> Finding:
         verdict = f"a penalty helps on the unseen domain ({'; '.join(named[summary.HELPS])})"
     else:
         verdict = "no penalty is shown to help on the unseen domain"
+    if named[summary.HURTS]:
+        verdict += f". These hurt: {'; '.join(named[summary.HURTS])}"
     evidence = f"At λ = 0, {summary.metric_name(task)} is {tables.with_error(arms[0].plain[metric])}"
     if task in summary.PAPER:
         evidence += f" (the paper: {fixed(summary.PAPER[task][0.0][0])}, rising by {fixed(summary.papers_gain(task))})"

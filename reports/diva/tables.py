@@ -47,6 +47,8 @@ def changes(arms: Sequence[Arm]) -> Table:
         high = arm.change(headline_metric(task)).high
         if not arm.acts or math.isnan(high):
             return ""
+        if arm.plain[headline_metric(task)].mean() + papers_gain(task) > 1:
+            return "no room for it"
         return "ruled out" if high < papers_gain(task) else "not ruled out"
 
     rows = [
