@@ -31,7 +31,8 @@ jobs:
           key: data-${{ hashFiles('downstream/data/catalog.py') }}
       - run: make .venv/dev
       - run: .venv/bin/depbench data
-      - run: .ci/run
+      # Not .ci/run, which counts a skip as a failure: the image collections cannot be downloaded here.
+      - run: env -u CI make lint test bench-check
 
   benchmarks:
     if: github.event_name == 'pull_request'
