@@ -90,7 +90,7 @@ def diva_plan(request: Request) -> Plan:
 
 def quick_cells(request: Request) -> list[Cell]:
     """λ = 0 beside one penalty that acts, or beside the arms that were named."""
-    named = [name for name in request.estimators if name in METHODS]
+    named = [name for name in request.estimators if name in METHODS[:-1]]  # Naming hsic must only narrow the suite.
     if request.estimators and not named:
         return []
     small = replace(request, preset="smoke" if request.preset == "smoke" else "cpu")

@@ -46,12 +46,13 @@ def test_the_pages_examples_pass(folder, root):
     exec(examples(root, "rivals.md")[0], {})
 
 
-@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "quick"])
+@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "quick"])
 @pytest.mark.parametrize("name", ["my_method:linear", "linear", "cca"])
 def test_a_named_method_gets_cells_that_know_its_code(folder, suite, name):
-    own = [cell for cell in plan(Request(suite, "smoke", estimators=(name,))).cells if cell.method != "none"]
+    cells = plan(Request(suite, "smoke", estimators=(name,))).cells
+    own = [cell for cell in cells if cell.method not in ("none", "classifier", "floor")]
     assert {cell.code for cell in own} == {("depbench.estimators.rivals.cca" if name == "cca" else "my_method",)}
-    assert not any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells)
+    assert any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells) == (suite == "timing")
 
 
 @pytest.mark.slow

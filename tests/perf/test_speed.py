@@ -10,7 +10,8 @@ from depbench.estimators.registry import ESTIMATORS, PENALTIES
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_estimate(benchmark, name):
     x, y = depbench.task("gaussian", rho=0.5).sample(5000)
-    assert benchmark(depbench.estimate, name, x, y).interval[0] > 0
+    result = benchmark(depbench.estimate, name, x, y)
+    assert (result.value if name == "club" else result.interval[0]) > 0  # An upper bound cannot rule out 0.
 
 
 @pytest.mark.parametrize(("name", "dim"), [*((name, 1) for name in PENALTIES), ("chi2-mc", 64), ("hsic", 64)])

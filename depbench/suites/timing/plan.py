@@ -1,6 +1,6 @@
 """The cells of ``timing``. Each has a ``work``: estimate, penalty, duel, step or floor."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -10,6 +10,7 @@ from depbench.estimators.registry import ESTIMATORS, PENALTIES
 from depbench.harness.cells import Cell, Plan
 from depbench.suites.selection import Request, Variant, module_of
 from depbench.suites.timing.duels import DUELS
+from depbench.suites.timing.steps import DSF_PENALTIES
 
 ROWS, BATCH = 5000, 512  # The usual sizes. Each ladder reaches ten times these.
 _DTYPES = ("float32", "float64")
@@ -21,7 +22,7 @@ _STEPS = {
     "malaria": ("light paper", ("none", "chi2-mc", "hsic")),
 }
 
-Job = tuple[str, str, dict[str, Any], Mapping[str, str]]  # Task, method, params, and where the method is registered.
+Job = tuple[str, str, dict[str, Any], tuple[str, ...]]  # Task, method, params, and the modules loaded by name.
 
 
 def _ladder(preset: str, sizes: Sequence[int], usual: int, dtype: str) -> list[tuple[int, str]]:
@@ -34,7 +35,7 @@ def _ladder(preset: str, sizes: Sequence[int], usual: int, dtype: str) -> list[t
 def _estimates(request: Request) -> Iterator[Job]:
     def job(variant: Variant, access: str, dim: int, size: int, dtype: str = "float64") -> Job:
         params = {"work": "estimate", "access": access, "dim": dim, "size": size, "dtype": dtype}
-        return "gaussian", variant[0], params | {"options": variant[1]}, ESTIMATORS
+        return "gaussian", variant[0], params | {"options": variant[1]}, module_of(variant[0], ESTIMATORS)
 
     is_smoke = request.preset == "smoke"
     variants = request.select([(name, {}) for name in ESTIMATORS], Estimator)
@@ -51,14 +52,20 @@ def _penalties(request: Request) -> Iterator[Job]:
     variants = request.select([(name, {}) for name in PENALTIES], Penalty)
     ladder = _ladder(request.preset, (BATCH // 4, BATCH, 10 * BATCH), BATCH, "float32")
     for (name, _), dim, (size, dtype) in product(variants, (1, 32), ladder):
-        yield "gaussian", name, {"work": "penalty", "dim": dim, "size": size, "dtype": dtype}, PENALTIES
+        yield (
+            "gaussian",
+            name,
+            {"work": "penalty", "dim": dim, "size": size, "dtype": dtype},
+            module_of(name, PENALTIES),
+        )
 
 
 def _duels(request: Request) -> Iterator[Job]:
     for name, duel in DUELS.items():
         if request.select([(duel.method, {})]) and (request.device == "cpu" or duel.runs_on_cuda):
             size = min(duel.size, 200) if request.preset == "smoke" else duel.size
-            yield name, duel.method, {"work": "duel", "size": size}, {}
+            code = (*module_of(duel.method, ESTIMATORS), *module_of(duel.method, PENALTIES))
+            yield name, duel.method, {"work": "duel", "size": size}, tuple(dict.fromkeys(code))
 
 
 def _steps(request: Request) -> Iterator[Job]:
@@ -67,12 +74,17 @@ def _steps(request: Request) -> Iterator[Job]:
             # One arm shows what the published networks cost. On a core, each step of them takes seconds.
             is_kept = style == "light" or (request.preset != "smoke" and method in ("none", "dsf-h"))
             if is_kept and request.select([(method, {})]):
-                yield task, method, {"work": "step", "style": style}, PENALTIES
+                yield (
+                    task,
+                    method,
+                    {"work": "step", "style": style},
+                    module_of(DSF_PENALTIES.get(method, method), PENALTIES),
+                )
 
 
 def timing_plan(request: Request) -> Plan:
     request.check([*ESTIMATORS, *PENALTIES, "none", "dsf-e", "dsf-h", "dsf-chi2"], (Estimator, Penalty))
-    floors: list[Job] = [("machine", "floor", {"work": "floor", "dtype": dtype}, {}) for dtype in _DTYPES]
+    floors: list[Job] = [("machine", "floor", {"work": "floor", "dtype": dtype}, ()) for dtype in _DTYPES]
     jobs = [*floors, *_estimates(request), *_penalties(request), *_duels(request), *_steps(request)]
     runners = {"estimate": "calls", "penalty": "calls", "duel": "duels", "step": "steps", "floor": "floors"}
     cells = [
@@ -84,9 +96,9 @@ def timing_plan(request: Request) -> Plan:
             seed,
             f"depbench.suites.timing.{runners[params['work']]}:time_{params['work']}",
             request.device,
-            module_of(method, table),
+            code,
         )
-        for task, method, params, table in jobs
+        for task, method, params, code in jobs
         for seed in range(5 if request.preset == "paper" else 1)
     ]
     return Plan(request.suite, request.preset, cells, timeout=1800.0, alone=True)

@@ -15,6 +15,7 @@ from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import extra_megabytes, host_waits
 from depbench.suites.measure_diva import noise_domains, trainer_of
 
+DSF_PENALTIES = {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}
 Train = Callable[[int], float]  # From a number of steps to the seconds that they took.
 
 
@@ -33,7 +34,7 @@ def _dsf(method: str, style: str, device: str) -> tuple[Train, int]:
     batch, images = 100 if style == "paper" else 256, noise_domains("rotated-mnist", style, 12_000).labelled
     data = Benchmark(images, images, images, 10, [str(angle) for angle in ANGLES], "", angles=ANGLES)
     settings: dict[str, object] = {} if method == "none" else {"weight": 0.1}
-    if name := {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}.get(method):
+    if name := DSF_PENALTIES.get(method):
         settings |= {"gamma": 0.1, "penalty": registry.penalty(name)}
     model = dsf.build(method, settings, data, dsf.Budget(style, 1, batch, 1e-4, 0.0), 0)
     return lambda steps: dsf.train(model, data, dsf.Budget(style, steps, batch, 1e-4, 0.0), 0, device), batch
