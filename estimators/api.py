@@ -109,6 +109,8 @@ def independence_test(
 
 def shuffle_within(strata: list[Tensor], rows: int, random: Random) -> Tensor:
     """An order of the rows that keeps each in its stratum."""
+    if len(strata) == 1:
+        return random.permutation(rows)
     order = torch.empty(rows, dtype=torch.long, device=random.device)
     for members in strata:
         order[members] = members[random.permutation(len(members))]

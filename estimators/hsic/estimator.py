@@ -71,6 +71,8 @@ class Hsic(Estimator):
                 term = permuted_hsic(first, second, self.unbiased)  # First, as it may refuse.
                 scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
                 terms.append((rows, weight * scale, term))
+        if len(terms) == 1 and len(terms[0][0]) == len(data):
+            return lambda order: terms[0][1] * terms[0][2](order)
         return lambda order: float(sum(weight * term(position[order[rows]]) for rows, weight, term in terms))
 
     def is_low_rank(self, data: Samples) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from depbench.core.limits import refuse_above
 from depbench.estimators.hsic import statistic
 from depbench.estimators.hsic.kernels import Kernel
-from depbench.estimators.hsic.tiles import Gram
+from depbench.estimators.hsic.tiles import Gram, coefficients
 
 _KEPT_ELEMENTS = 2**25
 _MAX_TILED_ROWS = 2**15
@@ -19,13 +19,8 @@ def permuted_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Callable[[Te
     n, everything = len(first), slice(None)
     factors = statistic.low_rank(first, second)
     if factors and n * sum(len(factor.nodes) for factor in factors) <= _KEPT_ELEMENTS:
-        left, right = (factor.rows(everything).double() for factor in factors)
-        totals = left.sum(0), right.sum(0)
-
-        def sums(order: Tensor) -> statistic.Sums:
-            return statistic.factor_sums(left.T @ right.index_select(0, order), *totals)
-
-    elif 4 * n * n <= _KEPT_ELEMENTS:
+        return _from_features(*(factor.rows(everything).double() for factor in factors), unbiased)
+    if 4 * n * n <= _KEPT_ELEMENTS:
         left, right = (Gram(k).tile(everything, everything).double() for k in (first, second))
         totals = left.sum(1), right.sum(1)
         lookup = right.new_empty(n, n)
@@ -40,3 +35,22 @@ def permuted_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Callable[[Te
             refuse_above(n, _MAX_TILED_ROWS, "rows in an HSIC test of vectors", cheaper)
         return lambda order: float(statistic.hsic(first, second.take(order), unbiased))
     return lambda order: float(statistic.from_sums(sums(order), n, unbiased))
+
+
+def _from_features(first: Tensor, second: Tensor, unbiased: bool) -> Callable[[Tensor], float]:
+    """One small product gives both terms that an order changes: Σ K∘L, and the product of the row sums."""
+
+    def widened(features: Tensor) -> Tensor:
+        sizes, axes = torch.linalg.eigh(features.T @ features)
+        kept = features @ axes[:, sizes > 1e-12 * sizes[-1]]  # The rest is far below the factor's own error.
+        return torch.cat([kept, kept @ kept.sum(0)[:, None] - int(unbiased)], 1)
+
+    n, left, right = len(first), widened(first).T.contiguous(), widened(second)
+    g, a, b = coefficients(n, unbiased)
+    constant = a * float(left[-1].sum() * right[:, -1].sum()) - n * unbiased
+
+    def value(order: Tensor) -> float:
+        cross = left @ right.index_select(0, order)
+        return g * (float(cross[:-1, :-1].square().sum()) + constant - b * float(cross[-1, -1]))
+
+    return value

@@ -87,6 +87,11 @@ def all_sums(first: Kernel, second: Kernel, squares: bool) -> tuple[Tensor, Tens
     return _summed(_tiles(first, second), first, squares)
 
 
+def coefficients(n: int, unbiased: bool) -> tuple[float, float, float]:
+    """g, a and b in HSIC = g [Σ K∘L + a (Σr)(Σs) − b r·s], for row sums r and s; unbiased, without the diagonals."""
+    return (1 / (n * (n - 3)), 1 / ((n - 1) * (n - 2)), 2 / (n - 2)) if unbiased else (1 / n**2, 1 / n**2, 2 / n)
+
+
 def tiled_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Tensor:
     """HSIC in float64. Differentiable."""
     refuse_above(len(first), EXACT_ROWS, "rows in one HSIC of vectors", "Use smaller batches, or estimate('hsic').")
@@ -94,21 +99,16 @@ def tiled_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Tensor:
 
 
 class _TiledHsic(torch.autograd.Function):
-    """With r and s the row sums of K and L, HSIC is g Σ K∘L + a (Σr)(Σs) − b r·s; unbiased, without the diagonals.
-
-    Beyond a small batch, the backward pass makes the tiles again, so that neither pass holds an n × n matrix.
-    """
+    """Beyond a small batch, the backward pass makes the tiles again, so that neither pass holds an n × n matrix."""
 
     @staticmethod
     def forward(ctx: Any, _a: Tensor | None, _b: Tensor | None, first: Kernel, second: Kernel, unbiased: bool) -> Any:
         n, keeps = len(first), any(ctx.needs_input_grad) and len(first) <= _KEPT_ROWS
         ctx.kernels, ctx.tiles = (first, second), list(_tiles(first, second)) if keeps else None
         products, totals = _summed(ctx.tiles or _tiles(first, second), first, squares=False)
+        g, a, b = coefficients(n, unbiased)
         if unbiased:
-            g, a, b = 1 / (n * (n - 3)), 1 / ((n - 1) * (n - 2)), 2 / (n - 2)
             products, totals = products - n, totals - 1
-        else:
-            g, a, b = 1 / n**2, 1 / n**2, 2 / n
         # Over g, the slope of HSIC in each row sum of L, and then of K.
         ctx.scale, ctx.slopes = g, (a * totals.sum(1, keepdim=True)).sub(totals, alpha=b)
         return g * (products[0] + ctx.slopes[0] @ totals[1])

@@ -32,7 +32,7 @@ def timing_chapter(cells: pd.DataFrame) -> Chapter:
     chapter.sections.append(Section("Pipelines", "", tables.steps(runs)))
     host = hosts[0] if hosts else runs.iloc[:0]
     compared = [table for gpu in gpus for work in summary.USUAL for table in tables.against_gpu(host, gpu, work)]
-    absent = Table("GPU", ["Time on a GPU"], [["not measured"]], "`depbench run timing --device cuda` measures it.")
+    absent = Table("GPU", ["Time on a GPU"], [["not measured"]], "To measure it, run the suite with --device cuda.")
     chapter.sections.append(Section("CPU against GPU", "", compared or [absent]))
     chapter.findings += [finding for gpu in gpus for finding in _on_gpu(host, gpu)]
     if not gpus:
@@ -42,10 +42,10 @@ def timing_chapter(cells: pd.DataFrame) -> Chapter:
 
 def _against_peers(runs: pd.DataFrame) -> Iterator[Finding]:
     duels = summary.of_kind(runs, "duel")
-    if duels.empty or runs["device"].iloc[0] != "cpu":
+    if (duels := duels[summary.targets(duels).notna()]).empty:
         return
-    duels = duels[duels["task"].isin(summary.TARGETS)].assign(ratio=duels["peer_seconds"] / duels["seconds"])
-    met = int((duels["ratio"] >= duels["task"].map(summary.TARGETS)).sum())
+    duels = duels.assign(ratio=duels["peer_seconds"] / duels["seconds"])
+    met = int((duels["ratio"] >= summary.targets(duels)).sum())
     yield (
         f"On one thread of {runs['where'].iloc[0]}, {met} of {len(duels)} speed targets against peers are met.",
         "; ".join(f"{duel.title}: {tables.times(duel.ratio)} against {duel.peer}" for duel in duels.itertuples()) + ".",

@@ -16,7 +16,7 @@ TARGETS = {
 USUAL = {"estimate": (5000, "float64"), "penalty": (512, "float32")}
 _OPTIONAL = [
     *("work", "dtype", "access", "dim", "size", "style", "seconds", "extra_mb", "error_against_cpu", "host_waits"),
-    *("host_waits_unvalidated", "exp_seconds", "product_seconds", "natural_exp_seconds"),
+    *("host_waits_unvalidated", "exp_seconds", "product_seconds", "natural_exp_seconds", "seconds_each"),
 ]
 
 
@@ -42,6 +42,11 @@ def _after_cores(machine: str) -> str:
 
 def of_kind(runs: pd.DataFrame, work: str) -> pd.DataFrame:
     return runs[(runs["work"] == work) & (runs["access"] == "samples")]
+
+
+def targets(duels: pd.DataFrame) -> pd.Series:
+    """They hold for one CPU thread at full size, which the smoke preset does not run."""
+    return duels["task"].map(TARGETS).where((duels["device"] == "cpu") & duels["seconds_each"].isna())
 
 
 def ladder(runs: pd.DataFrame, work: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from depbench.reports.blocks import Table, fixed, number
 from depbench.reports.style import in_order
 from depbench.reports.timing import summary
-from depbench.reports.timing.summary import TARGETS, USUAL
+from depbench.reports.timing.summary import USUAL
 
 _PIPELINES = {"fairness": "Fairness", "dsf": "DSF", "rotated-mnist": "DIVA, rotated MNIST", "malaria": "DIVA, malaria"}
 
@@ -43,8 +43,8 @@ def duels(runs: pd.DataFrame) -> list[Table]:
     if (own := summary.of_kind(runs, "duel")).empty:
         return []
     rows = []
-    for duel in own.itertuples():
-        ratio, target = duel.peer_seconds / duel.seconds, TARGETS.get(duel.task) if duel.device == "cpu" else None
+    for duel, target in zip(own.itertuples(), summary.targets(own), strict=True):
+        ratio = duel.peer_seconds / duel.seconds
         rows.append(
             [
                 *(
@@ -54,7 +54,7 @@ def duels(runs: pd.DataFrame) -> list[Table]:
                     duration(duel.peer_seconds),
                 ),
                 times(ratio),
-                f"{target}×, {'met' if ratio >= target else 'missed'}" if target else "",
+                "" if math.isnan(target) else f"{target:g}×, {'met' if ratio >= target else 'missed'}",
                 number(duel.difference, 1),
                 times(duel.seconds / duel.exp_seconds if duel.exp_seconds else math.nan),
                 times(duel.seconds / (duel.exp_seconds + duel.product_seconds)),
