@@ -111,8 +111,10 @@ def _describe(work: Plan, store: Store) -> None:
     if waiting.later:
         out.print(f"Up to {waiting.later} more follow, with the settings that the first stage picks.")
     if work.cost is not None and waiting.cells:
-        hours = sum(map(work.cost, waiting.cells)) / 3600
-        out.print(f"They take up to about {hours:,.3g} hours of one worker, going by a few steps timed here.")
+        hours = [work.cost(cell) / 3600 for cell in waiting.cells]
+        most = sum(hours) + waiting.later * max(hours)
+        span = " to ".join(dict.fromkeys(f"{each:,.{0 if each >= 10 else 2}f}" for each in (sum(hours), most)))
+        out.print(f"That is about {span} hours for one worker if no cell stops early, going by a few steps timed here.")
 
 
 def _report(store: Store) -> Counter[str]:
