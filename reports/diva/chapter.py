@@ -49,8 +49,11 @@ def _verdict(arms: Sequence[Arm]) -> Finding:
     evidence = f"At λ = 0, {summary.metric_name(task)} is {tables.with_error(arms[0].plain[metric])}"
     if task in summary.PAPER:
         evidence += f" (the paper: {fixed(summary.PAPER[task][0.0][0])}, rising by {fixed(summary.papers_gain(task))})"
-    others = [f"{arm.name} {difference(arm.change(metric))}" for arm in arms if arm.acts or arm.method == "classifier"]
-    return f"On {summary.TITLES[task]}, {verdict}.", f"{evidence}. Changes from it: {'; '.join(others) or 'none run'}."
+    others = [f"{arm.name}: {difference(arm.change(metric))}" for arm in arms if arm.acts or arm.method == "classifier"]
+    return (
+        f"On {summary.TITLES[task]}, {verdict}.",
+        f"{evidence}. The changes from it are {'; '.join(others) or 'none run'}.",
+    )
 
 
 def _inert(arms: Sequence[Arm]) -> Iterator[Finding]:
@@ -59,8 +62,8 @@ def _inert(arms: Sequence[Arm]) -> Iterator[Finding]:
         return
     count, metric = sum(arm.is_inert for arm in published), summary.headline_metric(arms[0].task)
     largest = {arm.method: arm for arm in published}
-    evidence = "Gradient norms against the loss's: " + "; ".join(
-        f"{arm.name} {number(arm.runs['gradient_ratio'].mean(), 2)}" for arm in largest.values()
+    evidence = "Against the loss's, the gradient norms are " + "; ".join(
+        f"{arm.name}: {number(arm.runs['gradient_ratio'].mean(), 2)}" for arm in largest.values()
     )
     printed = largest.get("chi2-eq11")
     if printed and all(printed.change(name).value == 0 for name in (metric, "auc", "dcor")):

@@ -21,9 +21,7 @@ def scores(arms: Sequence[Arm]) -> Table:
         note = f"Guessing “parasitised” has accuracy {fixed(first['majority'].mean())}."
     else:
         metrics = {"accuracy": "Accuracy", "auc": "ROC AUC", "accuracy_fresh": "Accuracy, fresh digits"}
-        note = (
-            "The first two are on the training digits at 75°, as published. Fresh digits were never seen at any angle."
-        )
+        note = "Scores are on the training digits at 75°, as published. Fresh digits were never seen at any angle."
     metrics[f"unlabelled_{headline_metric(task)}"] = f"Unlabelled domain, {metric_name(task)}"
 
     def published(arm: Arm) -> str:

@@ -11,7 +11,7 @@ from depbench.reports.timing import summary, tables
 Finding = tuple[str, str]
 _METHOD = (
     "Cells ran one at a time, on one thread, after a warm-up. A time is the median of several calls, or one call if "
-    "that is slow."
+    "that is slow. On a virtual machine, other tenants can move a time by half, so compare only large differences."
 )
 
 
@@ -27,7 +27,7 @@ def timing_chapter(cells: pd.DataFrame) -> Chapter:
         )
         blocks: list[Table | Picture] = [*tables.duels(part), *tables.estimates(part), *tables.penalties(part)]
         blocks += _growth(part, index)
-        chapter.sections.append(Section(f"On {part['machine'].iloc[0]}", f"{_METHOD} It is {clock}.", blocks))
+        chapter.sections.append(Section(f"On {part['machine'].iloc[0]}", f"{_METHOD} Time is {clock}.", blocks))
         chapter.findings += _against_peers(part)
     chapter.sections.append(Section("Pipelines", "", tables.steps(runs)))
     host = hosts[0] if hosts else runs.iloc[:0]
@@ -48,7 +48,8 @@ def _against_peers(runs: pd.DataFrame) -> Iterator[Finding]:
     met = int((duels["ratio"] >= summary.targets(duels)).sum())
     yield (
         f"On one thread of {runs['where'].iloc[0]}, {met} of {len(duels)} speed targets against peers are met.",
-        "; ".join(f"{duel.title}: {tables.times(duel.ratio)} against {duel.peer}" for duel in duels.itertuples()) + ".",
+        "; ".join(f"{duel.title}: {tables.times(duel.ratio, 3)} against {duel.peer}" for duel in duels.itertuples())
+        + ".",
     )
 
 

@@ -19,8 +19,8 @@ def duration(seconds: float) -> str:
     return f"{number(seconds, 2)} s" if seconds >= 0.9995 else f"{number(1000 * seconds, 2)} ms"
 
 
-def times(ratio: float) -> str:
-    return "–" if math.isnan(ratio) else f"{number(ratio, 2)}×"
+def times(ratio: float, digits: int = 2) -> str:
+    return "–" if math.isnan(ratio) else f"{number(ratio, digits)}×"
 
 
 def _megabytes(value: float) -> str:
@@ -53,7 +53,7 @@ def duels(runs: pd.DataFrame) -> list[Table]:
                     duration(duel.seconds),
                     duration(duel.peer_seconds),
                 ),
-                times(ratio),
+                times(ratio, 3),
                 "" if math.isnan(target) else f"{target:g}×, {'met' if ratio >= target else 'missed'}",
                 number(duel.difference, 1),
                 times(duel.seconds / duel.exp_seconds if duel.exp_seconds else math.nan),
