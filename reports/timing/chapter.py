@@ -11,7 +11,7 @@ from depbench.reports.timing import summary, tables
 Finding = tuple[str, str]
 _METHOD = (
     "Cells ran one at a time, on one thread, after a warm-up. A time is the median of several calls, or one call if "
-    "that is slow. On a virtual machine, other tenants can move a time by half, so compare only large differences."
+    "that is slow. On a virtual machine a time can vary by half, so compare only large differences."
 )
 
 
@@ -88,6 +88,8 @@ def _growth(runs: pd.DataFrame, index: int) -> list[Picture]:
             axes.plot(own["size"], own["seconds"], label=plain(label), **look(label))
         axes.set(title=f"{work}, d = {dim:.0f}", xlabel="rows")
         log_axes(axes)
+        sizes = sorted(set(part["size"]))
+        axes.set_xticks(sizes, [f"{size:,.0f}" if size < 1e6 else f"{size / 1e6:g}M" for size in sizes])
     grid[0, 0].set_ylabel("seconds")
     shared_legend(figure, columns=7)
     return [Picture(f"timing-growth-{index + 1}", figure, f"Time against size on {runs['where'].iloc[0]}.")]
