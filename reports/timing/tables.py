@@ -176,10 +176,8 @@ def steps(runs: pd.DataFrame) -> list[Table]:
         for (task, style, label), part in own.groupby(["task", "style", "label"], sort=False)
     ]
     columns = ["Pipeline", "Networks", "Method", "Batch", *places["where"], *(["Host waits"] if has_gpu else [])]
-    note = (
-        "On made-up data of the real shape."
+    note = "On made-up data of the real shape."
     note += " A host wait is a synchronisation that torch reports, counted for each step." if has_gpu else ""
-    )
     return [Table("A training step", columns, rows, note, keys=3)]
 
 
