@@ -1,8 +1,9 @@
 """``estimate`` and ``independence_test``: check the input, run an estimator, explain the result."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -118,22 +119,41 @@ def shuffle_within(strata: list[Tensor], rows: int, random: Random) -> Tensor:
 
 
 def permutation_test(method: Estimator, data: Samples, permutations: int, random: Random) -> TestResult:
-    _check_rows(method, data)
-    if not data.z.is_discrete:
-        raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
+    _check_testable(method, data)
     if data.has_constant_side:
         return TestResult(0.0, 1.0, permutations, (*data.notes, _constant_note(data)))
     with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
-        tested, statistic = method.test_statistic(data, random)
-        strata, rows = list(tested.strata()), len(tested)
-        observed = statistic(torch.arange(rows, device=random.device))
-        if math.isnan(observed):  # No permutation would reach it, and that would read as dependence.
-            raise InputError(f"{method.name} gives NaN on these data, so there is nothing to test.")
-        # A permutation that ties with the data must count, whatever rounding did to it.
-        threshold = observed - 1e3 * torch.finfo(random.dtype).eps * (abs(observed) + 1e-2)
-        as_large = sum(statistic(shuffle_within(strata, rows, random)) >= threshold for _ in range(permutations))
-    notes = (*data.notes, *filter(None, [repeated_rows(data, random)]))
-    return TestResult(observed, (1 + as_large) / (1 + permutations), permutations, notes)
+        observed, as_large = _shuffles(method, data, permutations, random)
+        pvalue = (1 + sum(as_large)) / (1 + permutations)
+    return TestResult(observed, pvalue, permutations, (*data.notes, *filter(None, [repeated_rows(data, random)])))
+
+
+def rejects(method: Estimator, data: Samples, permutations: int, random: Random, level: float) -> bool:
+    """Whether the p-value of ``permutation_test`` is at most ``level``. It stops once that can no longer be so."""
+    _check_testable(method, data)
+    if data.has_constant_side:
+        return False
+    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+        counts = accumulate(_shuffles(method, data, permutations, random)[1], initial=1)
+        return all(count / (1 + permutations) <= level for count in counts)
+
+
+def _check_testable(method: Estimator, data: Samples) -> None:
+    _check_rows(method, data)
+    if not data.z.is_discrete:
+        raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
+
+
+def _shuffles(method: Estimator, data: Samples, permutations: int, random: Random) -> tuple[float, Iterator[int]]:
+    """The observed statistic and, one permutation at a time, 1 if it reaches that and 0 if not."""
+    tested, statistic = method.test_statistic(data, random)
+    strata, rows = list(tested.strata()), len(tested)
+    observed = statistic(torch.arange(rows, device=random.device))
+    if math.isnan(observed):  # No permutation would reach it, and that would read as dependence.
+        raise InputError(f"{method.name} gives NaN on these data, so there is nothing to test.")
+    # A permutation that ties with the data must count, whatever rounding did to it.
+    threshold = observed - 1e3 * torch.finfo(random.dtype).eps * (abs(observed) + 1e-2)
+    return observed, (int(statistic(shuffle_within(strata, rows, random)) >= threshold) for _ in range(permutations))
 
 
 def _configured(estimator: str | Estimator | Callable[..., Any], options: dict[str, Any]) -> Estimator:

@@ -10,12 +10,15 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
+import torch
+
 from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.inputs import check_samples
 from depbench.core.options import construct, load
-from depbench.core.randomness import derive_seed
+from depbench.core.randomness import Random, derive_seed
+from depbench.core.samples import Samples
 from depbench.estimators import registry
-from depbench.estimators.api import estimate, independence_test
+from depbench.estimators.api import estimate, permutation_test, rejects
 from depbench.estimators.base import Estimator
 from depbench.estimators.score_test import ScoreTest
 from depbench.harness.cells import Cell, Outcome
@@ -86,14 +89,20 @@ def accuracy(cell: Cell) -> Outcome:
 
 
 def rejections(cell: Cell) -> Outcome:
-    """How many of ``repeats`` tests, each on fresh rows, reject independence at the 5% level."""
+    """How many of ``repeats`` tests, each on fresh rows, reject independence at the 5% level.
+
+    The last is run whole, and timed. The others stop when their answer is settled, which is soon under independence.
+    """
     params, problem = cell.params, find_task(cell.task, cell.params["parameters"])
     independent = _truth(cell, "mi", {}) == 0
     method: Estimator = ScoreTest() if cell.method == "score" else registry.estimator(cell.method, **params["options"])
-    rejected, total = 0, 0.0
-    for repeat in range(params["repeats"]):
-        data = problem.sample(params["size"], _seed(cell, "test data", repeat))
-        settings = {"permutations": params["permutations"], "seed": _seed(cell, "test", repeat), "device": cell.device}
-        result, seconds = timed(partial(independence_test, method, *data, **settings), cell.device)
-        rejected, total = rejected + (result.pvalue <= LEVEL), total + seconds
-    return Outcome({"rejected": rejected, "independent": independent, "seconds": total / params["repeats"]})
+
+    def arguments(repeat: int) -> tuple[Estimator, Samples, int, Random]:
+        random = Random(_seed(cell, "test", repeat), torch.device(cell.device), torch.float64)
+        rows = problem.sample(params["size"], _seed(cell, "test data", repeat))
+        return method, check_samples(*rows, device=random.device, dtype=random.dtype), params["permutations"], random
+
+    *others, last = range(params["repeats"])
+    rejected = sum(rejects(*arguments(repeat), LEVEL) for repeat in others)
+    result, seconds = timed(partial(permutation_test, *arguments(last)), cell.device)
+    return Outcome({"rejected": rejected + (result.pvalue <= LEVEL), "independent": independent, "seconds": seconds})

@@ -20,9 +20,9 @@ TESTS: list[Variant] = [(name, {}) for name in (*ESTIMATORS, SCORE_TEST)]
 _REPEATS = {
     **dict.fromkeys(("hsic", "dcor", "cca", "ksg", SCORE_TEST), (100, 50)),
     **dict.fromkeys(("mine", "nwj", "infonce", "smile", "club"), (75, 20)),
-    **dict.fromkeys(("chi2-mc", "chi2-quad"), (5, 1)),
+    **dict.fromkeys(("chi2-mc", "chi2-quad"), (50, 2)),
 }
-_OTHER_REPEATS = (15, 4)
+_OTHER_REPEATS = (75, 4)
 
 _NULLS = (
     "independent-1v1-normal-0.75",

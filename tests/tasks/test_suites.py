@@ -12,7 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import depbench
+from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
+from depbench.estimators.api import rejects
+from depbench.estimators.registry import estimator
 from depbench.harness.workers import _execute
 from depbench.suites.measure_penalties import gradient_scores
 from depbench.suites.registry import plan
@@ -51,6 +54,17 @@ def test_an_estimate_is_scored_against_its_own_measure():
     assert found["truth"] == pytest.approx(0.4133, abs=1e-4) and found["estimate"] == pytest.approx(0.41, abs=0.04)
     assert one("tasks", "chi2-kde", "student-identity-1-1-1", changes={"size": 300})["metrics"]["truth"] == "inf"
     assert one("tasks", "hsic", "spiral-multinormal-sparse-3-3-2-2.0")["status"] == "skipped"
+
+
+@pytest.mark.parametrize(("permutations", "level"), [(19, 0.05), (39, 0.2), (9, 0.05)])
+def test_a_test_that_stops_early_decides_as_the_whole_one_does(permutations, level):
+    decisions = []
+    for seed in range(30):
+        rows = depbench.task("gaussian", rho=0.3).sample(40, seed)
+        whole = depbench.independence_test("cca", *rows, permutations=permutations, seed=seed).pvalue <= level
+        assert rejects(estimator("cca"), check_samples(*rows), permutations, Random(seed), level) == whole
+        decisions.append(whole)
+    assert set(decisions) == ({False} if permutations == 9 else {False, True})
 
 
 def test_tests_keep_their_level_and_have_power():
