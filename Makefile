@@ -7,8 +7,10 @@ BIN := .venv/bin
 report: .venv/runtime
 	$(BIN)/depbench run quick
 
+# The first run keeps Numba's compiler off, so it covers hsic in plain PyTorch. The second covers the fused kernels.
 test: .venv/dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	NUMBA_DISABLE_JIT=0 $(BIN)/pytest tests/estimators -k "(fused or hsic) and not (hyppo or memory or false_positive)"
 
 lint: .venv/dev
 	$(BIN)/ruff check .

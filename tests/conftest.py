@@ -48,8 +48,8 @@ def pytest_runtest_makereport():
 
 
 def pytest_collection_modifyitems(config, items):
-    """CUDA tests are deselected, not skipped, without a device: no test may skip in CI."""
-    if not torch.cuda.is_available():
-        on_gpu = [item for item in items if item.get_closest_marker("cuda")]
-        config.hook.pytest_deselected(items=on_gpu)
-        items[:] = [item for item in items if not item.get_closest_marker("cuda")]
+    """Tests that need a device, or Numba's compiler, are deselected without it: no test may skip in CI."""
+    at_hand = {"cuda": torch.cuda.is_available(), "fused": os.environ["NUMBA_DISABLE_JIT"] == "0"}
+    for marker in (marker for marker, present in at_hand.items() if not present):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+        items[:] = [item for item in items if not item.get_closest_marker(marker)]

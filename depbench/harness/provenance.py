@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-_PACKAGES = ("depbench", "torch", "numpy", "scipy", "pandas", "scikit-learn", "joblib", "fairlearn")
+_PACKAGES = ("depbench", "torch", "numpy", "scipy", "pandas", "scikit-learn", "joblib", "fairlearn", "numba")
 
 
 def provenance(device: str) -> dict[str, Any]:

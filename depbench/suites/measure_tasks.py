@@ -69,7 +69,7 @@ def accuracy(cell: Cell) -> Outcome:
     data = find_task(cell.task, cell.params["parameters"]).sample(cell.params["size"], _seed(cell, "data"))
     if cell.method not in _warmed:
         with suppress(Exception):  # Only the real call may decide the cell's status.
-            estimate(method, *(side[:200] for side in data), device=cell.device)
+            estimate(method, *(side[:300] for side in data), device=cell.device)
             _warmed.add(cell.method)
     seed = _seed(cell, "estimator")
     result, seconds = timed(lambda: estimate(method, *data, seed=seed, device=cell.device), cell.device)

@@ -114,17 +114,20 @@ def median_distance(points: Tensor) -> Tensor:
     64 rows it uses a fixed lattice of pairs over the sorted rows, which no reordering of the data changes.
     """
     pairs = points.detach().sum(1).argsort()[_pairs(len(points), points.device)]
-    ends = points.index_select(0, pairs.view(-1)).view(2, -1, points.shape[1])
-    distances = torch.linalg.vector_norm(ends.diff(dim=0)[0], dim=1)
     if not reads_are_free(points):
-        return _middle_on_device(distances)
-    values = distances.detach().numpy()
+        return _middle_on_device(_distances(points, pairs))
+    values = _distances(points.detach(), pairs).numpy()
     ties = int((values == 0).sum())
     if ties == len(values):
         return points.new_ones(())
     start, stop = ties + int(0.45 * (len(values) - ties)), ties + math.ceil(0.55 * (len(values) - ties))
-    middle = torch.from_numpy(values.argpartition([start, stop - 1])[start:stop])  # NumPy selects without a sort.
-    return distances.index_select(0, middle).mean()
+    middle = values.argpartition([start, stop - 1])[start:stop]  # NumPy selects without a sort.
+    # Taken again, so that the backward pass has a tenth of the pairs.
+    return _distances(points, torch.from_numpy(pairs.numpy().take(middle, axis=1))).mean()
+
+
+def _distances(points: Tensor, pairs: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(points.index_select(0, pairs[0]).sub_(points.index_select(0, pairs[1])), dim=1)
 
 
 def _middle_on_device(distances: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ def permuted_hsic(first: Kernel, second: Kernel, unbiased: bool) -> Callable[[Te
     n, everything = len(first), slice(None)
     factors = statistic.low_rank(first, second)
     if factors and n * sum(len(factor.nodes) for factor in factors) <= _KEPT_ELEMENTS:
-        return _from_features(*(factor.rows(everything).double() for factor in factors), unbiased)
+        return _from_features(factors[0].rows(everything).double(), factors[1].rows(everything).double(), unbiased)
     if 4 * n * n <= _KEPT_ELEMENTS:
         left, right = (Gram(k).tile(everything, everything).double() for k in (first, second))
         totals = left.sum(1), right.sum(1)

@@ -1,7 +1,10 @@
 """Exact sums over Gram matrices, from square tiles of the upper triangle."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,6 +16,7 @@ from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, MIN_EXPONENT
 
 EXACT_ROWS = 2**17
 _KEPT_ROWS = 1024
+_FUSED_FROM = 256
 _BITS = 1 / math.log(2)  # Exponents are in base 2, which torch raises faster than e.
 
 Tile = tuple[slice, slice, Tensor, Tensor]
@@ -35,8 +39,7 @@ class Gram:
             points = points.double()
         halves = points.square().sum(1, keepdim=True).mul_(-0.5)
         lowest = -math.inf if is_blind else float(halves.min())
-        tolerance = 1e-10 if kernel.dtype == torch.float64 else 1e-4
-        self._expands = is_blind or -2 * lowest * torch.finfo(kernel.dtype).eps < tolerance
+        self._expands = is_blind or _keeps_digits(-2 * lowest, kernel.dtype)
         self._clamps = 4 * lowest < MIN_EXPONENT
         ones = torch.ones_like(halves)
         self._left, self._right = torch.cat([points, halves, ones], 1).mul_(_BITS), torch.cat([points, ones, halves], 1)
@@ -57,6 +60,33 @@ class Gram:
             exponent.diagonal().zero_()  # Even an outlier is at no distance from itself.
         gram = (exponent.clamp_(_BITS * MIN_EXPONENT, 0) if self._clamps else exponent).to(self._dtype).exp2_()
         return gram if same is None else gram.mul_(same)
+
+
+def _keeps_digits(largest_square: float, dtype: torch.dtype) -> bool:
+    return largest_square * torch.finfo(dtype).eps < (1e-10 if dtype == torch.float64 else 1e-4)
+
+
+@cache
+def fused_kernels() -> ModuleType | None:
+    """None without a working Numba."""
+    try:
+        import numba
+
+        from depbench.estimators.hsic import fused
+    except (ImportError, RuntimeError):  # The second: it has no folder to cache its code in.
+        return None
+    return None if numba.config.DISABLE_JIT else fused
+
+
+def _fuse(first: Kernel, second: Kernel) -> tuple[ModuleType, list[Any]] | None:
+    """The fused kernels and both sides as they take them, where they apply."""
+    if len(first) < _FUSED_FROM or first.device.type != "cpu" or os.environ.get("DEPBENCH_FUSED") == "0":
+        return None
+    columns = sum(kernel.points.shape[1] for kernel in (first, second) if kernel.points is not None)
+    if (fused := fused_kernels()) is None or columns > fused.MAX_COLUMNS:
+        return None
+    sides, squares = zip(*map(fused.packed, (first, second)), strict=True)
+    return (fused, list(sides)) if _keeps_digits(max(squares), first.dtype) else None
 
 
 def _tiles(first: Kernel, second: Kernel) -> Iterator[Tile]:
@@ -84,6 +114,9 @@ def _summed(tiles: Iterable[Tile], kernel: Kernel, squares: bool) -> tuple[Tenso
 
 def all_sums(first: Kernel, second: Kernel, squares: bool) -> tuple[Tensor, Tensor]:
     """As ``_summed``, in one pass and without gradients."""
+    if fusion := _fuse(first, second):
+        products, totals = fusion[0].sums(*fusion[1], len(first))
+        return products[: 3 if squares else 1], totals
     return _summed(_tiles(first, second), first, squares)
 
 
@@ -104,8 +137,12 @@ class _TiledHsic(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, _a: Tensor | None, _b: Tensor | None, first: Kernel, second: Kernel, unbiased: bool) -> Any:
         n, keeps = len(first), any(ctx.needs_input_grad) and len(first) <= _KEPT_ROWS
-        ctx.kernels, ctx.tiles = (first, second), list(_tiles(first, second)) if keeps else None
-        products, totals = _summed(ctx.tiles or _tiles(first, second), first, squares=False)
+        ctx.kernels, ctx.fusion = (first, second), _fuse(first, second)
+        if ctx.fusion:
+            products, totals = ctx.fusion[0].sums(*ctx.fusion[1], n)
+        else:
+            ctx.tiles = list(_tiles(first, second)) if keeps else None
+            products, totals = _summed(ctx.tiles or _tiles(first, second), first, squares=False)
         g, a, b = coefficients(n, unbiased)
         if unbiased:
             products, totals = products - n, totals - 1
@@ -116,6 +153,10 @@ class _TiledHsic(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, by_value: Tensor) -> Any:
+        if ctx.fusion:
+            fused, packed = ctx.fusion
+            both = fused.gradients(*packed, ctx.slopes, 2 * ctx.scale * float(by_value), ctx.needs_input_grad[:2])
+            return *both, None, None, None
         # With h half the slopes and M_ij = (L_ij + h_i + h_j) K_ij, the gradient at point i is 2g Σ_j M_ij (u_j − u_i).
         # A row of ones under the points brings Σ_j M_ij out of the same product.
         dtype, sides = ctx.kernels[0].dtype, [side for side in (0, 1) if ctx.needs_input_grad[side]]

@@ -50,7 +50,7 @@ def _call(method: str, access: str, dim: int, size: int, dtype: str, device: str
 @cache
 def _warm(method: str, access: str, dim: int, dtype: str, device: str) -> None:
     with suppress(Exception):  # Only the real call may decide the cell's status.
-        _call(method, access, dim, 200, dtype, device)()
+        _call(method, access, dim, 300, dtype, device)()
 
 
 @cache

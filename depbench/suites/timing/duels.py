@@ -1,5 +1,6 @@
 """Our kernels against their peers: on the same data, in the same process, and only once both give the same value."""
 
+import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -142,16 +143,38 @@ def _ksg(rows: int, _device: str) -> Contest:
     return Contest(lambda: estimate("ksg", x, y, margins="standard").value, lambda: peer()[0], torch.float64, 0, 0)
 
 
+def _unfused(build: Callable[[int, str], Contest], rows: int, device: str) -> Contest:
+    """What a user without Numba gets."""
+    contest = build(rows, device)
+
+    def ours() -> Any:
+        before, os.environ["DEPBENCH_FUSED"] = os.environ.get("DEPBENCH_FUSED", "1"), "0"
+        try:
+            return contest.ours()
+        finally:
+            os.environ["DEPBENCH_FUSED"] = before
+
+    return contest._replace(ours=ours)
+
+
+_MEDIAN_HYPPO = partial(_hyppo_statistic, 10, None)
+_PENALTY = "HSIC penalty, d = 32, with gradients"
 _EXACT = "Exact HSIC, d = 10, median bandwidth"
 DUELS = {
-    "hsic-hyppo": Duel(_EXACT, "hsic", "hyppo", 10_000, 0.05, partial(_hyppo_statistic, 10, None), "hyppo"),
+    "hsic-hyppo": Duel(_EXACT, "hsic", "hyppo", 10_000, 0.05, _MEDIAN_HYPPO, "hyppo"),
     "hsic-dense": Duel(_EXACT, "hsic", "dense PyTorch", 10_000, 0.05, partial(_dense_hsic, None)),
     "hsic-dense-subset": Duel(
         _EXACT, "hsic", "dense PyTorch, median of 1,000 rows", 10_000, 0.05, partial(_dense_hsic, 1000)
     ),
     "hsic-scalars": Duel("HSIC, scalars", "hsic", "hyppo", 10_000, 1e-6, partial(_hyppo_statistic, 1, 1.0), "hyppo"),
     "hsic-test": Duel("HSIC test, scalars, n − 1 permutations", "hsic", "hyppo", 1000, 1e-6, _hyppo_test, "hyppo"),
-    "hsic-penalty": Duel("HSIC penalty, d = 32, with gradients", "hsic", "dense autograd", 512, 1e-3, _hsic_penalty),
+    "hsic-penalty": Duel(_PENALTY, "hsic", "dense autograd", 512, 1e-3, _hsic_penalty),
+    "hsic-hyppo-unfused": Duel(
+        f"{_EXACT}, without Numba", "hsic", "hyppo", 10_000, 0.05, partial(_unfused, _MEDIAN_HYPPO), "hyppo"
+    ),
+    "hsic-penalty-unfused": Duel(
+        f"{_PENALTY}, without Numba", "hsic", "dense autograd", 512, 1e-3, partial(_unfused, _hsic_penalty)
+    ),
     "kde": Duel("KDE chi-square, Mary's recipe, with gradients", "chi2-kde", "maxcorr", 10_000, 1e-3, _kde, "maxcorr"),
     "echo": Duel("Echo noise, d = 64, full depth, with gradients", "echo", "batch × depth × dim", 256, 1e-4, _echo),
     "dcor-scalars": Duel("Distance correlation, scalars", "dcor", "dcor", 10_000, 1e-6, partial(_dcor, 1), "dcor"),
@@ -169,7 +192,7 @@ def time_duel(cell: Cell) -> Outcome:
     threads = torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The peers' own.
-        for warm_up in duel.build(min(size, 150), cell.device)[:2]:
+        for warm_up in duel.build(min(size, 300), cell.device)[:2]:
             assert callable(warm_up)
             warm_up()
         contest = duel.build(size, cell.device)

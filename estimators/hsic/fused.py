@@ -1,0 +1,219 @@
+"""The sums and the gradient of ``tiles`` as Numba kernels, whose tiles never leave the first cache.
+
+Only ``tiles`` imports this, and only where Numba works. A tile has ``_ROWS`` rows, and as many columns as a vector has
+lanes. Arrays are passed flat.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from depbench.estimators.hsic.kernels import Kernel
+from depbench.estimators.hsic.lanes import BYTES, exp2, load, spread, store, where_equal, zeros
+
+MAX_COLUMNS = 256 if BYTES == 128 else 32  # Of both sides. Beyond it, a BLAS's blocked products win.
+_ROWS = 32
+_BITS = 1 / math.log(2)
+# Large work is cut into a fixed number of shares, so that the number of threads does not change its rounding.
+_SHARES, _SHARED_FROM = 16, 1024
+
+_kernel = njit(cache=True, nogil=True, error_model="numpy")
+_inlined = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class Side(NamedTuple):
+    """Rows widened as in ``Gram`` to ``depth`` columns, and padded with distant ones to whole tiles."""
+
+    left: np.ndarray  # (rows, depth)
+    right: np.ndarray  # (rows / lanes, depth, lanes)
+    labels: np.ndarray  # (rows,), or empty
+    depth: int
+
+
+def packed(kernel: Kernel) -> tuple[Side, float]:
+    """Also the largest squared length of a point."""
+    n, dtype = len(kernel), np.float64 if kernel.dtype == torch.float64 else np.float32
+    rows, lanes = -(-n // _ROWS) * _ROWS, BYTES // np.dtype(dtype).itemsize
+    points = np.empty((n, 0), dtype) if kernel.points is None else kernel.points.detach().contiguous().numpy()
+    labels, depth = np.zeros(0 if kernel.labels is None else rows, dtype), points.shape[1] + 2
+    if kernel.labels is not None:
+        labels[:n] = np.unique(kernel.labels.numpy(), return_inverse=True)[1]
+    # The spare zeros let the gradient take the columns four at a time.
+    left, right = _aligned(rows * depth + 4, dtype), _aligned(rows * depth, dtype)
+    return Side(left, right, labels, depth), _pack(points, left, right, rows, lanes)
+
+
+def _aligned(size: int, dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, which torch's arrays do and NumPy's need not."""
+    return torch.zeros(size, dtype=torch.float64 if dtype == np.float64 else torch.float32, device="cpu").numpy()
+
+
+@_kernel
+def _pack(points: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, lanes: int) -> float:
+    (n, dim), largest = points.shape, 0.0
+    for i in range(rows):
+        a, b, square = i * (dim + 2), i // lanes * lanes * (dim + 2) + i % lanes, 0.0 if i < n else 1e4
+        if i < n:
+            for k in range(dim):
+                left[a + k], right[b + k * lanes] = _BITS * points[i, k], points[i, k]
+                square += points[i, k] ** 2
+            largest = math.inf if math.isnan(square) else max(largest, square)
+        left[a + dim], right[b + dim * lanes] = _BITS, -0.5 * square
+        left[a + dim + 1], right[b + (dim + 1) * lanes] = -0.5 * _BITS * square, 1
+    return largest
+
+
+@_inlined
+def _four_rows(left: np.ndarray, at: int, down: int, across: int, right: np.ndarray, to: int, depth: int) -> Any:
+    """Four rows of a matrix product. ``left`` starts ``at``, and has the strides ``down`` and ``across``."""
+    a = b = c = d = zeros(right)
+    for k in range(depth):
+        column, place = load(right, to + k * (BYTES // right.itemsize)), at + k * across
+        a = a + spread(left, place) * column
+        b = b + spread(left, place + down) * column
+        c = c + spread(left, place + 2 * down) * column
+        d = d + spread(left, place + 3 * down) * column
+    return a, b, c, d
+
+
+@_inlined
+def _fill(tile: np.ndarray, side: Side, top: int, start: int) -> None:
+    lanes, depth = BYTES // tile.itemsize, side.depth
+    for row in range(0, _ROWS, 4):
+        a, b, c, d = _four_rows(side.left, (top + row) * depth, depth, 1, side.right, start * depth, depth)
+        store(tile, row * lanes, exp2(a))
+        store(tile, (row + 1) * lanes, exp2(b))
+        store(tile, (row + 2) * lanes, exp2(c))
+        store(tile, (row + 3) * lanes, exp2(d))
+    for row in range(_ROWS if side.labels.size else 0):
+        kept = where_equal(spread(side.labels, top + row), load(side.labels, start), load(tile, row * lanes))
+        store(tile, row * lanes, kept)
+
+
+@_inlined
+def _add(array: np.ndarray, place: int, values: Any) -> None:
+    store(array, place, load(array, place) + values)
+
+
+@_kernel
+def _sums(first: Side, second: Side, work: np.ndarray, found: np.ndarray, share: int, shares: int) -> None:
+    """Over the upper triangle. ``found`` takes the three products, then the row sums of each side."""
+    rows, lanes = (found.size - 3) // 2, BYTES // work.itemsize
+    size = _ROWS * lanes
+    gram, other, along, down = work[:size], work[size : 2 * size], work[2 * size : 5 * size], work[5 * size :]
+    for top in range(share * _ROWS, rows, shares * _ROWS):
+        for start in range(top, rows, lanes):
+            _fill(gram, first, top, start)
+            _fill(other, second, top, start)
+            both = firsts = seconds = first_sum = second_sum = zeros(work)
+            for place in range(0, size, lanes):
+                a, b = load(gram, place), load(other, place)
+                both, firsts, seconds = both + a * b, firsts + a * a, seconds + b * b
+                first_sum, second_sum = first_sum + a, second_sum + b
+                _add(along, place, a)
+                _add(along, size + place, b)
+            if start >= top + _ROWS:  # The tile stands for its mirror image too.
+                both, firsts, seconds = both + both, firsts + firsts, seconds + seconds
+                _add(down, start, first_sum)
+                _add(down, rows + start, second_sum)
+            _add(along, 2 * size, both)
+            _add(along, 2 * size + lanes, firsts)
+            _add(along, 2 * size + 2 * lanes, seconds)
+        for row in range(2 * _ROWS + 3):
+            place = row - 2 * _ROWS if row >= 2 * _ROWS else 3 + row // _ROWS * rows + top + row % _ROWS
+            for lane in range(lanes):
+                found[place] += along[row * lanes + lane]
+            store(along, row * lanes, zeros(work))
+    for place in range(2 * rows):
+        found[3 + place] += down[place]
+
+
+@_inlined
+def _pull(pulls: np.ndarray, side: Side, own: Any, other: Any, halves: Any, tile: Any, top: int, start: int) -> None:
+    """Adds Σ_i M_ij (u_i, 1) for the tile's columns j, with M as in ``tiles``."""
+    lanes, depth = BYTES // tile.itemsize, side.depth
+    for row in range(_ROWS):
+        weight = load(other, row * lanes) + load(halves, start) + spread(halves, top + row)
+        store(tile, row * lanes, weight * load(own, row * lanes))
+    for lane in range(lanes if top <= start < top + _ROWS else 0):
+        tile[(start - top + lane) * lanes + lane] = 0
+    for k in range(0, depth - 1, 4):
+        a, b, c, d = _four_rows(side.left, top * depth + k, 1, depth, tile, 0, _ROWS)
+        _add(pulls, k * lanes, a)
+        _add(pulls, (k + 1) * lanes, b)
+        _add(pulls, (k + 2) * lanes, c)
+        _add(pulls, (k + 3) * lanes, d)
+
+
+@_inlined
+def _finish(gradient: np.ndarray, pulls: np.ndarray, side: Side, factor: float, start: int) -> None:
+    lanes, (n, dim) = BYTES // pulls.itemsize, gradient.shape
+    for lane in range(min(lanes, n - start)):
+        for k in range(dim):
+            point = side.right[start * side.depth + k * lanes + lane]
+            gradient[start + lane, k] = factor * (pulls[k * lanes + lane] - pulls[dim * lanes + lane] * point)
+    for k in range(side.depth + 3):
+        store(pulls, k * lanes, zeros(pulls))
+
+
+@_kernel
+def _gradients(
+    first: Side, second: Side, work: np.ndarray, halves: np.ndarray, factor: float, found: Any, share: int, shares: int
+) -> None:
+    """Over whole columns: sums down a tile are far cheaper than sums across it. An empty gradient is not wanted."""
+    rows, lanes = halves.size // 2, BYTES // work.itemsize
+    size, middle = _ROWS * lanes, (3 * _ROWS + first.depth + 3) * lanes
+    gram, other, tile = work[:size], work[size : 2 * size], work[2 * size : 3 * size]
+    first_pulls, second_pulls = work[3 * size : middle], work[middle:]
+    first_halves, second_halves = halves[:rows], halves[rows:]
+    for start in range(share * lanes, rows, shares * lanes):
+        for top in range(0, rows, _ROWS):
+            _fill(gram, first, top, start)
+            _fill(other, second, top, start)
+            if found[0].size:
+                _pull(first_pulls, first, gram, other, second_halves, tile, top, start)
+            if found[1].size:
+                _pull(second_pulls, second, other, gram, first_halves, tile, top, start)
+        _finish(found[0], first_pulls, first, factor / _BITS, start)
+        _finish(found[1], second_pulls, second, factor / _BITS, start)
+
+
+def _in_shares(work: Callable[[int, int], Any], n: int) -> list[Any]:
+    if n < _SHARED_FROM:
+        return [work(0, 1)]
+    if torch.get_num_threads() == 1:
+        return [work(share, _SHARES) for share in range(_SHARES)]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(work, range(_SHARES), [_SHARES] * _SHARES))
+
+
+def sums(first: Side, second: Side, n: int) -> tuple[Tensor, Tensor]:
+    """Σ K∘L, Σ K∘K and Σ L∘L; and the row sums of K and L, shape (2, n). All in float64."""
+    rows, dtype = first.right.size // first.depth, first.right.dtype
+
+    def work(share: int, shares: int) -> np.ndarray:
+        found = np.zeros(3 + 2 * rows)
+        _sums(first, second, _aligned(5 * _ROWS * BYTES // dtype.itemsize + 2 * rows, dtype), found, share, shares)
+        return found
+
+    found = sum(_in_shares(work, n), np.zeros(()))
+    return torch.from_numpy(found[:3]), torch.from_numpy(found[3:].reshape(2, rows)[:, :n])
+
+
+def gradients(first: Side, second: Side, slopes: Tensor, factor: float, wanted: Sequence[bool]) -> list[Tensor | None]:
+    """``factor`` Σ_j M_ij (u_j − u_i) at each point of each wanted side."""
+    n, rows, dtype = slopes.shape[1], first.right.size // first.depth, first.right.dtype
+    halves = np.zeros((2, rows), dtype)
+    halves[:, :n] = 0.5 * slopes.numpy()
+    found = tuple(np.empty((n * on, side.depth - 2), dtype) for side, on in zip((first, second), wanted, strict=True))
+    size = (3 * _ROWS + first.depth + second.depth + 6) * BYTES // dtype.itemsize
+    _in_shares(
+        lambda *share: _gradients(first, second, _aligned(size, dtype), halves.ravel(), factor, found, *share), n
+    )
+    return [torch.from_numpy(gradient) if on else None for gradient, on in zip(found, wanted, strict=True)]
