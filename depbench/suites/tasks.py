@@ -20,9 +20,9 @@ TESTS: list[Variant] = [(name, {}) for name in (*ESTIMATORS, SCORE_TEST)]
 _REPEATS = {
     **dict.fromkeys(("hsic", "dcor", "cca", "ksg", SCORE_TEST), (100, 50)),
     **dict.fromkeys(("mine", "nwj", "infonce", "smile", "club"), (75, 20)),
-    **dict.fromkeys(("chi2-mc", "chi2-quad"), (50, 2)),
+    **dict.fromkeys(("chi2-mc", "chi2-quad"), (40, 4)),
 }
-_OTHER_REPEATS = (75, 4)
+_OTHER_REPEATS = (50, 8)
 
 _NULLS = (
     "independent-1v1-normal-0.75",
@@ -108,7 +108,7 @@ class _Grid:
 
 _GRIDS = {
     "smoke": _Grid(("1v1-bimodal-0.75", "independent-groups-0.1"), (200,), 1, 0.07, _NULLS[:1], _ALTERNATIVES[:1]),
-    "cpu": _Grid(list(_FAMILY_OF), (5000,), 5, 1),
+    "cpu": _Grid(list(_FAMILY_OF), (5000,), 8, 1),
     "paper": _Grid(list(_FAMILY_OF), (500, 5000, 20000), 20, 4),
 }
 

@@ -13,10 +13,10 @@ from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.chi2.bins import checked_against_bins
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.chi2.integrals import Band, Integral, Integrator
 from depbench.estimators.diagnostics import joint_extremes, saturation, shared_heavy_tails
+from depbench.estimators.models.bins import checked_against_bins
 from depbench.estimators.models.classifier import (
     ClassRatios,
     cross_fit_classes,
@@ -111,13 +111,13 @@ def _by_mixture(data: Samples, integrate: Integrator, debias: bool, random: Rand
         result = Estimate(value, "chi2", (low + integral.value, high + integral.value), details=details)
     else:
         result = Integral(integral.value, integral.margin + math.prod(widths) / len(data), details).as_chi2()
+    beyond = result.value - bound
     if widths == (1, 1) and data.z.width == 0:
-        checked = checked_against_bins(result, data, random)
+        checked = checked_against_bins(result, data, random, adopt=debias)
         # A law that the bins do not contradict keeps its own, narrower interval.
         result = result if is_law and checked.reliable else checked
     if not is_law:
         result = result.doubted(joint_extremes(columns[0], columns[1], random), _too_wide(result))
-    beyond = result.value - bound
     if beyond > max(0.05, 0.5 * result.value):
         result = result.doubted(
             f"The estimate is saturated: held-out rows confirm {bound:.3g}, and the other {beyond:.3g} "

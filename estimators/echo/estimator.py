@@ -16,6 +16,7 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation
+from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.location_scale import cross_fit_location_scale
@@ -75,13 +76,19 @@ def _within(data: Samples, random: Random) -> Estimate:
     inputs = model_inputs(data.x, data.z)
     outside, inside, residuals = cross_fit_location_scale(inputs, target, folds, random)
     own_outside, own_inside, _ = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
-    result = _held_out_rate(outside - own_outside, inside - own_inside, data)
+    result = doubted_by_bins(_held_out_rate(outside - own_outside, inside - own_inside, data), data, random)
     return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(residuals, inputs))
 
 
 def _held_out_rate(outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
     value = float(outside.mean())
-    return Estimate(value, "mi", held_out_interval(outside, float(inside.mean()) - value, data))
+    optimism = float(inside.mean()) - value
+    result = Estimate(value, "mi", held_out_interval(outside, optimism, data))
+    if optimism / 2 > max(0.05, 0.25 * abs(value)):
+        return result.doubted(
+            f"The model needs more rows: its fitting error takes about {optimism / 2:.2g} off the value."
+        )
+    return result
 
 
 def _wrong_shape(residuals: Tensor, inputs: Tensor) -> str | None:

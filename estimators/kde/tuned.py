@@ -10,9 +10,9 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
-from depbench.estimators.chi2.bins import checked_against_bins
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.kde.tables import rule_of_thumb
+from depbench.estimators.models.bins import checked_against_bins
 from depbench.estimators.models.features import check_levels
 from depbench.estimators.models.validation import held_out_interval, make_folds
 from depbench.estimators.transforms import normal_scores, ranks

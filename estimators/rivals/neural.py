@@ -14,6 +14,7 @@ from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation
+from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.rivals import bounds
@@ -131,7 +132,7 @@ class Neural(Estimator):
         low = min(low, held_out_interval(lower, whole.optimism, data)[0]) - slack
         result = Estimate(value, "mi", (low, high), details={"optimism": whole.optimism})
         doubts = self._doubts(value, float(lower.mean()), whole, len(data))
-        return result.doubted(too_few_rows(data), saturation(data, random), *doubts)
+        return doubted_by_bins(result, data, random).doubted(too_few_rows(data), saturation(data, random), *doubts)
 
     def _doubts(self, value: float, lower: float, reading: _Reading, rows: int) -> list[str]:
         doubts, tolerance = [], max(0.05, 0.25 * abs(value))

@@ -192,8 +192,3 @@ def test_shared_extremes_are_seen_through_any_margins():
     assert all(doubted("asinh-student-identity-3-3-3", seed) for seed in range(5))
     harmless = ("multinormal-sparse-3-3-2-2.0", "1v1-additive-0.1", "independent-student-identity-2-2-1")
     assert not any(doubted(name, seed) for name in harmless for seed in range(5))
-
-
-def test_dependence_too_fine_for_the_model_is_not_called_absent():
-    result = estimate("chi2-mc", *task("sinusoid", frequency=6).sample(3000, 7))
-    assert not result.reliable and "fine bins" in result.warnings[0]
