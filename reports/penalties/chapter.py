@@ -6,7 +6,7 @@ from depbench.reports.blocks import Chapter, Picture, Section, Table, difference
 from depbench.reports.penalties import figures, summary
 from depbench.reports.penalties.beside import beside_section
 from depbench.reports.penalties.elsewhere import shipped_digest
-from depbench.reports.statistics import mean_interval
+from depbench.reports.statistics import Mean, mean_interval
 from depbench.reports.style import in_order
 
 
@@ -59,13 +59,20 @@ def _gaming_table(runs: pd.DataFrame) -> Table:
     for dim, part in runs.groupby("code_dim"):
         for label in in_order(list(part["label"])):
             own = part[part["label"] == label]
-            best, worst = summary.at_equal_loss(own), summary.most_gamed(own)
-            found = [number(best["lambda"].mean()), number(best["true_mi"].mean(), 2), fixed(best["task_loss"].mean())]
+            left, worst = summary.over_seeds(summary.at_equal_loss(own), "true_mi"), summary.most_gamed(own)
             gap = [difference(summary.over_seeds(worst, "gap")), number(worst["lambda"].mean())]
-            rows.append([f"{dim:.0f}", label, *found, *gap])
-    columns = ["Code columns", "Penalty", "Best λ", "True mi left", "Task loss", "Largest gap (95%)", "At λ"]
-    note = "The best λ leaves the least true mi within the allowed loss; a dash means that none kept within it."
+            rows.append([f"{dim:.0f}", label, _in_millinats(left), *gap])
+    columns = ["Code columns", "Penalty", "True mi left, millinats (95%)", "Largest gap (95%)", "At λ"]
+    note = (
+        "What is left is read off each seed's curve at the allowed loss, between the two nearest λ; a dash means that "
+        "no λ kept within it. Without a gap, the penalty's measure is not known."
+    )
     return Table("At equal task loss", columns, rows, note, keys=2)
+
+
+def _in_millinats(mean: Mean) -> str:
+    value, low, high = (fixed(1000 * each, 2) for each in mean)
+    return f"{value} ({low} to {high})" if mean.low <= mean.high else value
 
 
 def _standing(runs: pd.DataFrame, metric: str, lowest_first: bool) -> tuple[str, str]:
@@ -90,7 +97,7 @@ def _gradient_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
 def _gaming_findings(runs: pd.DataFrame) -> list[tuple[str, str]]:
     found = []
     for dim, part in runs.groupby("code_dim"):
-        if len(best := pd.concat([summary.at_equal_loss(own) for _, own in part.groupby("label")])):
+        if len(best := summary.at_equal_loss(part)):
             leader, means = _standing(best, "true_mi", lowest_first=True)
             headline = f"With a {dim:.0f}-column code, the least dependence at equal task loss was left by {leader}."
             found.append((headline, f"True mi left, in nats: {means}."))

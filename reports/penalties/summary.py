@@ -42,10 +42,20 @@ def over_seeds(runs: pd.DataFrame, metric: str) -> Mean:
 
 
 def at_equal_loss(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of one penalty and code: the runs of the λ that leaves the least true mi within the allowed task loss."""
-    means = runs.groupby("lambda")[["true_mi", "task_loss", "fair_loss"]].mean()
-    allowed = means[means["task_loss"] <= means["fair_loss"] + LOSS_SLACK]
-    return runs[runs["lambda"] == (allowed["true_mi"].idxmin() if len(allowed) else np.nan)]
+    """Of one code: for each penalty and seed, the least ``true_mi`` within the allowed task loss, if any is."""
+    rows = [(label, seed, _least_left(own)) for (label, seed), own in runs.groupby(["label", "seed"])]
+    return pd.DataFrame(rows, columns=["label", "seed", "true_mi"]).dropna()
+
+
+def _least_left(sweep: pd.DataFrame) -> float:
+    """Between two λ, log mi is taken as linear in the loss. Else the answer would hang on where the grid falls."""
+    sweep = sweep.sort_values("lambda")
+    excess, mi = (sweep["task_loss"] - sweep["fair_loss"] - LOSS_SLACK).to_numpy(), sweep["true_mi"].to_numpy()
+    found = list(mi[excess <= 0])
+    for step in np.flatnonzero((excess[:-1] <= 0) != (excess[1:] <= 0)):
+        share = excess[step] / (excess[step] - excess[step + 1])
+        found.append(mi[step] ** (1 - share) * mi[step + 1] ** share)
+    return min(found, default=math.nan)
 
 
 def most_gamed(runs: pd.DataFrame) -> pd.DataFrame:

@@ -32,7 +32,10 @@ def tasks_chapter(cells: pd.DataFrame) -> Chapter:
         )
         chapter.sections.append(Section("Tests of independence", text, tables.rejection_tables(tests)))
     for label in summary.labels_of(runs) if len(runs) else ():
-        chapter.sections.append(_page(label, runs[runs["label"] == label], main["problem"].nunique(), tests))
+        own = runs[runs["label"] == label]
+        method = own["method"].iloc[0]
+        name = slug(method if (runs["method"] == method).sum() == len(own) else label)
+        chapter.sections.append(_page(label, name, own, main["problem"].nunique(), tests))
     return chapter
 
 
@@ -83,7 +86,7 @@ def _test_findings(tests: pd.DataFrame) -> list[tuple[str, str]]:
     return found
 
 
-def _page(label: str, runs: pd.DataFrame, tasks: int, tests: pd.DataFrame) -> Section:
+def _page(label: str, name: str, runs: pd.DataFrame, tasks: int, tests: pd.DataFrame) -> Section:
     main = summary.main_size(runs)
     found, problems = summary.scores(main), summary.by_problem(main)
     broken = problems[problems["bad"] >= 0.5]
@@ -108,8 +111,8 @@ def _page(label: str, runs: pd.DataFrame, tasks: int, tests: pd.DataFrame) -> Se
             sentences.append(
                 f"Its test rejected {tables.with_interval(summary.rejection_rate(nulls))} of null samples."
             )
-    blocks: list[Table | Picture] = [*figures.against_truth(main, f"truth-{slug(label)}"), *tables.break_table(broken)]
-    return Section(f"Where {label} breaks", " ".join(sentences), [*blocks, tables.problem_table(runs)], slug(label))
+    blocks: list[Table | Picture] = [*figures.against_truth(main, f"truth-{name}"), *tables.break_table(broken)]
+    return Section(f"Where {label} breaks", " ".join(sentences), [*blocks, tables.problem_table(runs)], name)
 
 
 def _family(broken: pd.DataFrame, problems: pd.DataFrame) -> str:

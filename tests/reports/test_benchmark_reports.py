@@ -108,7 +108,9 @@ GRADIENT = record(
 
 def test_dependence_is_compared_within_the_allowed_loss(tmp_path):
     runs = penalties.gaming_runs(cell_frame(GAMES))
-    assert penalties.at_equal_loss(runs)["lambda"].tolist() == [3]
+    # The allowed loss, 0.42, lies a ninth of the way from λ = 3 to λ = 9.
+    assert penalties.at_equal_loss(runs)["true_mi"].tolist() == pytest.approx([0.05 * (0.001 / 0.05) ** (1 / 9)])
+    assert penalties.at_equal_loss(runs[runs["lambda"] < 9])["true_mi"].tolist() == [0.05]
     assert penalties.most_gamed(runs)["gap"].tolist() == pytest.approx([0.25])
     assert penalties.at_equal_loss(runs[runs["lambda"] == 9]).empty
     page = write_report(Run("toy", "cpu", [*GAMES, GRADIENT]), tmp_path).read_text(encoding="utf-8")
