@@ -45,8 +45,8 @@ def one(suite, method, task, preset="cpu", changes=None, **wanted):
 def test_every_seed_is_a_whole_run(suite):
     cells = plan(Request(suite)).cells
     assert len({cell.key for cell in cells}) == len(cells)
-    assert set(Counter(replace(cell, seed=0).key for cell in cells).values()) == {5}
-    assert 5 * len(plan(Request(suite, seeds=1)).cells) == len(cells)
+    assert set(Counter(replace(cell, seed=0).key for cell in cells).values()) == {8}
+    assert 8 * len(plan(Request(suite, seeds=1)).cells) == len(cells)
 
 
 def test_an_estimate_is_scored_against_its_own_measure():
