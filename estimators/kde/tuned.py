@@ -113,6 +113,7 @@ def _held_out_hgr(tables: Tensor, tests: list[tuple[Tensor, Tensor]]) -> float:
         # Thin tail bins would otherwise pair up by chance and claim a correlation of 1.
         margins = [(mass + 0.02 * mass.mean()).sqrt() for mass in (table.sum(1), table.sum(0))]
         excess = table - table.sum(1, keepdim=True) * table.sum(0) / table.sum()
-        left, _, right = torch.linalg.svd(excess / margins[0][:, None] / margins[1], full_matrices=False)
-        pairs.append(torch.stack([(left[:, 0] / margins[0])[i], (right[0] / margins[1])[j]]))
+        scaled = excess / margins[0][:, None] / margins[1]
+        left = torch.linalg.eigh(scaled @ scaled.T)[1][:, -1]  # The SVD can fail to converge on a table this smooth.
+        pairs.append(torch.stack([(left / margins[0])[i], (left @ scaled / margins[1])[j]]))
     return float(torch.stack([torch.corrcoef(pair)[0, 1].nan_to_num(0.0) for pair in pairs]).mean())

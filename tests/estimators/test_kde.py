@@ -63,3 +63,8 @@ def test_what_it_cannot_do_is_refused(r):
         estimate("chi2-kde", r.normal(size=(50, 2)), r.normal(size=50))
     with pytest.raises(depbench.InputError, match="text"):
         estimate("chi2-kde", list("abcde") * 10, r.normal(size=50), variant="mary")
+
+
+def test_a_table_on_which_the_svd_does_not_converge():
+    rows = depbench.task("sinusoid-2").sample(100, 1250033049)
+    assert 0 < depbench.independence_test("chi2-kde", *rows, permutations=19, seed=375954479).pvalue <= 1
