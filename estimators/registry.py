@@ -46,11 +46,15 @@ def _find(kind: str, table: dict[str, str], method: Any) -> tuple[str, Any]:
     """A method's label, and its class or function. A built-in name is never an entry point's."""
     if callable(method):
         label, found = getattr(method, "__name__", type(method).__name__), method
-    elif isinstance(method, str) and (method in table or ":" in method):
+    elif not isinstance(method, str):
+        raise InputError(
+            f"The first argument must name the {kind}, such as 'hsic', but its type is {type(method).__name__}."
+        )
+    elif method in table or ":" in method:
         label, found = method, load_own(table.get(method, method))
-    elif isinstance(method, str) and method in ESTIMATORS:
+    elif method in ESTIMATORS:
         raise InputError(f"{method} has no gradient, so it is no penalty. Choose from: {', '.join(table)}.")
-    elif isinstance(method, str) and method in installed():
+    elif method in installed():
         label, found = method, load_own(installed()[method])
     else:
         raise unknown_name(kind, method, {*table, *installed()})

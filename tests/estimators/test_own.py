@@ -85,6 +85,7 @@ def test_a_numpy_function_is_an_estimator_and_no_penalty(r):
         (lambda: depbench.estimate(lambda x: 0, x, y), r"f\(x, y\)"),
         (lambda: depbench.estimate(lambda x, y: x, x, y), "one number"),
         (lambda: depbench.estimate("math:pi", x, y), "not a function"),
+        (lambda: depbench.estimate(x, y, "hsic"), "first argument must name the estimator.*ndarray"),
         (lambda: plan(Request("fairness", estimators=("ksg",))), "as a penalty"),
     ]:
         with pytest.raises(depbench.InputError, match=message):
