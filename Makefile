@@ -51,7 +51,8 @@ publish: .venv/runtime
 	done
 	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/analysis/evidence.csv
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
-		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png docs/figures/
+		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
+		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png docs/figures/
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "depbench needs Python 3.11 or later: set PYTHON.")'

@@ -69,7 +69,7 @@ def test_a_foreign_or_cut_checkpoint_is_refused(tmp_path, content, message):
         load_checkpoint(path)
 
 
-@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva"])
+@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "tasks", "penalties"])
 def test_published_tables_are_those_of_their_records(root, suite):
     folder = root / "results" / suite
     run = Store(folder).load()
