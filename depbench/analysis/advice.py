@@ -65,11 +65,11 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
     ]
     own = records[records["estimator"] == best]
     suites, sides, dim = own["suite"].unique(), int(own["discrete_sides"].iloc[0]), int(own["dim"].iloc[0])
-    tasks = "; ".join(f"{rows:,} rows of the kinds {', '.join(part['task'])}" for rows, part in own.groupby("rows"))
+    tasks = "; ".join(f"{', '.join(part['task'])} tasks at {rows:,} rows" for rows, part in own.groupby("rows"))
     text = (
         f"It was typically off by {_percent(errors[best])}{' (' + '; '.join(others) + ')' if others else ''} in the "
         f"{own['runs'].sum()} published runs nearest to these data: the {' and '.join(suites)} "
-        f"suite{'s' * (len(suites) > 1)}, {_KINDS[sides]}, {dim} column{'s' * (dim > 1)} a side, on tasks with {tasks}."
+        f"suite{'s' * (len(suites) > 1)}, {_KINDS[sides]}, {dim} column{'s' * (dim > 1)} a side, on {tasks}."
     )
     if own["rows"].min() > 3 * len(data):
         text += " These data have far fewer rows, so expect a larger error."
