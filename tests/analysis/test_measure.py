@@ -54,9 +54,8 @@ def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r)
     x, noise = r.normal(size=(2, 600))
     frame = pd.DataFrame({"x": x, "y": 0.6 * x + 0.8 * noise, "copy": x**3})
     result = depbench.measure(frame, "x", "y", permutations=9)
-    assert result.recommended == "chi2-mc" and re.search(
-        "gaussian tasks at 1,000 rows; .*cross.* at 5,000 rows", result.evidence
-    )
+    assert result.recommended == "chi2-mc"
+    assert "gaussian tasks at 1,000 rows; additive, cross, scalar, uncorrelated tasks at 5,000 rows" in result.evidence
     assert float(re.search(r"correlation of (\d\.\d\d)", result.to_dict()["summary"])[1]) == pytest.approx(
         0.6, abs=0.06
     )
