@@ -49,7 +49,7 @@ publish: .venv/runtime
 		$(BIN)/depbench report $$folder; \
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
-	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/analysis/evidence.csv
+	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/measurement/evidence.csv
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
 		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png docs/figures/

@@ -7,17 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from depbench.analysis.api import measure
-    from depbench.analysis.results import Measurement
+    from depbench.core.doubts import Doubt
     from depbench.core.errors import DepbenchWarning, InputError, UnsupportedError
+    from depbench.core.randomness import Random
     from depbench.core.results import Estimate, TestResult
+    from depbench.core.samples import Samples
     from depbench.estimators.api import estimate, independence_test
     from depbench.estimators.base import Estimator
     from depbench.estimators.conformance.cases import CheckResult
     from depbench.estimators.conformance.suite import check
     from depbench.estimators.echo.channel import EchoChannel
-    from depbench.estimators.penalty import Penalty
+    from depbench.estimators.penalty import Penalty, Stratum
     from depbench.estimators.registry import penalty
+    from depbench.measurement.api import measure
+    from depbench.measurement.results import Measurement
     from depbench.tasks.registry import task
 
 __version__ = "0.1.0"
@@ -25,12 +28,16 @@ __version__ = "0.1.0"
 __all__ = [
     "CheckResult",
     "DepbenchWarning",
+    "Doubt",
     "EchoChannel",
     "Estimate",
     "Estimator",
     "InputError",
     "Measurement",
     "Penalty",
+    "Random",
+    "Samples",
+    "Stratum",
     "TestResult",
     "UnsupportedError",
     "check",
@@ -43,16 +50,19 @@ __all__ = [
 
 # Names load on first use, so that `depbench --help` answers without importing torch.
 _HOMES = {
-    "analysis.api": ("measure",),
-    "analysis.results": ("Measurement",),
+    "measurement.api": ("measure",),
+    "measurement.results": ("Measurement",),
+    "core.doubts": ("Doubt",),
     "core.errors": ("DepbenchWarning", "InputError", "UnsupportedError"),
+    "core.randomness": ("Random",),
+    "core.samples": ("Samples",),
     "core.results": ("Estimate", "TestResult"),
     "estimators.api": ("estimate", "independence_test"),
     "estimators.base": ("Estimator",),
     "estimators.conformance.cases": ("CheckResult",),
     "estimators.conformance.suite": ("check",),
     "estimators.echo.channel": ("EchoChannel",),
-    "estimators.penalty": ("Penalty",),
+    "estimators.penalty": ("Penalty", "Stratum"),
     "estimators.registry": ("penalty",),
     "tasks.registry": ("task",),
 }

@@ -1,4 +1,4 @@
-"""A user's plain function ``f(x, y)`` as an estimator and, if it is differentiable, as a penalty."""
+"""A user's plain function ``f(x, y)`` as an estimator."""
 
 import inspect
 import warnings
@@ -18,7 +18,6 @@ from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
-from depbench.estimators.penalty import Penalty, Stratum, work_dtype
 from depbench.estimators.strata import by_strata
 
 
@@ -132,24 +131,8 @@ class FunctionEstimator(Estimator):
         if isinstance(value, Real):
             return Estimate(float(value), self.measure)
         if not isinstance(value, Estimate):
-            raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {_described(value)}.")
+            raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {described(value)}.")
         return value
-
-
-class FunctionPenalty(Penalty):
-    """The function of each stratum's code and s, with integers as floats."""
-
-    def __init__(self, function: Function, strata: str = "frequency") -> None:
-        super().__init__(strata)
-        self.function = function
-        self.min_rows = getattr(function.target, "min_rows", self.min_rows)  # type: ignore[misc]
-
-    def score(self, stratum: Stratum) -> Tensor:
-        dtype = work_dtype(stratum.code, stratum.s)
-        value = self.function(stratum.code.to(dtype), stratum.s.to(dtype))
-        if not isinstance(value, Tensor) or value.numel() != 1:
-            raise InputError(f"{self.function.label} must return a tensor of one number, not {_described(value)}.")
-        return value.reshape(())
 
 
 def _numbers(side: Variable) -> Tensor:
@@ -158,5 +141,5 @@ def _numbers(side: Variable) -> Tensor:
     return torch.cat([side.continuous, torch.where(values.isnan(), side.discrete.to(values), values)], 1)
 
 
-def _described(value: object) -> str:
+def described(value: object) -> str:
     return f"a {type(value).__name__}" + (f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else "")

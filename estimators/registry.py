@@ -7,7 +7,8 @@ from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import construct
 from depbench.core.plugins import installed, load_own
 from depbench.estimators.base import Estimator
-from depbench.estimators.functions import Function, FunctionEstimator, FunctionPenalty
+from depbench.estimators.function_penalty import FunctionPenalty
+from depbench.estimators.functions import Function, FunctionEstimator
 from depbench.estimators.penalty import Penalty
 
 ESTIMATORS = {
@@ -16,14 +17,14 @@ ESTIMATORS = {
     "chi2-kde": "depbench.estimators.kde.estimator:Chi2Kde",
     "echo": "depbench.estimators.echo.estimator:Echo",
     "hsic": "depbench.estimators.hsic.estimator:Hsic",
-    "ksg": "depbench.estimators.rivals.ksg:Ksg",
-    "cca": "depbench.estimators.rivals.cca:Cca",
-    "dcor": "depbench.estimators.rivals.dcor:Dcor",
-    "mine": "depbench.estimators.rivals.neural:Mine",
-    "nwj": "depbench.estimators.rivals.neural:Nwj",
-    "infonce": "depbench.estimators.rivals.neural:InfoNce",
-    "smile": "depbench.estimators.rivals.neural:Smile",
-    "club": "depbench.estimators.rivals.neural:Club",
+    "ksg": "depbench.estimators.ksg.estimator:Ksg",
+    "cca": "depbench.estimators.cca.estimator:Cca",
+    "dcor": "depbench.estimators.dcor.estimator:Dcor",
+    "mine": "depbench.estimators.neural.estimator:Mine",
+    "nwj": "depbench.estimators.neural.estimator:Nwj",
+    "infonce": "depbench.estimators.neural.estimator:InfoNce",
+    "smile": "depbench.estimators.neural.estimator:Smile",
+    "club": "depbench.estimators.neural.estimator:Club",
 }
 
 PENALTIES = {
@@ -32,13 +33,13 @@ PENALTIES = {
     "chi2-kde": "depbench.estimators.kde.penalty:Chi2KdePenalty",
     "echo": "depbench.estimators.echo.penalty:EchoPenalty",
     "hsic": "depbench.estimators.hsic.penalty:HsicPenalty",
-    "cca": "depbench.estimators.rivals.cca:CcaPenalty",
-    "dcor": "depbench.estimators.rivals.dcor:DcorPenalty",
-    "mine": "depbench.estimators.rivals.neural_penalty:MinePenalty",
-    "nwj": "depbench.estimators.rivals.neural_penalty:NwjPenalty",
-    "infonce": "depbench.estimators.rivals.neural_penalty:InfoNcePenalty",
-    "smile": "depbench.estimators.rivals.neural_penalty:SmilePenalty",
-    "club": "depbench.estimators.rivals.neural_penalty:ClubPenalty",
+    "cca": "depbench.estimators.cca.penalty:CcaPenalty",
+    "dcor": "depbench.estimators.dcor.penalty:DcorPenalty",
+    "mine": "depbench.estimators.neural.penalty:MinePenalty",
+    "nwj": "depbench.estimators.neural.penalty:NwjPenalty",
+    "infonce": "depbench.estimators.neural.penalty:InfoNcePenalty",
+    "smile": "depbench.estimators.neural.penalty:SmilePenalty",
+    "club": "depbench.estimators.neural.penalty:ClubPenalty",
 }
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from depbench.core.doubts import Doubt, as_doubt
+
 Z_95 = 1.959963984540054
 
 
@@ -18,6 +20,7 @@ class Estimate:
         reliable: False when the method's own diagnostics distrust the value.
         warnings: Why it is unreliable, and anything else worth knowing.
         details: Diagnostics and by-products by name, such as ``hgr`` or ``effective_sample_size``.
+        doubts: The reasons why it is unreliable, each with a ``code``. Their messages lead ``warnings``.
     """
 
     value: float
@@ -26,6 +29,7 @@ class Estimate:
     reliable: bool = True
     warnings: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    doubts: tuple[Doubt, ...] = ()
 
     def __float__(self) -> float:
         return self.value
@@ -34,10 +38,15 @@ class Estimate:
         """A copy with more warnings."""
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *notes))))
 
-    def doubted(self, *reasons: str | None) -> "Estimate":
+    def doubted(self, *reasons: Doubt | str | None) -> "Estimate":
         """A copy marked unreliable for each reason that is not None. Reasons come first among the warnings."""
-        given = [reason for reason in reasons if reason]
-        return replace(self, reliable=False, warnings=tuple(dict.fromkeys((*given, *self.warnings)))) if given else self
+        raised = [as_doubt(reason) for reason in reasons if reason]
+        if not raised:
+            return self
+        messages = [doubt.message for doubt in raised]
+        warnings = tuple(dict.fromkeys((*messages, *self.warnings)))
+        doubts = tuple(dict.fromkeys((*raised, *self.doubts)))
+        return replace(self, reliable=False, warnings=warnings, doubts=doubts)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from depbench.core.options import check_choice, check_count
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.harness.cells import Plan
-from depbench.suites.measure_tasks import find_task
 from depbench.suites.selection import Request, Variant
-from depbench.suites.tasks import ESTIMATES, Problem, Testing, accuracy_cells, rejection_cells
+from depbench.suites.tasks.plan import ESTIMATES, Problem, Testing, accuracy_cells, rejection_cells
+from depbench.suites.tasks.runners import find_task
 
 _LEAST = {"repeats": 1, "rows": 4, "permutations": 19}  # Fewer permutations could never reject at 5%.
 

@@ -9,22 +9,25 @@ from depbench.suites.selection import PRESETS, Request
 
 SUITES = {
     "quick": (
-        "depbench.suites.quick:quick_plan",
+        "depbench.suites.quick.plan:quick_plan",
         "A small gaussian run, and one of each pipeline. Nothing to download.",
     ),
-    "gaussian": ("depbench.suites.gaussian:gaussian_plan", "Bias, spread and coverage against known truth."),
-    "tasks": ("depbench.suites.tasks:tasks_plan", "Every estimator and test on the 40 BMI tasks and 23 more."),
+    "gaussian": ("depbench.suites.gaussian.plan:gaussian_plan", "Bias, spread and coverage against known truth."),
+    "tasks": ("depbench.suites.tasks.plan:tasks_plan", "Every estimator and test on the 40 BMI tasks and 23 more."),
     "penalties": (
-        "depbench.suites.penalties:penalties_plan",
+        "depbench.suites.penalties.plan:penalties_plan",
         "Gradient quality, and how far an encoder can game each.",
     ),
     "timing": ("depbench.suites.timing.plan:timing_plan", "Time, memory and growth, against peers and the floor."),
     "fairness": (
-        "depbench.suites.fairness:fairness_plan",
+        "depbench.suites.fairness.plan:fairness_plan",
         "Penalties on five real data sets (CHI2 Table 1).",
     ),
-    "dsf": ("depbench.suites.dsf:dsf_plan", "Invariant codes of images, with every baseline (DSF Tables 1 to 4)."),
-    "diva": ("depbench.suites.diva:diva_plan", "Penalties between DIVA's codes, on an unseen domain (CHI2 Table 2)."),
+    "dsf": ("depbench.suites.dsf.plan:dsf_plan", "Invariant codes of images, with every baseline (DSF Tables 1 to 4)."),
+    "diva": (
+        "depbench.suites.diva.plan:diva_plan",
+        "Penalties between DIVA's codes, on an unseen domain (CHI2 Table 2).",
+    ),
 }
 
 

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from depbench import InputError
-from depbench.suites import dsf
+from depbench.suites.dsf import plan as dsf
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import PRESETS, Request
 

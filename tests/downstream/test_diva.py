@@ -24,9 +24,9 @@ from depbench.downstream.diva.networks import networks
 from depbench.downstream.diva.penalties import PrintedChi2
 from depbench.downstream.diva.trainer import CURVES, Budget, flip_and_turn, schedule
 from depbench.downstream.training import Checkpointing
-from depbench.suites import measure_diva
-from depbench.suites.diva import diva_plan
-from depbench.suites.measure_diva import noise_domains, trainer_of
+from depbench.suites.diva import runners
+from depbench.suites.diva.plan import diva_plan
+from depbench.suites.diva.runners import noise_domains, trainer_of
 from depbench.suites.selection import Request
 
 BUDGET = Budget("light", 2, 4, 9, 2000.0, 4200.0, batch=50, probe_steps=20)
@@ -277,10 +277,10 @@ def test_malaria_reads_alike_from_a_zip_and_a_folder_at_any_size(tmp_path, monke
 
 def test_the_estimated_cost_is_the_steps_of_a_run_times_a_timed_step(monkeypatch):
     cell = diva_plan(Request("diva", "smoke")).cells[1]
-    assert measure_diva.seconds_needed(cell) > 0
-    monkeypatch.setattr(measure_diva, "_step_seconds", lambda *_: 1.0)
+    assert runners.seconds_needed(cell) > 0
+    monkeypatch.setattr(runners, "_step_seconds", lambda *_: 1.0)
     trainer = trainer_of("none", 0, domains.rotated_digits(0), Budget(**cell.params["budget"]), 0, "cpu")
-    assert measure_diva.seconds_needed(cell) == trainer.budget.epochs * len(trainer.plan)
+    assert runners.seconds_needed(cell) == trainer.budget.epochs * len(trainer.plan)
 
 
 def test_only_arms_that_act_get_more_seeds():

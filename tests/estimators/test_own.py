@@ -51,7 +51,7 @@ def test_the_pages_examples_pass(folder, root):
 def test_a_named_method_gets_cells_that_know_its_code(folder, suite, name):
     cells = plan(Request(suite, "smoke", estimators=(name,))).cells
     own = [cell for cell in cells if cell.method not in ("none", "classifier", "floor")]
-    assert {cell.code for cell in own} == {("depbench.estimators.rivals.cca" if name == "cca" else "my_method",)}
+    assert {cell.code for cell in own} == {("depbench.estimators.cca.estimator" if name == "cca" else "my_method",)}
     assert any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells) == (suite == "timing")
 
 

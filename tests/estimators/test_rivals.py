@@ -15,8 +15,11 @@ from sklearn.feature_selection import mutual_info_classif, mutual_info_regressio
 import depbench
 from depbench import estimate, independence_test
 from depbench.core.randomness import Random
-from depbench.estimators.rivals import bounds, distances, neighbours, neural
-from depbench.estimators.rivals.critics import Separable
+from depbench.estimators.dcor import distances
+from depbench.estimators.ksg import neighbours
+from depbench.estimators.neural import bounds
+from depbench.estimators.neural import estimator as neural
+from depbench.estimators.neural.critics import Separable
 
 LOWER = ["mine", "nwj", "infonce", "smile"]
 NEURAL = [*LOWER, "club"]

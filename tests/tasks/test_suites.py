@@ -17,7 +17,7 @@ from depbench.core.randomness import Random
 from depbench.estimators.api import rejects
 from depbench.estimators.registry import estimator
 from depbench.harness.workers import _execute
-from depbench.suites.measure_penalties import gradient_scores
+from depbench.suites.penalties.runners import gradient_scores
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 from depbench.tasks import encoder

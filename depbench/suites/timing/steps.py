@@ -13,7 +13,7 @@ from depbench.downstream.training import fit
 from depbench.estimators import registry
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import extra_megabytes, host_waits
-from depbench.suites.measure_diva import noise_domains, trainer_of
+from depbench.suites.diva.runners import noise_domains, trainer_of
 
 DSF_PENALTIES = {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}
 Train = Callable[[int], float]  # From a number of steps to the seconds that they took.

@@ -1,0 +1,1 @@
+"""Canonical correlation analysis: the mutual information of a Gaussian."""

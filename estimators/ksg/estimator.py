@@ -1,0 +1,90 @@
+"""Mutual information from nearest neighbours."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import digamma
+from torch import Tensor
+
+from depbench.core.errors import InputError
+from depbench.core.options import check_choice, check_count
+from depbench.core.randomness import Random
+from depbench.core.results import Z_95, Estimate
+from depbench.core.samples import Samples, Variable
+from depbench.estimators.base import Estimator
+from depbench.estimators.diagnostics import saturation
+from depbench.estimators.ksg.neighbours import Space, counts
+from depbench.estimators.models.margins import MARGINS, standard_scores
+
+_LOCAL = 0.4
+
+
+@dataclass(frozen=True)
+class Ksg(Estimator):
+    """mean[ψ(k) + ψ(n_z) − ψ(n_xz) − ψ(n_yz)], where n counts the rows closer than the k-th joint neighbour.
+
+    This is the first estimator of Kraskov, Stögbauer and Grassberger (2004). Given z it is Frenzel and Pompe's (2007),
+    against labels Ross's (2014), and on labels alone the digamma form of the table's sum. It runs on the CPU.
+
+    Attributes:
+        neighbours: k. More have less variance and more bias.
+        margins: ``"normal"`` makes each column Gaussian, which keeps mi and removes heavy tails. ``"standard"``
+            only divides by the deviation, as scikit-learn does.
+    """
+
+    name: ClassVar[str] = "ksg"
+    measure: ClassVar[str] = "mi"
+
+    neighbours: int = 3
+    margins: str = "normal"
+
+    def __post_init__(self) -> None:
+        check_count("neighbours", self.neighbours)
+        check_choice("margins", self.margins, MARGINS)
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        x, y, z = self._spaces(data, random)
+        terms, joint, rows = self._terms(x, y, z), x + y + z, len(data)
+        value, variance = float(terms.mean()), float(terms.var()) / rows
+        if not (columns := joint.points.shape[1]):  # Near independence a table's terms vanish, and its noise does not.
+            variance += int(x.labels.max()) * int(y.labels.max()) * (int(z.labels.max()) + 1) / (2 * rows**2)
+        margin = Z_95 * math.sqrt(variance)
+        result = Estimate(value, "mi", (value - margin, value + margin))
+        return result.doubted(self._sparse(joint.sizes(), columns), saturation(data, random))
+
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Callable[[Tensor], float]]:
+        x, y, z = self._spaces(data, random)
+        return data, lambda order: float(self._terms(x, Space(*(part[order.cpu().numpy()] for part in y)), z).mean())
+
+    def _terms(self, x: Space, y: Space, z: Space) -> np.ndarray:
+        joint, with_x, with_y, in_z = map(digamma, counts(x, y, z, self.neighbours))
+        return joint + in_z - with_x - with_y
+
+    def _spaces(self, data: Samples, random: Random) -> list[Space]:
+        if len(data) <= self.neighbours:
+            raise InputError(f"ksg needs more rows than its {self.neighbours} neighbours, but got {len(data)}.")
+        draws = np.random.default_rng(random.seed())
+        return [Space(self._points(side, draws), side.codes().cpu().numpy()) for side in (data.x, data.y, data.z)]
+
+    def _points(self, side: Variable, draws: np.random.Generator) -> np.ndarray:
+        noise = draws.standard_normal(side.continuous.shape)
+        if self.margins == "standard":
+            return standard_scores(side.continuous).cpu().numpy() + 1e-10 * noise  # No two distances may tie.
+        # Sorted draws, not quantiles: the digammas assume random spacings, and a regular grid would bias them.
+        shuffle, points = draws.permutation(len(noise)), np.empty_like(noise)
+        order = shuffle[side.continuous.cpu().numpy()[shuffle].argsort(0, kind="stable")]
+        np.put_along_axis(points, order, np.sort(noise, 0), 0)
+        return points
+
+    def _sparse(self, sizes: np.ndarray, columns: int) -> str | None:
+        if (alone := float((sizes <= (self.neighbours if columns else 1)).mean())) > 0.05:
+            return f"{alone:.0%} of the rows have too few others with the same labels. Merge rare labels."
+        if columns and (reach := float(np.median(self.neighbours / sizes)) ** (1 / columns)) > _LOCAL:
+            return (
+                f"In {columns} columns a row's neighbours span about {reach:.0%} of each column's values, "
+                "so they are not near, and the estimate is biased. It needs far more rows."
+            )
+        return None

@@ -1,0 +1,1 @@
+"""Variational bounds on mutual information, from trained critics."""

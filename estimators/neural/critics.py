@@ -1,0 +1,160 @@
+"""Small networks that score pairs, as functions of one flat tensor of weights.
+
+``weights`` is (copies, size) and the sides are (copies, rows, columns), so that the critics of all folds train in one
+pass. The score of a pair is a product of two embeddings, so all n² pairs of a batch cost only n rows of network.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, silu
+
+from depbench.core.randomness import Random
+from depbench.estimators.models.canonical import Canonical, canonical
+from depbench.estimators.neural.bounds import Bound
+
+_HIDDEN = 48
+_MAX_CORRELATION = 0.995
+_MAX_LOG_VARIANCE = 8.0
+_SHRINKAGE, _TRIAL_ROWS = (1.0, 0.6, 0.2), 256
+
+
+@dataclass(frozen=True)
+class _Network:
+    """Two hidden layers, beside a linear path from the inputs to the outputs."""
+
+    inputs: int
+    outputs: int
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        wide, narrow = self.inputs, self.outputs
+        return [wide * _HIDDEN, _HIDDEN, _HIDDEN**2, _HIDDEN, _HIDDEN * narrow, wide * narrow, narrow]
+
+    def initial(self, linear: Tensor, offset: Tensor, random: Random) -> Tensor:
+        """Weights that give nearly ``rows @ linear + offset``."""
+        scales = [1.5 / math.sqrt(self.inputs), 1.0, 1.5 / math.sqrt(_HIDDEN), 0.1, 0.02 / math.sqrt(_HIDDEN)]
+        hidden = [scale * random.normal(size).to(linear) for scale, size in zip(scales, self.sizes, strict=False)]
+        return torch.cat([*hidden, linear.flatten(), offset])
+
+    def __call__(self, parts: tuple[Tensor, ...], rows: Tensor) -> Tensor:
+        def layer(offset: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
+            return torch.baddbmm(offset, inputs, weights.view(len(weights), inputs.shape[-1], -1))
+
+        hidden = silu(layer(parts[1][:, None], rows, parts[0]))
+        hidden = silu(layer(parts[3][:, None], hidden, parts[2]))
+        return layer(layer(parts[6][:, None], rows, parts[5]), hidden, parts[4])
+
+
+@dataclass(frozen=True)
+class Critic:
+    x_width: int
+    y_width: int
+
+    def initial(self, bound: Bound, x: Tensor, y: Tensor, warm: bool, random: Random) -> Tensor:
+        """One copy's weights. If ``warm``, they start at the Gaussian that fits these rows.
+
+        Correlations that chance could explain are dropped. The rest are shrunk if that lowers the loss, since a
+        Gaussian is far too sure of itself on labels.
+        """
+        found, seed = canonical(*((side - side.mean(0)).double() for side in (x, y))), random.seed()
+        rho = found.correlations.clamp(max=_MAX_CORRELATION) * found.significant(len(x))
+        fits = [found._replace(correlations=rho * share) for share in (_SHRINKAGE if warm else (0.0,))]
+        starts = torch.stack([self.at(fit, x, y, Random(seed, x.device)) for fit in fits])
+        tried = (side[None, :_TRIAL_ROWS].float().expand(len(starts), -1, -1) for side in (x, y))
+        return starts[self.loss(bound, starts, *tried).nan_to_num(math.inf).argmin()]
+
+    def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
+        """Weights for the Gaussian with these canonical pairs."""
+        raise NotImplementedError
+
+    def embed(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def scores(self, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        left, right = self.embed(weights, x, y)
+        return left @ right.mT
+
+    def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return bound.loss(self.scores(weights, x, y))
+
+    def gradient(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor, memory: Tensor) -> Tensor:
+        sides = self.embed(weights, x, y)
+        left, right = (side.detach() for side in sides)
+        slope = bound.slope(left @ right.mT, memory)
+        # A scalar with that gradient. Passing autograd the two factors instead would make it import sympy.
+        proxy = (sides[0] * (slope @ right)).sum() + (sides[1] * (slope.mT @ left)).sum()
+        return torch.autograd.grad(proxy, weights)[0]
+
+
+@dataclass(frozen=True)
+class Separable(Critic):
+    """T = f(x)·g(y) + a(x) + b(y) − Σ c f(x)² − Σ d g(y)². The squares let it hold a Gaussian's log ratio exactly."""
+
+    @cached_property
+    def _network(self) -> _Network:
+        rank = min(64, max(12, min(self.x_width, self.y_width) + 4))
+        return _Network(max(self.x_width, self.y_width), rank + 1)
+
+    def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
+        network, (rho, *directions) = self._network, fit
+        rho = rho[: network.outputs - 1]
+        spare, towers = network.outputs - len(rho), []
+        for side, direction in zip((x, y), directions, strict=True):
+            linear = direction[:, : len(rho)] * (rho / (1 - rho.square())).sqrt()
+            offset = pad(-side.double().mean(0) @ linear, (0, spare))
+            offset[-1] = -0.25 * torch.log1p(-rho.square()).sum()
+            weights = network.initial(pad(linear, (0, spare, 0, network.inputs - len(linear))), offset, random)
+            towers += [weights, pad(rho / 2, (0, spare - 1))]
+        return torch.cat(towers).float()
+
+    def embed(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        # Both towers have one shape, so they run as twice the copies.
+        network, rank = self._network, self._network.outputs - 1
+        both = torch.stack([pad(side, (0, network.inputs - side.shape[-1])) for side in (x, y)], 1).flatten(0, 1)
+        parts = weights.view(len(both), -1).split([*network.sizes, rank], 1)
+        shared, own = network(parts, both).split([rank, 1], -1)
+        own = own - (shared.square() * parts[-1][:, None]).sum(-1, keepdim=True)
+        (f, g), (a, b) = (part.unflatten(0, (-1, 2)).unbind(1) for part in (shared, own))
+        ones = torch.ones_like(a)
+        return torch.cat([f, a, ones], -1), torch.cat([g, ones, b], -1)
+
+
+@dataclass(frozen=True)
+class Gaussian(Critic):
+    """T = log q(y | x), up to a constant, for a Gaussian with a learned mean and diagonal variance."""
+
+    @cached_property
+    def _network(self) -> _Network:
+        return _Network(self.x_width, 2 * self.y_width)
+
+    def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
+        rho, left, right = fit
+        centred = (y - y.mean(0)).double()
+        loadings = rho[:, None] * (centred @ right).T @ centred / len(y)
+        variances = (centred.square().mean(0) - loadings.square().sum(0)).clamp(min=1e-3)
+        linear = left @ loadings
+        offset = torch.cat([y.mean(0) - x.double().mean(0) @ linear, variances.log()])
+        return self._network.initial(pad(linear, (0, self.y_width)), offset, random).float()
+
+    def _law(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_variance = self._network(weights.split(self._network.sizes, 1), x).chunk(2, -1)
+        return mean, log_variance.clamp(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
+
+    def embed(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_variance = self._law(weights, x)
+        precision = (-log_variance).exp()
+        own = -0.5 * (mean.square() * precision + log_variance).sum(-1, keepdim=True)
+        left = torch.cat([mean * precision, -0.5 * precision, own], -1)
+        return left, torch.cat([y, y.square(), torch.ones_like(y[..., :1])], -1)
+
+    def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        mean, log_variance = self._law(weights, x)
+        # Less the loss of a standard normal, so that it is near −mi, as the other losses are.
+        return 0.5 * ((y - mean).square() * (-log_variance).exp() + log_variance - y.square()).sum(-1).mean(-1)
+
+    def gradient(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor, memory: Tensor) -> Tensor:
+        return torch.autograd.grad(self.loss(bound, weights, x, y).sum(), weights)[0]

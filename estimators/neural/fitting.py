@@ -1,0 +1,102 @@
+"""Training critics: one Adam step, and a whole fit that stops early."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from depbench.core.randomness import Random
+from depbench.estimators.neural.bounds import Bound
+from depbench.estimators.neural.critics import Critic
+
+BATCH = 128
+_RATE = 2e-2
+_CHECK_EVERY = 20
+_PATIENCE = 8  # Checks. Dependence without any correlation shows only after a plateau.
+_VALIDATION_SHARE, _MAX_VALIDATION = 0.125, 512
+_MAX_WARM_ROWS = 20_000
+
+
+class State(NamedTuple):
+    """What training changes, in place. Each has one row a copy."""
+
+    weights: Tensor
+    momentum: Tensor
+    power: Tensor
+    steps: Tensor
+    memory: Tensor
+
+    @classmethod
+    def at(cls, weights: Tensor) -> "State":
+        zeros = weights.new_zeros
+        return cls(weights, zeros(weights.shape), zeros(weights.shape), zeros(len(weights), 1), zeros(len(weights)))
+
+
+@contextmanager
+def training() -> Iterator[None]:
+    """Autograd on, whatever the caller has switched off."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def adam_step(critic: Critic, bound: Bound, state: State, x: Tensor, y: Tensor, rate: float) -> None:
+    """By hand, since ``torch.optim`` wants parameters, and takes longer to import than a whole fit does."""
+    gradient = critic.gradient(bound, state.weights.clone().requires_grad_(), x, y, state.memory)
+    # One batch with a huge exponential would otherwise stall Adam for hundreds of steps.
+    gradient = gradient / (gradient.norm(dim=1, keepdim=True) / 5).clamp(min=1)
+    state.steps.add_(1)
+    state.momentum.lerp_(gradient, 0.1)
+    state.power.lerp_(gradient.square(), 0.01)
+    # Without correcting the momentum's bias, the first steps are short, and spare a warm start.
+    scale = (state.power / (1 - 0.99**state.steps)).add_(1e-12).rsqrt_()
+    state.weights.addcmul_(state.momentum, scale, value=-rate)
+
+
+class Fit(NamedTuple):
+    """``trained`` (copies, rows) is what each copy's gradients saw. ``late_gain`` is the last quarter's progress."""
+
+    weights: Tensor
+    trained: Tensor
+    late_gain: float
+
+
+def fit(
+    critic: Critic, bound: Bound, x: Tensor, y: Tensor, pools: Sequence[Tensor], steps: int, warm: bool, random: Random
+) -> Fit:
+    """One critic for each pool of rows, which come in random order. Part of each pool only decides when to stop.
+
+    The weights that are kept are the running average at its best validation loss.
+    """
+    size = min(map(len, pools))
+    held = max(2, min(_MAX_VALIDATION, int(_VALIDATION_SHARE * size)))
+    rows = torch.stack([pool[:size] for pool in pools])
+    checked, trained = rows[:, :held].tensor_split(math.ceil(held / BATCH), 1), rows[:, held:]
+
+    def validation_loss(weights: Tensor) -> Tensor:
+        return torch.stack([critic.loss(bound, weights, x[block], y[block]) for block in checked]).mean(0)
+
+    starts = [critic.initial(bound, x[own], y[own], warm, random) for own in trained[:, :_MAX_WARM_ROWS]]
+    state = State.at(torch.stack(starts))
+    average, best = state.weights.clone(), state.weights.clone()
+    lowest = validation_loss(best)
+    history = [float(lowest.mean())]
+    for step, batch in zip(range(1, steps + 1), _batches(trained, random), strict=False):
+        adam_step(critic, bound, state, x[batch], y[batch], _RATE * min(1.0, 2 * (1.05 - step / steps)))
+        average.lerp_(state.weights, max(0.03, 3 / (step + 2)))
+        if step % _CHECK_EVERY == 0 or step == steps:
+            loss = validation_loss(average)
+            best, lowest = torch.where((loss < lowest)[:, None], average, best), torch.fmin(loss, lowest)
+            history.append(float(lowest.mean()))
+            if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < 1e-3:
+                break
+    return Fit(best, trained, history[3 * (len(history) - 1) // 4] - history[-1])
+
+
+def _batches(rows: Tensor, random: Random) -> Iterator[Tensor]:
+    size = rows.shape[1]
+    while True:
+        order = random.permutation(size)
+        yield from rows[:, order[: max(BATCH, size - size % BATCH)]].split(BATCH, 1)

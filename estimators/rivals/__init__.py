@@ -1,1 +1,0 @@
-"""The field's other estimators, behind the same interface."""
