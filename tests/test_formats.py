@@ -14,6 +14,7 @@ from depbench.downstream.training import Checkpointing, fit
 from depbench.harness.store import Store
 from depbench.reports.build import write_report
 from depbench.reports.frames import long_frame
+from depbench.suites.registry import SUITES
 
 
 def test_result_format_1_opens_whole(root, tmp_path):
@@ -21,6 +22,21 @@ def test_result_format_1_opens_whole(root, tmp_path):
     expected, run = pd.read_csv(folder / "results.csv.gz"), Store(folder).load()
     assert (run.missing, run.stale) == (0, 0) and write_report(run, folder).exists()
     pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv")[expected.columns], expected)
+
+
+# A metric that only the records of one kind have, which is independent of the params that the migration goes by.
+OWN_METRIC = {"truncation": "measured", "accuracy": "columns", "rejections": "rejected", "gradient": "cosine"}
+OWN_METRIC |= {"gaming": "true_mi", "fairness": "audit_chi2", "dsf": "validation_margin", "diva": "chosen_epoch"}
+OWN_METRIC |= {"timing-duel": "peer_seconds", "timing-floor": "flops_per_second", "timing-penalty": "forward_seconds"}
+
+
+@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "tasks", "penalties"])
+def test_each_published_record_has_the_kind_that_its_metrics_show(root, suite):
+    records = Store(root / "results" / suite).every()
+    assert {record["kind"] for record in records} == set(SUITES[suite].kinds)
+    for record in filter(lambda record: record["status"] == "ok", records):
+        shown = {kind for kind, metric in OWN_METRIC.items() if metric in record["metrics"]}
+        assert shown == {record["kind"]} & OWN_METRIC.keys()
 
 
 @pytest.mark.parametrize("kind", ["discrete", "continuous"])

@@ -31,8 +31,8 @@ def list_everything() -> None:
         for name, path in own.items():
             out.print(f"  {name:10} {path}{' (hidden by the built-in name)' * (name in registry.ESTIMATORS)}")
     out.print(f"Tasks\n  {', '.join(TASKS)}\nSuites")
-    for name, (_, summary) in SUITES.items():
-        out.print(f"  {name:10} {summary}")
+    for suite in SUITES.values():
+        out.print(f"  {suite.name:10} {suite.summary}")
     out.print(f"Data sets (in {data_folder()})")
     for name, files in FILES.items():
         out.print(f"  {name:14} {'present' if all((data_folder() / f.path).exists() for f in files) else 'missing'}")

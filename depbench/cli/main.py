@@ -3,10 +3,8 @@
 Each command imports its work when it is called, so that help is instant.
 """
 
-import json
 import signal
 import sys
-from collections.abc import Sequence
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +12,9 @@ from typing import Annotated
 import typer
 
 import depbench
+from depbench.cli import measuring
 from depbench.cli.console import err, out
+from depbench.cli.own_modules import find_own_modules
 from depbench.core.errors import InputError
 from depbench.suites.registry import SUITES
 from depbench.suites.selection import Request
@@ -58,63 +58,15 @@ def run(
     """Run a suite and write its report. The same command resumes, and retries failures."""
     from depbench.cli.running import run_suite
 
-    _find_own_modules(estimator or ())
+    find_own_modules(estimator or ())
     estimators, tasks = (tuple(dict.fromkeys(names or ())) for names in (estimator, task))
     request = Request(suite, preset, device, estimators, tasks, images, labels, seeds)
     name = suite if suite in SUITES else Path(suite).stem
     run_suite(request, folder or Path("runs") / name, jobs, timeout, dry_run, scheduler)
 
 
-@app.command()
-def measure(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx, npy or npz.")],
-    x: Annotated[
-        list[str], typer.Option("--x", metavar="COLS", help="Names, positions from 0, 0:64 or emb*, with commas.")
-    ],
-    y: Annotated[list[str], typer.Option("--y", metavar="COLS", help="The columns to set against them.")],
-    given: Annotated[list[str] | None, typer.Option(metavar="COLS", help="Columns to condition on.")] = None,
-    estimator: Annotated[
-        list[str] | None, typer.Option(help="Run this NAME or module:Class, on all rows. Repeatable.")
-    ] = None,
-    discrete: Annotated[list[str] | None, typer.Option(metavar="COLS", help="Take these as labels.")] = None,
-    continuous: Annotated[list[str] | None, typer.Option(metavar="COLS", help="Take these as quantities.")] = None,
-    dropna: Annotated[bool, typer.Option("--dropna", help="Leave out rows with a missing value.")] = False,
-    missing: Annotated[list[str] | None, typer.Option(help="Another word or number for missing. Repeatable.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    page: Annotated[Path | None, typer.Option("--out", help="Write a page with plots: FILE.html, or a folder.")] = None,
-    permutations: Annotated[int, typer.Option(help="For each p-value.")] = 999,
-    seed: Annotated[int, typer.Option(help="Fixes every random choice.")] = 0,
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
-    header: Annotated[
-        bool | None, typer.Option("--header/--no-header", help="Whether the first row holds names.")
-    ] = None,
-    separator: Annotated[str | None, typer.Option(help="One character, tab or space.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
-) -> None:
-    """Measure the dependence between columns of your own file, and say which estimate to go by."""
-    _find_own_modules(estimator or ())
-    result = depbench.measure(
-        file,
-        x,
-        y,
-        given,
-        estimators=estimator,
-        discrete=discrete,
-        continuous=continuous,
-        dropna=dropna,
-        missing=missing,
-        permutations=permutations,
-        seed=seed,
-        device=device,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        sheet=sheet,
-    )
-    out.print(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
-    if page is not None:
-        err.print(f"Page: {result.write_page(page)}")
+for command in measuring.COMMANDS:
+    app.command()(command)
 
 
 @app.command()
@@ -125,7 +77,7 @@ def check(
     """Run the conformance suite on estimators and penalties. Exit status 1 if a check fails."""
     from depbench.cli.checking import run_checks
 
-    _find_own_modules(names)
+    find_own_modules(names)
     run_checks(names, device)
 
 
@@ -167,11 +119,6 @@ def data(
     from depbench.cli.inventory import fetch
 
     fetch(names)
-
-
-def _find_own_modules(estimators: Sequence[str]) -> None:
-    if any(":" in name for name in estimators):
-        sys.path.append(str(Path.cwd()))  # Workers inherit it.
 
 
 def main() -> None:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+# The kind of a record that no chapter reads. It is still in results.csv.
+UNKNOWN_KIND = "other"
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -18,6 +21,7 @@ class Cell:
         code: Modules that the runner loads by name. A change in them, as in the runner, makes a record stale.
         checkpoint: A file for the runner to resume from and save to. The harness names it, and removes it once
             the cell's result is stored. It is None on a machine that cannot see the result folder.
+        kind: What its record holds, and so which chapter of the report reads it. It is no part of the key.
     """
 
     suite: str
@@ -29,6 +33,7 @@ class Cell:
     device: str = "cpu"
     code: tuple[str, ...] = ()
     checkpoint: str | None = None
+    kind: str = UNKNOWN_KIND
 
     @property
     def modules(self) -> tuple[str, ...]:

@@ -12,9 +12,10 @@ from depbench.core.errors import InputError
 from depbench.harness.cells import Cell, Plan
 from depbench.harness.cluster import Cluster
 from depbench.harness.fingerprint import fingerprint
+from depbench.harness.formats import FORMAT_VERSION
 from depbench.harness.manifest import machine_id
 from depbench.harness.provenance import hardware, provenance
-from depbench.harness.store import FORMAT_VERSION, Record, Store
+from depbench.harness.store import Record, Store
 from depbench.harness.workers import Worker
 
 
@@ -112,7 +113,7 @@ def run(
         else:
             results = cluster.results(cells, plan.timeout, store.folder)
         for cell, result in results:
-            names = ("suite", "task", "method", "params", "seed", "device", "key")
+            names = ("suite", "kind", "task", "method", "params", "seed", "device", "key")
             identity = {name: getattr(cell, name) for name in names}
             store.add(record := {"format": FORMAT_VERSION, **identity, **result, "code": code_of(cell)})
             on_record(record)

@@ -16,9 +16,9 @@ from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
+from depbench.harness.formats import FORMAT_VERSION, check_format, migrate_record
 from depbench.harness.manifest import Manifest, Record, Run, best_first
 
-FORMAT_VERSION = 1
 _REPORTED = ("results.csv", "report.html", "summary.md")
 
 _FIELDS: dict[str, type] = {
@@ -149,8 +149,11 @@ class Store:
             return None
         if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
             return None
-        _check_format(record, self.folder)
-        return record if all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()) else None
+        check_format(record, self.folder)
+        if not all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()):
+            return None
+        record = migrate_record(record)
+        return record if isinstance(record.get("kind"), str) else None
 
     def pack(self) -> None:
         """Fold cells/ into the one file. Damaged records move to a file of their own."""
@@ -187,7 +190,7 @@ class Store:
             found = json.loads(self._manifest.read_bytes())
         except (OSError, ValueError) as error:
             raise InputError(f"{self._manifest} is damaged ({error}). Remove it and run again.") from error
-        _check_format(found, self.folder)
+        check_format(found, self.folder)
         found = {"later": 0, "machines": {}, "merged": False} | found
         is_whole = all(isinstance(found.get(name), kind) for name, kind in _MANIFEST_FIELDS.items())
         if not (is_whole and all(isinstance(cells, dict) for cells in found["machines"].values())):
@@ -196,11 +199,3 @@ class Store:
 
     def _write_manifest(self, manifest: Manifest) -> None:
         write_atomically(self._manifest, json.dumps({"format": FORMAT_VERSION, **asdict(manifest)}, indent=0).encode())
-
-
-def _check_format(item: object, folder: Path) -> None:
-    version = item.get("format") if isinstance(item, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{folder} holds files that depbench did not write. Use another folder.")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{folder} is in result format {version}, newer than {FORMAT_VERSION}. Upgrade depbench.")

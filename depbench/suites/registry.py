@@ -5,43 +5,42 @@ from dataclasses import replace
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import check_choice, load
 from depbench.harness.cells import Plan, Sequel
-from depbench.suites.selection import PRESETS, Request
+from depbench.suites.selection import Request
+from depbench.suites.suite import Suite
 
-SUITES = {
-    "quick": (
-        "depbench.suites.quick.plan:quick_plan",
-        "A small gaussian run, and one of each pipeline. Nothing to download.",
-    ),
-    "gaussian": ("depbench.suites.gaussian.plan:gaussian_plan", "Bias, spread and coverage against known truth."),
-    "tasks": ("depbench.suites.tasks.plan:tasks_plan", "Every estimator and test on the 40 BMI tasks and 23 more."),
-    "penalties": (
-        "depbench.suites.penalties.plan:penalties_plan",
-        "Gradient quality, and how far an encoder can game each.",
-    ),
-    "timing": ("depbench.suites.timing.plan:timing_plan", "Time, memory and growth, against peers and the floor."),
-    "fairness": (
-        "depbench.suites.fairness.plan:fairness_plan",
-        "Penalties on five real data sets (CHI2 Table 1).",
-    ),
-    "dsf": ("depbench.suites.dsf.plan:dsf_plan", "Invariant codes of images, with every baseline (DSF Tables 1 to 4)."),
-    "diva": (
-        "depbench.suites.diva.plan:diva_plan",
-        "Penalties between DIVA's codes, on an unseen domain (CHI2 Table 2).",
-    ),
-}
+# One line a suite: its folder here.
+_FOLDERS = (
+    "quick",
+    "gaussian",
+    "tasks",
+    "penalties",
+    "timing",
+    "fairness",
+    "dsf",
+    "diva",
+)
+SUITES: dict[str, Suite] = {folder: load(f"depbench.suites.{folder}:SUITE") for folder in _FOLDERS}
+
+
+def find_suite(name: str) -> Suite:
+    """A built-in suite, or the one that a TOML file describes."""
+    if name.lower().endswith(".toml"):
+        return Suite(name, "Your own grid.", SUITES["tasks"].kinds, "depbench.suites.own_suite:own_plan")
+    if name not in SUITES:
+        raise unknown_name("suite", name, SUITES)
+    return SUITES[name]
 
 
 def plan(request: Request) -> Plan:
-    is_file = request.suite.lower().endswith(".toml")
-    if request.suite not in SUITES and not is_file:
-        raise unknown_name("suite", request.suite, SUITES)
-    check_choice("preset", request.preset, PRESETS)
+    suite = find_suite(request.suite)
+    check_choice("preset", request.preset, suite.presets)
     load("depbench.core.devices:check_device")(request.device)  # By name: --help reads this module, without torch.
     if request.labels and not request.images:
         raise InputError("--labels needs --images, the folder that its file names are relative to.")
-    if request.images and request.suite != "dsf":
-        raise InputError(f"--images is for the suite dsf, not {request.suite}.")
-    result: Plan = load("depbench.suites.own_suite:own_plan" if is_file else SUITES[request.suite][0])(request)
+    if request.images and not suite.takes_images:
+        takers = " or ".join(other.name for other in SUITES.values() if other.takes_images)
+        raise InputError(f"--images is for the suite {takers}, not {suite.name}.")
+    result = suite.plan(request)
     for name in request.tasks:
         check_choice("task", name, sorted({cell.task for cell in result.cells}))
     result = replace(result, cells=[cell for cell in result.cells if request.wants(cell.task)])

@@ -61,8 +61,8 @@ def test_a_corrupt_record_is_named_and_set_aside(store, bad):
     ("name", "change", "message"),
     [
         ("records.jsonl.gz", lambda old: old[:-9], "is damaged"),
-        ("records.jsonl.gz", lambda _: gzip.compress(b'{"format": 2}'), "Upgrade depbench"),
-        ("run.json", lambda _: b'{"format": 2}', "Upgrade depbench"),
+        ("records.jsonl.gz", lambda _: gzip.compress(b'{"format": 3}'), "Upgrade depbench"),
+        ("run.json", lambda _: b'{"format": 3}', "Upgrade depbench"),
         ("run.json", lambda _: b'{"format": 1}', "is damaged"),
     ],
 )

@@ -33,7 +33,7 @@ def record(seed, machine, suite="toy", value=1.0, status="ok", code=None):
     names = {name: getattr(each, name) for name in ("suite", "task", "method", "params", "seed", "device", "key")}
     result = {"status": status, "metrics": {"seconds": value}, "labels": {}, "notes": [], "versions": {}}
     origin = {"code": code or runner.code_of(each), "hardware": machine, "commit": None, "threads": 1}
-    return {"format": 1, **names, **result, **origin}
+    return {"format": 2, "kind": "other", **names, **result, **origin}
 
 
 def folder(path, records, preset="cpu", later=0):

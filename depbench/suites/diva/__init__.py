@@ -1,1 +1,10 @@
 """The ``diva`` suite."""
+
+from depbench.suites.suite import Suite
+
+SUITE = Suite(
+    name="diva",
+    summary="Penalties between DIVA's codes, on an unseen domain (CHI2 Table 2).",
+    kinds=("diva",),
+    planner="depbench.suites.diva.plan:diva_plan",
+)

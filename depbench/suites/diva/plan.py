@@ -48,7 +48,17 @@ def _arms(request: Request, task: str, methods: Sequence[str]) -> Iterator[Cell]
     for method in dict.fromkeys(["classifier", "none", *methods]):
         for weight in _weights(request.preset, method, budget):
             params, runner = {"lambda": weight, **shared}, "depbench.suites.diva.runners:train_and_score"
-            yield Cell(request.suite, task, method, params, 0, runner, request.device, module_of(method, PENALTIES))
+            yield Cell(
+                request.suite,
+                task,
+                method,
+                params,
+                0,
+                runner,
+                request.device,
+                module_of(method, PENALTIES),
+                kind="diva",
+            )
 
 
 def _repeats(cells: Sequence[Cell], seeds: int) -> Sequel:

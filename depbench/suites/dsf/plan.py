@@ -86,6 +86,7 @@ def _cells(request: Request, task: str, source: Params, methods: Mapping[str, st
             "depbench.suites.dsf.runners:train_and_score",
             request.device,
             module_of(penalty, PENALTIES) if penalty else (),
+            kind="dsf",
         )
         for method, penalty in methods.items()
         for params in _grid(request.preset, method, penalty)

@@ -98,6 +98,7 @@ def fairness_cells(request: Request, sweeps: Mapping[str, Sweep]) -> list[Cell]:
             "depbench.suites.fairness.runners:fold",
             request.device,
             module_of(method, PENALTIES),
+            kind="fairness",
         )
         for name, sweep in sweeps.items()
         for method, params in _methods(request, name, sweep)

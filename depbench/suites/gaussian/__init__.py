@@ -1,1 +1,10 @@
 """The ``gaussian`` suite."""
+
+from depbench.suites.suite import Suite
+
+SUITE = Suite(
+    name="gaussian",
+    summary="Bias, spread and coverage against known truth.",
+    kinds=("truth", "truncation"),
+    planner="depbench.suites.gaussian.plan:gaussian_plan",
+)

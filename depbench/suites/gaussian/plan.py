@@ -76,6 +76,7 @@ def _cells(
             f"depbench.suites.gaussian.runners:{runner}",
             request.device,
             module_of(method, ESTIMATORS),
+            kind="truncation" if runner == "truncation" else "truth",
         )
         for (task, parameters), (method, options), size, seed in product(problems, selected, sizes, range(seeds))
     ]

@@ -52,6 +52,7 @@ def penalties_plan(request: Request) -> Plan:
                 runner,
                 request.device,
                 (*module_of(method, PENALTIES), *module_of(method, ESTIMATORS)),
+                kind=task,
             )
             for (method, options), dim, setting, seed in product(variants, grid.dims, settings, range(grid.seeds))
         ]

@@ -76,6 +76,7 @@ def _cells(
             f"depbench.suites.tasks.runners:{use}",
             request.device,
             (*module_of(method, ESTIMATORS), *module_of(problem.name, {})),
+            kind=use,
         )
         for problem, (method, options), seed in product(problems, variants, range(seeds))
     ]

@@ -1,1 +1,10 @@
-"""The timing suite."""
+"""The ``timing`` suite."""
+
+from depbench.suites.suite import Suite
+
+SUITE = Suite(
+    name="timing",
+    summary="Time, memory and growth, against peers and the floor.",
+    kinds=("timing-estimate", "timing-penalty", "timing-duel", "timing-step", "timing-floor"),
+    planner="depbench.suites.timing.plan:timing_plan",
+)

@@ -97,6 +97,7 @@ def timing_plan(request: Request) -> Plan:
             f"depbench.suites.timing.{runners[params['work']]}:time_{params['work']}",
             request.device,
             code,
+            kind=f"timing-{params['work']}",
         )
         for task, method, params, code in jobs
         for seed in range(5 if request.preset == "paper" else 1)
