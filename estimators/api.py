@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from depbench.core.devices import check_dtype
+from depbench.core.devices import check_dtype, full_precision
 from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.inputs import check_samples, choose_device
 from depbench.core.options import check_count
@@ -62,7 +62,7 @@ def estimate(
         return estimate_checked(method, _checked(x, y, z, discrete, dropna, random), random)
     if y is not None or z is not None or discrete is not None:
         raise InputError("A task stands for x, y and z together: pass no y, z or discrete with it.")
-    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+    with torch.no_grad(), full_precision(random.device):
         return _explained(method.from_conditionals(x.conditionals(), random))
 
 
@@ -70,7 +70,8 @@ def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estima
     _check_rows(method, data)
     if data.has_constant_side:
         return Estimate(0.0, method.measure, (0.0, 0.0)).noted(*data.notes, _constant_note(data))
-    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+    method.traits.check_takes(method.name, data)
+    with torch.no_grad(), full_precision(random.device):
         result = method.from_samples(data, random)
         if not isinstance(result, Estimate):
             raise InputError(f"{method.name} must return a depbench.Estimate, not a {type(result).__name__}.")
@@ -103,7 +104,7 @@ def independence_test(
     neural estimators train once on half of the rows, and permute the rest. Any other is run afresh each time.
     """
     check_count("permutations", permutations)
-    method = _configured(estimator, options)
+    method = _configured(estimator, options, registry.tester)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
     return permutation_test(method, _checked(x, y, z, discrete, dropna, random), permutations, random)
 
@@ -122,7 +123,7 @@ def permutation_test(method: Estimator, data: Samples, permutations: int, random
     _check_testable(method, data)
     if data.has_constant_side:
         return TestResult(0.0, 1.0, permutations, (*data.notes, _constant_note(data)))
-    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+    with torch.no_grad(), full_precision(random.device):
         observed, as_large = _shuffles(method, data, permutations, random)
         pvalue = (1 + sum(as_large)) / (1 + permutations)
     return TestResult(observed, pvalue, permutations, (*data.notes, *filter(None, [repeated_rows(data, random)])))
@@ -133,7 +134,7 @@ def rejects(method: Estimator, data: Samples, permutations: int, random: Random,
     _check_testable(method, data)
     if data.has_constant_side:
         return False
-    with torch.no_grad(), torch.autocast(random.device.type, enabled=False):
+    with torch.no_grad(), full_precision(random.device):
         counts = accumulate(_shuffles(method, data, permutations, random)[1], initial=1)
         return all(count / (1 + permutations) <= level for count in counts)
 
@@ -142,6 +143,8 @@ def _check_testable(method: Estimator, data: Samples) -> None:
     _check_rows(method, data)
     if not data.z.is_discrete:
         raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
+    if not data.has_constant_side:
+        method.traits.check_takes(method.name, data)
 
 
 def _shuffles(method: Estimator, data: Samples, permutations: int, random: Random) -> tuple[float, Iterator[int]]:
@@ -156,9 +159,13 @@ def _shuffles(method: Estimator, data: Samples, permutations: int, random: Rando
     return observed, (int(statistic(shuffle_within(strata, rows, random)) >= threshold) for _ in range(permutations))
 
 
-def _configured(estimator: str | Estimator | Callable[..., Any], options: dict[str, Any]) -> Estimator:
+def _configured(
+    estimator: str | Estimator | Callable[..., Any],
+    options: dict[str, Any],
+    make: Callable[..., Estimator] = registry.estimator,
+) -> Estimator:
     if not isinstance(estimator, Estimator):
-        return registry.estimator(estimator, **options)
+        return make(estimator, **options)
     if options:
         raise InputError(f"Options {sorted(options)} go to the estimator's constructor when you pass an object.")
     return estimator

@@ -11,6 +11,7 @@ from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
+from depbench.estimators.traits import Traits
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Estimator:
     name: ClassVar[str] = "estimator"
     measure: ClassVar[str] = "mi"
     min_rows: ClassVar[int] = 4
+    traits: ClassVar[Traits] = Traits()
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """The measure may be declared as ``measure`` or within ``traits``. Either way, both then hold it."""
+        super().__init_subclass__(**keywords)
+        declared = vars(cls)
+        if isinstance(declared.get("measure"), str):
+            cls.traits = replace(cls.traits, measure=cls.measure)
+        elif "traits" in declared and "measure" not in declared:
+            cls.measure = cls.traits.measure
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         """Estimate from checked rows, in which neither side is constant."""

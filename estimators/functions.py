@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -107,8 +107,12 @@ class FunctionEstimator(Estimator):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.function.label)
-        for name in ("measure", "min_rows"):
-            object.__setattr__(self, name, getattr(self.function.target, name, getattr(Estimator, name)))
+        target = self.function.target
+        traits = getattr(target, "traits", Estimator.traits)
+        measure = getattr(target, "measure", traits.measure)
+        object.__setattr__(self, "measure", measure)
+        object.__setattr__(self, "traits", replace(traits, measure=measure))
+        object.__setattr__(self, "min_rows", getattr(target, "min_rows", Estimator.min_rows))
 
     def truth_options(self) -> dict[str, Any]:
         return getattr(self.function.target, "truth_options", dict)()
@@ -129,7 +133,7 @@ class FunctionEstimator(Estimator):
         if isinstance(value, Tensor | np.ndarray) and value.reshape(-1).shape == (1,):
             value = value.item()
         if isinstance(value, Real):
-            return Estimate(float(value), self.measure)
+            return Estimate(float(value), self.measure, diagnosed=False)
         if not isinstance(value, Estimate):
             raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {described(value)}.")
         return value

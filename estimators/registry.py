@@ -1,7 +1,8 @@
-"""Estimators and penalties by name. Entries are import paths, so each is loaded only when it is used."""
+"""Methods by name. A built-in is one line of ``REGISTRY``, and is imported only when it is used."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import construct
@@ -10,108 +11,208 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.function_penalty import FunctionPenalty
 from depbench.estimators.functions import Function, FunctionEstimator
 from depbench.estimators.penalty import Penalty
+from depbench.estimators.traits import Role, Traits
 
-ESTIMATORS = {
-    "chi2-mc": "depbench.estimators.chi2.estimators:Chi2MonteCarlo",
-    "chi2-quad": "depbench.estimators.chi2.estimators:Chi2Quadrature",
-    "chi2-kde": "depbench.estimators.kde.estimator:Chi2Kde",
-    "echo": "depbench.estimators.echo.estimator:Echo",
-    "hsic": "depbench.estimators.hsic.estimator:Hsic",
-    "ksg": "depbench.estimators.ksg.estimator:Ksg",
-    "cca": "depbench.estimators.cca.estimator:Cca",
-    "dcor": "depbench.estimators.dcor.estimator:Dcor",
-    "mine": "depbench.estimators.neural.estimator:Mine",
-    "nwj": "depbench.estimators.neural.estimator:Nwj",
-    "infonce": "depbench.estimators.neural.estimator:InfoNce",
-    "smile": "depbench.estimators.neural.estimator:Smile",
-    "club": "depbench.estimators.neural.estimator:Club",
+Method = str | Callable[..., Any]
+
+# For each name, the class that serves each role, as module:Class below this package. A number is also a test, by
+# permutation, unless the line names another class for that.
+REGISTRY: dict[str, dict[Role, str]] = {
+    "chi2-mc": {"number": "chi2.estimators:Chi2MonteCarlo", "penalty": "chi2.penalty_mc:Chi2MonteCarloPenalty"},
+    "chi2-quad": {"number": "chi2.estimators:Chi2Quadrature", "penalty": "chi2.penalty_quad:Chi2QuadraturePenalty"},
+    "chi2-kde": {"number": "kde.estimator:Chi2Kde", "penalty": "kde.penalty:Chi2KdePenalty"},
+    "echo": {"number": "echo.estimator:Echo", "penalty": "echo.penalty:EchoPenalty"},
+    "hsic": {"number": "hsic.estimator:Hsic", "penalty": "hsic.penalty:HsicPenalty"},
+    "ksg": {"number": "ksg.estimator:Ksg"},
+    "cca": {"number": "cca.estimator:Cca", "penalty": "cca.penalty:CcaPenalty"},
+    "dcor": {"number": "dcor.estimator:Dcor", "penalty": "dcor.penalty:DcorPenalty"},
+    "mine": {"number": "neural.estimator:Mine", "penalty": "neural.penalty:MinePenalty"},
+    "nwj": {"number": "neural.estimator:Nwj", "penalty": "neural.penalty:NwjPenalty"},
+    "infonce": {"number": "neural.estimator:InfoNce", "penalty": "neural.penalty:InfoNcePenalty"},
+    "smile": {"number": "neural.estimator:Smile", "penalty": "neural.penalty:SmilePenalty"},
+    "club": {"number": "neural.estimator:Club", "penalty": "neural.penalty:ClubPenalty"},
+    "score": {"test": "score_test:ScoreTest"},
 }
 
-PENALTIES = {
-    "chi2-mc": "depbench.estimators.chi2.penalty_mc:Chi2MonteCarloPenalty",
-    "chi2-quad": "depbench.estimators.chi2.penalty_quad:Chi2QuadraturePenalty",
-    "chi2-kde": "depbench.estimators.kde.penalty:Chi2KdePenalty",
-    "echo": "depbench.estimators.echo.penalty:EchoPenalty",
-    "hsic": "depbench.estimators.hsic.penalty:HsicPenalty",
-    "cca": "depbench.estimators.cca.penalty:CcaPenalty",
-    "dcor": "depbench.estimators.dcor.penalty:DcorPenalty",
-    "mine": "depbench.estimators.neural.penalty:MinePenalty",
-    "nwj": "depbench.estimators.neural.penalty:NwjPenalty",
-    "infonce": "depbench.estimators.neural.penalty:InfoNcePenalty",
-    "smile": "depbench.estimators.neural.penalty:SmilePenalty",
-    "club": "depbench.estimators.neural.penalty:ClubPenalty",
+_PACKAGE = "depbench.estimators"
+_NOUNS: dict[Role, str] = {"number": "estimator", "test": "test", "penalty": "penalty"}
+_LACKS: dict[Role, str] = {
+    "number": "gives no number, so it is no estimator",
+    "test": "gives no p-value, so it is no test",
+    "penalty": "has no gradient, so it is no penalty",
 }
 
 
-def _find(kind: str, table: dict[str, str], method: Any) -> tuple[str, Any]:
-    """A method's label, and its class or function. A built-in name is never an entry point's."""
-    if callable(method):
-        label, found = getattr(method, "__name__", type(method).__name__), method
-    elif not isinstance(method, str):
-        raise InputError(
-            f"The first argument must name the {kind}, such as 'hsic', but its type is {type(method).__name__}."
-        )
-    elif method in table or ":" in method:
-        label, found = method, load_own(table.get(method, method))
-    elif method in ESTIMATORS:
-        raise InputError(f"{method} has no gradient, so it is no penalty. Choose from: {', '.join(table)}.")
-    elif method in installed():
-        label, found = method, load_own(installed()[method])
+def paths(role: Role) -> dict[str, str]:
+    """The built-in names that serve this role, each with the ``module:Class`` that does. Nothing is imported."""
+    found = {}
+    for name, classes in REGISTRY.items():
+        path = classes.get(role)
+        if path is None and role == "test":
+            path = classes.get("number")
+        if path is not None:
+            found[name] = f"{_PACKAGE}.{path}"
+    return found
+
+
+ESTIMATORS = paths("number")
+PENALTIES = paths("penalty")
+
+
+def modules(name: str, role: Role) -> tuple[str, ...]:
+    """The module that serves a name in this role, for a cell's fingerprint. Empty if the name stands for none."""
+    table = paths(role) if name in REGISTRY else installed()
+    module, colon, _ = table.get(name, name).partition(":")
+    return (module,) if colon else ()
+
+
+def is_known(name: str) -> bool:
+    """Whether a name stands for a method, and not, say, for a suite's own baseline."""
+    return ":" in name or name in REGISTRY or name in installed()
+
+
+def traits(method: Method | Estimator, /, **options: Any) -> Traits:
+    """What a method declares, with its label filled in and every role that it can serve."""
+    if isinstance(method, Estimator):
+        return _declared(method)
+    served = _served_roles(method, options)
+    if "number" in served:
+        declared = _declared(estimator(method, **options))
+    elif "test" in served:
+        declared = _declared(tester(method, **options))
     else:
-        raise unknown_name(kind, method, {*table, *installed()})
-    is_function = (
-        any("__call__" in vars(base) for base in found.__mro__) if isinstance(found, type) else callable(found)
-    )
-    if isinstance(found, Penalty) or not (is_function or _is(found, Estimator)):
-        raise InputError(
-            f"{label} is not a function of x and y, a class with __call__, "
-            "or a subclass of depbench.Estimator or depbench.Penalty."
-        )
-    return label, found
+        declared = Traits(label=_label(method))
+    return replace(declared, roles=served)
 
 
-def _is(found: Any, base: type) -> bool:
-    return isinstance(found, type) and issubclass(found, base)
-
-
-def roles(method: str | Callable[..., Any], /, **options: Any) -> list[type]:
+def roles(method: Method, /, **options: Any) -> list[type]:
     """Which of ``Estimator`` and ``Penalty`` a method can serve as."""
-    if isinstance(method, str) and method in ESTIMATORS:
-        return [Estimator, Penalty] if method in PENALTIES else [Estimator]
-    label, found = _find("estimator", ESTIMATORS, method)
-    if bases := [base for base in (Estimator, Penalty) if _is(found, base)]:
-        return list(bases)
-    return [Estimator, Penalty] if Function.of(label, found, options).is_differentiable else [Estimator]
+    bases: dict[Role, type] = {"number": Estimator, "penalty": Penalty}
+    return [bases[role] for role in _served_roles(method, options) if role in bases]
 
 
-def estimator(name: str | Callable[..., Any], /, **options: Any) -> Estimator:
+def estimator(name: Method, /, **options: Any) -> Estimator:
     """The estimator with this name, or of the class or function at this ``module:name``."""
-    label, found = _find("estimator", ESTIMATORS, name)
-    if _is(found, Estimator):
-        return construct(found, label, options)
-    if _is(found, Penalty):
-        raise InputError(f"{label} is a depbench.Penalty, not an estimator. A function can be both.")
-    return FunctionEstimator(Function.of(label, found, options))
+    return _as_estimator(name, "number", options)
 
 
-def penalty(name: str | Callable[..., Any], /, **options: Any) -> Penalty:
+def tester(name: Method, /, **options: Any) -> Estimator:
+    """What tests independence under this name: the class registered for that, or else the estimator."""
+    return _as_estimator(name, "test", options)
+
+
+def penalty(name: Method, /, **options: Any) -> Penalty:
     """A training penalty: an ``nn.Module`` whose shapes come from its first batch.
 
     Args:
         name: A name from ``depbench list``, a differentiable function, a subclass of ``Penalty``, or the
             ``module:name`` of either.
+        **options: The penalty's own.
+
+    Returns:
+        The penalty. Call its ``update`` on each batch, then call it for the loss.
+
+    Raises:
+        InputError: The name or an option is unknown, or the method has no gradient.
 
     Example:
-        >>> fair = penalty("chi2-mc")
-        >>> fair.update(code, s, z=y)
-        >>> loss = task_loss + fair(code, s, z=y)
+        >>> import torch, depbench
+        >>> s = torch.arange(64) % 2
+        >>> code = torch.linspace(0, 1, 64) + s
+        >>> fair = depbench.penalty("hsic")
+        >>> _ = fair.update(code, s)
+        >>> bool(fair(code, s) > 0)
+        True
     """
-    label, found = _find("penalty", PENALTIES, name)
-    if _is(found, Penalty):
+    label = _label(name)
+    found = _load(name, "penalty")
+    if _is_subclass(found, Penalty):
         return construct(found, label, options)
-    if _is(found, Estimator):
+    if _is_subclass(found, Estimator):
         raise InputError(f"{label} is not a subclass of depbench.Penalty. A function can be both.")
     strata = options.pop("strata", "frequency")
-    if not (function := Function.of(label, found, options)).is_differentiable:
+    function = Function.of(label, found, options)
+    if not function.is_differentiable:
         raise InputError(f"{label} is no penalty: given torch tensors, it does not return one with a gradient.")
     return FunctionPenalty(function, strata)
+
+
+def _as_estimator(method: Method, role: Role, options: dict[str, Any]) -> Estimator:
+    label = _label(method)
+    found = _load(method, role)
+    if _is_subclass(found, Estimator):
+        return construct(found, label, options)
+    if _is_subclass(found, Penalty):
+        raise InputError(f"{label} is a depbench.Penalty, not an estimator. A function can be both.")
+    return FunctionEstimator(Function.of(label, found, options))
+
+
+def _declared(method: Estimator) -> Traits:
+    """An option may set the measure, so the object's own counts."""
+    return replace(method.traits, measure=method.measure, label=method.traits.label or method.name)
+
+
+def _served_roles(method: Method, options: dict[str, Any]) -> tuple[Role, ...]:
+    if isinstance(method, str) and method in REGISTRY:
+        return tuple(role for role in get_args(Role) if method in paths(role))
+    found = _load(method, "number")
+    served: list[Role] = []
+    if _is_subclass(found, Estimator):
+        served += found.traits.roles
+    if _is_subclass(found, Penalty):
+        served.append("penalty")
+    if served:
+        return tuple(served)
+    if Function.of(_label(method), found, options).is_differentiable:
+        return ("number", "test", "penalty")
+    return ("number", "test")
+
+
+def _label(method: Method) -> str:
+    if isinstance(method, str):
+        return method
+    return getattr(method, "__name__", type(method).__name__)
+
+
+def _load(method: Method, role: Role) -> Any:
+    """The class or function that a method stands for."""
+    if callable(method):
+        found = method
+    elif isinstance(method, str):
+        found = load_own(_path(method, role))
+    else:
+        raise InputError(
+            f"The first argument must name the {_NOUNS[role]}, such as 'hsic', but its type is {type(method).__name__}."
+        )
+    if isinstance(found, Penalty) or not (_is_function(found) or _is_subclass(found, Estimator)):
+        raise InputError(
+            f"{_label(method)} is not a function of x and y, a class with __call__, "
+            "or a subclass of depbench.Estimator or depbench.Penalty."
+        )
+    return found
+
+
+def _path(name: str, role: Role) -> str:
+    """The ``module:name`` behind a name. A built-in name is never an entry point's."""
+    built_in = paths(role)
+    if name in built_in:
+        return built_in[name]
+    if name in REGISTRY:
+        served = " and a ".join(_served_roles(name, {}))
+        raise InputError(f"{name} {_LACKS[role]}. It serves as a {served}. Choose from: {', '.join(built_in)}.")
+    if ":" in name:
+        return name
+    if name in installed():
+        return installed()[name]
+    raise unknown_name(_NOUNS[role], name, {*built_in, *installed()})
+
+
+def _is_function(found: Any) -> bool:
+    """A function, or a class whose objects can be called."""
+    if isinstance(found, type):
+        return any("__call__" in vars(base) for base in found.__mro__)
+    return callable(found)
+
+
+def _is_subclass(found: Any, base: type) -> bool:
+    return isinstance(found, type) and issubclass(found, base)

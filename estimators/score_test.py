@@ -12,6 +12,7 @@ from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.base import Estimator
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.strata import usable_strata
+from depbench.estimators.traits import Cost, Traits
 
 _DEGREES = (1, 2, 4, 8, 16)
 _MAX_FEATURES = 64
@@ -28,7 +29,9 @@ class ScoreTest(Estimator):
     """
 
     name: ClassVar[str] = "the score test"
-    measure: ClassVar[str] = "chi2"
+    traits: ClassVar[Traits] = Traits(
+        "chi2", "Score test", z="discrete", roles=("test",), cost=Cost(permutation="reuse")
+    )
 
     def permuted_statistic(self, data: Samples) -> Callable[[Tensor], float]:
         strata = usable_strata(self, data)

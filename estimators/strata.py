@@ -63,4 +63,6 @@ def combine(parts: Sequence[Estimate], weights: Sequence[float], rows: int | Non
         details["hgr"] = max(correlations)
     result = Estimate(value, parts[0].measure, interval, details=details)
     result = result.noted(*(warning for part in parts for warning in part.warnings))
-    return replace(result, reliable=all(part.reliable for part in parts))
+    return replace(
+        result, reliable=all(part.reliable for part in parts), diagnosed=all(part.diagnosed for part in parts)
+    )

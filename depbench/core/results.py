@@ -21,6 +21,7 @@ class Estimate:
         warnings: Why it is unreliable, and anything else worth knowing.
         details: Diagnostics and by-products by name, such as ``hgr`` or ``effective_sample_size``.
         doubts: The reasons why it is unreliable, each with a ``code``. Their messages lead ``warnings``.
+        diagnosed: False if the method gave a bare number. Then ``reliable=True`` is no claim of its own.
     """
 
     value: float
@@ -30,6 +31,7 @@ class Estimate:
     warnings: tuple[str, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = ()
+    diagnosed: bool = True
 
     def __float__(self) -> float:
         return self.value
@@ -59,3 +61,4 @@ class TestResult:
     pvalue: float
     permutations: int
     warnings: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()

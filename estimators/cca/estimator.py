@@ -22,6 +22,7 @@ from depbench.estimators.models.margins import MARGINS, standard_scores
 from depbench.estimators.permutation import permuted_by_strata
 from depbench.estimators.score_test import ScoreTest
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.traits import Cost, Traits
 
 _CHECKED_ROWS = 10_000
 _MISFIT = 6.0  # In standard deviations of the score statistic.
@@ -42,7 +43,7 @@ class Cca(Estimator):
     """
 
     name: ClassVar[str] = "cca"
-    measure: ClassVar[str] = "mi"
+    traits: ClassVar[Traits] = Traits("mi", "Gaussian fit (CCA)", cost=Cost(permutation="reuse"))
 
     margins: str = "normal"
     strata: str = "frequency"

@@ -14,12 +14,15 @@ from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, m
 from depbench.estimators.chi2.integrals import Band, Integral, known_chi2
 from depbench.estimators.chi2.learned import learned_chi2
 from depbench.estimators.chi2.quadrature import check_integrable, quadrature_integral
+from depbench.estimators.models.cost import model_rows
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.traits import Cost, Traits
+
+_COST = Cost(estimate_rows=model_rows, linear_on_scalars=True, permutation="slow-refit")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _FromConditionals(Estimator):
-    measure: ClassVar[str] = "chi2"
     min_rows: ClassVar[int] = 10
 
     samples: int = 16384
@@ -55,6 +58,7 @@ class Chi2MonteCarlo(_FromConditionals):
     """
 
     name: ClassVar[str] = "chi2-mc"
+    traits: ClassVar[Traits] = Traits("chi2", "Chi-square by Monte Carlo", cost=_COST, draws_option="samples")
 
     proposal: str = "adaptive"
 
@@ -80,6 +84,9 @@ class Chi2Quadrature(_FromConditionals):
     """
 
     name: ClassVar[str] = "chi2-quad"
+    traits: ClassVar[Traits] = Traits(
+        "chi2", "Chi-square by quadrature", sides="one-scalar", cost=_COST, draws_option="nodes"
+    )
 
     nodes: int = 128
 

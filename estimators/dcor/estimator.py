@@ -19,11 +19,25 @@ from depbench.estimators.dcor import distances
 from depbench.estimators.dcor.distances import Metric, Sums
 from depbench.estimators.permutation import permuted_by_strata
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
 _MAX_TILED_ROWS = 2**17
 _KEPT_ROWS = 2048
 _PROBE_ROWS = 176
 _ABSURD = 1e4
+
+# Rows that take seconds: in an estimate of vectors, and in a test of scalars and of vectors.
+_VECTOR_ROWS = 10_000
+_SCALAR_TEST_ROWS = 2000
+_VECTOR_TEST_ROWS = 1000
+
+
+def _estimate_rows(data: Samples) -> int:
+    return LINEAR_ROWS if data.x.width == data.y.width == 1 else _VECTOR_ROWS
+
+
+def _test_rows(data: Samples) -> int:
+    return _SCALAR_TEST_ROWS if data.x.width == data.y.width == 1 else _VECTOR_TEST_ROWS
 
 
 @dataclass(frozen=True)
@@ -39,7 +53,9 @@ class Dcor(Estimator):
     """
 
     name: ClassVar[str] = "dcor"
-    measure: ClassVar[str] = "dcor"
+    traits: ClassVar[Traits] = Traits(
+        "dcor", "Distance correlation", z="discrete", cost=Cost(_estimate_rows, _test_rows, permutation="reuse")
+    )
 
     unbiased: bool = True
     strata: str = "frequency"
@@ -49,8 +65,6 @@ class Dcor(Estimator):
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        if not data.z.is_discrete:
-            raise UnsupportedError("dcor conditions on a discrete z only. Bin z, or use ksg.")
         # Squares are averaged over the strata: the root would magnify each one's noise.
         squared = by_strata(self, data, self.strata, lambda part: self._squared(part, random))
         interval = squared.interval and (_root(squared.interval[0]), min(1.0, _root(squared.interval[1])))

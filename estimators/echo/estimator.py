@@ -18,11 +18,13 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
+from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.location_scale import cross_fit_location_scale
 from depbench.estimators.models.tables import fits_a_table, table_estimate
 from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.traits import Cost, Traits
 from depbench.estimators.transforms import normal_scores
 
 _NO_CHANNEL = "A discrete side is no echo code, so this is the mutual information of a table or a classifier."
@@ -42,7 +44,9 @@ class Echo(Estimator):
     """
 
     name: ClassVar[str] = "echo"
-    measure: ClassVar[str] = "mi"
+    traits: ClassVar[Traits] = Traits(
+        "mi", "Echo rate", cost=Cost(estimate_rows=model_rows, linear_on_scalars=True), draws_option="samples"
+    )
     min_rows: ClassVar[int] = 10
 
     samples: int = 16384

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_between, check_choice, check_flag
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
@@ -19,9 +18,29 @@ from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Kernel, scal
 from depbench.estimators.hsic.permuted import permuted_hsic
 from depbench.estimators.hsic.tiles import EXACT_ROWS, Gram, all_sums
 from depbench.estimators.strata import WEIGHTINGS, by_strata, combine, stratum_weights, usable_strata
+from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
 _BLOCK_ROWS = 4096
 _INTERVAL_ROWS = 512
+
+# Without a low-rank factor all pairs are visited. These many rows then take seconds, by the number of columns.
+_NARROW_COLUMNS = 64
+_NARROW_ROWS = 10_000
+_WIDE_ROWS = 3000
+# The same for a test, with a factor and without.
+_FACTORED_TEST_ROWS = 10_000
+_DENSE_TEST_ROWS = 1000
+
+
+def _estimate_rows(data: Samples) -> int:
+    if Hsic().is_low_rank(data):
+        return LINEAR_ROWS
+    columns = data.x.width + data.y.width + data.z.width
+    return _NARROW_ROWS if columns <= _NARROW_COLUMNS else _WIDE_ROWS
+
+
+def _test_rows(data: Samples) -> int:
+    return _FACTORED_TEST_ROWS if Hsic().is_low_rank(data) else _DENSE_TEST_ROWS
 
 
 @dataclass(frozen=True)
@@ -37,7 +56,13 @@ class Hsic(Estimator):
     """
 
     name: ClassVar[str] = "hsic"
-    measure: ClassVar[str] = "hsic"
+    traits: ClassVar[Traits] = Traits(
+        "hsic",
+        "HSIC",
+        z="discrete",
+        cost=Cost(_estimate_rows, _test_rows, linear_on_scalars=True, permutation="reuse"),
+        scored_options={"bandwidth": 1.0},
+    )
 
     bandwidth: float | None = None
     unbiased: bool = True
@@ -55,8 +80,6 @@ class Hsic(Estimator):
         return {"bandwidth": self.bandwidth, "normalize": self.normalize}
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        if not data.z.is_discrete:
-            raise UnsupportedError("hsic conditions on a discrete z only. Bin z, or use chi2-mc.")
         return by_strata(self, data, self.strata, lambda part: self._within(part, random))
 
     def permuted_statistic(self, data: Samples) -> Callable[[Tensor], float]:

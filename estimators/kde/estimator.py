@@ -22,6 +22,7 @@ from depbench.estimators.models.location_scale import scores_given
 from depbench.estimators.models.tables import table_estimate
 from depbench.estimators.models.validation import too_few_rows
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.traits import Cost, Traits
 from depbench.estimators.transforms import ranks
 
 
@@ -38,7 +39,9 @@ class Chi2Kde(Estimator):
     """
 
     name: ClassVar[str] = "chi2-kde"
-    measure: ClassVar[str] = "chi2"
+    traits: ClassVar[Traits] = Traits(
+        "chi2", "Chi-square by kernel density", sides="scalars", z="scalar", cost=Cost(linear_on_scalars=True)
+    )
     min_rows: ClassVar[int] = 10
 
     variant: str = "repaired"
@@ -51,10 +54,6 @@ class Chi2Kde(Estimator):
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        for name, side in (("x", data.x), ("y", data.y)):
-            if not side.is_discrete:
-                tables.check_scalar(name, side.columns())
-        tables.check_scalar("z", data.z.continuous)
         if self.variant == "mary":
             return _checked_against_tuned(_mary(data), data, random)
         if not self.tuned:

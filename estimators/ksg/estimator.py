@@ -17,7 +17,9 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation
 from depbench.estimators.ksg.neighbours import Space, counts
+from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.margins import MARGINS, standard_scores
+from depbench.estimators.traits import Cost, Traits
 
 _LOCAL = 0.4
 
@@ -36,7 +38,9 @@ class Ksg(Estimator):
     """
 
     name: ClassVar[str] = "ksg"
-    measure: ClassVar[str] = "mi"
+    traits: ClassVar[Traits] = Traits(
+        "mi", "Nearest neighbours (KSG)", cost=Cost(estimate_rows=model_rows, permutation="reuse")
+    )
 
     neighbours: int = 3
     margins: str = "normal"

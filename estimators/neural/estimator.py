@@ -15,16 +15,20 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics import saturation
 from depbench.estimators.models.bins import doubted_by_bins
+from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, Separable
 from depbench.estimators.neural.fitting import BATCH, Fit, fit, training
 from depbench.estimators.strata import WEIGHTINGS, by_strata, stratum_weights, usable_strata
+from depbench.estimators.traits import Cost, Traits
 
 _FOLDS = 4
 _BLOCK = 1250  # Rows that are scored against each other.
 _EPOCHS, _MAX_STEPS = 25, 300
+
+_COST = Cost(estimate_rows=model_rows, permutation="train-once")
 
 
 class _Reading(NamedTuple):
@@ -48,7 +52,6 @@ class Neural(Estimator):
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
     """
 
-    measure: ClassVar[str] = "mi"
     min_rows: ClassVar[int] = 20
 
     steps: int | None = None
@@ -163,6 +166,7 @@ class Mine(Neural):
     """The Donsker–Varadhan lower bound."""
 
     name: ClassVar[str] = "mine"
+    traits: ClassVar[Traits] = Traits("mi", "MINE", cost=_COST)
 
     def bound(self) -> bounds.Bound:
         return bounds.DonskerVaradhan()
@@ -173,6 +177,7 @@ class Nwj(Neural):
     """The lower bound of Nguyen, Wainwright and Jordan."""
 
     name: ClassVar[str] = "nwj"
+    traits: ClassVar[Traits] = Traits("mi", "NWJ", cost=_COST)
 
     def bound(self) -> bounds.Bound:
         return bounds.NguyenWainwrightJordan()
@@ -183,6 +188,7 @@ class InfoNce(Neural):
     """The contrastive lower bound, against up to 1,250 rows."""
 
     name: ClassVar[str] = "infonce"
+    traits: ClassVar[Traits] = Traits("mi", "InfoNCE", cost=_COST)
 
     def bound(self) -> bounds.Bound:
         return bounds.Contrastive()
@@ -193,6 +199,7 @@ class Smile(Neural):
     """Donsker–Varadhan with the ratio clipped to e^±clip, which trades variance for bias."""
 
     name: ClassVar[str] = "smile"
+    traits: ClassVar[Traits] = Traits("mi", "SMILE", cost=_COST)
 
     clip: float = 5.0
 
@@ -209,6 +216,7 @@ class Club(Neural):
     """The contrastive log-ratio upper bound. Its interval starts at the same critic's InfoNCE lower bound."""
 
     name: ClassVar[str] = "club"
+    traits: ClassVar[Traits] = Traits("mi", "CLUB", cost=_COST)
 
     def bound(self) -> bounds.Bound:
         return bounds.LogRatio()
