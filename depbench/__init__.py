@@ -18,14 +18,17 @@ if TYPE_CHECKING:
     from depbench.estimators.conformance.suite import check
     from depbench.estimators.echo.channel import EchoChannel
     from depbench.estimators.penalty import Penalty, Stratum
+    from depbench.estimators.probes.result import Audit
     from depbench.estimators.registry import penalty
     from depbench.measurement.api import measure
+    from depbench.measurement.audit.api import audit
     from depbench.measurement.results import Measurement
     from depbench.tasks.registry import task
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
     "CheckResult",
     "DepbenchWarning",
     "Doubt",
@@ -40,6 +43,7 @@ __all__ = [
     "Stratum",
     "TestResult",
     "UnsupportedError",
+    "audit",
     "check",
     "estimate",
     "independence_test",
@@ -64,6 +68,8 @@ _HOMES = {
     "estimators.echo.channel": ("EchoChannel",),
     "estimators.penalty": ("Penalty", "Stratum"),
     "estimators.registry": ("penalty",),
+    "estimators.probes.result": ("Audit",),
+    "measurement.audit.api": ("audit",),
     "tasks.registry": ("task",),
 }
 

@@ -1,0 +1,1 @@
+"""``depbench audit``: how much of s can be read from a code."""
