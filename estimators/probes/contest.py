@@ -111,9 +111,8 @@ class Contest:
         train = split.train
         choosing = split.choosing
         directions = views.contrast_directions(self._white[train], contrasts[train], interacting[train])
-        projected = self._white @ directions
-        kept = views.confirmed_columns(projected[choosing], contrasts[choosing], interacting[choosing])
-        return projected[:, kept]
+        kept = views.confirmed_directions(directions, self._white[choosing], contrasts[choosing], interacting[choosing])
+        return self._white @ kept
 
     def _lesson(self, view: View, split: Split) -> Lesson:
         features = view(split)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from depbench.core.devices import full_precision
 from depbench.estimators.probes.lesson import Lesson
 
+CPU = torch.device("cpu")
 HIDDEN = (96, 48)
 BATCH = 256
 LEARNING_RATE = 8e-3
@@ -26,7 +28,7 @@ AVERAGING = 0.1  # Predictions use a running mean of the weights, which removes 
 
 def network(lesson: Lesson) -> np.ndarray:
     """A perceptron trained by AdamW. It leaves the global generators and the caller's autograd modes alone."""
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
+    with torch.inference_mode(False), torch.enable_grad(), full_precision(CPU):
         weights = _trained(lesson)
         return _predict(weights, lesson.asked)
 
@@ -45,7 +47,7 @@ def _trained(lesson: Lesson) -> list[Tensor]:
     best_score = -math.inf
     last_gain = 0
     for step in range(1, MAX_STEPS + 1):
-        rows = torch.randint(len(labels), (batch,), generator=generator)
+        rows = torch.randint(len(labels), (batch,), generator=generator, device=CPU)
         optimizer.zero_grad()
         functional.cross_entropy(_logits(weights, features[rows]), labels[rows]).backward()
         optimizer.step()
@@ -68,9 +70,9 @@ def _initial_weights(lesson: Lesson, generator: torch.Generator) -> list[Tensor]
     """A matrix and a bias for each layer. The last bias starts at the shares of the classes."""
     weights = []
     for inputs, outputs in pairwise((lesson.width, *HIDDEN, lesson.classes)):
-        matrix = torch.randn(outputs, inputs, generator=generator, dtype=torch.float32) / math.sqrt(inputs)
-        weights += [matrix, torch.zeros(outputs, dtype=torch.float32)]
-    weights[-1] = torch.tensor(np.log(lesson.shares), dtype=torch.float32)
+        matrix = torch.randn(outputs, inputs, generator=generator, dtype=torch.float32, device=CPU) / math.sqrt(inputs)
+        weights += [matrix, torch.zeros(outputs, dtype=torch.float32, device=CPU)]
+    weights[-1] = torch.tensor(np.log(lesson.shares), dtype=torch.float32, device=CPU)
     return [weight.requires_grad_() for weight in weights]
 
 

@@ -13,7 +13,8 @@ SPREAD_DIRECTIONS = 4  # Tried at each end of the spectrum, for each contrast.
 GRAM_RIDGE = 1e-3  # For a direction that happens to be empty on the training rows.
 MAX_CONTRASTS = 4
 MAX_DIRECTIONS = 8
-CONFIRMED = 2.5  # Standard errors by which a direction must show on the choosing rows.
+LEAST_NEW_LENGTH = 0.1  # Of a unit direction, outside those already kept.
+CONFIRMED = 3.0  # Standard errors by which a direction must show on the choosing rows.
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
@@ -93,17 +94,35 @@ def contrast_directions(white: np.ndarray, contrasts: np.ndarray, interacting: n
     return np.hstack([shift_axes[:, :MAX_DIRECTIONS], *directions], dtype=np.float32)
 
 
-def confirmed_columns(projected: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray) -> np.ndarray:
-    """The columns whose mean or spread follows s on rows that did not help to find them; at least the best one.
+def confirmed_directions(
+    directions: np.ndarray, white: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray
+) -> np.ndarray:
+    """The directions (d, k) that follow s on rows that did not help to find them; at least the best one.
 
-    In many dimensions most directions are fitted noise, which a probe trained on the same rows would believe.
+    In many dimensions most are fitted noise, which a probe trained on the same rows would believe. Each one that is
+    kept is taken out of the others, so that no noise is kept for its share of a true direction.
     """
+    kept: list[np.ndarray] = []
+    while directions.shape[1] and len(kept) < MAX_DIRECTIONS:
+        strengths = _strengths(white @ directions, contrasts, interacting)
+        if kept and strengths.max() < CONFIRMED:
+            break
+        best = directions[:, strengths.argmax()]
+        kept.append(best)
+        rest = directions - np.outer(best, best @ directions)
+        lengths = np.linalg.norm(rest, axis=0)
+        is_new = lengths > LEAST_NEW_LENGTH
+        directions = rest[:, is_new] / lengths[is_new]
+    return np.stack(kept, axis=1)
+
+
+def _strengths(projected: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray) -> np.ndarray:
+    """For each column, the clearest sign that its spread, its mean or its mean at some z follows s."""
     sizes = np.abs(projected)
-    tests = [(sizes - sizes.mean(0), contrasts), (projected, contrasts)]
-    tests += [(projected * column[:, None], contrasts[:, :MAX_CONTRASTS]) for column in interacting.T]
-    strengths = np.max([_largest_score(values, against) for values, against in tests], axis=0)
-    count = np.clip(np.count_nonzero(strengths > CONFIRMED), 1, MAX_DIRECTIONS)
-    return np.argsort(-strengths, kind="stable")[:count]
+    scores = [_largest_score(sizes - sizes.mean(0), contrasts), _largest_score(projected, contrasts)]
+    for column in interacting.T:
+        scores.append(_largest_score(projected * column[:, None], contrasts[:, :MAX_CONTRASTS]))
+    return np.max(scores, axis=0)
 
 
 def _largest_score(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
