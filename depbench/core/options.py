@@ -27,13 +27,13 @@ def load(path: str) -> Any:
 def construct(factory: Callable[..., T], label: str, options: Mapping[str, Any]) -> T:
     """Call ``factory(**options)``, answering a misspelt option with the near matches."""
     parameters = inspect.signature(factory).parameters
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        for name in options:
-            if name not in parameters:
-                raise unknown_name(f"{label} option", name, parameters)
+    takes_any_name = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for name in options:
+        if name not in parameters and not takes_any_name:
+            raise unknown_name(f"{label} option", name, parameters)
     for name, parameter in parameters.items():
-        is_needed = parameter.default is parameter.empty and not parameter.kind.name.startswith("VAR_")
-        if is_needed and name not in options:
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not is_variadic and name not in options:
             raise InputError(f"{label} needs the option {name!r}, which has no default.")
     return factory(**options)
 
@@ -48,13 +48,18 @@ def check_flag(name: str, value: object) -> None:
         raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
-def check_count(name: str, value: object, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    """Require a whole number from ``least`` to ``most``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} is {int(value):,}, which is above the limit of {most:,}.")
 
 
 def check_between(name: str, value: object, low: float = 0.0, high: float = math.inf) -> None:
     """Require a number strictly between ``low`` and ``high``."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-        span = f"above {low:g}" if high == math.inf else f"strictly between {low:g} and {high:g}"
-        raise InputError(f"{name} must be a finite number {span}, not {value!r}.")
+    if isinstance(value, Real) and not isinstance(value, bool) and low < float(value) < high:
+        return
+    if high == math.inf:
+        raise InputError(f"{name} must be a finite number above {low:g}, not {value!r}.")
+    raise InputError(f"{name} must be a finite number strictly between {low:g} and {high:g}, not {value!r}.")

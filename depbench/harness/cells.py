@@ -79,6 +79,8 @@ class Plan:
         timeout: Seconds after which a cell counts as hung.
         alone: Run one cell at a time, as timing needs.
         check: Raises an ``InputError`` before any work starts if something that the cells need is missing.
+        sequel: A second stage, which depends on the results of these cells.
+        ordered: Run the cells in this order, for a run that may be cut off. Otherwise they go seed by seed.
         cost: Measures a cell for a moment, and returns the seconds that all of it should take. ``--dry-run`` asks.
     """
 
@@ -90,3 +92,4 @@ class Plan:
     check: Callable[[], object] = field(default=lambda: None)
     sequel: Sequel | None = None
     cost: Callable[[Cell], float] | None = None
+    ordered: bool = False

@@ -106,7 +106,7 @@ def run(
         store.begin(plan.suite, plan.preset, code, waiting.later, _by_machine(stage.cells) if plan.alone else None)
         on_start(waiting)
         cells = [replace(cell, checkpoint=str(store.checkpoint(cell.key, code_of(cell)))) for cell in waiting.cells]
-        if not (cells := running_order(cells)):
+        if not (cells := cells if plan.ordered else running_order(cells)):
             return
         if cluster is None:
             results = _run_here(plan, cells, workers[: len(cells)])
