@@ -1,97 +1,134 @@
-"""Reading one array, list, tensor or pandas object as typed columns."""
+"""One column of a user's data, as numbers that estimators can use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from pandas.api.types import infer_dtype
 
 from depbench.core.errors import InputError
 
-_REAL_KINDS = ("floating", "mixed-integer-float", "decimal")
-_TIME_KINDS = ("datetime", "datetime64", "date")
+_REAL_KINDS = ("floating", "mixed-integer-float", "decimal", "boolean")
+_MOMENT_KINDS = ("datetime", "datetime64", "date")
+_DURATION_KINDS = ("timedelta", "timedelta64")
+_TIME_KINDS = (*_MOMENT_KINDS, *_DURATION_KINDS, "period", "time")
+# From here on, a float64 cannot tell neighbouring integers apart.
+_EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
 class Column:
-    """``values`` are float64. For text they are arbitrary codes, and ``has_units`` is False."""
+    """A column as numbers.
 
-    label: Any
+    Attributes:
+        name: What messages call it.
+        values: (n,) numbers of any type, not finite where a cell is missing. They may be a view of the user's data.
+        is_label: Its type says that it holds labels: text, flags or a categorical.
+        has_units: False where the values are arbitrary codes of text.
+        is_time: The values are seconds.
+        declared: True or False where the user said whether it is discrete.
+    """
+
+    name: str
     values: np.ndarray
-    missing: np.ndarray
     is_label: bool = False
     has_units: bool = True
+    is_time: bool = False
+    declared: bool | None = None
+
+    @property
+    def missing(self) -> np.ndarray:
+        return ~np.isfinite(self.values)
+
+    @cached_property
+    def levels(self) -> int:
+        """The number of distinct values, not counting missing cells."""
+        ordered = np.sort(self.values)
+        present = ordered[np.isfinite(ordered)]
+        return min(len(present), 1) + int(np.count_nonzero(present[1:] != present[:-1]))
+
+    @cached_property
+    def filled(self) -> int:
+        """The number of cells that are not missing."""
+        return len(self.values) - int(self.missing.sum())
+
+    def codes(self) -> np.ndarray:
+        """Each row's place among the distinct values, shape (n,)."""
+        return np.unique(self.values, return_inverse=True)[1]
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return replace(self, values=self.values[rows])
 
 
-def read_columns(name: str, data: Any) -> list[Column]:
-    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        frame = pd.Series(data).to_frame(getattr(data, "name", None) or 0)
-    else:
-        frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(_as_matrix(name, data))
-    if 0 in frame.shape:
-        raise InputError(f"{name} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns.")
-    return [_read_column(name, label, series) for label, series in frame.items()]
+def as_column(name: str, series: pd.Series, declared: bool | None = None) -> Column:
+    """A typed series as a ``Column``. Times become seconds, and whatever is not a number becomes a label.
+
+    Raises:
+        InputError: The values are complex or cannot be labels, or text is declared continuous.
+    """
+    column = _typed(name, series)
+    if declared is False and not column.has_units:
+        raise InputError(f"Column {name} is text, so it cannot be continuous.")
+    return replace(column, declared=declared)
 
 
-def _as_matrix(name: str, data: Any) -> np.ndarray:
-    if isinstance(data, torch.Tensor):
-        tensor = data.detach().cpu()
-        data = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
-    try:
-        array = np.asarray(data)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name} is not a table with rows of equal length: {error}") from error
-    if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
-        array = np.asarray(data, dtype=object)  # NumPy would turn the numbers beside a text into text.
-    if array.ndim not in (1, 2) or array.dtype.kind == "V":
-        raise InputError(
-            f"{name} must have shape (rows,) or (rows, columns); got a {type(data).__name__} of shape {array.shape}."
-        )
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
-
-
-def _read_column(name: str, label: Any, series: pd.Series) -> Column:
-    missing = series.isna().to_numpy(copy=True)
-    present = series[~missing]
-    is_label = isinstance(series.dtype, pd.CategoricalDtype)
-    if is_label:
+def _typed(name: str, series: pd.Series) -> Column:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind == "f":
+        return Column(name, series.to_numpy())
+    is_present = series.notna().to_numpy()
+    present = series if is_present.all() else series[is_present]
+    is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    if is_categorical:
         present = present.astype(object)
     kind = infer_dtype(present)
     if kind == "complex":
         raise InputError(f"{name} holds complex numbers. Pass the real and imaginary parts as two columns.")
     if kind in _TIME_KINDS:
-        times = pd.to_datetime(present, utc=True)
-        present, kind = times - times.min(), "timedelta"
-    values = np.zeros(len(series))
-    if kind in ("timedelta", "timedelta64"):
-        values[~missing] = pd.to_timedelta(present).dt.total_seconds()
+        column = Column(name, _seconds(present, kind), is_categorical, is_time=True)
     elif kind == "integer":
-        values[~missing] = _shifted_integers(present)
-    elif kind in _REAL_KINDS or kind == "boolean":
-        values[~missing] = present.to_numpy(dtype=np.float64)
+        column = Column(name, _integers(present), is_categorical)
+    elif kind in _REAL_KINDS:
+        column = Column(name, present.to_numpy(dtype=np.float64), is_categorical or kind == "boolean")
     else:
-        try:
-            values[~missing] = _by_frequency(present)
-        except TypeError as error:
-            raise InputError(f"{name} holds values that are neither numbers nor labels: {error}") from error
-        return Column(label, values, missing, is_label=True, has_units=False)
-    return Column(label, values, missing | ~np.isfinite(values), is_label or kind == "boolean")
+        column = Column(name, _by_frequency(name, present), is_label=True, has_units=False)
+    if is_present.all():
+        return column
+    values = np.full(len(series), np.nan)
+    values[is_present] = column.values
+    return replace(column, values=values)
 
 
-def _by_frequency(labels: pd.Series) -> np.ndarray:
+def _seconds(times: pd.Series, kind: str) -> np.ndarray:
+    """Durations as they are, clock times from midnight, and moments and periods from the earliest."""
+    if kind == "period":
+        times = pd.Series(pd.PeriodIndex(times).to_timestamp())
+    if kind == "time":
+        durations = pd.to_timedelta(times.map(lambda time: time.replace(tzinfo=None).isoformat()))
+    elif kind in _DURATION_KINDS:
+        durations = pd.to_timedelta(times)
+    else:
+        moments = pd.to_datetime(times, utc=True)
+        durations = moments - moments.min()
+    return durations.dt.total_seconds().to_numpy()
+
+
+def _integers(series: pd.Series) -> np.ndarray:
+    """Those too large for a float to tell apart are shifted exactly, by their median."""
+    values = series.to_numpy()
+    if not len(values) or -_EXACT_INTEGERS < int(values.min()) <= int(values.max()) < _EXACT_INTEGERS:
+        return values if values.dtype.kind in "iu" else values.astype(np.float64)
+    exact = series.to_numpy(dtype=object)
+    middle = np.argsort(exact.astype(np.float64))[len(exact) // 2]
+    return (exact - exact[middle]).astype(np.float64)
+
+
+def _by_frequency(name: str, labels: Any) -> np.ndarray:
     """Codes that follow the labels' counts, not their spelling, so that renaming labels changes nothing."""
-    codes = pd.factorize(labels)[0]
-    return np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes]
-
-
-def _shifted_integers(series: pd.Series) -> np.ndarray:
-    """Integers as floats. Those too large for a float to tell apart are shifted exactly first."""
-    values = series.to_numpy(dtype=np.float64)
-    if len(values) and np.abs(values).max() >= 2**53:
-        exact = series.to_numpy(dtype=object)
-        return (exact - exact[np.argsort(values)[len(values) // 2]]).astype(np.float64)
-    return values
+    try:
+        codes = pd.factorize(labels)[0]
+    except TypeError as error:
+        raise InputError(f"{name} holds values that are neither numbers nor labels: {error}") from error
+    commonest_first = np.argsort(-np.bincount(codes), kind="stable")
+    return np.argsort(commonest_first)[codes]

@@ -17,7 +17,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, without its byte-order mark, and with accents joined to their letters."""
-    found = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
-    if found is None or "\0" in (text := str(found)):
+    match = from_bytes(read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+    if match is None or "\0" in str(match):
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", str(match))

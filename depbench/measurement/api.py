@@ -5,12 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import pandas as pd
-import torch
-
 from depbench.core.devices import check_device
 from depbench.core.errors import InputError
-from depbench.core.inputs import check_samples
 from depbench.core.options import check_count, check_flag
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
@@ -18,9 +14,9 @@ from depbench.estimators import registry
 from depbench.estimators.api import estimate_checked, permutation_test, shuffle_within
 from depbench.estimators.base import Estimator
 from depbench.estimators.score_test import ScoreTest
-from depbench.io.selection import Column, Selection, select
-from depbench.io.source import Reading
+from depbench.io.reading import Reading, as_words
 from depbench.measurement import advice, effort
+from depbench.measurement.chosen import choose
 from depbench.measurement.results import Entry, Measurement
 
 NO_TEST = (
@@ -66,12 +62,12 @@ def measure(
     check_flag("dropna", dropna)
     check_count("permutations", permutations)
     check_count("seed", seed, least=0)
-    place, named = check_device(device), _tokens(estimators)
+    place, named = check_device(device), as_words(estimators)
     methods = {name: registry.estimator(name) for name in named or effort.DEFAULTS}
-    roles = {"x": _tokens(x), "y": _tokens(y), "given": _tokens(given)}
-    reading = Reading(header, separator, decimal, sheet, _tokens(missing))
-    selection = select(data, roles, reading, _tokens(discrete), _tokens(continuous), dropna)
-    samples = _as_samples(selection, place)
+    reading = Reading(header, separator, decimal, sheet, missing)
+    roles = {"x": x, "y": y, "given": given}
+    chosen = choose(data, roles, reading, discrete=discrete, continuous=continuous, dropna=dropna, device=place)
+    samples = replace(chosen.samples, notes=())
 
     def random() -> Random:
         return Random(seed, place)
@@ -90,46 +86,21 @@ def measure(
         except InputError as error:
             skipped[name] = str(error)
     if not entries:
-        reasons = " ".join(dict.fromkeys([*selection.notes, *skipped.values()]))
+        reasons = " ".join(dict.fromkeys([*chosen.samples.notes, *skipped.values()]))
         raise InputError(f"No estimator suits these columns. {reasons}")
     recommended, evidence = advice.recommend(entries, samples)
-    columns = tuple(map(_described, selection.columns))
+    columns = chosen.columns
     return Measurement(
         tuple(entries),
         recommended,
         evidence,
         len(samples),
-        selection.dropped,
+        chosen.dropped,
         columns,
         skipped,
-        tuple(selection.notes),
-        selection,
+        tuple(chosen.samples.notes),
+        chosen,
     )
-
-
-def _tokens(names: Any) -> list[str]:
-    is_list = isinstance(names, list | tuple | range | pd.Index) or getattr(names, "ndim", 0) == 1
-    return [] if names is None else [str(name) for name in (names if is_list else [names])]
-
-
-def _as_samples(selection: Selection, device: torch.device) -> Samples:
-    sides = {side: selection.side(role) for side, role in zip("xyz", ("x", "y", "given"), strict=True)}
-    frames = {
-        side: pd.DataFrame(dict(enumerate(c.values for c in columns))) for side, columns in sides.items() if columns
-    }
-    discrete = {side: [place for place, column in enumerate(sides[side]) if column.discrete] for side in frames}
-    return check_samples(**frames, discrete=discrete, device=device)
-
-
-def _described(column: Column) -> dict[str, Any]:
-    return {
-        "name": column.name,
-        "role": column.role,
-        "discrete": bool(column.discrete),
-        "distinct": int(column.values.nunique()),
-        "first": f"{first:.10g}" if isinstance(first := column.values.iloc[0], float) else str(first),
-        "missing": dict(column.missing),
-    }
 
 
 def _at_most(data: Samples, rows: int, random: Random) -> Samples:

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
-from depbench.io.selection import Column, Selection
 from depbench.measurement import wording
+from depbench.measurement.chosen import Chosen
+from depbench.measurement.chosen import Shown as Column
 from depbench.measurement.results import Measurement
 from depbench.reports.blocks import Picture, Section, Table
 from depbench.reports.pages import as_png, render_page
@@ -23,7 +24,7 @@ _POINTS = 3000
 _STRATA = 4
 
 
-def write_page(result: Measurement, selection: Selection, path: Path) -> Path:
+def write_page(result: Measurement, selection: Chosen, path: Path) -> Path:
     path = path if path.suffix.lower() in (".html", ".htm") else path / "measure.html"
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables still show such names whole.
@@ -77,9 +78,9 @@ def _label(text: object) -> str:
     return plain(whole if len(whole) <= 28 else f"{whole[:27]}…")
 
 
-def _data(selection: Selection) -> Picture:
+def _data(selection: Chosen) -> Picture:
     x, y, given = selection.side("x")[0], selection.side("y")[0], selection.side("given")[:1]
-    groups = {"": np.full(len(selection), True)}
+    groups = {"": np.full(len(selection.samples), True)}
     if given:
         values = given[0].values
         bands = values if given[0].discrete else np.ceil(values.rank(pct=True) * _STRATA).map("quarter {:g}".format)

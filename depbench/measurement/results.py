@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from depbench.core.options import load
-from depbench.io.selection import Selection
 from depbench.measurement import wording
+from depbench.measurement.chosen import Chosen
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Measurement:
     columns: tuple[Mapping[str, Any], ...]
     skipped: Mapping[str, str]
     warnings: tuple[str, ...]
-    _selection: Selection = field(repr=False, compare=False)
+    _chosen: Chosen = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that ``json.dumps`` takes. A number that is not finite becomes None."""
@@ -66,7 +66,7 @@ class Measurement:
     def write_page(self, path: str | PathLike[str]) -> Path:
         """Write one HTML file with plots: ``path`` if it ends in .html, and otherwise measure.html in that folder."""
         # By name, so that the page's code is no part of the fingerprint of an estimator that imports depbench.
-        return load("depbench.measurement.page:write_page")(self, self._selection, Path(path))
+        return load("depbench.measurement.page:write_page")(self, self._chosen, Path(path))
 
     def __str__(self) -> str:
         return wording.as_text(self)

@@ -4,7 +4,7 @@ import math
 import textwrap
 from typing import TYPE_CHECKING
 
-from depbench.io.selection import describe_missing
+from depbench.core.parsing.cells import describe_missing
 
 if TYPE_CHECKING:
     from depbench.measurement.results import Entry, Measurement

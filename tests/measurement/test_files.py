@@ -11,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from depbench import InputError
-from depbench.io import selection
-from depbench.io.source import Reading, find_columns
+from depbench.io.names import Names
+from depbench.io.reading import Reading
+from depbench.io.table import MAX_BYTES
+from depbench.measurement.chosen import choose
 
 ROWS = 40
 FRAME = pd.DataFrame(
@@ -34,13 +36,13 @@ def read(tmp_path):
                 content(file)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return selection.select(path, {"x": [x], "y": [y]}, Reading(**reading), discrete, (), dropna)
+        return choose(path, {"x": x, "y": y}, Reading(**reading), discrete=discrete, dropna=dropna)
 
     return read
 
 
 def cells(found):
-    return [column.values.tolist() for column in found.columns]
+    return [field.values.tolist() for field in found.selection.fields]
 
 
 def workbook(*sheets):
@@ -78,7 +80,7 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_each_way_of_saving_gives_the_same_columns(read, name):
     found = read(SAVED[name])
-    assert cells(found) == EXPECTED and [column.discrete for column in found.columns] == [False, True]
+    assert cells(found) == EXPECTED and [column["discrete"] for column in found.columns] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["clean", "tabs, UTF-16", "decimal commas, Windows", "padded title", "parquet"])
@@ -89,14 +91,14 @@ def test_positions_find_the_header_too(read, name):
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}, {"sep": " "}])
 def test_without_a_header_the_first_row_is_kept(read, options):
     found = read(FRAME.to_csv(index=False, header=False, **options), "1", "2")
-    assert cells(found) == EXPECTED and "without a header" in found.notes[0]
+    assert cells(found) == EXPECTED and "without a header" in found.samples.notes[0]
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=20), st.sampled_from(",;\t|"))
 def test_any_numbers_survive_a_text_file(tmp_path_factory, numbers, separator):
     path = tmp_path_factory.mktemp("any") / "data"
     pd.DataFrame({"a": numbers, "b": 1}).to_csv(path, sep=separator)
-    assert cells(selection.select(path, {"x": ["a"], "y": ["b"]}, Reading(decimal=".")))[0] == numbers
+    assert cells(choose(path, {"x": ["a"], "y": ["b"]}, Reading(decimal=".")))[0] == numbers
 
 
 def test_embeddings_are_chosen_by_array_slice_or_pattern(read, r):
@@ -106,7 +108,8 @@ def test_embeddings_are_chosen_by_array_slice_or_pattern(read, r):
     assert np.array_equal(
         np.transpose(cells(read(lambda file: np.save(file, codes), ":2,3", "4:"))), codes[:, [0, 1, 3, 4, 5]]
     )
-    assert find_columns(["e_1", "x, y", "E_2", "x"], "e*") == [0, 2] and find_columns(["x", "x, y", "y"], "x, y") == [1]
+    assert Names(["e_1", "x, y", "E_2", "x"]).find(["e*"]) == [0, 2]
+    assert Names(["x", "x, y", "y"]).find(["x, y"]) == [1]
 
 
 def with_score(text, row=5):
@@ -127,15 +130,15 @@ def test_a_stray_word_is_never_silently_a_category(read):
     with pytest.raises(InputError, match=r"'credit score', line 7: 'pending' is not a number.*--missing.*--discrete"):
         read(with_score("pending").to_csv(index=False))
     with pytest.raises(InputError, match="'credit score', row 5: 'pending'"):
-        selection.select(with_score("pending"), {"x": ["credit score"], "y": ["id"]}, Reading())
+        choose(with_score("pending"), {"x": ["credit score"], "y": ["id"]}, Reading())
     found = read(with_score("pending").to_csv(index=False), discrete=["credit score"])
-    assert found.columns[0].discrete and "looks like an identifier" in found.notes[0]
+    assert found.columns[0]["discrete"] and "looks like an identifier" in found.samples.notes[0]
 
 
 def test_dates_are_quantities_and_large_integers_stay_apart(read):
     frame = FRAME.assign(day=pd.date_range("2024-01-01", periods=ROWS), stamp=np.arange(ROWS) + 10**18)
     found = read(frame.to_csv(), "day", "stamp")
-    assert not found.columns[0].discrete and found.columns[0].values.diff().max() == pd.Timedelta(days=1)
+    assert not found.columns[0]["discrete"] and found.selection.fields[0].values.diff().max() == pd.Timedelta(days=1)
     assert cells(found)[1] == frame["stamp"].tolist()
     assert cells(read(frame.to_csv(date_format="%d %b %Y"), "day", "stamp")) == cells(found)
 
@@ -151,10 +154,10 @@ def lying_npy(file):
         (CLEAN, {"x": "3"}, "positions run from 0 to 2"),
         (CLEAN, {"x": "2"}, "in both x and y"),
         (CLEAN.replace("id,", "Credit Score,"), {"x": "CREDIT SCORE"}, r"positions \[0, 1\] are all named"),
-        (CLEAN + "Total: 40\n", {}, "line 42: 1 cells"),
+        (CLEAN + "Source: us\n", {}, "line 42: 1 cells"),
         (CLEAN.replace('"', ""), {}, "line 2: 4 cells"),
         (CLEAN + '1,2,"open\n', {}, "line 42: a quote"),
-        ("a,b\n" + "1,5,x\n" * 9, {"x": "a", "y": "b"}, "3 cells a line under 2 column names"),
+        ("a,b\n" + "1,5,x\n" * 9, {"x": "a", "y": "b"}, "line 2: 3 cells under 2 column names"),
         ('a,b\n"1,234",x\n987,y\n', {"x": "a", "y": "b"}, "line 2: '1,234' may hold a decimal mark.*--decimal"),
         ("a;b\n1.234;x\n987;y\n", {"x": "a", "y": "b"}, "--decimal"),
         ("a,b\n$5,x\n€6,y\n", {"x": "a", "y": "b"}, "different units"),
@@ -163,10 +166,10 @@ def lying_npy(file):
         ("", {}, "no rows"),
         (b"\0\1\2\xff" * 50, {}, "not text"),
         (pickle.dumps(FRAME), {}, "pickle, which is never loaded"),
-        (lambda file: np.save(file, FRAME.to_numpy()), {"x": "0", "y": "1"}, "pickled objects"),
+        (lambda file: np.save(file, FRAME.to_numpy()), {"x": "0", "y": "1"}, "Object arrays cannot be loaded"),
         (lambda file: np.savez(file, a=[1, 2], b=[1]), {"x": "a", "y": "b"}, "a has 2, b has 1"),
         (lambda file: np.savez(file, a=np.ones((2, 2, 2)), b=[1, 2]), {"x": "a", "y": "b"}, "Reshape"),
-        (lying_npy, {"x": "0", "y": "1"}, "over the limit"),
+        (lying_npy, {"x": "0", "y": "1"}, "truncated or damaged"),
         (b"PAR1 cut short", {}, "truncated or damaged"),
         (b"PK\3\4 cut short", {}, "truncated or damaged"),
         (workbook(GRID, GRID), {}, r"--sheet: one of \['s0', 's1'\]"),
@@ -182,7 +185,7 @@ def test_a_faulty_or_ambiguous_file_names_the_cause(read, content, options, mess
 def test_flags_settle_what_is_ambiguous(read):
     text = 'a,b\n"1,234",x\n987,y\n'
     assert [cells(read(text, "a", "b", decimal=mark))[0] for mark in ".,"] == [[1234, 987], [1.234, 987]]
-    assert [len(read("p,q\nr,s\nt,u\n", "0", "1", header=flag)) for flag in (True, False)] == [2, 3]
+    assert [len(read("p,q\nr,s\nt,u\n", "0", "1", header=flag).samples) for flag in (True, False)] == [2, 3]
     assert cells(read(workbook(GRID[:9], GRID), sheet="s1")) == cells(
         read(CLEAN.replace(",", "~").replace("~ ", ", "), separator="~")
     )
@@ -190,14 +193,14 @@ def test_flags_settle_what_is_ambiguous(read):
 
 def test_an_oversized_file_is_refused_unread_and_an_archive_writes_nothing(tmp_path, monkeypatch):
     with (path := tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(selection.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(InputError, match="over the limit of 2,000,000,000"):
-        selection.select(path, {"x": ["a"], "y": ["b"]}, Reading())
+        choose(path, {"x": ["a"], "y": ["b"]}, Reading())
     (inner := tmp_path / "inner").mkdir()
     monkeypatch.chdir(inner)
     with zipfile.ZipFile(path, "w") as archive:
         for name in ("../a.npy", f"{tmp_path}/b.npy"):
             with archive.open(name, "w") as file:
                 np.save(file, [1, 2])
-    assert len(selection.select(path, {"x": ["0"], "y": ["1"]}, Reading())) == 2
+    assert len(choose(path, {"x": ["0"], "y": ["1"]}, Reading()).samples) == 2
     assert set(tmp_path.rglob("*")) == {path, inner}

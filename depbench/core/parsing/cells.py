@@ -1,0 +1,98 @@
+"""One column of cells as numbers, times or labels. A column of numbers never silently becomes one of labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_float_dtype
+
+from depbench.core.parsing.labels import label_notes
+from depbench.core.parsing.numerals import as_numbers
+from depbench.core.parsing.spelling import CellError, Spelling
+from depbench.core.parsing.times import as_times
+
+TEXT = "string[pyarrow]"
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """``values`` has a gap for each of the cells that ``missing`` counts by how they were written."""
+
+    values: pd.Series
+    missing: Mapping[str, int]
+    notes: tuple[str, ...] = ()
+
+
+def holds_text(cells: pd.Series) -> bool:
+    return infer_dtype(cells) in ("string", "mixed", "mixed-integer")
+
+
+def as_texts(cells: pd.Series) -> pd.Series:
+    """Each cell as text without the spaces round it; a gap as the empty text."""
+    return cells.astype(TEXT).fillna("").str.strip()
+
+
+def parse_cells(name: str, cells: pd.Series, spelling: Spelling, as_labels: bool = False) -> Parsed:
+    """Type a column, and find its missing cells.
+
+    Args:
+        name: What the notes call the column.
+        as_labels: Take text as labels, if it does not read as numbers or times throughout.
+
+    Raises:
+        CellError: Text is mostly numbers or times, but cannot be read as such.
+    """
+    if not holds_text(cells):
+        return _with_gaps(cells, spelling)
+    texts = as_texts(cells)
+    is_missing = texts.str.lower().isin(spelling.missing_words).to_numpy(dtype=bool)
+    missing = {text or "empty": int(count) for text, count in texts[is_missing].value_counts(sort=False).items()}
+    counts = texts[~is_missing].value_counts(sort=False).astype(int)
+    try:
+        quantities = _as_quantities(counts, spelling)
+    except CellError:
+        if not as_labels:
+            raise
+        quantities = None
+    if quantities is None:
+        return Parsed(texts.mask(is_missing), missing, label_notes(name, counts, as_labels))
+    parsed = _with_gaps(quantities.reindex(texts).set_axis(cells.index), spelling)
+    others = {kind: count for kind, count in parsed.missing.items() if kind != "NaN"}
+    return Parsed(parsed.values, missing | others)
+
+
+def _as_quantities(counts: pd.Series, spelling: Spelling) -> pd.Series | None:
+    if counts.empty:
+        return counts.astype(float)
+    numbers = as_numbers(counts, spelling)
+    if numbers is None:
+        return as_times(counts, spelling)
+    if numbers.dtype.kind in "iu":
+        return numbers.convert_dtypes()  # Unlike NumPy's integers, these keep their digits beside a gap.
+    return numbers
+
+
+def _with_gaps(values: pd.Series, spelling: Spelling) -> Parsed:
+    """Typed values, with a gap for each infinity and each number that means missing. Most need no copy."""
+    if values.dtype == object and infer_dtype(values) in ("floating", "mixed-integer-float"):
+        values = pd.Series(values.to_numpy(dtype=float, na_value=np.nan), values.index)
+    found = {"NaN": np.asarray(values.array.isna())}
+    if is_float_dtype(values):
+        found["infinite"] = np.isinf(values.to_numpy())
+    for word in spelling.missing:
+        as_number = pd.to_numeric(pd.Series([word]), errors="coerce").dropna()
+        found[word] = values.isin([word, *as_number]).to_numpy(dtype=bool)
+    missing = {kind: int(rows.sum()) for kind, rows in found.items() if rows.any()}
+    if missing.keys() <= {"NaN"}:
+        return Parsed(values, missing)
+    return Parsed(values.mask(np.any(list(found.values()), axis=0)), missing)
+
+
+def describe_missing(missing: Mapping[str, int]) -> str:
+    """Such as "3 'NA', 1 empty"."""
+    parts = []
+    for kind, count in missing.items():
+        written = kind if kind in ("empty", "infinite") else repr(kind)
+        parts.append(f"{count:,} {written}")
+    return ", ".join(parts)

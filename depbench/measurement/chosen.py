@@ -1,0 +1,116 @@
+"""From a file or a frame and the user's choice of columns to checked ``Samples``."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from depbench.core.devices import check_device
+from depbench.core.discreteness import Kind
+from depbench.core.inputs import build_samples, group_codes
+from depbench.core.options import check_flag
+from depbench.core.samples import Samples
+from depbench.io.reading import Reading
+from depbench.measurement.counts import expanded, unclaimed_counts
+from depbench.measurement.selection import COUNTS, GROUPS, Field, Selection, find_roles, open_for, select
+
+# Above this many cells the samples are held in float32, which halves the memory of a large embedding.
+_MOST_FLOAT64_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A column as a plot shows it."""
+
+    name: str
+    values: pd.Series
+    discrete: bool
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The complete rows of the chosen columns.
+
+    Attributes:
+        samples: Their ``notes`` hold every remark on the data.
+        groups: The code of each row's group, shape (n,), or None.
+        columns: For each column of a side, plain values that say how it was read.
+        dropped: The number of rows left out for a missing value.
+        is_counted: The rows were expanded from counts, so their order and their repeats mean nothing.
+        selection: The same rows as the user knows them, for plots.
+    """
+
+    samples: Samples
+    groups: Tensor | None
+    columns: tuple[Mapping[str, Any], ...]
+    dropped: int
+    is_counted: bool
+    selection: Selection
+
+    def side(self, role: str) -> list[Shown]:
+        described = [column for column in self.columns if column["role"] == role]
+        fields = self.selection.side(role)
+        return [
+            Shown(field.name, field.values.reset_index(drop=True), column["discrete"])
+            for field, column in zip(fields, described, strict=True)
+        ]
+
+
+def choose(
+    data: object,
+    roles: Mapping[str, Any],
+    reading: Reading,
+    *,
+    discrete: Any = None,
+    continuous: Any = None,
+    dropna: bool = False,
+    counts: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+) -> Chosen:
+    """Read, type and check the columns of two sides and of what is given.
+
+    Args:
+        data: A path, a data frame or an array.
+        roles: The columns of each role. The first role becomes x, the second y, and ``"given"`` z.
+        seed: Fixes the sample that is drawn from very large counts.
+
+    Raises:
+        InputError: The data or the options cannot be used.
+    """
+    check_flag("dropna", dropna)
+    all_roles = {**roles, COUNTS: counts, GROUPS: groups}
+    table = open_for(data, all_roles, reading)
+    role_of = find_roles(table, all_roles)
+    selection = select(table, role_of, reading, discrete, continuous)
+    is_counted = bool(selection.side(COUNTS))
+    hints = [] if is_counted else unclaimed_counts(table, role_of, len(selection))
+    selection = selection.complete(dropna)
+    if is_counted:
+        selection = expanded(selection, seed)
+
+    place = check_device(device)
+    dtype = torch.float64 if len(selection) * len(role_of) <= _MOST_FLOAT64_CELLS else torch.float32
+    sides = {role: [field.column for field in selection.side(role)] for role in roles}
+    samples, kinds = build_samples(sides, [*selection.notes, *hints], place, dtype)
+    columns = []
+    for role in roles:
+        columns += map(_described, selection.side(role), kinds[role])
+    subjects = group_codes([field.column for field in selection.side(GROUPS)], place)
+    return Chosen(samples, subjects, tuple(columns), selection.dropped, is_counted, selection)
+
+
+def _described(field: Field, kind: Kind) -> dict[str, Any]:
+    first = field.values.iloc[0]
+    return {
+        "name": field.name,
+        "role": field.role,
+        "discrete": kind is Kind.LABEL,
+        "distinct": field.column.levels,
+        "first": f"{first:.10g}" if isinstance(first, float) else str(first),
+        "missing": dict(field.missing),
+    }
