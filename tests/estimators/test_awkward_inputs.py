@@ -181,4 +181,4 @@ def test_estimators_are_immutable_and_picklable(name):
 
 def test_identifiers_are_refused_before_allocating(r):
     with pytest.raises(depbench.InputError, match="identifier"):
-        estimate("chi2-mc", np.arange(20_000).astype(str), r.normal(size=20_000))
+        estimate("chi2-mc", [f"id{row}" for row in range(20_000)], r.normal(size=20_000))
