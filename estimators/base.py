@@ -6,19 +6,51 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from depbench.core.errors import UnsupportedError
+from depbench.core.doubts import as_doubt
+from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.traits import Traits
 
+# A test statistic as a function of an order of y's rows, shape (n,). The identity gives the observed value.
+Statistic = Callable[[Tensor], float]
+
 
 @dataclass(frozen=True)
 class Estimator:
-    """Subclass as a frozen dataclass whose fields are the options.
+    """The base of every estimator. Subclass it as a frozen dataclass whose fields are the options.
 
-    Raise ``UnsupportedError`` with the reason for a problem that the method does not cover.
+    Write ``from_samples``, and the class works in ``estimate``, ``independence_test``, ``check``, ``measure`` and the
+    suites, as an object or by ``module:Class``. The rest is optional:
+
+    - Declare ``traits``, and data that the method does not take is refused before it runs. For any other problem that
+      it does not cover, raise ``UnsupportedError`` with the reason; a suite then records a skip.
+    - Mark a value that should not be trusted with ``Estimate.doubted``.
+    - Write ``test_statistic``, if a permutation can reuse work.
+    - Write ``from_conditionals``, if it can use a task's known distributions.
+
+    Attributes:
+        name: What messages call it.
+        measure: What its value is. Declare it here or within ``traits``.
+        min_rows: Fewer rows are refused, and a level of z with fewer is left out.
+        traits: What it measures, takes and costs.
+
+    Example:
+        >>> import dataclasses, torch, depbench
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Pearson(depbench.Estimator):
+        ...     name = "pearson"
+        ...     traits = depbench.Traits(measure="mi", sides="scalars", z="none")
+        ...
+        ...     def from_samples(self, data, random):
+        ...         pair = torch.cat([data.x.columns(), data.y.columns()], 1)
+        ...         rho = torch.corrcoef(pair.T)[0, 1]
+        ...         return depbench.Estimate(float(-0.5 * torch.log1p(-(rho**2))), "mi")
+        >>> x, y = depbench.task("gaussian", rho=0.8).sample(2000, seed=0)
+        >>> round(depbench.estimate(Pearson(), x, y).value, 1)
+        0.5
     """
 
     name: ClassVar[str] = "estimator"
@@ -36,28 +68,64 @@ class Estimator:
             cls.measure = cls.traits.measure
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        """Estimate from checked rows, in which neither side is constant."""
+        """Estimate from rows. It runs with gradients off.
+
+        Args:
+            data: Checked rows that ``traits`` allow, in which neither side is constant. Leave them unchanged.
+            random: The source of every random choice, and the device and precision to work in.
+
+        Returns:
+            An ``Estimate`` of the declared measure.
+        """
         raise UnsupportedError(f"{self.name} needs known conditionals: pass a task in place of x and y.")
 
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
-        """Estimate from known distributions."""
+        """Estimate from known distributions.
+
+        Args:
+            model: The conditionals and marginals of x and y, each with ``log_prob`` and ``sample``.
+            random: As for ``from_samples``.
+
+        Returns:
+            An ``Estimate`` of the declared measure.
+        """
         raise UnsupportedError(f"{self.name} works on samples: pass the x and y of task.sample(n).")
 
-    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Callable[[Tensor], float]]:
-        """The rows that a permutation test shuffles, and the statistic as a function of an order of their y.
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
+        """Prepare a permutation test. By default each permutation makes the estimate afresh.
 
-        By default that is the estimate, made afresh each time. Override it to reuse what a shuffle does not change.
+        Args:
+            data: As for ``from_samples``.
+            random: As for ``from_samples``.
+
+        Returns:
+            The rows to shuffle, and the statistic as a function of an order of their y. The rows are ``data``, unless
+            some went into training. An order keeps each row within its level of z.
         """
-        if hasattr(self, "permuted_statistic"):
-            return data, self.permuted_statistic(data)
-        seed = random.seed()
+        seed = random.seed()  # One for all permutations, so that they differ by the order alone.
 
         def statistic(order: Tensor) -> float:
             shuffled = replace(data, y=data.y.take(order))
-            return self.from_samples(shuffled, Random(seed, random.device, random.dtype)).value
+            result = self.from_samples(shuffled, Random(seed, random.device, random.dtype))
+            return settled(self, result).value
 
         return data, statistic
 
     def truth_options(self) -> dict[str, Any]:
         """The options of ``task.truth`` that select the quantity this configuration estimates."""
         return {}
+
+
+def settled(method: Estimator, result: object) -> Estimate:
+    """What a method returned, with ``reliable``, ``warnings`` and ``doubts`` in agreement however it was built."""
+    if not isinstance(result, Estimate):
+        raise InputError(f"{method.name} must return a depbench.Estimate, not a {type(result).__name__}.")
+    result = result.doubted(*(doubt for doubt in result.doubts if str(doubt) not in result.warnings))
+    if not result.reliable and not result.doubts:
+        result = replace(result, doubts=tuple(map(as_doubt, result.warnings[:1])))
+    if result.measure != method.measure:
+        result = result.noted(
+            f"{method.name} returned {result.measure!r}, but its measure is {method.measure!r}. "
+            f"Declare measure = {result.measure!r} on it."
+        )
+    return result

@@ -17,7 +17,7 @@ from depbench.core.options import construct
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, settled
 from depbench.estimators.strata import by_strata
 
 
@@ -136,7 +136,7 @@ class FunctionEstimator(Estimator):
             return Estimate(float(value), self.measure, diagnosed=False)
         if not isinstance(value, Estimate):
             raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {described(value)}.")
-        return value
+        return settled(self, value)
 
 
 def _numbers(side: Variable) -> Tensor:

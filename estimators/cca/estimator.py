@@ -15,13 +15,13 @@ from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
-from depbench.estimators.diagnostics import saturation
+from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.canonical import canonical, whitener
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.margins import MARGINS, standard_scores
-from depbench.estimators.permutation import permuted_by_strata
-from depbench.estimators.score_test import ScoreTest
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.testing.score import ScoreTest
+from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import Cost, Traits
 
 _CHECKED_ROWS = 10_000
@@ -115,7 +115,7 @@ def _misfit(x: Tensor, y: Tensor, z: Tensor, random: Random) -> str | None:
     nothing = x.new_empty(len(rows), 0)
     sides = [Variable(side, nothing.long(), nothing) for side in (torch.cat([x, z], 1)[rows], errors[rows], nothing)]
     left = Samples(sides[0], sides[1], sides[2])
-    if ScoreTest().permuted_statistic(left)(torch.arange(len(rows), device=x.device)) > _MISFIT:
+    if ScoreTest().test_statistic(left, random)[1](torch.arange(len(rows), device=x.device)) > _MISFIT:
         return "The data are not jointly Gaussian: dependence is left after the linear fit, and cca does not count it."
     return None
 

@@ -15,7 +15,8 @@ from depbench.core.results import Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.chi2.integrals import Band, Integral, Integrator
-from depbench.estimators.diagnostics import joint_extremes, saturation, shared_heavy_tails
+from depbench.estimators.diagnostics.saturation import saturation
+from depbench.estimators.diagnostics.tails import joint_extremes, shared_heavy_tails
 from depbench.estimators.models.bins import checked_against_bins
 from depbench.estimators.models.classifier import (
     ClassRatios,

@@ -17,8 +17,8 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
 from depbench.estimators.dcor import distances
 from depbench.estimators.dcor.distances import Metric, Sums
-from depbench.estimators.permutation import permuted_by_strata
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
 _MAX_TILED_ROWS = 2**17

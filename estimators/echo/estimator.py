@@ -15,7 +15,7 @@ from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
-from depbench.estimators.diagnostics import saturation
+from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.cost import model_rows

@@ -1,7 +1,6 @@
 """HSIC as an estimate with an interval, and as a permutation statistic."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,12 +11,13 @@ from depbench.core.options import check_between, check_choice, check_flag
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable, joint_codes
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.hsic import statistic
 from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Kernel, scaled_points
 from depbench.estimators.hsic.permuted import permuted_hsic
 from depbench.estimators.hsic.tiles import EXACT_ROWS, Gram, all_sums
-from depbench.estimators.strata import WEIGHTINGS, by_strata, combine, stratum_weights, usable_strata
+from depbench.estimators.strata import WEIGHTINGS, by_strata, combine
+from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
 _BLOCK_ROWS = 4096
@@ -82,21 +82,17 @@ class Hsic(Estimator):
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         return by_strata(self, data, self.strata, lambda part: self._within(part, random))
 
-    def permuted_statistic(self, data: Samples) -> Callable[[Tensor], float]:
-        """The statistic as a function of a reordering of y that stays within the strata."""
-        strata = usable_strata(self, data)
-        position = torch.empty(len(data), dtype=torch.long, device=strata[0].device)
-        terms = []
-        for rows, weight in zip(strata, stratum_weights(list(map(len, strata)), self.strata), strict=True):
-            position[rows] = torch.arange(len(rows), device=rows.device)
-            if not (part := data.take(rows)).has_constant_side:
-                first, second = self._kernel(part.x), self._kernel(part.y)
-                term = permuted_hsic(first, second, self.unbiased)  # First, as it may refuse.
-                scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
-                terms.append((rows, weight * scale, term))
-        if len(terms) == 1 and len(terms[0][0]) == len(data):
-            return lambda order: terms[0][1] * terms[0][2](order)
-        return lambda order: float(sum(weight * term(position[order[rows]]) for rows, weight, term in terms))
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
+        return data, permuted_by_strata(self, data, self.strata, self._permuted)
+
+    def _permuted(self, data: Samples) -> Statistic:
+        first = self._kernel(data.x)
+        second = self._kernel(data.y)
+        plain = permuted_hsic(first, second, self.unbiased)  # First, as it may refuse.
+        if not self.normalize:
+            return plain
+        scale = float(statistic.normalizer(first, second, self.unbiased))
+        return lambda order: scale * plain(order)
 
     def is_low_rank(self, data: Samples) -> bool:
         """Whether time grows with the rows and not with their square, in every stratum large enough to matter."""

@@ -13,7 +13,8 @@ from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.base import Estimator
-from depbench.estimators.diagnostics import saturation, shared_heavy_tails
+from depbench.estimators.diagnostics.saturation import saturation
+from depbench.estimators.diagnostics.tails import shared_heavy_tails
 from depbench.estimators.kde import tables
 from depbench.estimators.kde.tuned import tuned_chi2
 from depbench.estimators.models.classifier import rare_classes, with_discrete_y
@@ -107,7 +108,7 @@ def _checked_against_tuned(result: Estimate, data: Samples, random: Random) -> E
         return result.doubted(
             f"A fixed bandwidth and grid bias this value: the cross-validated estimate is {check.value:.3g}."
         )
-    return result if check.reliable else result.doubted(*check.warnings)
+    return result.doubted(*check.doubts)
 
 
 def _binned_z(data: Samples, random: Random) -> Samples:

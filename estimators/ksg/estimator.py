@@ -15,7 +15,7 @@ from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
-from depbench.estimators.diagnostics import saturation
+from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.ksg.neighbours import Space, counts
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.margins import MARGINS, standard_scores

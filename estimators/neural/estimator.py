@@ -13,7 +13,7 @@ from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
-from depbench.estimators.diagnostics import saturation
+from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs

@@ -12,7 +12,7 @@ from depbench import estimate, task
 from depbench.core.mixture import GaussianMixture
 from depbench.core.randomness import Random
 from depbench.estimators.chi2.weights import tail_index
-from depbench.estimators.diagnostics import joint_extremes
+from depbench.estimators.diagnostics.tails import joint_extremes
 from depbench.estimators.models.low_rank import canonical_pairs, low_rank
 from depbench.estimators.models.softmax import class_log_probs, fit_softmax
 from depbench.estimators.models.tables import table_estimate

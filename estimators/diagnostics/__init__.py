@@ -1,0 +1,1 @@
+"""Model-free checks of a sample. Each returns a ``Doubt``, or None."""

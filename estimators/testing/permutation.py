@@ -1,0 +1,85 @@
+"""The permutation test of any estimator, through its ``test_statistic``."""
+
+import math
+from collections.abc import Iterator
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from depbench.core.errors import InputError, UnsupportedError
+from depbench.core.options import check_count
+from depbench.core.randomness import Random
+from depbench.core.results import TestResult
+from depbench.core.samples import Samples
+from depbench.estimators.base import Estimator
+from depbench.estimators.calls import check_suited, computing, constant_note
+from depbench.estimators.diagnostics.repeats import repeated_rows
+
+# The cheapest statistic takes a minute for so many, and they resolve a p-value of 1e-6.
+MAX_PERMUTATIONS = 1_000_000
+
+# Two statistics tie if they differ by under so many units of rounding, at their own size or at least at this one.
+_TIE_ROUNDINGS = 1e3
+_TIE_FLOOR = 1e-2
+
+
+def check_permutations(permutations: int) -> None:
+    check_count("permutations", permutations)
+    if permutations > MAX_PERMUTATIONS:
+        raise InputError(f"{permutations:,} permutations is above the limit of {MAX_PERMUTATIONS:,}.")
+
+
+def permutation_test(method: Estimator, data: Samples, permutations: int, random: Random) -> TestResult:
+    """p = (1 + permutations that reach the observed statistic) / (1 + permutations), which is exact."""
+    _check_testable(method, data, permutations)
+    if data.has_constant_side:
+        return TestResult(0.0, 1.0, permutations).noted(*data.notes, constant_note(data))
+    with computing(random):
+        observed, reached = _shuffles(method, data, permutations, random)
+        pvalue = (1 + sum(reached)) / (1 + permutations)
+    return TestResult(observed, pvalue, permutations).noted(*data.notes).doubted(repeated_rows(data, random))
+
+
+def rejects(method: Estimator, data: Samples, permutations: int, random: Random, level: float) -> bool:
+    """Whether the p-value of ``permutation_test`` is at most ``level``. It stops once that can no longer be so."""
+    _check_testable(method, data, permutations)
+    if data.has_constant_side:
+        return False
+    with computing(random):
+        _, reached = _shuffles(method, data, permutations, random)
+        return all(count / (1 + permutations) <= level for count in accumulate(reached, initial=1))
+
+
+def shuffle_within(strata: list[Tensor], rows: int, random: Random) -> Tensor:
+    """An order of the rows that keeps each in its stratum."""
+    if len(strata) == 1:
+        return random.permutation(rows)
+    order = torch.empty(rows, dtype=torch.long, device=random.device)
+    for members in strata:
+        order[members] = members[random.permutation(len(members))]
+    return order
+
+
+def _check_testable(method: Estimator, data: Samples, permutations: int) -> None:
+    check_permutations(permutations)
+    if not data.z.is_discrete:
+        raise UnsupportedError("A permutation test needs a discrete z, to permute within its levels.")
+    check_suited(method, data)
+
+
+def _shuffles(method: Estimator, data: Samples, permutations: int, random: Random) -> tuple[float, Iterator[int]]:
+    """The observed statistic and, one permutation at a time, 1 if it reaches that and 0 if not."""
+    tested, statistic = method.test_statistic(data, random)
+    strata = list(tested.strata())
+    observed = statistic(torch.arange(len(tested), device=random.device))
+    if math.isnan(observed):  # No permutation would reach it, and that would read as dependence.
+        raise InputError(f"{method.name} gives NaN on these data, so there is nothing to test.")
+
+    # A permutation that ties with the data must count, whatever rounding did to it.
+    threshold = observed - _TIE_ROUNDINGS * torch.finfo(random.dtype).eps * (abs(observed) + _TIE_FLOOR)
+    if math.isinf(observed):
+        threshold = observed
+    orders = (shuffle_within(strata, len(tested), random) for _ in range(permutations))
+    # A permutation that gives NaN counts too, so that a method's failures never read as dependence.
+    return observed, (int(not statistic(order) < threshold) for order in orders)
