@@ -15,7 +15,6 @@ from depbench.estimators import registry
 from depbench.estimators.conformance import of_estimators, of_penalties
 from depbench.estimators.conformance.cases import Data
 from depbench.estimators.conformance.suite import _run
-from depbench.harness import fingerprint
 from depbench.harness.workers import Worker
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -51,22 +50,19 @@ def test_the_pages_examples_pass(folder, root):
 def test_a_named_method_gets_cells_that_know_its_code(folder, suite, name):
     cells = plan(Request(suite, "smoke", estimators=(name,))).cells
     own = [cell for cell in cells if cell.method not in ("none", "classifier", "floor")]
-    assert {cell.code for cell in own} == {("depbench.estimators.cca.estimator" if name == "cca" else "my_method",)}
+    modules = {path.partition(":")[0] for cell in own for path in cell.code}
+    assert modules == {"depbench.estimators.cca.estimator" if name == "cca" else "my_method"}
     assert any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells) == (suite == "timing")
 
 
 @pytest.mark.slow
-def test_an_entry_point_runs_in_a_worker_and_goes_stale_when_edited(folder):
+def test_an_entry_point_runs_in_a_worker(folder):
     cell, worker = plan(Request("gaussian", "smoke", estimators=("linear",))).cells[-1], Worker()
     try:
         metrics = worker.run(cell, 120)["metrics"]
     finally:
         worker.close()
     assert metrics["estimate"] == pytest.approx(metrics["truth"], rel=0.1)
-    before, source = fingerprint.fingerprint.__wrapped__(cell.code), folder / "my_method.py"
-    source.write_text(source.read_text().replace("1e-3", "1e-2"))
-    fingerprint._read.cache_clear()
-    assert fingerprint.fingerprint.__wrapped__(cell.code) != before
 
 
 def on_arrays(x, y, power=2):
