@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import InputError, UnsupportedError
+from depbench.core.limits import MAX_PERMUTATIONS
 from depbench.core.options import check_count
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
@@ -16,18 +17,13 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited, computing, constant_note
 from depbench.estimators.diagnostics.repeats import repeated_rows
 
-# The cheapest statistic takes a minute for so many, and they resolve a p-value of 1e-6.
-MAX_PERMUTATIONS = 1_000_000
-
 # Two statistics tie if they differ by under so many units of rounding, at their own size or at least at this one.
 _TIE_ROUNDINGS = 1e3
 _TIE_FLOOR = 1e-2
 
 
 def check_permutations(permutations: int) -> None:
-    check_count("permutations", permutations)
-    if permutations > MAX_PERMUTATIONS:
-        raise InputError(f"{permutations:,} permutations is above the limit of {MAX_PERMUTATIONS:,}.")
+    check_count("permutations", permutations, most=MAX_PERMUTATIONS)
 
 
 def permutation_test(method: Estimator, data: Samples, permutations: int, random: Random) -> TestResult:
