@@ -8,7 +8,7 @@ import typer
 
 import depbench
 from depbench.cli.console import err, out
-from depbench.cli.own_modules import find_own_modules
+from depbench.core.plugins import find_own_modules
 
 
 def measure(

@@ -11,13 +11,16 @@ from depbench.core.options import check_count, check_flag
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
 from depbench.estimators import registry
-from depbench.estimators.api import estimate_checked, permutation_test, shuffle_within
+from depbench.estimators.api import estimate_checked
 from depbench.estimators.base import Estimator
-from depbench.estimators.score_test import ScoreTest
+from depbench.estimators.testing.permutation import permutation_test, shuffle_within
+from depbench.estimators.testing.score import ScoreTest
 from depbench.io.reading import Reading, as_words
-from depbench.measurement import advice, effort
+from depbench.measurement import advice
 from depbench.measurement.chosen import choose
 from depbench.measurement.results import Entry, Measurement
+
+DEFAULTS = ("chi2-mc", "chi2-kde", "echo", "hsic")
 
 NO_TEST = (
     "There is no valid permutation test, and no shuffled reading, given a continuous column. To get them, cut it into "
@@ -63,7 +66,7 @@ def measure(
     check_count("permutations", permutations)
     check_count("seed", seed, least=0)
     place, named = check_device(device), as_words(estimators)
-    methods = {name: registry.estimator(name) for name in named or effort.DEFAULTS}
+    methods = {name: registry.estimator(name) for name in named or DEFAULTS}
     reading = Reading(header, separator, decimal, sheet, missing)
     roles = {"x": x, "y": y, "given": given}
     chosen = choose(data, roles, reading, discrete=discrete, continuous=continuous, dropna=dropna, device=place)
@@ -79,8 +82,8 @@ def measure(
     entries, skipped = [], {}
     for name, method in methods.items():
         try:
-            part = _at_most(samples, len(samples) if named else effort.estimate_rows(name, samples), random())
-            tester = (name, method) if effort.has_own_test(name, method) else ("score", ScoreTest())
+            part = _at_most(samples, len(samples) if named else method.traits.cost.estimate_rows(samples), random())
+            tester = (name, method) if method.traits.has_own_test else ("score", ScoreTest())
             entry, (pvalue, how) = _entry(name, method, part, len(samples), random), test(*tester)
             entries.append(replace(entry, pvalue=pvalue, test=how))
         except InputError as error:
@@ -124,7 +127,7 @@ def _test(
 ) -> tuple[float | None, str]:
     if not data.z.is_discrete:
         return None, NO_TEST
-    part = _at_most(data, effort.tested_rows(name, data), random())
+    part = _at_most(data, tester.traits.cost.test_rows(data), random())
     try:
         pvalue = permutation_test(tester, part, permutations, random()).pvalue
     except InputError as error:

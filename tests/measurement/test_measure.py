@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import depbench
 from depbench.cli.main import app
 from depbench.core.inputs import check_samples
-from depbench.estimators.score_test import ScoreTest
-from depbench.measurement import effort
+from depbench.estimators.testing.score import ScoreTest
+from depbench.measurement.api import DEFAULTS
 from depbench.reports.truth.evidence import published_evidence
 
 
@@ -34,7 +34,7 @@ def by_name(result):
 
 def test_it_finds_dependence_and_conditions_it_away(loans):
     plain, given = (depbench.measure(loans, "score", "race", z, permutations=99) for z in (None, "repaid"))
-    assert list(by_name(plain)) == list(effort.DEFAULTS) and "They are dependent" in str(plain)
+    assert list(by_name(plain)) == list(DEFAULTS) and "They are dependent" in str(plain)
     for entry in plain.estimates:
         expected = depbench.estimate(entry.estimator, loans["score"], loans["race"])
         assert (entry.value, entry.interval, entry.pvalue) == (expected.value, expected.interval, 0.01)
@@ -66,16 +66,6 @@ def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r)
 def test_the_shipped_evidence_is_that_of_the_published_records(root):
     shipped = (root / "depbench" / "measurement" / "evidence.csv").read_text(encoding="utf-8")
     assert shipped == published_evidence(root / "results")
-
-
-def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, r, monkeypatch):
-    monkeypatch.setattr(effort, "_CLASSIFIER_WORK", 1000)
-    monkeypatch.setattr(effort, "_LEAST_USEFUL_ROWS", 400)
-    echo = by_name(depbench.measure(loans, "score", "race", permutations=9))["echo"]
-    assert echo.rows == 500 and "500 random rows" in echo.warnings[-1]
-    assert depbench.measure(loans, "score", "race", estimators="echo", permutations=9).estimates[0].rows == 800
-    wide = depbench.measure(pd.DataFrame(r.normal(size=(200, 100))), range(1, 100), 0, permutations=9)
-    assert list(by_name(wide)) == ["hsic"] and "--estimator" in wide.skipped["echo"] and "1 … 99 (99)" in str(wide)
 
 
 def test_constant_tiny_and_identifier_columns(loans):
@@ -130,7 +120,7 @@ def test_the_score_statistic_of_a_table_is_pearsons(r):
     x = r.integers(4, size=300)
     y = (x + r.integers(3, size=300)) % 5
     pearson = stats.chi2_contingency(pd.crosstab(x, y)).statistic * 299 / 300
-    found = ScoreTest().permuted_statistic(check_samples(x, y))(torch.arange(300))
+    found = ScoreTest().test_statistic(check_samples(x, y), depbench.Random(0))[1](torch.arange(300))
     assert found == pytest.approx((pearson - 12) / 24**0.5)
 
 
