@@ -7,6 +7,7 @@ import torch
 
 from depbench import InputError
 from depbench.core.devices import check_device, full_precision, is_cpu
+from depbench.harness import provenance
 
 CPU = torch.device("cpu")
 WAYS = {
@@ -92,6 +93,13 @@ def test_the_block_compiles_whole_and_still_turns_autocast_off():
     WAYS["high"]()
     with torch.autocast("cpu"):
         assert torch.compile(square, fullgraph=True, backend="eager")(torch.eye(3)).dtype == torch.float32
+
+
+@pytest.mark.parametrize("way", ["high", "allow_tf32", "switch", "everything"])
+def test_a_record_says_whether_tf32_was_on(way):
+    assert provenance.settings("cuda")["precision"]["matmul"] == "highest"
+    WAYS[way]()
+    assert provenance.settings("cuda")["precision"] == {"matmul": "high", "matmul_tf32": True, "convolution_tf32": True}
 
 
 def test_a_numbered_cpu_is_the_cpu():
