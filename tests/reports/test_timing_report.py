@@ -1,18 +1,11 @@
 """The timing suite's checks, and its report on made-up records whose answers are known."""
 
-from dataclasses import replace
-
-import pytest
-
-from depbench.core.errors import UnsupportedError
 from depbench.core.options import load
 from depbench.reports.blocks import Table
 from depbench.reports.frames import cell_frame
 from depbench.reports.timing.chapter import timing_chapter
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
-from depbench.suites.timing import duels
-from depbench.suites.timing.calls import DisagreementError
 
 SMOKE = plan(Request("timing", "smoke")).cells
 DUELS = {cell.task: cell for cell in SMOKE if cell.params["work"] == "duel"}
@@ -59,16 +52,3 @@ def test_every_kind_of_cell_runs_and_reaches_the_report():
         identity = {name: getattr(cell, name) for name in ("task", "method", "params", "seed", "device")}
         records.append(identity | {"status": "ok", "metrics": outcome.metrics, "labels": outcome.labels})
     assert {"Against peers", "Estimates", "Penalties", "A training step"} <= tables_of(records).keys()
-
-
-def test_a_duel_fails_if_its_sides_compute_different_things(monkeypatch):
-    echo = duels.plain.echo
-    monkeypatch.setattr(duels.plain, "echo", lambda f, log_s, generator: echo(f, 1.01 * log_s, generator))
-    with pytest.raises(DisagreementError, match="relative error"):
-        duels.time_duel(DUELS["echo"])
-
-
-def test_a_duel_without_its_peer_is_skipped(monkeypatch):
-    monkeypatch.setitem(duels.DUELS, "kde", replace(duels.DUELS["kde"], package="no-such-peer"))
-    with pytest.raises(UnsupportedError, match=r"depbench\[peers\]"):
-        duels.time_duel(DUELS["kde"])

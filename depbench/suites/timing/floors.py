@@ -1,12 +1,16 @@
 """How fast this machine can raise exponentials and multiply matrices: the floor under every kernel."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
-from depbench.core.devices import check_dtype
+from depbench.core.devices import check_dtype, full_precision, is_cpu
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
+
+_ROUNDS = 15
 
 
 class Rates(NamedTuple):
@@ -17,24 +21,38 @@ class Rates(NamedTuple):
     flops: float
 
 
-def rates(dtype: torch.dtype, device: str, rounds: int = 15) -> Rates:
-    """The best of several rounds, on blocks that suit the device: a CPU's stay in cache."""
-    side, product_side, calls = (256, 512, 20) if device == "cpu" else (4096, 4096, 5)
+class _Blocks(NamedTuple):
+    """The sides of the square that is raised and of the one that is multiplied, and the raisings in one round."""
+
+    raised: int
+    multiplied: int
+    calls: int
+
+
+_CPU_BLOCKS = _Blocks(256, 512, 20)  # They stay in cache.
+_GPU_BLOCKS = _Blocks(4096, 4096, 5)  # They fill the device.
+
+
+def rates(dtype: torch.dtype, device: str) -> Rates:
+    """The best of several rounds. Products are without TF32, as ours are."""
+    blocks = _CPU_BLOCKS if is_cpu(device) else _GPU_BLOCKS
     generator = torch.Generator(device).manual_seed(0)
-    block, matrix = (-torch.rand(n, n, generator=generator, dtype=dtype, device=device) for n in (side, product_side))
-    raised, product = torch.empty_like(block), torch.empty_like(matrix)
+    exponents = -torch.rand(blocks.raised, blocks.raised, generator=generator, dtype=dtype, device=device)
+    matrix = torch.rand(blocks.multiplied, blocks.multiplied, generator=generator, dtype=dtype, device=device)
+    raised = torch.empty_like(exponents)
+    natural = exponents.numel() * _calls_per_second(partial(torch.exp, exponents, out=raised), blocks.calls, device)
+    binary = exponents.numel() * _calls_per_second(partial(torch.exp2, exponents, out=raised), blocks.calls, device)
+    with full_precision(matrix):
+        products = _calls_per_second(partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix)), 1, device)
+    return Rates(max(natural, binary), natural, 2 * blocks.multiplied**3 * products)
 
-    def best(function: object, *arguments: torch.Tensor, out: torch.Tensor, calls: int) -> float:
-        assert callable(function)
-        seconds = [
-            timed(lambda: [function(*arguments, out=out) for _ in range(calls)], device)[1] for _ in range(rounds)
-        ]
-        return calls / max(min(seconds), 1e-9)
 
-    natural, binary = (side**2 * best(each, block, out=raised, calls=calls) for each in (torch.exp, torch.exp2))
-    return Rates(
-        max(natural, binary), natural, 2 * product_side**3 * best(torch.mm, matrix, matrix, out=product, calls=1)
-    )
+def _calls_per_second(call: Callable[[], object], calls: int, device: str) -> float:
+    def one_round() -> None:
+        for _ in range(calls):
+            call()
+
+    return calls / min(timed(one_round, device)[1] for _ in range(_ROUNDS))
 
 
 def time_floor(cell: Cell) -> Outcome:

@@ -1,105 +1,155 @@
-"""The cells of ``timing``. Each has a ``work``: estimate, penalty, duel, step or floor."""
+"""The cells of ``timing``."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+from depbench.core.devices import is_cpu
+from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.estimators.penalty import Penalty
-from depbench.estimators.registry import ESTIMATORS, PENALTIES
+from depbench.estimators.traits import LINEAR_ROWS
 from depbench.harness.cells import Cell, Plan
-from depbench.suites.selection import Request, Variant, module_of
+from depbench.suites.selection import Request
 from depbench.suites.timing.duels import DUELS
-from depbench.suites.timing.steps import DSF_PENALTIES
+from depbench.suites.timing.loops import MODES
+from depbench.suites.timing.steps import DSF_PENALTIES, UNPENALISED
 
-ROWS, BATCH = 5000, 512  # The usual sizes. Each ladder reaches ten times these.
+# The usual sizes. Each ladder reaches ten times these.
+ROWS = 5000
+BATCH = 512
+LOOP_BATCH = 256
+
 _DTYPES = ("float32", "float64")
-_LINEAR = ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")  # On scalars; these are also timed on a million rows.
-_STEPS = {
-    "fairness": ("light", ("none", "chi2-mc", "hsic")),
-    "dsf": ("light paper", ("none", "dsf-e", "dsf-h", "dsf-chi2")),
-    "rotated-mnist": ("light paper", ("none", "chi2-mc", "hsic")),
-    "malaria": ("light paper", ("none", "chi2-mc", "hsic")),
+_VECTOR_DIM = 10
+_CODE_DIM = 32
+_KNOWN_EFFORT = {"samples": 16384, "nodes": 128}  # By the option that sets it.
+_SMOKE_DUEL_ROWS = 200
+_PAPER_REPEATS = 5
+_TIMEOUT = 1800.0
+
+_LIGHT_STEPS = {
+    "fairness": (UNPENALISED, "chi2-mc", "hsic"),
+    "dsf": (UNPENALISED, "dsf-e", "dsf-h", "dsf-chi2"),
+    "rotated-mnist": (UNPENALISED, "chi2-mc", "hsic"),
+    "malaria": (UNPENALISED, "chi2-mc", "hsic"),
+}
+# A few arms show what the published networks cost. On a core, each step of them takes seconds.
+_PAPER_STEPS = {"dsf": (UNPENALISED, "dsf-h"), "rotated-mnist": (UNPENALISED,), "malaria": (UNPENALISED,)}
+
+_RUNNERS = {
+    "floor": "floors:time_floor",
+    "estimate": "estimates:time_estimate",
+    "penalty": "penalties:time_penalty",
+    "loop": "loops:time_loop",
+    "duel": "duels:time_duel",
+    "step": "steps:time_step",
 }
 
-Job = tuple[str, str, dict[str, Any], tuple[str, ...]]  # Task, method, params, and the modules loaded by name.
 
+class _Job(NamedTuple):
+    """What differs from cell to cell. ``code`` names the modules that its runner loads by name."""
 
-def _ladder(preset: str, sizes: Sequence[int], usual: int, dtype: str) -> list[tuple[int, str]]:
-    """Every size in the default precision, and the usual size in both. The paper preset has all of them."""
-    if preset == "smoke":
-        return [(sizes[0], dtype)]
-    return [pair for pair in product(sizes, _DTYPES) if preset == "paper" or pair[0] == usual or pair[1] == dtype]
-
-
-def _estimates(request: Request) -> Iterator[Job]:
-    def job(variant: Variant, access: str, dim: int, size: int, dtype: str = "float64") -> Job:
-        params = {"work": "estimate", "access": access, "dim": dim, "size": size, "dtype": dtype}
-        return "gaussian", variant[0], params | {"options": variant[1]}, module_of(variant[0], ESTIMATORS)
-
-    is_smoke = request.preset == "smoke"
-    variants = request.select([(name, {}) for name in ESTIMATORS], Estimator)
-    ladder = _ladder(request.preset, (ROWS // 10, ROWS, 10 * ROWS), ROWS, "float64")
-    for variant, dim, (size, dtype) in product(variants, (1,) if is_smoke else (1, 10), ladder):
-        yield job(variant, "samples", dim, size, dtype)
-    if not is_smoke:
-        yield from (job(variant, "samples", 1, 10**6) for variant in variants if variant[0] in _LINEAR)
-        yield from (job(each, "known", dim, 16384) for each in request.select([("chi2-mc", {})]) for dim in (1, 10))
-        yield from (job(each, "known", 1, 128) for each in request.select([("chi2-quad", {})]))
-
-
-def _penalties(request: Request) -> Iterator[Job]:
-    variants = request.select([(name, {}) for name in PENALTIES], Penalty)
-    ladder = _ladder(request.preset, (BATCH // 4, BATCH, 10 * BATCH), BATCH, "float32")
-    for (name, _), dim, (size, dtype) in product(variants, (1, 32), ladder):
-        yield (
-            "gaussian",
-            name,
-            {"work": "penalty", "dim": dim, "size": size, "dtype": dtype},
-            module_of(name, PENALTIES),
-        )
-
-
-def _duels(request: Request) -> Iterator[Job]:
-    for name, duel in DUELS.items():
-        if request.select([(duel.method, {})]) and (request.device == "cpu" or duel.runs_on_cuda):
-            size = min(duel.size, 200) if request.preset == "smoke" else duel.size
-            code = (*module_of(duel.method, ESTIMATORS), *module_of(duel.method, PENALTIES))
-            yield name, duel.method, {"work": "duel", "size": size}, tuple(dict.fromkeys(code))
-
-
-def _steps(request: Request) -> Iterator[Job]:
-    for task, (styles, methods) in _STEPS.items():
-        for style, method in product(styles.split(), methods):
-            # One arm shows what the published networks cost. On a core, each step of them takes seconds.
-            is_kept = style == "light" or (request.preset != "smoke" and method in ("none", "dsf-h"))
-            if is_kept and request.select([(method, {})]):
-                yield (
-                    task,
-                    method,
-                    {"work": "step", "style": style},
-                    module_of(DSF_PENALTIES.get(method, method), PENALTIES),
-                )
+    work: str
+    task: str
+    method: str
+    params: dict[str, Any]
+    code: tuple[str, ...] = ()
 
 
 def timing_plan(request: Request) -> Plan:
-    request.check([*ESTIMATORS, *PENALTIES, "none", "dsf-e", "dsf-h", "dsf-chi2"], (Estimator, Penalty))
-    floors: list[Job] = [("machine", "floor", {"work": "floor", "dtype": dtype}, ()) for dtype in _DTYPES]
-    jobs = [*floors, *_estimates(request), *_penalties(request), *_duels(request), *_steps(request)]
-    runners = {"estimate": "calls", "penalty": "calls", "duel": "duels", "step": "steps", "floor": "floors"}
-    cells = [
-        Cell(
-            request.suite,
-            task,
-            method,
-            params | ({"seconds_each": 0.0} if request.preset == "smoke" else {}),
-            seed,
-            f"depbench.suites.timing.{runners[params['work']]}:time_{params['work']}",
-            request.device,
-            code,
-            kind=f"timing-{params['work']}",
-        )
-        for task, method, params, code in jobs
-        for seed in range(5 if request.preset == "paper" else 1)
-    ]
-    return Plan(request.suite, request.preset, cells, timeout=1800.0, alone=True)
+    known = [*registry.ESTIMATORS, *registry.PENALTIES, *_LIGHT_STEPS["dsf"]]
+    request.check(known, (Estimator, Penalty))
+    floors = [_Job("floor", "machine", "floor", {"dtype": dtype}) for dtype in _DTYPES]
+    jobs = [*floors, *_estimates(request), *_penalties(request), *_loops(request), *_duels(request), *_steps(request)]
+    repeats = _PAPER_REPEATS if request.preset == "paper" else 1
+    cells = [_cell(request, job, seed) for job, seed in product(jobs, range(repeats))]
+    return Plan(request.suite, request.preset, cells, timeout=_TIMEOUT, alone=True)
+
+
+def _cell(request: Request, job: _Job, seed: int) -> Cell:
+    params = {"work": job.work, **job.params}
+    if request.preset == "smoke":
+        params["seconds_each"] = 0.0
+    runner = f"depbench.suites.timing.{_RUNNERS[job.work]}"
+    kind = f"timing-{job.work}"
+    return Cell(request.suite, job.task, job.method, params, seed, runner, request.device, job.code, kind=kind)
+
+
+def _ladder(preset: str, sizes: Sequence[int], usual_size: int, usual_dtype: str) -> list[tuple[int, str]]:
+    """Every size in the usual precision, and the usual size in both. The paper preset has all of them."""
+    if preset == "smoke":
+        return [(sizes[0], usual_dtype)]
+    rungs = list(product(sizes, _DTYPES))
+    if preset == "paper":
+        return rungs
+    return [(size, dtype) for size, dtype in rungs if size == usual_size or dtype == usual_dtype]
+
+
+def _selected(request: Request, names: Sequence[str], base: type | None = None) -> list[str]:
+    return [name for name, _ in request.select([(name, {}) for name in names], base)]
+
+
+def _estimates(request: Request) -> Iterator[_Job]:
+    names = _selected(request, list(registry.ESTIMATORS), Estimator)
+    ladder = _ladder(request.preset, (ROWS // 10, ROWS, 10 * ROWS), ROWS, "float64")
+    dims = (1,) if request.preset == "smoke" else (1, _VECTOR_DIM)
+    for name, dim, (size, dtype) in product(names, dims, ladder):
+        yield _estimate(name, "samples", dim, size, dtype)
+    if request.preset == "smoke":
+        return
+    for name in names:
+        traits = registry.traits(name)
+        if traits.cost.linear_on_scalars:
+            yield _estimate(name, "samples", 1, LINEAR_ROWS)
+        if traits.draws_option in _KNOWN_EFFORT:
+            yield _estimate(name, "known", 1, _KNOWN_EFFORT[traits.draws_option])
+            if traits.sides == "any":
+                yield _estimate(name, "known", _VECTOR_DIM, _KNOWN_EFFORT[traits.draws_option])
+
+
+def _estimate(name: str, access: str, dim: int, size: int, dtype: str = "float64") -> _Job:
+    params = {"access": access, "dim": dim, "size": size, "dtype": dtype, "options": {}}
+    return _Job("estimate", "gaussian", name, params, registry.modules(name, "number"))
+
+
+def _penalties(request: Request) -> Iterator[_Job]:
+    names = _selected(request, list(registry.PENALTIES), Penalty)
+    ladder = _ladder(request.preset, (BATCH // 4, BATCH, 10 * BATCH), BATCH, "float32")
+    for name, dim, (size, dtype) in product(names, (1, _CODE_DIM), ladder):
+        params = {"dim": dim, "size": size, "dtype": dtype}
+        yield _Job("penalty", "gaussian", name, params, registry.modules(name, "penalty"))
+
+
+def _loops(request: Request) -> Iterator[_Job]:
+    """Of the built-in penalties alone, since a user's need not take ``levels`` or weights."""
+    for name, mode in product(_selected(request, list(registry.PENALTIES)), MODES):
+        # Compiling takes longer than all of the smoke preset.
+        if mode == "compiled" and (request.preset == "smoke" or not compiles_whole(name)):
+            continue
+        params = {"mode": mode, "dim": 1, "size": LOOP_BATCH, "dtype": "float32"}
+        yield _Job("loop", "gaussian", name, params, registry.modules(name, "penalty"))
+
+
+def compiles_whole(name: str) -> bool:
+    return getattr(registry.penalty(name), "fixed_shapes", False)
+
+
+def _duels(request: Request) -> Iterator[_Job]:
+    for task, duel in DUELS.items():
+        if not (_selected(request, [duel.method]) and (is_cpu(request.device) or duel.runs_on_cuda)):
+            continue
+        size = min(duel.size, _SMOKE_DUEL_ROWS) if request.preset == "smoke" else duel.size
+        code = (*registry.modules(duel.method, "number"), *registry.modules(duel.method, "penalty"))
+        yield _Job("duel", task, duel.method, {"size": size}, code)
+
+
+def _steps(request: Request) -> Iterator[_Job]:
+    for task, light_methods in _LIGHT_STEPS.items():
+        arms = {"light": light_methods}
+        if request.preset != "smoke":
+            arms["paper"] = _PAPER_STEPS.get(task, ())
+        for style, methods in arms.items():
+            for method in _selected(request, methods):
+                code = registry.modules(DSF_PENALTIES.get(method, method), "penalty")
+                yield _Job("step", task, method, {"style": style}, code)

@@ -1,7 +1,10 @@
 """Timing a training step of each pipeline, on made-up data of the real shape."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
+from depbench.core.devices import is_cpu
 from depbench.downstream.data.digits import ANGLES
 from depbench.downstream.data.images import Benchmark
 from depbench.downstream.data.tabular import load
@@ -12,50 +15,85 @@ from depbench.downstream.fairness.splits import make_split
 from depbench.downstream.training import fit
 from depbench.estimators import registry
 from depbench.harness.cells import Cell, Outcome
-from depbench.harness.timing import extra_megabytes, host_waits
+from depbench.harness.timing import busy_seconds, host_waits
 from depbench.suites.diva.runners import noise_domains, trainer_of
+from depbench.suites.timing.gauges import memory_of, with_device_share
 
+UNPENALISED = "none"
 DSF_PENALTIES = {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}
-Train = Callable[[int], float]  # From a number of steps to the seconds that they took.
+
+_STEPS = 40
+_SLOW_STEPS = 2  # On a core, each step of the published networks takes seconds.
+_WARM_UP_STEPS = 5
+_FAIRNESS_BATCH = 1000
+_DSF_BATCH = {"light": 256, "paper": 100}
+_DSF_ROWS = 12_000
+_DIVA_BATCHES = 25  # Of each kind, so that the timed steps end before the epoch and its scoring do.
 
 
-def _fairness(method: str, _style: str, device: str) -> tuple[Train, int]:
+class Training(NamedTuple):
+    """``run`` takes a number of steps, and returns the seconds that they took."""
+
+    run: Callable[[int], float]
+    batch: int
+
+
+def _fairness(cell: Cell) -> Training:
     split = make_split(load("generated"), "generated", 0, 0.2)
 
-    def train(steps: int) -> float:
-        penalty = None if method == "none" else registry.penalty(method).to(device)
-        schedule = fairness.Schedule("odds", 1.0, 1000, max(1, steps // fairness.PREDICTOR_STEPS))
-        return steps * fairness.train(split, penalty, schedule, 0, device).seconds_per_step
+    def run(steps: int) -> float:
+        penalty = None if cell.method == UNPENALISED else registry.penalty(cell.method).to(cell.device)
+        rounds = max(1, steps // fairness.PREDICTOR_STEPS)
+        schedule = fairness.Schedule("odds", 1.0, _FAIRNESS_BATCH, rounds)
+        return steps * fairness.train(split, penalty, schedule, 0, cell.device).seconds_per_step
 
-    return train, 1000
+    return Training(run, _FAIRNESS_BATCH)
 
 
-def _dsf(method: str, style: str, device: str) -> tuple[Train, int]:
-    batch, images = 100 if style == "paper" else 256, noise_domains("rotated-mnist", style, 12_000).labelled
+def _dsf(cell: Cell) -> Training:
+    style = cell.params["style"]
+    images = noise_domains("rotated-mnist", style, _DSF_ROWS).labelled
     data = Benchmark(images, images, images, 10, [str(angle) for angle in ANGLES], "", angles=ANGLES)
-    settings: dict[str, object] = {} if method == "none" else {"weight": 0.1}
-    if name := DSF_PENALTIES.get(method):
-        settings |= {"gamma": 0.1, "penalty": registry.penalty(name)}
-    model = dsf.build(method, settings, data, dsf.Budget(style, 1, batch, 1e-4, 0.0), 0)
-    return lambda steps: dsf.train(model, data, dsf.Budget(style, steps, batch, 1e-4, 0.0), 0, device), batch
+    settings: dict[str, object] = {}
+    if cell.method != UNPENALISED:
+        settings["weight"] = 0.1
+    if cell.method in DSF_PENALTIES:
+        settings |= {"gamma": 0.1, "penalty": registry.penalty(DSF_PENALTIES[cell.method])}
+    budget = partial(dsf.Budget, style, batch=_DSF_BATCH[style], rate=1e-4, weight_decay=0.0)
+    model = dsf.build(cell.method, settings, data, budget(steps=1), 0)
+    return Training(lambda steps: dsf.train(model, data, budget(steps=steps), 0, cell.device), _DSF_BATCH[style])
 
 
-def _diva(task: str, method: str, style: str, device: str) -> tuple[Train, int]:
-    budget = DivaBudget(style, 1, 1, 1, 2000.0, 4200.0)
-    trainer = trainer_of(method, 1.0, noise_domains(task, style, 25 * budget.batch), budget, 0, device)
-    return lambda steps: fit(trainer.run, [], trainer.step, steps, 0, device), budget.batch
+def _diva(cell: Cell) -> Training:
+    budget = DivaBudget(cell.params["style"], epochs=1, warm_up=1, patience=1, alpha_d=2000.0, alpha_y=4200.0)
+    data = noise_domains(cell.task, budget.style, _DIVA_BATCHES * budget.batch)
+    trainer = trainer_of(cell.method, 1.0, data, budget, 0, cell.device)
+    return Training(lambda steps: fit(trainer.run, [], trainer.step, steps, 0, cell.device), budget.batch)
+
+
+_PIPELINES = {"fairness": _fairness, "dsf": _dsf, "rotated-mnist": _diva, "malaria": _diva}
 
 
 def time_step(cell: Cell) -> Outcome:
-    """``host_waits`` counts those that each further step adds."""
-    style, device = cell.params["style"], cell.device
-    if cell.task in ("fairness", "dsf"):
-        train, batch = (_fairness if cell.task == "fairness" else _dsf)(cell.method, style, device)
-    else:
-        train, batch = _diva(cell.task, cell.method, style, device)
-    steps = 2 if cell.params.get("seconds_each") == 0 or (style == "paper" and device == "cpu") else 40
-    memory = extra_megabytes(lambda: train(max(1, steps // 8)), device)
-    metrics = {"seconds": train(steps) / steps, "batch": batch} | ({} if memory is None else {"extra_mb": memory})
-    if device != "cpu":
-        metrics["host_waits"] = (host_waits(lambda: train(40)) - host_waits(lambda: train(20))) / 20
-    return Outcome(metrics)
+    training = _PIPELINES[cell.task](cell)
+    is_smoke = cell.params.get("seconds_each") == 0
+    is_slow = cell.params["style"] == "paper" and is_cpu(cell.device)
+    warm_up, steps = (1, _SLOW_STEPS) if is_smoke or is_slow else (_WARM_UP_STEPS, _STEPS)
+    memory = memory_of(partial(training.run, warm_up), cell.device)
+    metrics = {"seconds": training.run(steps) / steps, "batch": training.batch, **memory}
+    if is_cpu(cell.device):
+        return Outcome(metrics)
+    metrics["host_waits"] = _per_step(host_waits, training)
+    return with_device_share(Outcome(metrics), cell, profile_step)
+
+
+def profile_step(cell: Cell) -> Outcome:
+    training = _PIPELINES[cell.task](cell)
+    training.run(_WARM_UP_STEPS)
+    return Outcome({"device_seconds": _per_step(partial(busy_seconds, device=cell.device), training)})
+
+
+def _per_step(gauge: Callable[[Callable[[], object]], float], training: Training) -> float:
+    """What each further step adds to the gauge: the difference of two runs leaves out their setting up."""
+    fewer = _STEPS // 2
+    return (gauge(partial(training.run, _STEPS)) - gauge(partial(training.run, fewer))) / (_STEPS - fewer)
