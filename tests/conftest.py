@@ -47,6 +47,13 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m cuda` imports only the files that have such tests: the others need packages that it does not."""
+    if config.option.markexpr == "cuda" and collection_path.suffix == ".py":
+        return "pytest.mark.cuda" not in collection_path.read_text(encoding="utf-8") or None
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     """Tests that need a device, or Numba's compiler, are deselected without it: no test may skip in CI."""
     at_hand = {"cuda": torch.cuda.is_available(), "fused": os.environ["NUMBA_DISABLE_JIT"] == "0"}
