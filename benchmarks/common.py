@@ -2,25 +2,36 @@
 
 import ast
 import time
+from collections.abc import Container
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from depbench.estimators import registry
 
+# The options under which a task knows the truth, at commits whose estimators do not declare them.
+_SCORED_BEFORE_TRAITS = {"hsic": {"bandwidth": 1.0}}
 
-def enrolled(table: str) -> list[str]:
-    """The names in the working tree's registry.
+
+def enrolled(role: str) -> list[str]:
+    """The names that serve this role in the working tree's registry.
 
     asv passes a parameter by its position, so the list must be the same whichever commit is installed.
     """
     tree = ast.parse((Path(__file__).parents[1] / "estimators" / "registry.py").read_bytes())
-    node = next(node for node in tree.body if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == table)
-    return list(ast.literal_eval(node.value))
+    tables = {ast.unparse(node.target): node.value for node in tree.body if isinstance(node, ast.AnnAssign)}
+    return [name for name, roles in ast.literal_eval(tables["REGISTRY"]).items() if role in roles]
 
 
-def require(name: str, table: str) -> None:
-    if name not in getattr(registry, table):
+def require(name: str, installed: Container[str]) -> None:
+    if name not in installed:
         raise NotImplementedError(f"This commit has no {name}.")  # asv's way to skip.
+
+
+def scored_options(name: str) -> dict[str, Any]:
+    if not hasattr(registry, "traits"):
+        return _SCORED_BEFORE_TRAITS.get(name, {})
+    return dict(registry.traits(name).scored_options)
 
 
 class OnCpuTime:

@@ -3,8 +3,9 @@
 from statistics import fmean
 
 import depbench
+from depbench.estimators import registry
 
-from .common import OnCpuTime, enrolled, require
+from .common import OnCpuTime, enrolled, require, scored_options
 
 
 def absolute_error(task, result) -> float:
@@ -12,15 +13,15 @@ def absolute_error(task, result) -> float:
 
 
 class FromSamples(OnCpuTime):
-    params = (enrolled("ESTIMATORS"), ("gaussian", "cross"))
+    params = (enrolled("number"), ("gaussian", "cross"))
     param_names = ("estimator", "task")
     timeout = 180
 
     def setup(self, name, task):
-        require(name, "ESTIMATORS")
+        require(name, registry.ESTIMATORS)
         self.task = depbench.task(task, rho=0.7)
         self.data = self.task.sample(5000, seed=0)
-        self.options = {"bandwidth": 1.0} if name == "hsic" else {}
+        self.options = scored_options(name)
 
     def time_estimate(self, name, task):
         depbench.estimate(name, *self.data, **self.options)

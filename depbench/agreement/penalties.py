@@ -20,8 +20,11 @@ from depbench.tasks.registry import task
 
 _ROWS = 256
 _UPDATES = 2  # The first makes a penalty's model, and the second changes it.
-# TF32 would move a value by about 1e-4. Sums taken in another order, as a GPU's may be, move it by about 1e-7.
+# TF32 keeps three digits of each factor. A change beyond this shows it, if it is also well beyond the change from
+# one call to the next: a GPU may take a sum in any order.
 _TF32_TOLERANCE = 1e-5
+_TIMES_THE_SPREAD = 10
+_REPEATS = 3
 
 
 class Setting(NamedTuple):
@@ -59,11 +62,17 @@ def compare_penalty(cell: Cell) -> Outcome:
         penalty, batch = _fitted(cell.method, setting, cell.device, getattr(torch, name))
         relative_error(batch.value(penalty), expected, FIT_TOLERANCE, f"The value after learning in {name}")
         errors[f"error_{name}"] = error_against_cpu(penalty, batch, copy.deepcopy(penalty))
-    penalty, batch = _fitted(cell.method, setting, cell.device, torch.float32)
-    with _tf32_allowed():
-        with_tf32 = batch.value(copy.deepcopy(penalty))
-    relative_error(with_tf32, batch.value(penalty), _TF32_TOLERANCE, "The value with TF32 allowed")
+    _check_without_tf32(*_fitted(cell.method, setting, cell.device, torch.float32))
     return Outcome(errors)
+
+
+def _check_without_tf32(penalty: Penalty, batch: Batch) -> None:
+    """A loop that allows TF32 for its network must not change the penalty's value."""
+    values = torch.stack([batch.value(copy.deepcopy(penalty)).detach() for _ in range(_REPEATS)])
+    spread = float((values.max() - values.min()) / values.abs().max().clamp(min=torch.finfo(values.dtype).tiny))
+    with _tf32_allowed():
+        found = batch.value(penalty)
+    relative_error(found, values[0], _TF32_TOLERANCE + _TIMES_THE_SPREAD * spread, "The value with TF32 allowed")
 
 
 def compare_compiled(cell: Cell) -> Outcome:
