@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from depbench.core.errors import DepbenchWarning, InputError, UnsupportedError
     from depbench.core.randomness import Random
     from depbench.core.results import Estimate, TestResult
-    from depbench.core.samples import Samples
-    from depbench.estimators.api import estimate, independence_test
+    from depbench.core.samples import Samples, Variable
+    from depbench.estimators.api import estimate
     from depbench.estimators.base import Estimator
     from depbench.estimators.conformance.cases import CheckResult
     from depbench.estimators.conformance.suite import check
@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from depbench.estimators.penalty import Penalty, Stratum
     from depbench.estimators.probes.result import Audit
     from depbench.estimators.registry import penalty
+    from depbench.estimators.testing.api import independence_test
+    from depbench.estimators.traits import Cost, Traits
     from depbench.measurement.api import measure
-    from depbench.measurement.audit.api import audit
+    from depbench.measurement.auditing import audit
     from depbench.measurement.results import Measurement
     from depbench.tasks.registry import task
 
@@ -30,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Audit",
     "CheckResult",
+    "Cost",
     "DepbenchWarning",
     "Doubt",
     "EchoChannel",
@@ -42,7 +45,9 @@ __all__ = [
     "Samples",
     "Stratum",
     "TestResult",
+    "Traits",
     "UnsupportedError",
+    "Variable",
     "audit",
     "check",
     "estimate",
@@ -59,9 +64,10 @@ _HOMES = {
     "core.doubts": ("Doubt",),
     "core.errors": ("DepbenchWarning", "InputError", "UnsupportedError"),
     "core.randomness": ("Random",),
-    "core.samples": ("Samples",),
+    "core.samples": ("Samples", "Variable"),
     "core.results": ("Estimate", "TestResult"),
-    "estimators.api": ("estimate", "independence_test"),
+    "estimators.api": ("estimate",),
+    "estimators.testing.api": ("independence_test",),
     "estimators.base": ("Estimator",),
     "estimators.conformance.cases": ("CheckResult",),
     "estimators.conformance.suite": ("check",),
@@ -69,7 +75,8 @@ _HOMES = {
     "estimators.penalty": ("Penalty", "Stratum"),
     "estimators.registry": ("penalty",),
     "estimators.probes.result": ("Audit",),
-    "measurement.audit.api": ("audit",),
+    "measurement.auditing": ("audit",),
+    "estimators.traits": ("Cost", "Traits"),
     "tasks.registry": ("task",),
 }
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError, UnsupportedError
+from depbench.core.options import check_count
 from depbench.core.randomness import derive_seed
 from depbench.core.results import Z_95
 from depbench.core.samples import Samples
@@ -55,6 +56,8 @@ def audit_checked(data: Samples, seed: int | None = 0, groups: Tensor | None = N
 
     ``groups`` holds a code from 0 for each row. Rows with one code are never split between fitting and scoring.
     """
+    if seed is not None:
+        check_count("seed", seed, least=0)
     _check_size(data)
     generator = np.random.default_rng(None if seed is None else derive_seed(int(seed)))
     subset = _affordable_rows(data, generator)

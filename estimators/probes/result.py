@@ -28,6 +28,13 @@ class Audit:
         classes: How many labels s has, or bands if it is a quantity.
         warnings: The messages of the doubts, then anything else worth knowing.
         doubts: Reasons to distrust the result.
+
+    Example:
+        >>> import numpy as np, depbench
+        >>> s = np.arange(200) % 2
+        >>> found = depbench.audit(s + np.linspace(0, 0.5, 200), s)
+        >>> found.accuracy, found.chance, found.reliable
+        (1.0, 0.5, True)
     """
 
     leak: float

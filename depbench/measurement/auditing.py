@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from depbench.core.inputs import check_samples
-from depbench.core.options import check_count
+from depbench.core.inputs import check_sides
 from depbench.estimators.probes.leak import audit_checked
 from depbench.estimators.probes.result import Audit
 
@@ -17,6 +16,7 @@ def audit(
     z: Any = None,
     seed: int | None = 0,
     *,
+    groups: Any = None,
     discrete: Mapping[str, Any] | None = None,
     dropna: bool = False,
 ) -> Audit:
@@ -31,6 +31,7 @@ def audit(
         s: Labels, or a quantity, which is cut into up to ten bands of equal size.
         z: What a reader is taken to know already: labels, quantities or both.
         seed: Fixes every random choice; None draws a fresh one. Global generators are never touched.
+        groups: The subject of each row, where a subject has several. No probe is scored on a subject that it has met.
         discrete: Overrides which columns are labels, as in ``{"s": False, "z": ["site"]}``.
         dropna: Drop rows with missing or infinite values instead of raising.
 
@@ -50,7 +51,7 @@ def audit(
         >>> found.accuracy > 0.9, found.pvalue < 0.001
         (True, True)
     """
-    if seed is not None:
-        check_count("seed", seed, least=0)
-    data = check_samples(code, s, z, discrete=discrete, dropna=dropna, dtype=torch.float64)
-    return audit_checked(data, seed)
+    sides = {"code": code, "s": s}
+    # The probes work in float32. Columns are centred before they are rounded to it, so an offset costs no digits.
+    data, subjects = check_sides(sides, z, groups, discrete=discrete, dropna=dropna, dtype=torch.float32)
+    return audit_checked(data, seed, subjects)

@@ -1,1 +1,0 @@
-"""``depbench audit``: how much of s can be read from a code."""
