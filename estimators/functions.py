@@ -20,6 +20,10 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator, settled
 from depbench.estimators.strata import by_strata
 
+# What a function takes is found by calling it on so many made-up rows, of one column and then of several.
+_TRIAL_ROWS = 128
+_TRIAL_WIDTHS = (1, 3)
+
 
 @dataclass(frozen=True)
 class Function:
@@ -32,17 +36,13 @@ class Function:
     @classmethod
     def of(cls, label: str, found: Callable[..., Any], options: Mapping[str, Any]) -> "Function":
         """The options go to a class's constructor, or to each call of a function."""
-        function = (
-            cls(label, construct(found, label, options), {}) if isinstance(found, type) else cls(label, found, options)
-        )
+        if isinstance(found, type):
+            found = construct(found, label, options)
+            options = {}
+        function = cls(label, found, options)
         try:
-            signature = function.signature
-            named = list(signature.parameters.values())[2:]
-            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in named):
-                known = [parameter.name for parameter in named if parameter.name != "z"]
-                for name in set(function.options).difference(known):
-                    raise unknown_name(f"{label} option", name, known)
-            signature.bind(None, None, **function._keywords(None, 0))
+            function._check_options()
+            function.signature.bind(None, None, **function._keywords(None, 0))
         except InputError:
             raise
         except (TypeError, ValueError) as error:
@@ -51,22 +51,29 @@ class Function:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.target.forward if isinstance(self.target, torch.nn.Module) else self.target)
+        if isinstance(self.target, torch.nn.Module):
+            return inspect.signature(self.target.forward)
+        return inspect.signature(self.target)
 
     @cached_property
     def takes_arrays(self) -> bool:
         """By the annotation of x, or else by which of the two works on a small sample."""
         hint = str(next(iter(self.signature.parameters.values())).annotation)
-        if "Tensor" in hint or "ndarray" in hint.lower():
-            return "Tensor" not in hint
-        if not isinstance(self._tried(lambda side: side.requires_grad_()), Exception):
+        if "Tensor" in hint:
             return False
-        if not isinstance(on_arrays := self._tried(Tensor.numpy), Exception):
+        if "ndarray" in hint.lower():
             return True
-        if not isinstance(on_tensors := self._tried(Tensor.detach), Exception):
+        # NumPy's functions accept a plain tensor, but not one with a gradient, so that is tried first.
+        if not isinstance(self._tried(Tensor.requires_grad_), Exception):
+            return False
+        on_arrays = self._tried(Tensor.numpy)
+        if not isinstance(on_arrays, Exception):
+            return True
+        on_tensors = self._tried(Tensor.detach)
+        if not isinstance(on_tensors, Exception):
             return False
         raise InputError(
-            f"{self.label} fails on two columns of 128 rows, as NumPy arrays ({on_arrays!r}) and as tensors "
+            f"{self.label} fails on two columns of {_TRIAL_ROWS} rows, as NumPy arrays ({on_arrays!r}) and as tensors "
             f"({on_tensors!r}). If it needs other data, annotate x as np.ndarray or torch.Tensor."
         )
 
@@ -74,42 +81,59 @@ class Function:
     def is_differentiable(self) -> bool:
         if self.takes_arrays:
             return False
-        # It may need several columns.
-        values = (self._tried(lambda side: side.requires_grad_(), columns) for columns in (1, 3))
-        value = next((value for value in values if not isinstance(value, Exception)), None)
-        return isinstance(value, Tensor) and value.requires_grad
+        for width in _TRIAL_WIDTHS:
+            value = self._tried(Tensor.requires_grad_, width)
+            if not isinstance(value, Exception):
+                return isinstance(value, Tensor) and value.requires_grad
+        return False
 
     def __call__(self, x: Any, y: Any, z: Any = None, seed: int = 0) -> Any:
         return self.target(x, y, **self._keywords(z, seed))
 
-    def _keywords(self, z: Any, seed: int) -> dict[str, Any]:
-        offered = {
-            name: value for name, value in (("z", z), ("seed", seed)) if name in list(self.signature.parameters)[2:]
-        }
-        return offered | dict(self.options)
+    @property
+    def _after_sides(self) -> list[inspect.Parameter]:
+        return list(self.signature.parameters.values())[2:]
 
-    def _tried(self, convert: Callable[[Tensor], Any], columns: int = 1) -> Any:
+    def _check_options(self) -> None:
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._after_sides):
+            return
+        known = [parameter.name for parameter in self._after_sides if parameter.name != "z"]
+        for name in self.options:
+            if name not in known:
+                raise unknown_name(f"{self.label} option", name, known)
+
+    def _keywords(self, z: Any, seed: int) -> dict[str, Any]:
+        offered = {"z": z, "seed": seed}
+        named = [parameter.name for parameter in self._after_sides if parameter.name in offered]
+        return {name: offered[name] for name in named} | dict(self.options)
+
+    def _tried(self, convert: Callable[[Tensor], Any], width: int = 1) -> Any:
         """Its value on made-up data, or what it raised."""
         with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
-            x, noise = Random(0).normal(2, 128, columns)
+            x, noise = Random(0).normal(2, _TRIAL_ROWS, width)
+            y = x + noise
             try:
                 # Times 1, since autograd forbids changing a leaf in place, and a real code is no leaf.
-                return self(*(convert(side) * 1 for side in (x.clone(), x + noise)))
+                return self(convert(x.clone()) * 1, convert(y) * 1)
             except Exception as error:
                 return error
 
 
 @dataclass(frozen=True)
 class FunctionEstimator(Estimator):
-    """A function that takes no z is run within each level of a discrete one. Its ``measure`` is ``"mi"`` unless set."""
+    """A function that takes no z is run within each level of a discrete one.
+
+    It may have the attributes of an ``Estimator``: ``measure``, ``traits``, ``min_rows`` and ``truth_options``.
+    """
 
     function: Function
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", self.function.label)
         target = self.function.target
         traits = getattr(target, "traits", Estimator.traits)
         measure = getattr(target, "measure", traits.measure)
+        # These are class attributes of any other estimator, and the dataclass is frozen.
+        object.__setattr__(self, "name", self.function.label)
         object.__setattr__(self, "measure", measure)
         object.__setattr__(self, "traits", replace(traits, measure=measure))
         object.__setattr__(self, "min_rows", getattr(target, "min_rows", Estimator.min_rows))
@@ -119,17 +143,15 @@ class FunctionEstimator(Estimator):
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         if "z" in self.function.signature.parameters:
-            return self._called(data.x, data.y, data.z, random)
+            return self._called(data, random)
         if not data.z.is_discrete:
             raise UnsupportedError(f"{self.name} has no argument z, so it conditions on a discrete z only.")
-        return by_strata(self, data, "frequency", lambda part: self._called(part.x, part.y, part.z, random))
+        return by_strata(self, data, "frequency", lambda part: self._called(part, random))
 
-    def _called(self, x: Variable, y: Variable, z: Variable, random: Random) -> Estimate:
-        sides: list[Any] = [_numbers(side) for side in (x, y, z) if side.width]
-        if self.function.takes_arrays:
-            sides = [side.cpu().numpy() for side in sides]
+    def _called(self, data: Samples, random: Random) -> Estimate:
+        x, y, z = map(self._argument, (data.x, data.y, data.z))
         with torch.enable_grad():  # It may train a network.
-            value = self.function(sides[0], sides[1], sides[2] if z.width else None, random.seed())
+            value = self.function(x, y, z, random.seed())
         if isinstance(value, Tensor | np.ndarray) and value.reshape(-1).shape == (1,):
             value = value.item()
         if isinstance(value, Real):
@@ -138,12 +160,17 @@ class FunctionEstimator(Estimator):
             raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {described(value)}.")
         return settled(self, value)
 
-
-def _numbers(side: Variable) -> Tensor:
-    """Continuous columns, then discrete ones: in their own units, or as codes if they are text."""
-    values = side.discrete_values
-    return torch.cat([side.continuous, torch.where(values.isnan(), side.discrete.to(values), values)], 1)
+    def _argument(self, side: Variable) -> Tensor | np.ndarray | None:
+        """Continuous columns, then discrete ones: in their own units, or as codes if they are text."""
+        if side.width == 0:
+            return None
+        discrete = torch.where(side.is_text, side.discrete.to(side.discrete_values), side.discrete_values)
+        numbers = torch.cat([side.continuous, discrete], 1)
+        return numbers.cpu().numpy() if self.function.takes_arrays else numbers
 
 
 def described(value: object) -> str:
-    return f"a {type(value).__name__}" + (f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else "")
+    """Its type, and its shape if it has one."""
+    if hasattr(value, "shape"):
+        return f"a {type(value).__name__} of shape {tuple(value.shape)}"
+    return f"a {type(value).__name__}"

@@ -11,7 +11,10 @@ from torch import Tensor
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 
+# Rows are scored so many numbers at a time, which stay in cache.
 _CHUNK_ELEMENTS = 2**18
+# A term this far below the largest adds nothing in float64.
+_MIN_EXPONENT = -60
 
 
 def log_sum_exp(values: Tensor) -> Tensor:
@@ -19,7 +22,7 @@ def log_sum_exp(values: Tensor) -> Tensor:
     if len(values) == 1:
         return values[0]
     peak = values.amax(0)
-    return (values - peak).clamp(min=-60).exp().sum(0).log() + peak
+    return (values - peak).clamp(min=_MIN_EXPONENT).exp().sum(0).log() + peak
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,9 @@ class GaussianMixture:
     @cached_property
     def whiteners(self) -> Tensor:
         """W with (v − mean) W standard normal, shape (k, d, d)."""
-        identity = torch.eye(self.means.shape[1], dtype=self.means.dtype, device=self.means.device).expand_as(
-            self.roots
-        )
-        return torch.linalg.solve_triangular(self.roots, identity, upper=False).mT.contiguous()
+        identity = torch.eye(self.means.shape[1], dtype=self.means.dtype, device=self.means.device)
+        inverses = torch.linalg.solve_triangular(self.roots, identity.expand_as(self.roots), upper=False)
+        return inverses.mT.contiguous()
 
     @cached_property
     def log_peaks(self) -> Tensor:
@@ -67,7 +69,9 @@ class GaussianMixture:
     def conditionals(self, x_dim: int, y_dim: int) -> Conditionals:
         """Read the columns as x, then y, then z for any that remain."""
         columns = list(range(self.means.shape[1]))
-        x, y, z = columns[:x_dim], columns[x_dim : x_dim + y_dim], columns[x_dim + y_dim :]
+        x = columns[:x_dim]
+        y = columns[x_dim : x_dim + y_dim]
+        z = columns[x_dim + y_dim :]
         return Conditionals(
             x_given_y=self.conditional(x, y + z),
             y_given_x=self.conditional(y, x + z),
@@ -94,9 +98,12 @@ class MixtureConditional:
 
     def sample(self, given: Tensor, random: Random) -> Tensor:
         components = random.categorical(self.given.component_log_probs(given).softmax(0).T)
-        values, known = random.normal(len(given), self.dim), given.shape[1]
-        parts = (self.joint.means, self.joint.roots, self.given.whiteners)
-        for index, (mean, root, whitener) in enumerate(zip(*(part.to(given) for part in parts), strict=True)):
+        values = random.normal(len(given), self.dim)
+        known = given.shape[1]
+        means = self.joint.means.to(given)
+        roots = self.joint.roots.to(given)
+        whiteners = self.given.whiteners.to(given)
+        for index, (mean, root, whitener) in enumerate(zip(means, roots, whiteners, strict=True)):
             rows = (components == index).nonzero()[:, 0]
             # The Cholesky root turns white noise into the joint, and the given columns fix the first of it.
             white = torch.cat([(given[rows] - mean[:known]) @ whitener, values[rows]], 1)

@@ -72,14 +72,19 @@ class Conditionals:
 
     def at_level(self, level: int) -> "Conditionals":
         """The pair within one stratum of a discrete z."""
-        parts = (self.x_given_y, self.y_given_x, self.x_marginal, self.y_marginal)
-        x_given_y, y_given_x, x_marginal, y_marginal = (_Fixed(part, level) for part in parts)
-        return Conditionals(x_given_y, y_given_x, x_marginal, y_marginal)
+        return Conditionals(
+            x_given_y=_Fixed(self.x_given_y, level),
+            y_given_x=_Fixed(self.y_given_x, level),
+            x_marginal=_Fixed(self.x_marginal, level),
+            y_marginal=_Fixed(self.y_marginal, level),
+        )
 
     def sample_z(self, count: int, random: Random) -> Tensor:
         """Draws of z, shape (count, dim z); no columns if there is no z."""
         nothing = random.place(torch.empty(count, 0, device=random.device))
-        return nothing if self.z_marginal is None else self.z_marginal.sample(nothing, random)
+        if self.z_marginal is None:
+            return nothing
+        return self.z_marginal.sample(nothing, random)
 
     def sample(self, count: int, random: Random) -> tuple[Tensor, Tensor, Tensor]:
         """Draws of (x, y, z) from the joint distribution."""

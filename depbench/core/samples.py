@@ -38,38 +38,82 @@ class Variable:
         continuous: (n, a) floats in the data's own units.
         discrete: (n, b) integer codes.
         discrete_values: (n, b) the numbers behind those codes; NaN in a column of text.
+
+    Example:
+        >>> import torch
+        >>> from depbench.core.samples import Variable
+        >>> side = Variable.of_numbers(torch.tensor([[0.5, 1.0], [-0.5, 1.0], [0.0, 2.0]]))
+        >>> side.width, side.is_discrete, side.take(torch.tensor([0, 1])).width
+        (2, False, 1)
     """
 
     continuous: Tensor
     discrete: Tensor
     discrete_values: Tensor
 
+    @staticmethod
+    def of_numbers(columns: Tensor) -> "Variable":
+        """A side whose columns (n, a) are all continuous, taken as they are."""
+        return Variable(columns, columns[:, :0].long(), columns[:, :0])
+
     @property
     def width(self) -> int:
+        """The number of columns."""
         return self.continuous.shape[1] + self.discrete.shape[1]
 
     @property
     def is_discrete(self) -> bool:
+        """Whether it has no continuous column."""
         return self.continuous.shape[1] == 0
+
+    @property
+    def is_text(self) -> Tensor:
+        """For each discrete column, whether it has no numbers behind its codes, shape (b,)."""
+        return self.discrete_values[0].isnan()
 
     def codes(self) -> Tensor:
         """One code for each combination of the discrete columns, shape (n,)."""
         return joint_codes(self.discrete)
 
     def columns(self) -> Tensor:
-        """Every column as floats, shape (n, width)."""
+        """Every column as floats, shape (n, width): the continuous ones, then the codes."""
         return torch.cat([self.continuous, self.discrete.to(self.continuous.dtype)], 1)
+
+    def continuous_part(self) -> "Variable":
+        """This side without its discrete columns."""
+        return Variable.of_numbers(self.continuous)
 
     def take(self, rows: Tensor) -> "Variable":
         """Some rows, without the columns that are constant on them."""
-        continuous, discrete = self.continuous[rows], self.discrete[rows]
-        varies, differs = (continuous != continuous[:1]).any(0), (discrete != discrete[:1]).any(0)
-        return Variable(continuous[:, varies], discrete[:, differs], self.discrete_values[rows][:, differs])
+        continuous = self.continuous[rows]
+        discrete = self.discrete[rows]
+        kept = _varies(discrete)
+        return Variable(continuous[:, _varies(continuous)], discrete[:, kept], self.discrete_values[rows][:, kept])
+
+
+def _varies(columns: Tensor) -> Tensor:
+    return (columns != columns[:1]).any(0)
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Paired rows of x, y and z. Without a z, ``z`` has no columns."""
+    """Paired rows of x, y and z, as an estimator's ``from_samples`` receives them. ``len`` gives their number.
+
+    Attributes:
+        x: One side, with its ``continuous`` and ``discrete`` columns.
+        y: The other side.
+        z: What is given. Without a z, it has no columns.
+        notes: What checking the input found. ``estimate`` adds them to the warnings.
+
+    Example:
+        >>> import depbench
+        >>> class Describe(depbench.Estimator):
+        ...     def from_samples(self, data: depbench.Samples, random):
+        ...         print(len(data), data.x.is_discrete, data.y.is_discrete, [len(rows) for rows in data.strata()])
+        ...         return depbench.Estimate(0.0, "mi")
+        >>> _ = depbench.estimate(Describe(), [0.1, 0.7, 0.4, 0.2, 0.9], list("ababb"), z=list("uuvvv"))
+        5 False True [2, 3]
+    """
 
     x: Variable
     y: Variable
@@ -80,13 +124,21 @@ class Samples:
         return len(self.x.continuous)
 
     @property
+    def width(self) -> int:
+        """The columns of x, y and z together."""
+        return self.x.width + self.y.width + self.z.width
+
+    @property
     def has_constant_side(self) -> bool:
+        """Whether x or y has no column left, so that the dependence is 0."""
         return self.x.width == 0 or self.y.width == 0
 
     def swapped(self) -> "Samples":
+        """With x and y exchanged."""
         return replace(self, x=self.y, y=self.x)
 
     def take(self, rows: Tensor) -> "Samples":
+        """Some rows, without the columns that are constant on them."""
         return Samples(self.x.take(rows), self.y.take(rows), self.z.take(rows))
 
     def strata(self) -> Iterator[Tensor]:

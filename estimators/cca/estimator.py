@@ -1,22 +1,22 @@
 """The mutual information of a Gaussian with the data's correlations."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from scipy.special import digamma
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_choice
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.models.canonical import canonical, whitener
+from depbench.estimators.models.canonical import LEAST_RESIDUAL, canonical, whitener
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.margins import MARGINS, standard_scores
 from depbench.estimators.strata import WEIGHTINGS, by_strata
@@ -24,9 +24,35 @@ from depbench.estimators.testing.score import ScoreTest
 from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import Cost, Traits
 
+# Of 1 − ρ² of the strongest pair.
+COLLINEAR = Doubt("collinear", "The estimate is saturated: one side is a linear function of the other.", threshold=1e-6)
+# Of the rows for each column. With fewer, chance correlations come near 1.
+MANY_COLUMNS = Doubt("many-columns", "{rows} rows are too few for the correlations of so many columns.", threshold=3)
+# Of the score statistic of the residuals, in standard deviations, on at most so many rows.
+NOT_GAUSSIAN = Doubt(
+    "not-gaussian",
+    "The data are not jointly Gaussian: dependence is left after the linear fit, and cca does not count it.",
+    threshold=6.0,
+)
 _CHECKED_ROWS = 10_000
-_MISFIT = 6.0  # In standard deviations of the score statistic.
-_LEAST_RESIDUAL = 1e-12
+# Of the value in nats. Below it, any mutual information is half of Σρ², as a Gaussian's is.
+STRONG_LABELS = Doubt(
+    "strong-labels",
+    "Labels are not Gaussian, so the formula holds for them only under weak dependence. Use ksg.",
+    threshold=0.1,
+)
+
+# Of a column of unit variance, this much is the rounding that z left.
+_ROUNDING_VARIANCE = 1e-20
+
+
+class _White(NamedTuple):
+    """White bases of z and of what z leaves of x and of y, and the bias of their information."""
+
+    x: Tensor
+    y: Tensor
+    z: Tensor
+    bias: float
 
 
 @dataclass(frozen=True)
@@ -55,25 +81,44 @@ class Cca(Estimator):
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         return by_strata(self, data, self.strata, lambda part: self._within(part, random))
 
-    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Callable[[Tensor], float]]:
-        def within(part: Samples) -> Callable[[Tensor], float]:
-            x, y, _, bias = self._white(part)
-            return lambda order: _information(torch.linalg.svdvals(x.T @ y[order] / len(x))) - bias
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
+        return data, permuted_by_strata(self, data, self.strata, self._permuted)
 
-        return data, permuted_by_strata(self, data, self.strata, within)
+    def _permuted(self, data: Samples) -> Statistic:
+        x, y, _, bias = self._white(data)
+        # No order changes that both sides are white, so the singular values are the canonical correlations.
+        return lambda order: _information(torch.linalg.svdvals(x.T @ y[order] / len(x))) - bias
 
-    def _white(self, data: Samples) -> tuple[Tensor, Tensor, Tensor, float]:
-        """White bases of z and of what z leaves of x and of y, and the bias of their information."""
+    def _within(self, data: Samples, random: Random) -> Estimate:
+        white = self._white(data)
+        pairs = white.x.shape[1] * white.y.shape[1]
+        if pairs == 0:
+            return Estimate(0.0, "mi", (0.0, 0.0)).noted("z explains all of one side, so the dependence is 0.")
+        rho = canonical(white.x, white.y).correlations
+        value = _information(rho) - white.bias
+        margin = Z_95 * _standard_error(rho, pairs, len(data))
+        result = Estimate(value, "mi", (value - margin, value + margin), details={"correlations": tuple(rho.tolist())})
+
+        columns = white.x.shape[1] + white.y.shape[1] + white.z.shape[1]
+        no_fit = COLLINEAR.if_below(1 - float(rho[0]) ** 2) or MANY_COLUMNS.if_below(
+            len(data) / columns, rows=len(data)
+        )
+        if no_fit:  # Then the residuals say nothing more.
+            return result.doubted(no_fit)
+        has_labels = bool(data.x.discrete.shape[1] or data.y.discrete.shape[1])
+        strong_labels = STRONG_LABELS.when(has_labels and value > STRONG_LABELS.limit)
+        return result.doubted(saturation(data, random), _misfit(data, white, random), strong_labels)
+
+    def _white(self, data: Samples) -> _White:
         z = _basis(self._columns(data.z))
-        x, y = (_basis(side - z @ (z.T @ side) / len(z)) for side in map(self._columns, (data.x, data.y)))
-        freedom, first, second = len(data) - 1 - z.shape[1], x.shape[1], y.shape[1]
-        if first + second > freedom:
+        x = _basis(_residuals(self._columns(data.x), z))
+        y = _basis(_residuals(self._columns(data.y), z))
+        freedom = len(data) - 1 - z.shape[1]
+        if x.shape[1] + y.shape[1] > freedom:
             raise UnsupportedError(
                 f"cca needs more rows than columns and labels, but {len(data)} rows are too few. Use hsic or dcor."
             )
-        # From the mean log determinant of a Wishart matrix.
-        bias = sum(digamma((freedom - k) / 2) - digamma((freedom - second - k) / 2) for k in range(first)) / 2
-        return x, y, z, float(bias)
+        return _White(x, y, z, _bias(x.shape[1], y.shape[1], freedom))
 
     def _columns(self, side: Variable) -> Tensor:
         inputs = model_inputs(side).double()
@@ -81,46 +126,44 @@ class Cca(Estimator):
             inputs[:, : side.continuous.shape[1]] = standard_scores(side.continuous)
         return inputs - inputs.mean(0)
 
-    def _within(self, data: Samples, random: Random) -> Estimate:
-        x, y, z, bias = self._white(data)
-        if 0 in (x.shape[1], y.shape[1]):
-            return Estimate(0.0, "mi", (0.0, 0.0)).noted("z explains all of one side, so the dependence is 0.")
-        rho = canonical(x, y).correlations
-        value, rows, pairs = _information(rho) - bias, len(data), x.shape[1] * y.shape[1]
-        margin = Z_95 * math.sqrt(max(0.0, float(rho.square().sum()) - pairs / rows) / rows + pairs / (2 * rows**2))
-        result = Estimate(value, "mi", (value - margin, value + margin), details={"correlations": tuple(rho.tolist())})
-        if 1 - float(rho[0]) ** 2 < 1e-6:
-            return result.doubted("The estimate is saturated: one side is a linear function of the other.")
-        if rows < 3 * (x.shape[1] + y.shape[1] + z.shape[1]):
-            return result.doubted(f"{rows} rows are too few for the correlations of so many columns.")
-        # The side that is modelled should be the continuous one: what a line leaves of a label is never independent.
-        x, y = (y, x) if data.y.discrete.shape[1] else (x, y)
-        return result.doubted(saturation(data, random), _misfit(x, y, z, random), _labelled(data, value))
-
 
 def _basis(centred: Tensor) -> Tensor:
+    """White columns that span the same space."""
     if centred.shape[1] == 0:
         return centred
-    centred = centred * (centred.square().mean(0) > 1e-20)  # Rounding is all that z left of such a column.
-    weights = whitener(centred)
+    centred = centred * (centred.square().mean(0) > _ROUNDING_VARIANCE)
+    weights = whitener(centred.T @ centred / len(centred))
     return centred @ weights[:, weights.any(0)]
 
 
+def _residuals(target: Tensor, white: Tensor) -> Tensor:
+    return target - white @ (white.T @ target) / len(white)
+
+
 def _information(correlations: Tensor) -> float:
-    return float(-0.5 * (1 - correlations.square()).clamp(min=_LEAST_RESIDUAL).log().sum())
+    return float(-0.5 * (1 - correlations.square()).clamp(min=LEAST_RESIDUAL).log().sum())
 
 
-def _misfit(x: Tensor, y: Tensor, z: Tensor, random: Random) -> str | None:
-    errors, rows = y - x @ (x.T @ y) / len(x), random.permutation(len(x))[:_CHECKED_ROWS]
-    nothing = x.new_empty(len(rows), 0)
-    sides = [Variable(side, nothing.long(), nothing) for side in (torch.cat([x, z], 1)[rows], errors[rows], nothing)]
-    left = Samples(sides[0], sides[1], sides[2])
-    if ScoreTest().test_statistic(left, random)[1](torch.arange(len(rows), device=x.device)) > _MISFIT:
-        return "The data are not jointly Gaussian: dependence is left after the linear fit, and cca does not count it."
-    return None
+def _bias(x_width: int, y_width: int, freedom: int) -> float:
+    """From the mean log determinant of a Wishart matrix."""
+    return float(sum(digamma((freedom - k) / 2) - digamma((freedom - y_width - k) / 2) for k in range(x_width)) / 2)
 
 
-def _labelled(data: Samples, value: float) -> str | None:
-    if value > 0.1 and (data.x.discrete.shape[1] or data.y.discrete.shape[1]):
-        return "Labels are not Gaussian, so the formula holds for them only under weak dependence. Use ksg."
-    return None
+def _standard_error(rho: Tensor, pairs: int, rows: int) -> float:
+    """The variance is Σρ²/n, with chance's share of Σρ² taken out, plus that of a chi-square statistic over 2n."""
+    signal = max(0.0, float(rho.square().sum()) - pairs / rows)
+    return math.sqrt(signal / rows + pairs / (2 * rows**2))
+
+
+def _misfit(data: Samples, white: _White, random: Random) -> Doubt | None:
+    """Do the residuals of one side still depend on the other side and z?"""
+    source, target, z, _ = white
+    if data.y.discrete.shape[1]:  # What a line leaves of a label is never independent, so the other side is modelled.
+        source = white.y
+        target = white.x
+    rows = random.permutation(len(data))[:_CHECKED_ROWS]
+    inputs = torch.cat([source, z], 1)[rows]
+    errors = _residuals(target, source)[rows]
+    left = Samples(Variable.of_numbers(inputs), Variable.of_numbers(errors), Variable.of_numbers(inputs[:, :0]))
+    _, statistic = ScoreTest().test_statistic(left, random)
+    return NOT_GAUSSIAN.if_above(statistic(torch.arange(len(rows), device=rows.device)))

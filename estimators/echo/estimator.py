@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
 from scipy import stats
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.errors import UnsupportedError
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_choice, check_count
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
@@ -23,9 +24,31 @@ from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.location_scale import cross_fit_location_scale
 from depbench.estimators.models.tables import fits_a_table, table_estimate
 from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
+from depbench.estimators.precision import rounding_margin
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 from depbench.estimators.transforms import normal_scores
+
+# Of the fitting error as a share of the value, if it is not negligible in itself.
+FITTING_ERROR = Doubt(
+    "fitting-error",
+    "The model needs more rows: its fitting error takes about {error:.2g} off the value.",
+    threshold=0.25,
+)
+_NEGLIGIBLE_NATS = 0.05
+# Of the p-value of the residuals' normality, corrected for the number of tests.
+WRONG_SHAPE = Doubt(
+    "wrong-shape",
+    "The residual does not have the shape of y's marginal, so y is no echo code of x: "
+    "the rate is below the mutual information.",
+    threshold=1e-4,
+)
+# The test of shape needs so many rows. The other counts bound its time.
+_LEAST_TESTED_ROWS = 200
+_TESTED_ROWS = 20_000
+_TESTED_RESIDUALS = 16
+_SLICED_INPUTS = 4
+_SLICES = 4
 
 _NO_CHANNEL = "A discrete side is no echo code, so this is the mutual information of a table or a classifier."
 
@@ -54,14 +77,17 @@ class Echo(Estimator):
 
     def __post_init__(self) -> None:
         check_count("samples", self.samples, least=2)
+        refuse_above(self.samples, MAX_ELEMENTS // 2, "samples", "Average the estimates of several seeds.")
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
         if model.channel is None:
             raise UnsupportedError("This task is no echo channel, so it has no exact rate. Pass its samples.")
-        rates = -model.channel(model.sample(self.samples, random)[0])[1].double().sum(1)
+        x, _, _ = model.sample(self.samples, random)
+        _, log_scales = model.channel(x)
+        rates = -log_scales.double().sum(1)
         value = float(rates.mean())
-        margin = Z_95 * float(rates.std()) / math.sqrt(len(rates)) + 64 * torch.finfo(random.dtype).eps * value
+        margin = Z_95 * float(rates.std()) / math.sqrt(len(rates)) + rounding_margin(value, random.dtype)
         return Estimate(value, "mi", (value - margin, value + margin))
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
@@ -72,41 +98,44 @@ def _within(data: Samples, random: Random) -> Estimate:
     if fits_a_table(data):
         return table_estimate(data.x.codes(), data.y.codes(), "mi", debias=True).noted(_NO_CHANNEL)
     if data.x.is_discrete or data.y.is_discrete:
-        data = with_discrete_y(data)
-        outside, inside = (ratios.own() for ratios in cross_fit_classes(data, random))
-        result = _held_out_rate(outside, inside, data).noted(_NO_CHANNEL).doubted(rare_classes(data))
-        return result.doubted(too_few_rows(data))
-    target, folds = normal_scores(data.y.columns(), random), make_folds(len(data), random)
+        return _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
+    return _channel_rate(data, random)
+
+
+def _classifier_rate(data: Samples, random: Random) -> Estimate:
+    outside, inside = cross_fit_classes(data, random)
+    return _held_out_rate(outside.own(), inside.own(), data).doubted(too_few_rows(data), rare_classes(data))
+
+
+def _channel_rate(data: Samples, random: Random) -> Estimate:
+    """How much likelier y is given x and z than given z alone."""
+    target = normal_scores(data.y.columns(), random)
+    folds = make_folds(len(data), random)
     inputs = model_inputs(data.x, data.z)
-    outside, inside, residuals = cross_fit_location_scale(inputs, target, folds, random)
-    own_outside, own_inside, _ = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
-    result = doubted_by_bins(_held_out_rate(outside - own_outside, inside - own_inside, data), data, random)
-    return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(residuals, inputs))
+    with_x = cross_fit_location_scale(inputs, target, folds, random)
+    without_x = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
+
+    result = _held_out_rate(with_x.outside - without_x.outside, with_x.inside - without_x.inside, data)
+    result = doubted_by_bins(result, data, random)
+    return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(with_x.residuals, inputs))
 
 
 def _held_out_rate(outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
     value = float(outside.mean())
     optimism = float(inside.mean()) - value
+    error = optimism / 2
+    is_large = error > max(_NEGLIGIBLE_NATS, FITTING_ERROR.limit * abs(value))
     result = Estimate(value, "mi", held_out_interval(outside, optimism, data))
-    if optimism / 2 > max(0.05, 0.25 * abs(value)):
-        return result.doubted(
-            f"The model needs more rows: its fitting error takes about {optimism / 2:.2g} off the value."
-        )
-    return result
+    return result.doubted(FITTING_ERROR.when(is_large, error=error))
 
 
-def _wrong_shape(residuals: Tensor, inputs: Tensor) -> str | None:
+def _wrong_shape(residuals: Tensor, inputs: Tensor) -> Doubt | None:
     """Echo noise on normal scores is standard normal whatever x is. Test that overall, and in slices of x."""
-    values = residuals[:20_000, :16].cpu().numpy()
-    groups = [values]
-    for column in inputs[:20_000, :4].T:
-        groups += [values[rows.cpu().numpy()] for rows in column.argsort().tensor_split(4)]
-    if len(values) < 200:
+    if len(residuals) < _LEAST_TESTED_ROWS:
         return None
-    tests = [stats.normaltest(group).pvalue for group in groups]
-    if min(p.min() for p in tests) * len(tests) * values.shape[1] < 1e-4:
-        return (
-            "The residual does not have the shape of y's marginal, so y is no echo code of x: "
-            "the rate is below the mutual information."
-        )
-    return None
+    values = residuals[:_TESTED_ROWS, :_TESTED_RESIDUALS].cpu().numpy()
+    groups = [values]
+    for column in inputs[:_TESTED_ROWS, :_SLICED_INPUTS].T:
+        groups += [values[rows.cpu().numpy()] for rows in column.argsort().tensor_split(_SLICES)]
+    least_pvalue = min(stats.normaltest(group).pvalue.min() for group in groups)
+    return WRONG_SHAPE.if_below(least_pvalue * len(groups) * values.shape[1])

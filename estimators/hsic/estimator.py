@@ -2,28 +2,43 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.options import check_between, check_choice, check_flag
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable, joint_codes
 from depbench.estimators.base import Estimator, Statistic
-from depbench.estimators.hsic import statistic
-from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Kernel, scaled_points
+from depbench.estimators.diagnostics.bias import mostly_bias
+from depbench.estimators.hsic import row_terms, statistic
+from depbench.estimators.hsic.kernels import Factor, Kernel, scaled_points
 from depbench.estimators.hsic.permuted import permuted_hsic
-from depbench.estimators.hsic.tiles import EXACT_ROWS, Gram, all_sums
+from depbench.estimators.hsic.tiles import EXACT_ROWS, all_sums
 from depbench.estimators.strata import WEIGHTINGS, by_strata, combine
 from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
-_BLOCK_ROWS = 4096
-_INTERVAL_ROWS = 512
+# Of the mean over the rows of their summed kernel with all other rows: half a neighbour each.
+NARROW_KERNEL = Doubt(
+    "narrow-kernel",
+    "Few rows are similar to any other under this kernel, so it can hardly see dependence: "
+    "the bandwidth is too small, or the labels too many.",
+    threshold=0.5,
+)
 
-# Without a low-rank factor all pairs are visited. These many rows then take seconds, by the number of columns.
+# Where all pairs would take too long, the estimate is a mean over blocks of so many rows.
+_BLOCK_ROWS = 4096
+# The standard error comes from so many random rows, and is too rough to state on fewer than the least.
+_INTERVAL_ROWS = 512
+_LEAST_INTERVAL_ROWS = 20
+
+# A stratum of up to so many rows takes no time, with or without a low-rank factor.
+_SMALL_STRATUM = 1000
+# Without a factor all pairs are visited. These many rows then take seconds, by the number of columns.
 _NARROW_COLUMNS = 64
 _NARROW_ROWS = 10_000
 _WIDE_ROWS = 3000
@@ -35,12 +50,19 @@ _DENSE_TEST_ROWS = 1000
 def _estimate_rows(data: Samples) -> int:
     if Hsic().is_low_rank(data):
         return LINEAR_ROWS
-    columns = data.x.width + data.y.width + data.z.width
-    return _NARROW_ROWS if columns <= _NARROW_COLUMNS else _WIDE_ROWS
+    return _NARROW_ROWS if data.width <= _NARROW_COLUMNS else _WIDE_ROWS
 
 
 def _test_rows(data: Samples) -> int:
     return _FACTORED_TEST_ROWS if Hsic().is_low_rank(data) else _DENSE_TEST_ROWS
+
+
+class _Reading(NamedTuple):
+    """The sums behind HSIC, the factor that normalises it, and the terms of its standard error if it has one."""
+
+    sums: statistic.Sums
+    scale: float = 1.0
+    terms: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +73,7 @@ class Hsic(Estimator):
         bandwidth: σ in the data's own units, for every numeric column. By default each side's continuous
             columns are standardised, and σ is their median distance.
         unbiased: The U-statistic, which can be negative; otherwise the V-statistic (1/n²).
-        normalize: Divide by √(HSIC(x, x) HSIC(y, y)).
+        normalize: Divide by √(HSIC(x, x) HSIC(y, y)). This form has no interval.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
     """
 
@@ -85,30 +107,29 @@ class Hsic(Estimator):
     def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         return data, permuted_by_strata(self, data, self.strata, self._permuted)
 
-    def _permuted(self, data: Samples) -> Statistic:
-        first = self._kernel(data.x)
-        second = self._kernel(data.y)
-        plain = permuted_hsic(first, second, self.unbiased)  # First, as it may refuse.
-        if not self.normalize:
-            return plain
-        scale = float(statistic.normalizer(first, second, self.unbiased))
-        return lambda order: scale * plain(order)
-
     def is_low_rank(self, data: Samples) -> bool:
         """Whether time grows with the rows and not with their square, in every stratum large enough to matter."""
-        parts = [data.take(rows) for rows in data.strata() if len(rows) > 1000]
-        return all(p.has_constant_side or statistic.low_rank(self._kernel(p.x), self._kernel(p.y)) for p in parts)
+        large = (data.take(rows) for rows in data.strata() if len(rows) > _SMALL_STRATUM)
+        return all(part.has_constant_side or statistic.low_rank(*self._kernels(part)) for part in large)
+
+    def _kernels(self, data: Samples) -> tuple[Kernel, Kernel]:
+        return self._kernel(data.x), self._kernel(data.y)
 
     def _kernel(self, side: Variable) -> Kernel:
-        numbers, labels = side.continuous, side.discrete
+        numbers = side.continuous
+        labels = side.discrete
         if self.bandwidth is not None:
-            text = side.discrete_values[0].isnan()
-            numbers, labels = torch.cat([numbers, side.discrete_values[:, ~text]], 1), labels[:, text]
+            numbers = torch.cat([numbers, side.discrete_values[:, ~side.is_text]], 1)
+            labels = labels[:, side.is_text]
         points = scaled_points(numbers, self.bandwidth) if numbers.shape[1] else None
-        return Kernel(points, joint_codes(labels) if labels.shape[1] else None, numbers.dtype)
+        codes = joint_codes(labels) if labels.shape[1] else None
+        return Kernel(points, codes, numbers.dtype)
+
+    def _permuted(self, data: Samples) -> Statistic:
+        return permuted_hsic(*self._kernels(data), self.unbiased, self.normalize)
 
     def _within(self, data: Samples, random: Random) -> Estimate:
-        first, second = self._kernel(data.x), self._kernel(data.y)
+        first, second = self._kernels(data)
         if len(data) <= EXACT_ROWS or statistic.low_rank(first, second):
             return self._exact(first, second, random)
         blocks = random.permutation(len(data)).tensor_split(math.ceil(len(data) / _BLOCK_ROWS))
@@ -120,52 +141,40 @@ class Hsic(Estimator):
     def _exact(self, first: Kernel, second: Kernel, random: Random) -> Estimate:
         n = len(first)
         probe = random.permutation(n)[:_INTERVAL_ROWS]
-        if factors := statistic.low_rank(first, second):
-            cross, left, right = statistic.factor_moments(*factors, n)
-            sums = statistic.factor_sums(cross, left, right)
-            a, b = factors[0].rows(probe).double() - left / n, factors[1].rows(probe).double() - right / n
-            own = a.square().sum(1) * b.square().sum(1)
-            terms = (((a @ (cross - left.outer(right) / n)) * b).sum(1) - own) / (n - 3)
-            scale = float(statistic.normalizer(first, second, self.unbiased)) if self.normalize else 1.0
+        factors = statistic.low_rank(first, second)
+        if factors is None:
+            reading = self._read_tiles(first, second, probe)
         else:
-            products, totals = all_sums(first, second, squares=self.normalize)
-            sums, scale = statistic.row_sums(products[0], *totals), 1.0
-            if self.normalize:  # There is no interval then.
-                selves = (statistic.row_sums(p, total, total) for p, total in zip(products[1:], totals, strict=True))
-                own_first, own_second = (statistic.from_sums(each, n, self.unbiased) for each in selves)
-                scale, terms = float(statistic.inverse_root(own_first, own_second, first.dtype)), totals.new_zeros(2)
-            else:
-                terms = _row_terms((first, second), totals, probe)
-        value, centre = (scale * float(statistic.from_sums(sums, n, form)) for form in (self.unbiased, True))
-        # The variance of a U-statistic of pairs is 4/n times that of its row means.
-        margin = scale * Z_95 * 2 * float(terms.std()) / math.sqrt(n)
-        interval = None if self.normalize or n < 20 else (centre - margin, max(centre + margin, value))
+            reading = self._read_factors(first, second, factors, probe)
+        value = reading.scale * float(statistic.from_sums(reading.sums, n, self.unbiased))
+        unbiased = reading.scale * float(statistic.from_sums(reading.sums, n, True))
+
+        interval = None
+        if reading.terms is not None and n >= _LEAST_INTERVAL_ROWS:
+            # The variance of a U-statistic of pairs is 4/n times that of its row means.
+            margin = Z_95 * 2 * float(reading.terms.std()) / math.sqrt(n)
+            interval = (unbiased - margin, max(unbiased + margin, value))
+        neighbours = min(float(reading.sums.first), float(reading.sums.second)) / n - 1
         result = Estimate(value, "hsic", interval, details={"low_rank": factors is not None})
-        return result.doubted(*self._doubts(sums, n, value, centre))
+        return result.doubted(mostly_bias(value, unbiased), NARROW_KERNEL.if_below(neighbours))
 
-    def _doubts(self, sums: statistic.Sums, n: int, value: float, centre: float) -> list[str]:
-        doubts = []
-        if not self.unbiased and value - centre > 0.5 * value > 0:
-            doubts.append(f"Most of this value is the 1/n bias of the biased form; unbiased, it is {centre:.3g}.")
-        if min(float(sums.first), float(sums.second)) - n < 0.5 * n:
-            doubts.append(
-                "Few rows are similar to any other under this kernel, so it can hardly see dependence: "
-                "the bandwidth is too small, or the labels too many."
-            )
-        return doubts
+    def _read_factors(self, first: Kernel, second: Kernel, factors: tuple[Factor, Factor], probe: Tensor) -> _Reading:
+        moments = statistic.factor_moments(*factors, len(first))
+        sums = statistic.factor_sums(*moments)
+        if self.normalize:
+            return _Reading(sums, scale=float(statistic.normalizer(first, second, self.unbiased)))
+        return _Reading(sums, terms=row_terms.from_factors(factors, moments, probe, len(first)))
 
-
-def _row_terms(kernels: tuple[Kernel, Kernel], totals: Tensor, probe: Tensor) -> Tensor:
-    """Row means of the product of the U-centred Gram matrices, for the rows in ``probe``."""
-    n, grams = len(kernels[0]), [Gram(kernel) for kernel in kernels]
-    means, terms = (totals - 1) / (n - 2), totals.new_zeros(len(probe))
-    shifts = means[:, probe] - means.sum(1, keepdim=True) / (n - 1)
-    step = CPU_TILE**2 // len(probe) if probe.is_cpu else DEVICE_TILE**2 // len(probe)
-    for start in range(0, n, step):
-        columns = slice(start, start + step)
-        left, right = (
-            gram.tile(probe, columns).double().sub_(mean[columns]).sub_(shift[:, None])
-            for gram, mean, shift in zip(grams, means, shifts, strict=True)
+    def _read_tiles(self, first: Kernel, second: Kernel, probe: Tensor) -> _Reading:
+        products, totals = all_sums(first, second, squares=self.normalize)
+        sums = statistic.row_sums(products[0], totals[0], totals[1])
+        if not self.normalize:
+            return _Reading(sums, terms=row_terms.from_tiles((first, second), totals, probe))
+        # The same pass over the tiles gave each kernel's HSIC with itself.
+        own_first = statistic.from_sums(
+            statistic.row_sums(products[1], totals[0], totals[0]), len(first), self.unbiased
         )
-        terms += left.mul_(right).sum(1)
-    return (terms - (1 - means[:, probe] - shifts).prod(0)) / (n - 3)  # Less each row's own pair.
+        own_second = statistic.from_sums(
+            statistic.row_sums(products[2], totals[1], totals[1]), len(first), self.unbiased
+        )
+        return _Reading(sums, scale=float(statistic.inverse_root(own_first, own_second, first.dtype)))

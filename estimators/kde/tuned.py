@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from scipy.stats import poisson
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
@@ -17,7 +19,28 @@ from depbench.estimators.models.features import check_levels
 from depbench.estimators.models.validation import held_out_interval, make_folds
 from depbench.estimators.transforms import normal_scores, ranks
 
+# Of the share of the value that the four corners hold, if that is not negligible in itself.
+THIN_TAILS = Doubt(
+    "thin-tails", "Much of the dependence sits in tails too thin for a kernel: the value is too low.", threshold=0.1
+)
+_NEGLIGIBLE = 0.02
+# It also fires when so many held-out rows have a ratio of over half the cap.
+_ROWS_NEAR_CAP = 3
+# A corner spans the outer hundredth of each side or, of fewer rows, ten of them but at most a tenth. It counts if
+# chance would fill it as much this rarely.
+_CORNER_ROWS = 10
+_CORNER_LEVEL = 2e-3
+
+# Bandwidths, in half octaves around Silverman's: from 5.7 times as wide to 32 times as narrow.
 _FACTORS = tuple(2.0 ** (step / 2) for step in range(5, -11, -1))
+# Bins of a continuous side, by how many sides are continuous. They are well under the usual bandwidth.
+_BINS = {1: 512, 2: 128}
+# This share of one row, added to both the table and its product, pulls the ratio to 1 where there is no data.
+_PRIOR_ROWS = 0.05
+# Further out, exp underflows, which is slow.
+_MIN_EXPONENT = -25
+# This share of the mean mass is added to each bin in HGR. Thin tail bins would otherwise pair up by chance.
+_HGR_RIDGE = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,18 +54,65 @@ class _Axis:
     @staticmethod
     def of(side: Variable, size: int, random: Random) -> "_Axis":
         if side.is_discrete:
-            check_levels(level_count(codes := side.codes()), len(codes))
+            codes = side.codes()
+            check_levels(level_count(codes), len(codes))
             return _Axis(codes, level_count(codes), None)
         scores = normal_scores(side.continuous, random)[:, 0]
-        edges = torch.linspace(
-            float(scores.min()), float(scores.max()), size + 1, dtype=scores.dtype, device=scores.device
-        )
+        low, high = map(float, scores.aminmax())
+        edges = torch.linspace(low, high, size + 1, dtype=scores.dtype, device=scores.device)
         return _Axis(torch.bucketize(scores, edges[1:-1]), size, (edges[1:] + edges[:-1]) / 2)
 
     def smoother(self, width: float, like: Tensor) -> Tensor:
+        """(size, size): each column spreads one bin's mass over all."""
         if self.centres is None:
             return torch.eye(self.size, dtype=like.dtype, device=like.device)
-        return (-0.5 * ((self.centres[:, None] - self.centres) / width).square()).clamp(min=-25).softmax(0)
+        exponents = -0.5 * ((self.centres[:, None] - self.centres) / width).square()
+        return exponents.clamp(min=_MIN_EXPONENT).softmax(0)
+
+
+class _FoldTables:
+    """The counts of each fold's held-out rows and of the others, shape (folds, bins of x, bins of y)."""
+
+    def __init__(self, x: _Axis, y: _Axis, parts: list[Tensor], cap: float, random: Random) -> None:
+        self.x = x
+        self.y = y
+        self.cap = cap
+        cells = x.bins * y.size + y.bins
+        counts = torch.stack([cells[rows].bincount(minlength=x.size * y.size) for rows in parts])
+        self.held_out = random.place(counts).view(-1, x.size, y.size)
+        self.training = self.held_out.sum(0) - self.held_out
+        sizes = self.held_out.sum((1, 2), keepdim=True)
+        self.training_rows = len(cells) - sizes
+        # Each held-out x against the other held-out y, scaled to the rows of the fold.
+        self.independent = (_outer_margins(self.held_out) - self.held_out) / (sizes - 1)
+
+    def smoothed(self, width: float) -> tuple[Tensor, Tensor]:
+        """The training tables at this bandwidth, and their density ratios."""
+        left = self.x.smoother(width, self.held_out)
+        right = self.y.smoother(width, self.held_out)
+        tables = left @ self.training @ right.T
+        expected = _outer_margins(tables) / self.training_rows
+        prior = _PRIOR_ROWS * left.diagonal()[:, None] * right.diagonal()
+        return tables, ((tables + prior) / (expected + prior)).clamp(max=self.cap)
+
+    def likelihood(self, width: float) -> float:
+        """Σ_joint log r − Σ_product r on held-out rows, which the true ratio maximises."""
+        _, ratios = self.smoothed(width)
+        return float((self.held_out * ratios.log()).sum() - (self.independent * ratios).sum())
+
+    def bound_terms(self, ratios: Tensor, parts: list[Tensor]) -> Tensor:
+        """Each row's term of the lower bound, by the ratio of the fold that ``parts`` puts it in."""
+        own = ratios.new_empty(len(self.x.bins))
+        partners = torch.empty_like(own)
+        for rows, ratio in zip(parts, ratios, strict=True):
+            i = self.x.bins[rows]
+            j = self.y.bins[rows]
+            own[rows] = ratio[i, j]
+            squares = ratio.square()
+            across = (squares @ j.bincount(minlength=self.y.size).to(own))[i] - squares[i, j]
+            down = (i.bincount(minlength=self.x.size).to(own) @ squares)[j] - squares[i, j]
+            partners[rows] = (across + down - across.mean()) / (len(rows) - 1)
+        return chi2_terms(own, partners)
 
 
 def tuned_chi2(data: Samples, random: Random) -> Estimate:
@@ -50,70 +120,67 @@ def tuned_chi2(data: Samples, random: Random) -> Estimate:
 
     Smoothing flattens r, which biases the table's own chi2 to first order but this bound only to second.
     """
-    mixed = data.x.is_discrete or data.y.is_discrete
-    x, y = (_Axis.of(side, 512 if mixed else 128, random) for side in (data.x, data.y))
+    continuous_sides = sum(not side.is_discrete for side in (data.x, data.y))
+    x = _Axis.of(data.x, _BINS[continuous_sides], random)
+    y = _Axis.of(data.y, _BINS[continuous_sides], random)
     folds = make_folds(len(data), random)
-    cells = x.bins * y.size + y.bins
-    tests = random.place(torch.stack([cells[fold.test].bincount(minlength=x.size * y.size) for fold in folds]))
-    tests = tests.view(-1, x.size, y.size)
-    trains, sizes = tests.sum(0) - tests, tests.sum((1, 2), keepdim=True)
-    products = (tests.sum(2, keepdim=True) * tests.sum(1, keepdim=True) - tests) / (sizes - 1)
-    cap = math.inf if mixed else ratio_cap(len(data))
+    tests = [fold.test for fold in folds]
+    # Against labels, r is bounded by the rarest one's share already.
+    cap = ratio_cap(len(data)) if continuous_sides == 2 else math.inf
+    counts = _FoldTables(x, y, tests, cap, random)
 
-    def smoothed(width: float) -> tuple[Tensor, Tensor]:
-        left, right = x.smoother(width, tests), y.smoother(width, tests)
-        table = left @ trains @ right.T
-        expected = table.sum(2, keepdim=True) * table.sum(1, keepdim=True) / (len(data) - sizes)
-        # A fraction of one row, added to both, pulls the ratio to 1 where there is no data.
-        prior = 0.05 * left.diagonal()[:, None] * right.diagonal()
-        return table, ((table + prior) / (expected + prior)).clamp(max=cap)
+    usual_width = rule_of_thumb(len(data), continuous_sides)
+    width = max((usual_width * factor for factor in _FACTORS), key=counts.likelihood)
+    tables, ratios = counts.smoothed(width)
 
-    def likelihood(width: float) -> float:
-        ratio = smoothed(width)[1]
-        return float((tests * ratio.log()).sum() - (products * ratio).sum())
+    terms = counts.bound_terms(ratios, tests)
+    value = float(terms.mean())
+    optimism = float(counts.bound_terms(ratios, [fold.seen for fold in folds]).mean()) - value
+    correlations = [_held_out_hgr(table, x.bins[rows], y.bins[rows]) for table, rows in zip(tables, tests, strict=True)]
+    details = {"hgr": float(torch.stack(correlations).mean()), "bandwidth": width}
+    result = Estimate(value, "chi2", held_out_interval(terms, optimism, data), details=details)
 
-    base = rule_of_thumb(len(data), 1 if mixed else 2)
-    width = max((base * factor for factor in _FACTORS), key=likelihood)
-    table, ratio = smoothed(width)
-
-    def terms(parts: list[Tensor]) -> Tensor:
-        own, partners = ratio.new_empty(len(data)), ratio.new_empty(len(data))
-        for rows, fold_ratio in zip(parts, ratio, strict=True):
-            i, j, squares = x.bins[rows], y.bins[rows], fold_ratio.square()
-            own[rows] = fold_ratio[i, j]
-            across = (squares @ j.bincount(minlength=y.size).to(own))[i] - squares[i, j]
-            down = (i.bincount(minlength=x.size).to(own) @ squares)[j] - squares[i, j]
-            partners[rows] = (across + down - across.mean()) / (len(rows) - 1)
-        return chi2_terms(own, partners)
-
-    bound = terms([fold.test for fold in folds])
-    value = float(bound.mean())
-    interval = held_out_interval(bound, float(terms([fold.seen for fold in folds]).mean()) - value, data)
-    hgr = _held_out_hgr(table, [(x.bins[fold.test], y.bins[fold.test]) for fold in folds])
-    result = Estimate(value, "chi2", interval, details={"hgr": hgr, "bandwidth": width})
-    if not mixed and (tests[ratio > cap / 2].sum() >= 3 or _in_the_corners(data, random) > max(0.02, 0.1 * value)):
-        result = result.doubted("Much of the dependence sits in tails too thin for a kernel: the value is too low.")
+    if continuous_sides == 2:
+        rows_near_cap = int(counts.held_out[ratios > cap / 2].sum())
+        result = result.doubted(_thin_tails(data, value, rows_near_cap, random))
     return checked_against_bins(result, data, random)
+
+
+def _outer_margins(tables: Tensor) -> Tensor:
+    return tables.sum(2, keepdim=True) * tables.sum(1, keepdim=True)
+
+
+def _thin_tails(data: Samples, value: float, rows_near_cap: int, random: Random) -> Doubt | None:
+    if rows_near_cap >= _ROWS_NEAR_CAP:
+        return THIN_TAILS.about()
+    return THIN_TAILS.when(_in_the_corners(data, random) > max(_NEGLIGIBLE, THIN_TAILS.limit * value))
 
 
 def _in_the_corners(data: Samples, random: Random) -> float:
     """The chi2 of the four cells where both sides are extreme, counting only those fuller than chance."""
     rows = len(data)
-    tail = max(rows // 100, min(10, rows // 10))
-    x, y = (ranks(side.continuous, random)[:, 0] for side in (data.x, data.y))
-    counts = [int((a & b).sum()) for a in (x < tail, x >= rows - tail) for b in (y < tail, y >= rows - tail)]
+    tail = max(rows // 100, min(_CORNER_ROWS, rows // 10))
+    x = ranks(data.x.continuous, random)[:, 0]
+    y = ranks(data.y.continuous, random)[:, 0]
     expected = tail**2 / rows
-    return sum((count - expected) ** 2 / tail**2 for count in counts if poisson.sf(count - 1, expected) < 2e-3)
+    total = 0.0
+    for x_end, y_end in product((x < tail, x >= rows - tail), (y < tail, y >= rows - tail)):
+        count = int((x_end & y_end).sum())
+        if poisson.sf(count - 1, expected) < _CORNER_LEVEL:
+            total += (count - expected) ** 2 / tail**2
+    return total
 
 
-def _held_out_hgr(tables: Tensor, tests: list[tuple[Tensor, Tensor]]) -> float:
-    """The correlation, on held-out rows, of the functions that each table finds most correlated."""
-    pairs = []
-    for table, (i, j) in zip(tables, tests, strict=True):
-        # Thin tail bins would otherwise pair up by chance and claim a correlation of 1.
-        margins = [(mass + 0.02 * mass.mean()).sqrt() for mass in (table.sum(1), table.sum(0))]
-        excess = table - table.sum(1, keepdim=True) * table.sum(0) / table.sum()
-        scaled = excess / margins[0][:, None] / margins[1]
-        left = torch.linalg.eigh(scaled @ scaled.T)[1][:, -1]  # The SVD can fail to converge on a table this smooth.
-        pairs.append(torch.stack([(left / margins[0])[i], (left @ scaled / margins[1])[j]]))
-    return float(torch.stack([torch.corrcoef(pair)[0, 1].nan_to_num(0.0) for pair in pairs]).mean())
+def _held_out_hgr(table: Tensor, x_bins: Tensor, y_bins: Tensor) -> Tensor:
+    """The correlation, on held-out rows, of the two functions that a table finds most correlated."""
+    x_mass = table.sum(1)
+    y_mass = table.sum(0)
+    x_scale = (x_mass + _HGR_RIDGE * x_mass.mean()).sqrt()
+    y_scale = (y_mass + _HGR_RIDGE * y_mass.mean()).sqrt()
+    excess = table - x_mass[:, None] * y_mass / table.sum()
+    scaled = excess / x_scale[:, None] / y_scale
+    # The SVD can fail to converge on a table this smooth.
+    leading = torch.linalg.eigh(scaled @ scaled.T).eigenvectors[:, -1]
+    of_x = leading / x_scale
+    of_y = leading @ scaled / y_scale
+    return torch.corrcoef(torch.stack([of_x[x_bins], of_y[y_bins]]))[0, 1].nan_to_num(0.0)

@@ -1,7 +1,6 @@
 """Mutual information from nearest neighbours."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,19 +8,33 @@ import numpy as np
 from scipy.special import digamma
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice, check_count
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.ksg.neighbours import Space, counts
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.margins import MARGINS, standard_scores
 from depbench.estimators.traits import Cost, Traits
 
-_LOCAL = 0.4
+# Of the share of the rows that have no k-th neighbour with their labels.
+LONE_ROWS = Doubt(
+    "lone-rows", "{share:.0%} of the rows have too few others with the same labels. Merge rare labels.", threshold=0.05
+)
+# Of the share of each column that a neighbourhood spans. The method takes the density to be flat across it.
+FAR_NEIGHBOURS = Doubt(
+    "far-neighbours",
+    "In {columns} columns a row's neighbours span about {reach:.0%} of each column's values, "
+    "so they are not near, and the estimate is biased. It needs far more rows.",
+    threshold=0.4,
+)
+
+# Noise of this size is added to z-scores, since no two distances may tie.
+_JITTER = 1e-10
 
 
 @dataclass(frozen=True)
@@ -51,17 +64,25 @@ class Ksg(Estimator):
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         x, y, z = self._spaces(data, random)
-        terms, joint, rows = self._terms(x, y, z), x + y + z, len(data)
-        value, variance = float(terms.mean()), float(terms.var()) / rows
-        if not (columns := joint.points.shape[1]):  # Near independence a table's terms vanish, and its noise does not.
-            variance += int(x.labels.max()) * int(y.labels.max()) * (int(z.labels.max()) + 1) / (2 * rows**2)
+        joint = x.joined(y).joined(z)
+        terms = self._terms(x, y, z)
+        variance = float(terms.var()) / len(data)
+        if joint.width == 0:  # Near independence a table's terms vanish, and its noise does not.
+            freedom = (x.levels - 1) * (y.levels - 1) * z.levels
+            variance += freedom / (2 * len(data) ** 2)
+
+        value = float(terms.mean())
         margin = Z_95 * math.sqrt(variance)
         result = Estimate(value, "mi", (value - margin, value + margin))
-        return result.doubted(self._sparse(joint.sizes(), columns), saturation(data, random))
+        return result.doubted(self._lone_rows(joint) or self._far_neighbours(joint), saturation(data, random))
 
-    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Callable[[Tensor], float]]:
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         x, y, z = self._spaces(data, random)
-        return data, lambda order: float(self._terms(x, Space(*(part[order.cpu().numpy()] for part in y)), z).mean())
+
+        def statistic(order: Tensor) -> float:
+            return float(self._terms(x, y.take(order.cpu().numpy()), z).mean())
+
+        return data, statistic
 
     def _terms(self, x: Space, y: Space, z: Space) -> np.ndarray:
         joint, with_x, with_y, in_z = map(digamma, counts(x, y, z, self.neighbours))
@@ -76,19 +97,21 @@ class Ksg(Estimator):
     def _points(self, side: Variable, draws: np.random.Generator) -> np.ndarray:
         noise = draws.standard_normal(side.continuous.shape)
         if self.margins == "standard":
-            return standard_scores(side.continuous).cpu().numpy() + 1e-10 * noise  # No two distances may tie.
+            return standard_scores(side.continuous).cpu().numpy() + _JITTER * noise
         # Sorted draws, not quantiles: the digammas assume random spacings, and a regular grid would bias them.
-        shuffle, points = draws.permutation(len(noise)), np.empty_like(noise)
+        shuffle = draws.permutation(len(noise))  # It breaks ties.
         order = shuffle[side.continuous.cpu().numpy()[shuffle].argsort(0, kind="stable")]
+        points = np.empty_like(noise)
         np.put_along_axis(points, order, np.sort(noise, 0), 0)
         return points
 
-    def _sparse(self, sizes: np.ndarray, columns: int) -> str | None:
-        if (alone := float((sizes <= (self.neighbours if columns else 1)).mean())) > 0.05:
-            return f"{alone:.0%} of the rows have too few others with the same labels. Merge rare labels."
-        if columns and (reach := float(np.median(self.neighbours / sizes)) ** (1 / columns)) > _LOCAL:
-            return (
-                f"In {columns} columns a row's neighbours span about {reach:.0%} of each column's values, "
-                "so they are not near, and the estimate is biased. It needs far more rows."
-            )
-        return None
+    def _lone_rows(self, joint: Space) -> Doubt | None:
+        others_needed = self.neighbours if joint.width else 1
+        share = float((joint.sizes() <= others_needed).mean())
+        return LONE_ROWS.if_above(share, share=share)
+
+    def _far_neighbours(self, joint: Space) -> Doubt | None:
+        if joint.width == 0:
+            return None
+        reach = float(np.median(self.neighbours / joint.sizes())) ** (1 / joint.width)
+        return FAR_NEIGHBOURS.if_above(reach, reach=reach, columns=joint.width)

@@ -6,13 +6,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
-from depbench.core.samples import Samples, joint_codes, level_count
+from depbench.core.samples import Samples, level_count
 from depbench.estimators.models.features import check_levels, feature_families, model_inputs
 from depbench.estimators.models.softmax import class_log_probs, fit_softmax
 from depbench.estimators.models.validation import FOLDS, Fold, choose_regression, make_folds
 
+# Of the rows of a class: each fold needs one.
+RARE_CLASSES = Doubt(
+    "rare-classes",
+    "{rare} of {classes} classes have fewer than {threshold} rows, too few to learn and to check.",
+    threshold=FOLDS,
+)
+
 _RIDGES = (100.0, 1.0, 1e-2, 1e-4)
+# Every class keeps the probability of this share of a training row, which bounds what one confident mistake can cost.
+_FLOOR_ROWS = 0.01
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class ClassRatios:
     labels: Tensor
 
     def own(self) -> Tensor:
+        """log r at each row's own class, shape (n,)."""
         return self.log_ratio.gather(0, self.labels[None])[0]
 
 
@@ -31,23 +42,25 @@ def with_discrete_y(data: Samples) -> Samples:
     """Put on the y side the discrete variable; of two, the one with fewer levels."""
     if not data.x.is_discrete:
         return data
-    keep = data.y.is_discrete and level_count(data.y.codes()) <= level_count(data.x.codes())
-    return data if keep else data.swapped()
+    if data.y.is_discrete and level_count(data.y.codes()) <= level_count(data.x.codes()):
+        return data
+    return data.swapped()
 
 
-def rare_classes(data: Samples) -> str | None:
+def rare_classes(data: Samples) -> Doubt | None:
     counts = data.y.codes().bincount()
-    if rare := int((counts < FOLDS).sum()):
-        return f"{rare} of {len(counts)} classes have fewer than {FOLDS} rows, too few to learn and to check."
-    return None
+    rare = int((counts < RARE_CLASSES.limit).sum())
+    return RARE_CLASSES.when(rare > 0, rare=rare, classes=len(counts))
 
 
 def cross_fit_classes(data: Samples, random: Random) -> tuple[ClassRatios, ClassRatios]:
     """The ratios of each row from a model that never saw it, and from one that did."""
-    labels = joint_codes(data.y.discrete)
+    labels = data.y.codes()
     check_levels(level_count(labels), len(data))
-    targets = (torch.arange(level_count(labels), device=labels.device)[:, None] == labels).to(random.dtype)
+    classes = torch.arange(level_count(labels), device=labels.device)
+    targets = (classes[:, None] == labels).to(random.dtype)
     folds = make_folds(len(data), random, labels)
+
     if data.z.width:
         bases = _fold_log_probs(model_inputs(data.z), targets, folds, [None] * len(folds), random)
     else:
@@ -56,9 +69,11 @@ def cross_fit_classes(data: Samples, random: Random) -> tuple[ClassRatios, Class
     fulls = _fold_log_probs(model_inputs(data.x, data.z), targets, folds, bases, random)
 
     def assemble(parts: Sequence[Tensor]) -> ClassRatios:
-        log_ratio, base = torch.empty_like(targets), torch.empty_like(targets)
+        log_ratio = torch.empty_like(targets)
+        base = torch.empty_like(targets)
         for rows, full, baseline in zip(parts, fulls, bases, strict=True):
-            log_ratio[:, rows], base[:, rows] = (full - baseline)[:, rows], baseline[:, rows].exp()
+            log_ratio[:, rows] = (full - baseline)[:, rows]
+            base[:, rows] = baseline[:, rows].exp()
         return ClassRatios(log_ratio, base, labels)
 
     return assemble([fold.test for fold in folds]), assemble([fold.seen for fold in folds])
@@ -68,16 +83,17 @@ def _fold_log_probs(
     inputs: Tensor, targets: Tensor, folds: Sequence[Fold], offsets: Sequence[Tensor | None], random: Random
 ) -> list[Tensor]:
     """For each fold, its model's log p(class | row) on all rows."""
-    offset_of = {id(fold): offset for fold, offset in zip(folds, offsets, strict=True)}
+    offset_of = dict(zip(folds, offsets, strict=True))
 
     def fitted(features: Tensor, ridge: float, fold: Fold) -> Tensor:
-        offset, train = offset_of[id(fold)], fold.train
-        weights = fit_softmax(features[train], targets[:, train], ridge, None if offset is None else offset[:, train])
-        # The floor bounds what one confident mistake can cost.
-        return (class_log_probs(features, weights, offset).exp() + 0.01 / len(train)).log().log_softmax(0)
+        offset = offset_of[fold]
+        train_offset = None if offset is None else offset[:, fold.train]
+        weights = fit_softmax(features[fold.train], targets[:, fold.train], ridge, train_offset)
+        probabilities = class_log_probs(features, weights, offset).exp()
+        return (probabilities + _FLOOR_ROWS / len(fold.train)).log().log_softmax(0)
 
     def held_out(features: Tensor, ridge: float, fold: Fold) -> Tensor:
         return (fitted(features, ridge, fold) * targets).sum(0)[fold.test]
 
-    features, ridge, _ = choose_regression(feature_families(inputs, random), _RIDGES, folds, held_out)
-    return [fitted(features, ridge, fold) for fold in folds]
+    best = choose_regression(feature_families(inputs, random), _RIDGES, folds, held_out)
+    return [fitted(best.features, best.ridge, fold) for fold in folds]

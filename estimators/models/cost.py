@@ -19,14 +19,13 @@ def model_rows(data: Samples) -> int:
     """The ``Cost.estimate_rows`` of an estimator that fits a table, a classifier or a regression."""
     if data.has_constant_side or fits_a_table(data):
         return LINEAR_ROWS
-    columns = data.x.width + data.y.width + data.z.width
-    if columns > _MAX_COLUMNS:
+    if data.width > _MAX_COLUMNS:
         raise UnsupportedError(
-            f"A model of {columns} columns takes minutes to fit. Name it with --estimator to run it."
+            f"A model of {data.width} columns takes minutes to fit. Name it with --estimator to run it."
         )
     if data.x.is_discrete or data.y.is_discrete:
         return _classifier_rows(data)
-    return max(_REGRESSION_FLOOR, _REGRESSION_WORK // (columns - 1))
+    return max(_REGRESSION_FLOOR, _REGRESSION_WORK // (data.width - 1))
 
 
 def _classifier_rows(data: Samples) -> int:

@@ -10,24 +10,49 @@ from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.transforms import one_hot
 
+# Beyond these, the indicators of one column would take minutes to fit, or about a gigabyte.
 _MAX_INDICATORS = 1000
 _MAX_ELEMENTS = 10**8
 
+# A richer family is tried only with so many rows for each input column, or for each bump.
+_ROWS_PER_FEATURE = 10
+# Beyond so many columns, products of pairs are too many, and no row is near a bump.
+_MAX_JOINT_COLUMNS = 10
+# Scores are squashed to within this before they are multiplied, so that no tail row decides a fit.
+_SCORE_BOUND = 3
+
+_BUMP_COUNTS = (12, 48)
+# The centres need only cover the data, so k-means gets few rows and few rounds.
+_CLUSTERED_ROWS = 2000
+_CLUSTER_ROUNDS = 5
+# A centre counts as this share of a row of its own cluster, so that an empty one stays where it is.
+_CENTRE_INERTIA = 1e-3
+# Tied rows can put centres on one spot.
+_LEAST_BUMP_WIDTH = 1e-2
+# Further out, exp underflows, which is slow.
+_MIN_EXPONENT = -30
+
 
 def model_inputs(*sides: Variable) -> Tensor:
-    """Normal scores of continuous columns (equal values stay equal), and indicators of discrete ones."""
+    """Normal scores of continuous columns (equal values stay equal), and centred indicators of discrete ones."""
     template = sides[0].continuous
     parts = [template[:, :0]]
     for side in sides:
-        for column in side.continuous.T:
-            _, codes, counts = column.unique(return_inverse=True, return_counts=True)
-            middle = (counts.cumsum(0) - counts.double() / 2) / len(column)
-            parts.append(torch.special.ndtri(middle)[codes, None].to(template))
-        for column in side.discrete.T:
-            check_levels(len(column.unique()), len(column))
-            indicators = one_hot(column[:, None], template.dtype)
-            parts.append(indicators - indicators.mean(0))
+        parts += [_tied_normal_scores(column).to(template) for column in side.continuous.T]
+        parts += [_centred_indicators(column, template.dtype) for column in side.discrete.T]
     return torch.cat(parts, 1)
+
+
+def _tied_normal_scores(column: Tensor) -> Tensor:
+    _, codes, counts = column.unique(return_inverse=True, return_counts=True)
+    mid_ranks = (counts.cumsum(0) - counts.double() / 2) / len(column)
+    return torch.special.ndtri(mid_ranks)[codes, None]
+
+
+def _centred_indicators(column: Tensor, dtype: torch.dtype) -> Tensor:
+    check_levels(len(column.unique()), len(column))
+    indicators = one_hot(column[:, None], dtype)
+    return indicators - indicators.mean(0)
 
 
 def check_levels(levels: int, rows: int) -> None:
@@ -43,27 +68,40 @@ def feature_families(inputs: Tensor, random: Random) -> Iterator[Tensor]:
     rows, width = inputs.shape
     linear = torch.cat([inputs.new_ones(rows, 1), inputs], 1)
     yield linear
-    if width == 0 or rows < 10 * width:
+    if width == 0 or rows < _ROWS_PER_FEATURE * width:
         return
-    bounded = 3 * torch.tanh(inputs / 3)
-    own = torch.arange(width, device=inputs.device)
-    first, second = torch.triu_indices(width, width, device=own.device) if width <= 10 else (own, own)
-    products = bounded[:, first] * bounded[:, second]
-    yield torch.cat([linear, products - products.mean(0)], 1)
-    for count in (12, 48):
-        if rows >= 10 * count and width <= 10:
+    yield torch.cat([linear, _quadratic(inputs)], 1)
+    for count in _BUMP_COUNTS:
+        if rows >= _ROWS_PER_FEATURE * count and width <= _MAX_JOINT_COLUMNS:
             yield torch.cat([linear, _radial(inputs, count, random)], 1)
+
+
+def _quadratic(inputs: Tensor) -> Tensor:
+    """Centred products of all pairs of columns or, of many columns, only their squares."""
+    width = inputs.shape[1]
+    bounded = _SCORE_BOUND * torch.tanh(inputs / _SCORE_BOUND)
+    if width <= _MAX_JOINT_COLUMNS:
+        first, second = torch.triu_indices(width, width, device=inputs.device)
+    else:
+        first = second = torch.arange(width, device=inputs.device)
+    products = bounded[:, first] * bounded[:, second]
+    return products - products.mean(0)
 
 
 def _radial(inputs: Tensor, count: int, random: Random) -> Tensor:
     """Gaussian bumps at k-means centres, each as wide as the distance to its second neighbour."""
-    pool = inputs[random.permutation(len(inputs))[:2000]]
-    centres = pool[:count]
-    for _ in range(5):
-        members = (
-            torch.cdist(pool, centres).argmin(1)[:, None] == torch.arange(count, dtype=pool.dtype, device=pool.device)
-        ).to(pool)
-        centres = (members.T @ pool + 1e-3 * centres) / (members.sum(0)[:, None] + 1e-3)
-    widths = torch.cdist(centres, centres).kthvalue(3, dim=1).values.clamp(min=1e-2)
-    bumps = (-0.5 * (torch.cdist(inputs, centres) / widths).square()).clamp(min=-30).exp()
-    return 2 * (bumps - bumps.mean(0))
+    centres = _cluster_centres(inputs[random.permutation(len(inputs))[:_CLUSTERED_ROWS]], count)
+    widths = torch.cdist(centres, centres).kthvalue(3, dim=1).values.clamp(min=_LEAST_BUMP_WIDTH)
+    exponents = -0.5 * (torch.cdist(inputs, centres) / widths).square()
+    bumps = exponents.clamp(min=_MIN_EXPONENT).exp()
+    return 2 * (bumps - bumps.mean(0))  # Doubled, to be near the size of the scores that share their ridge.
+
+
+def _cluster_centres(points: Tensor, count: int) -> Tensor:
+    centres = points[:count]
+    clusters = torch.arange(count, device=points.device)
+    for _ in range(_CLUSTER_ROUNDS):
+        nearest = torch.cdist(points, centres).argmin(1)
+        members = (nearest[:, None] == clusters).to(points)
+        centres = (members.T @ points + _CENTRE_INERTIA * centres) / (members.sum(0)[:, None] + _CENTRE_INERTIA)
+    return centres

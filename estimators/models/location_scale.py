@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,21 @@ from depbench.estimators.models.validation import Fold, choose_regression, is_be
 from depbench.estimators.transforms import normal_scores
 
 _RIDGES = (100.0, 1.0, 1e-2)
+_INTERCEPT_RIDGE = 1e-6
+# Added to the residuals' scatter, so that an exact fit still has a finite likelihood.
+_PRIOR_SCATTER = 0.1
+# Fisher scoring of the log-variance settles within so many steps. The bounds keep an outlier from derailing it.
+_SCORING_STEPS = 10
+_MAX_LOG_VARIANCE = 10
+_MAX_EXCESS = 10
+
+
+class CrossFit(NamedTuple):
+    """Each row's log-likelihood (n,), held out and in sample, and its held-out residual (n, d)."""
+
+    outside: Tensor
+    inside: Tensor
+    residuals: Tensor
 
 
 def scores_given(columns: Tensor, z: Variable, random: Random) -> Tensor:
@@ -25,52 +41,67 @@ def scores_given(columns: Tensor, z: Variable, random: Random) -> Tensor:
     if z.width == 0:
         return scores
     folds = make_folds(len(scores), random)
-    return normal_scores(cross_fit_location_scale(model_inputs(z), scores, folds, random)[2], random)
+    fit = cross_fit_location_scale(model_inputs(z), scores, folds, random)
+    return normal_scores(fit.residuals, random)
 
 
-def cross_fit_location_scale(
-    inputs: Tensor, target: Tensor, folds: Sequence[Fold], random: Random
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's log-likelihood held out and in sample, shape (n,), and its held-out residual (n, d)."""
+def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Sequence[Fold], random: Random) -> CrossFit:
+    """Choose the features, the ridge, and whether the scale varies, on held-out rows; then fit each fold."""
 
     def held_out(features: Tensor, ridge: float, fold: Fold, scaled: bool) -> Tensor:
-        return _fit(features, target, ridge, fold.train, scaled)[0][fold.test]
+        likelihood, _ = _fit(features, target, ridge, fold.train, scaled)
+        return likelihood[fold.test]
 
     families = list(feature_families(inputs, random))
-    plain, varying = (choose_regression(families, _RIDGES, folds, partial(held_out, scaled=s)) for s in (False, True))
-    scaled = is_better(varying.scores, plain.scores)
-    features, ridge, _ = varying if scaled else plain
-    outside, inside, residuals = (
-        target.new_empty(len(target)),
-        target.new_empty(len(target)),
-        torch.empty_like(target),
-    )
+    constant_scale = choose_regression(families, _RIDGES, folds, partial(held_out, scaled=False))
+    varying_scale = choose_regression(families, _RIDGES, folds, partial(held_out, scaled=True))
+    scaled = is_better(varying_scale.scores, constant_scale.scores)
+    best = varying_scale if scaled else constant_scale
+
+    found = CrossFit(target.new_empty(len(target)), target.new_empty(len(target)), torch.empty_like(target))
     for fold in folds:
-        likelihood, white = _fit(features, target, ridge, fold.train, scaled)
-        outside[fold.test], residuals[fold.test] = likelihood[fold.test], white[fold.test]
-        inside[fold.seen] = likelihood[fold.seen]
-    return outside, inside, residuals
+        likelihood, white = _fit(best.features, target, best.ridge, fold.train, scaled)
+        found.outside[fold.test] = likelihood[fold.test]
+        found.inside[fold.seen] = likelihood[fold.seen]
+        found.residuals[fold.test] = white[fold.test]
+    return found
 
 
 def _fit(features: Tensor, target: Tensor, ridge: float, train: Tensor, scaled: bool) -> tuple[Tensor, Tensor]:
     """Fit on ``train``. For all rows: −log det S − ‖e‖²/2, and the residual e = S⁻¹(target − f)."""
-    known = features[train].double()
-    penalties = known.new_full((known.shape[1],), ridge)
-    penalties[0] = 1e-6
-    solver = torch.linalg.solve(known.T @ known + penalties.diag(), known.T).to(features)
+    solver = _ridge_solver(features[train], ridge)
     errors = target - features @ (solver @ target[train])
-    scatter = errors[train].double().T @ errors[train].double()
-    root = torch.linalg.cholesky(
-        (scatter + 0.1 * torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)) / len(train)
-    ).to(target)
+    root = _covariance_root(errors[train])
     white = torch.linalg.solve_triangular(root.T, errors, upper=True, left=False)
+
     log_scales = torch.zeros_like(white)
     if scaled:
-        weights, squares = features.new_zeros(features.shape[1], target.shape[1]), white[train].square()
-        inputs, shrink = features[train], (solver @ features[train])
-        for _ in range(10):  # Fisher scoring of the log-variance, with steps bounded against outliers.
-            excess = (squares * (-inputs @ weights).clamp(-10, 10).exp() - 1).clamp(max=10)
-            weights = shrink @ weights + solver @ excess
-        log_scales = 0.5 * (features @ weights).clamp(-10, 10)
+        weights = _log_variance_weights(features[train], white[train].square(), solver)
+        log_scales = 0.5 * (features @ weights).clamp(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
         white = white * (-log_scales).exp()
     return -root.diagonal().log().sum() - log_scales.sum(1) - 0.5 * white.square().sum(1), white
+
+
+def _ridge_solver(features: Tensor, ridge: float) -> Tensor:
+    """(XᵀX + ridge)⁻¹ Xᵀ, shape (features, rows): it takes any target to its coefficients."""
+    precise = features.double()
+    penalties = precise.new_full((precise.shape[1],), ridge)
+    penalties[0] = _INTERCEPT_RIDGE
+    return torch.linalg.solve(precise.T @ precise + penalties.diag(), precise.T).to(features)
+
+
+def _covariance_root(errors: Tensor) -> Tensor:
+    scatter = errors.double().T @ errors.double()
+    prior = _PRIOR_SCATTER * torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)
+    return torch.linalg.cholesky((scatter + prior) / len(errors)).to(errors)
+
+
+def _log_variance_weights(features: Tensor, squares: Tensor, solver: Tensor) -> Tensor:
+    """Regress the log-variance of each column on the features, by Fisher scoring."""
+    weights = features.new_zeros(features.shape[1], squares.shape[1])
+    shrink = solver @ features
+    for _ in range(_SCORING_STEPS):
+        precisions = (-features @ weights).clamp(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE).exp()
+        excess = (squares * precisions - 1).clamp(max=_MAX_EXCESS)
+        weights = shrink @ weights + solver @ excess
+    return weights

@@ -1,12 +1,36 @@
 """Chi-square and mutual information of two discrete variables, with the jackknife in closed form."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, level_count
+from depbench.estimators.diagnostics.bias import mostly_bias
+
+# Of the rows of the rarest level: the usual rule for a chi-square table.
+SPARSE_TABLE = Doubt(
+    "sparse-table",
+    "The table is sparse: {rows} rows for {x_levels} × {y_levels} levels, the rarest of which has {rarest}.",
+    threshold=5,
+)
+# With fewer rows for each free parameter a table is sparse too, however even its margins.
+_ROWS_PER_PARAMETER = 2
+# Several columns are joined into one table only with so many rows a cell. Otherwise a classifier does better.
+_ROWS_PER_JOINT_CELL = 5
+
+
+class _Cells(NamedTuple):
+    """The occupied cells of a table, each with its count and its place; and the totals of the margins."""
+
+    counts: Tensor
+    row: Tensor
+    column: Tensor
+    row_totals: Tensor
+    column_totals: Tensor
 
 
 def fits_a_table(data: Samples) -> bool:
@@ -14,51 +38,71 @@ def fits_a_table(data: Samples) -> bool:
     if not (data.x.is_discrete and data.y.is_discrete and data.z.is_discrete):
         return False
     cells = level_count(data.x.codes()) * level_count(data.y.codes())
-    return data.x.width == data.y.width == 1 or 5 * cells <= len(data)
+    return data.x.width == data.y.width == 1 or _ROWS_PER_JOINT_CELL * cells <= len(data)
 
 
 def table_estimate(x: Tensor, y: Tensor, measure: str, debias: bool) -> Estimate:
     """CHI2 Eq. 13, or mi, from codes of shape (n,). The jackknife removes the 1/n bias and gives the interval."""
     n = len(x)
-    cells, counts = (x * n + y).unique(return_counts=True)
-    row, column, counts = cells // n, cells % n, counts.double()
-    leave_one_out = _chi2 if measure == "chi2" else _mutual_information
-    plain, without = leave_one_out(counts, row, column, x.bincount().double(), y.bincount().double())
-    mean = float(counts @ without) / n
+    cells = _occupied_cells(x, y)
+    plain, without_one = _LEAVE_ONE_OUT[measure](cells)
+    mean = float(cells.counts @ without_one) / n
     corrected = plain + (n - 1) * (plain - mean)
-    margin = Z_95 * math.sqrt((n - 1) / n * float(counts @ (without - mean).square()))
+
+    jackknife_error = math.sqrt((n - 1) / n * float(cells.counts @ (without_one - mean).square()))
+    # Near independence the jackknife's variance vanishes, and that of a chi-square statistic over n takes its place.
     freedom = (level_count(x) - 1) * (level_count(y) - 1)
-    margin = math.hypot(margin, Z_95 * math.sqrt(2 * freedom) / n)
+    margin = math.hypot(Z_95 * jackknife_error, Z_95 * math.sqrt(2 * freedom) / n)
+
     value = corrected if debias else plain
     result = Estimate(value, measure, (corrected - margin, max(corrected + margin, value)))
-    rarest = int(min(x.bincount().min(), y.bincount().min()))
-    if rarest < 5 or n < 2 * (freedom + 1):
-        return result.doubted(
-            f"The table is sparse: {n} rows for {level_count(x)} × {level_count(y)} levels, "
-            f"the rarest of which has {rarest}."
-        )
-    if not debias and plain - corrected > 0.5 * plain > 0:
-        return result.doubted(f"Most of this value is the 1/n bias of a table; debiased, it is {corrected:.3g}.")
-    return result
+    return result.doubted(_sparse(cells, n, freedom) or mostly_bias(value, corrected))
 
 
-def _chi2(counts: Tensor, row: Tensor, column: Tensor, rows: Tensor, columns: Tensor) -> tuple[float, Tensor]:
-    """The value on the table, and with one observation removed from each occupied cell in turn."""
-    terms = counts.square() / (rows[row] * columns[column])
-    in_row = torch.zeros_like(rows).index_add_(0, row, terms)[row] - terms
-    in_column = torch.zeros_like(columns).index_add_(0, column, terms)[column] - terms
-    row_left, column_left = (rows[row] - 1).clamp(min=1), (columns[column] - 1).clamp(min=1)
-    change = in_row / row_left + in_column / column_left + (counts - 1).square() / (row_left * column_left) - terms
+def _occupied_cells(x: Tensor, y: Tensor) -> _Cells:
+    n = len(x)
+    places, counts = (x * n + y).unique(return_counts=True)
+    return _Cells(counts.double(), places // n, places % n, x.bincount().double(), y.bincount().double())
+
+
+def _sparse(cells: _Cells, rows: int, freedom: int) -> Doubt | None:
+    rarest = int(min(cells.row_totals.min(), cells.column_totals.min()))
+    is_sparse = rarest < SPARSE_TABLE.limit or rows < _ROWS_PER_PARAMETER * (freedom + 1)
+    return SPARSE_TABLE.when(
+        is_sparse, rows=rows, x_levels=len(cells.row_totals), y_levels=len(cells.column_totals), rarest=rarest
+    )
+
+
+def _chi2(cells: _Cells) -> tuple[float, Tensor]:
+    """Σ n_ij² / (n_i n_j) − 1 on the table, and with one observation removed from each occupied cell in turn."""
+    counts, row, column, row_totals, column_totals = cells
+    terms = counts.square() / (row_totals[row] * column_totals[column])
+    # A removal changes the cell's own term, and rescales the other terms of its row and of its column.
+    rest_of_row = torch.zeros_like(row_totals).index_add_(0, row, terms)[row] - terms
+    rest_of_column = torch.zeros_like(column_totals).index_add_(0, column, terms)[column] - terms
+    row_left = (row_totals[row] - 1).clamp(min=1)
+    column_left = (column_totals[column] - 1).clamp(min=1)
+    own_term = (counts - 1).square() / (row_left * column_left)
+    change = rest_of_row / row_left + rest_of_column / column_left + own_term - terms
     return float(terms.sum()) - 1, terms.sum() + change - 1
 
 
-def _mutual_information(
-    counts: Tensor, row: Tensor, column: Tensor, rows: Tensor, columns: Tensor
-) -> tuple[float, Tensor]:
-    def drop(values: Tensor) -> Tensor:
-        return values.xlogy(values) - (values - 1).xlogy(values - 1)
-
+def _mutual_information(cells: _Cells) -> tuple[float, Tensor]:
+    """The same for (Σ n_ij log n_ij − Σ n_i log n_i − Σ n_j log n_j) / n + log n."""
+    counts, row, column, row_totals, column_totals = cells
     n = float(counts.sum())
-    total = counts.xlogy(counts).sum() - rows.xlogy(rows).sum() - columns.xlogy(columns).sum()
-    without = total - drop(counts) + drop(rows[row]) + drop(columns[column])
-    return float(total) / n + math.log(n), without / (n - 1) + math.log(n - 1)
+    total = _n_log_n(counts).sum() - _n_log_n(row_totals).sum() - _n_log_n(column_totals).sum()
+    without_one = total - _step(counts) + _step(row_totals[row]) + _step(column_totals[column])
+    return float(total) / n + math.log(n), without_one / (n - 1) + math.log(n - 1)
+
+
+def _n_log_n(counts: Tensor) -> Tensor:
+    return counts.xlogy(counts)
+
+
+def _step(counts: Tensor) -> Tensor:
+    """What n log n loses with one observation."""
+    return _n_log_n(counts) - _n_log_n(counts - 1)
+
+
+_LEAVE_ONE_OUT = {"chi2": _chi2, "mi": _mutual_information}

@@ -3,21 +3,36 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
 from depbench.core.samples import Samples
 
+# Of the rows, for any model. A wider one needs so many for each column, and for each parameter that links x to y.
+FEW_ROWS = Doubt(
+    "few-rows",
+    "{rows} rows are too few to learn a model of {columns} columns; about {needed} are needed.",
+    threshold=50,
+)
+_ROWS_PER_COLUMN = 10
+_ROWS_PER_PARAMETER = 5
+
 FOLDS = 5
+# More training rows would cost more time than they remove error.
 _MAX_TRAINING_ROWS = 16_000
+# So many held-out rows tell models apart.
 _ENOUGH_TO_CHOOSE = 800
+# In nats a row. A weaker ridge that gains less is not worth its variance.
+_LEAST_GAIN = 1e-5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
     """Row numbers. ``seen`` is the next fold's ``test``: over all folds it is the same rows, but in sample."""
 
@@ -53,6 +68,8 @@ def is_better(challenger: Tensor, holder: Tensor) -> bool:
 
 
 class Choice(NamedTuple):
+    """A regression, and its log-likelihood on each held-out row."""
+
     features: Tensor
     ridge: float
     scores: Tensor
@@ -65,23 +82,28 @@ def choose_regression(
     held_out: Callable[[Tensor, float, Fold], Tensor],
 ) -> Choice:
     """The features and ridge with the best held-out log-likelihoods. Both come in order of growing freedom."""
-    best: Choice | None = None
-    for features in families:
-        local: Choice | None = None
-        for ridge in ridges:
-            scores = torch.cat([held_out(features, ridge, fold) for fold in choosing_folds(folds)])
-            if local is not None and not scores.mean() > local.scores.mean() + 1e-5:
-                break
-            local = Choice(features, ridge, scores)
-        if local is not None and (best is None or is_better(local.scores, best.scores)):
-            best = local
-    assert best is not None
+    candidates = map(partial(_choose_ridge, ridges=ridges, folds=choosing_folds(folds), held_out=held_out), families)
+    best = next(candidates)
+    for candidate in candidates:
+        if is_better(candidate.scores, best.scores):
+            best = candidate
     return best
 
 
-def _freedom(data: Samples, rank: int | None) -> int:
-    """The number of parameters that link x to y, in a linear model of this rank."""
-    return data.x.width * data.y.width if rank is None else rank * (data.x.width + data.y.width - rank)
+def _choose_ridge(
+    features: Tensor, ridges: Sequence[float], folds: Sequence[Fold], held_out: Callable[[Tensor, float, Fold], Tensor]
+) -> Choice:
+    """Weaken the ridge for as long as that helps."""
+
+    def scored(ridge: float) -> Choice:
+        return Choice(features, ridge, torch.cat([held_out(features, ridge, fold) for fold in folds]))
+
+    best = scored(ridges[0])
+    for candidate in map(scored, ridges[1:]):
+        if not candidate.scores.mean() > best.scores.mean() + _LEAST_GAIN:
+            break
+        best = candidate
+    return best
 
 
 def held_out_interval(
@@ -93,15 +115,22 @@ def held_out_interval(
     the excess of the in-sample score. That widens the upper end. Near independence the terms lose their
     variance, and the noise of a chi-square statistic over n takes its place.
     """
-    rows, freedom = len(terms), _freedom(data, rank)
+    rows = len(terms)
+    freedom = _freedom(data, rank)
     variance = float(terms.var()) / rows + 2 * freedom / rows**2
-    margin, centre = math.hypot(Z_95 * math.sqrt(variance), extra_margin), float(terms.mean())
-    return centre - margin, centre + margin + max(optimism / 2, freedom / rows)
+    margin = math.hypot(Z_95 * math.sqrt(variance), extra_margin)
+    fitting_error = max(optimism / 2, freedom / rows)
+    centre = float(terms.mean())
+    return centre - margin, centre + margin + fitting_error
 
 
-def too_few_rows(data: Samples, rank: int | None = None) -> str | None:
-    columns = data.x.width + data.y.width + data.z.width
-    needed = max(50, 10 * columns, 5 * _freedom(data, rank))
-    if len(data) < needed:
-        return f"{len(data)} rows are too few to learn a model of {columns} columns; about {needed} are needed."
-    return None
+def too_few_rows(data: Samples, rank: int | None = None) -> Doubt | None:
+    needed = max(FEW_ROWS.limit, _ROWS_PER_COLUMN * data.width, _ROWS_PER_PARAMETER * _freedom(data, rank))
+    return FEW_ROWS.when(len(data) < needed, rows=len(data), columns=data.width, needed=needed)
+
+
+def _freedom(data: Samples, rank: int | None) -> int:
+    """The number of parameters that link x to y, in a linear model of this rank."""
+    if rank is None:
+        return data.x.width * data.y.width
+    return rank * (data.x.width + data.y.width - rank)

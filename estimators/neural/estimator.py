@@ -1,18 +1,18 @@
 """Mutual information from a trained critic, scored on rows that it has never met."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
 from depbench.core.options import check_between, check_choice, check_count, check_flag
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.cost import model_rows
@@ -21,14 +21,53 @@ from depbench.estimators.models.validation import held_out_interval, too_few_row
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, Separable
 from depbench.estimators.neural.fitting import BATCH, Fit, fit, training
-from depbench.estimators.strata import WEIGHTINGS, by_strata, stratum_weights, usable_strata
+from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.testing.stratified import Level, varying_levels
 from depbench.estimators.traits import Cost, Traits
 
+# Of the nats between the lower bound and the log of the rows scored together, which no such bound can exceed.
+NEAR_CEILING = Doubt(
+    "near-ceiling",
+    "The estimate is saturated: it nears the log of the rows scored, the most that they can show.",
+    threshold=2,
+)
+# The next three thresholds are in tolerances: this share of the value, or an amount that is negligible in itself.
+_TOLERATED_SHARE = 0.25
+_NEGLIGIBLE_NATS = 0.05
+# Of the excess of the in-sample bound. It also fires if the held-out bound is below 0 by more than is negligible.
+OVERFITTED_CRITIC = Doubt(
+    "overfitted-critic",
+    "The critic does much worse on new rows than on its own, so the bound is loose: it needs rows.",
+    threshold=2,
+)
+# Of the gain in the last quarter of the steps.
+UNFINISHED_CRITIC = Doubt(
+    "unfinished-critic", "The critic was still improving when its steps ran out. Raise steps.", threshold=0.2
+)
+# Of the gap between an upper bound and the lower one.
+LOOSE_BOUND = Doubt(
+    "loose-bound", "This upper bound is loose: the same critic's lower bound is {lower:.3g}.", threshold=1
+)
+
 _FOLDS = 4
-_BLOCK = 1250  # Rows that are scored against each other.
-_EPOCHS, _MAX_STEPS = 25, 300
+# Rows that are scored against each other.
+_BLOCK = 1250
+# The default training: so many passes over the rows, in at most so many steps.
+_EPOCHS = 25
+_MAX_STEPS = 300
+# SMILE's e^clip must leave room for a sum in float32.
+_MAX_CLIP = 50
 
 _COST = Cost(estimate_rows=model_rows, permutation="train-once")
+
+
+class _Trained(NamedTuple):
+    """The inputs of all rows, and a critic with one set of weights for each pool of them."""
+
+    x: Tensor
+    y: Tensor
+    critic: Critic
+    fit: Fit
 
 
 class _Reading(NamedTuple):
@@ -38,6 +77,15 @@ class _Reading(NamedTuple):
     lower: Tensor
     optimism: float
     late_gain: float
+
+
+class _HeldOut(NamedTuple):
+    """One level's share of a test statistic: ``constant`` + Σ x ∘ y over the embeddings of its held-out ``rows``."""
+
+    rows: Tensor
+    x: Tensor
+    y: Tensor
+    constant: float
 
 
 @dataclass(frozen=True)
@@ -77,88 +125,103 @@ class Neural(Estimator):
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         return by_strata(self, data, self.strata, lambda part: self._within(part, len(data), random))
 
-    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Callable[[Tensor], float]]:
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         """A critic is trained once on half of the rows, and only the other half is permuted, so the test is exact."""
-        strata, scored, pairs, constant = usable_strata(self, data), [], [], 0.0
-        for rows, weight in zip(strata, stratum_weights(list(map(len, strata)), self.strata), strict=True):
-            if (part := data.take(rows)).has_constant_side:
-                continue
-            held, pool = random.permutation(len(rows)).tensor_split(2)
-            with training():
-                x, y, critic, found = self._fit([part.x], [part.y], [pool], self._steps(len(rows), len(data)), random)
-            left, right = (side[0].double() for side in critic.embed(found.weights, x[None, held], y[None, held]))
-            # A shuffle moves only the real pairs' scores. The rest of the bound is added as a constant.
-            value = float(_terms([self.bound()], critic, found.weights[0], x, y, held)[0].mean())
-            constant += weight * (value - float((left * right).sum(1).mean()))
-            scored.append(rows[held])
-            pairs.append((left * (weight / len(held)), right))
-        if not pairs:
+        parts = [self._held_out(level, len(data), random) for level in varying_levels(self, data, self.strata)]
+        if not parts:
             return data, lambda order: 0.0
-        width = max(left.shape[1] for left, _ in pairs)  # A stratum may lack some labels.
-        left, right = (
-            torch.cat([torch.nn.functional.pad(side, (0, width - side.shape[1])) for side in sides])
-            for sides in zip(*pairs, strict=True)
-        )
-        return data.take(torch.cat(scored)), lambda order: constant + float((left * right[order]).sum())
+        x = _stacked([part.x for part in parts])
+        y = _stacked([part.y for part in parts])
+        constant = sum(part.constant for part in parts)
+        tested = data.take(torch.cat([part.rows for part in parts]))
+        return tested, lambda order: constant + float((x * y[order]).sum())
 
-    def _steps(self, rows: int, total: int) -> int:
-        """The strata share the steps, so that a discrete z costs little more time."""
-        return self.steps or min(math.ceil(_EPOCHS * rows / BATCH), round(_MAX_STEPS * math.sqrt(rows / total)) + 1)
+    def _held_out(self, level: Level, total_rows: int, random: Random) -> _HeldOut:
+        held, pool = random.permutation(len(level.rows)).tensor_split(2)
+        trained = self._train(level.data.x, [level.data.y], [pool], self._steps(len(level.rows), total_rows), random)
+        weights = trained.fit.weights
+        embeddings = trained.critic.embed(weights, trained.x[None, held], trained.y[None, held])
+        x, y = (side[0].double() for side in embeddings)
+        # A shuffle moves only the real pairs' scores. The rest of the bound is a constant.
+        value = float(_terms([self.bound()], trained, weights[0], held)[0].mean())
+        rest = value - float((x * y).sum(1).mean())
+        return _HeldOut(level.rows[held], x * (level.weight / len(held)), y, level.weight * rest)
 
-    def _fit(
-        self, left: list[Variable], right: list[Variable], pools: list[Tensor], steps: int, random: Random
-    ) -> tuple[Tensor, Tensor, Critic, Fit]:
-        x, y = (model_inputs(*sides).float() for sides in (left, right))
-        critic = self.critic(x.shape[1], y.shape[1], any(side.discrete.shape[1] for side in right))
-        return x, y, critic, fit(critic, self.bound(), x, y, pools, steps, self.warm_start, random)
+    def _within(self, data: Samples, total_rows: int, random: Random) -> Estimate:
+        order = random.permutation(len(data))
+        steps = self._steps(len(data), total_rows)
+        whole = self._read(data.x, [data.y, data.z], order, steps, random)
+        terms = whole.terms
+        lower = whole.lower
+        shortfall_of_z = 0.0
+        if data.z.width:
+            z_alone = self._read(data.x, [data.z], order, steps, random)
+            terms = terms - z_alone.terms
+            lower = lower - z_alone.lower
+            shortfall_of_z = max(0.0, z_alone.optimism / 2)  # What its critic misses, the difference gains.
 
-    def _read(self, left: Variable, right: list[Variable], order: Tensor, steps: int, random: Random) -> _Reading:
+        value = float(terms.mean())
+        low, high = held_out_interval(terms, whole.optimism, data)
+        low_of_lower, _ = held_out_interval(lower, whole.optimism, data)
+        interval = (min(low, low_of_lower) - shortfall_of_z, high)
+        result = Estimate(value, "mi", interval, details={"optimism": whole.optimism})
+        result = doubted_by_bins(result, data, random)
+        doubts = _doubts_of_the_critic(value, float(lower.mean()), whole)
+        return result.doubted(too_few_rows(data), saturation(data, random), *doubts)
+
+    def _read(self, x: Variable, others: list[Variable], order: Tensor, steps: int, random: Random) -> _Reading:
         tests = order.tensor_split(_FOLDS)
         pools = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(_FOLDS)]
-        with training():
-            x, y, critic, found = self._fit([left], right, pools, steps, random)
-        both, outside, inside = list(dict.fromkeys([self.bound(), self.lower_bound()])), [], []
-        for weights, test, trained in zip(found.weights, tests, found.trained, strict=True):
-            outside.append(_terms(both, critic, weights, x, y, test))
-            inside.append(_terms(both[-1:], critic, weights, x, y, trained[-min(len(test), _BLOCK) :]).mean())
+        trained = self._train(x, others, pools, steps, random)
+        kinds = list(dict.fromkeys([self.bound(), self.lower_bound()]))  # One, if the bound is a lower one.
+        outside = []
+        inside = []
+        for weights, test, seen in zip(trained.fit.weights, tests, trained.fit.trained, strict=True):
+            outside.append(_terms(kinds, trained, weights, test))
+            inside.append(_terms(kinds[-1:], trained, weights, seen[-min(len(test), _BLOCK) :]).mean())
         terms = torch.cat(outside, 1)
-        return _Reading(terms[0], terms[-1], float(torch.stack(inside).mean() - terms[-1].mean()), found.late_gain)
+        optimism = float(torch.stack(inside).mean() - terms[-1].mean())
+        return _Reading(terms[0], terms[-1], optimism, trained.fit.late_gain)
 
-    def _within(self, data: Samples, total: int, random: Random) -> Estimate:
-        order, steps = random.permutation(len(data)), self._steps(len(data), total)
-        whole = self._read(data.x, [data.y, data.z], order, steps, random)
-        terms, lower, slack = whole.terms, whole.lower, 0.0
-        if data.z.width:
-            alone = self._read(data.x, [data.z], order, steps, random)
-            terms, lower, slack = terms - alone.terms, lower - alone.lower, max(0.0, alone.optimism / 2)
-        value, (low, high) = float(terms.mean()), held_out_interval(terms, whole.optimism, data)
-        low = min(low, held_out_interval(lower, whole.optimism, data)[0]) - slack
-        result = Estimate(value, "mi", (low, high), details={"optimism": whole.optimism})
-        doubts = self._doubts(value, float(lower.mean()), whole, len(data))
-        return doubted_by_bins(result, data, random).doubted(too_few_rows(data), saturation(data, random), *doubts)
+    def _train(self, x: Variable, others: list[Variable], pools: list[Tensor], steps: int, random: Random) -> _Trained:
+        with training():
+            left = model_inputs(x).float()
+            right = model_inputs(*others).float()
+            critic = self.critic(left.shape[1], right.shape[1], any(side.discrete.shape[1] for side in others))
+            fitted = fit(critic, self.bound(), left, right, pools, steps, self.warm_start, random)
+        return _Trained(left, right, critic, fitted)
 
-    def _doubts(self, value: float, lower: float, reading: _Reading, rows: int) -> list[str]:
-        doubts, tolerance = [], max(0.05, 0.25 * abs(value))
-        if float(reading.lower.mean()) > math.log(min(rows / _FOLDS, _BLOCK)) - 2:
-            doubts.append(
-                "The estimate is saturated: it nears the log of the rows scored, the most that they can show."
-            )
-        if reading.optimism > 2 * tolerance or lower < -0.05:
-            doubts.append(
-                "The critic does much worse on new rows than on its own, so the bound is loose: it needs rows."
-            )
-        if reading.late_gain > 0.2 * tolerance:
-            doubts.append("The critic was still improving when its steps ran out. Raise steps.")
-        if abs(value - lower) > tolerance:
-            doubts.append(f"This upper bound is loose: the same critic's lower bound is {lower:.3g}.")
-        return doubts
+    def _steps(self, rows: int, total_rows: int) -> int:
+        """The strata share the steps, so that a discrete z costs little more time."""
+        share = round(_MAX_STEPS * math.sqrt(rows / total_rows)) + 1
+        return self.steps or min(math.ceil(_EPOCHS * rows / BATCH), share)
 
 
-def _terms(kinds: list[bounds.Bound], critic: Critic, weights: Tensor, x: Tensor, y: Tensor, rows: Tensor) -> Tensor:
-    """(bounds, rows), from square blocks of scores."""
-    blocks = rows.tensor_split(math.ceil(len(rows) / _BLOCK))
-    scores = (critic.scores(weights[None], x[None, block], y[None, block])[0] for block in blocks)
-    return torch.cat([torch.stack([kind.terms(block) for kind in kinds]) for block in scores], 1).double()
+def _terms(kinds: list[bounds.Bound], trained: _Trained, weights: Tensor, rows: Tensor) -> Tensor:
+    """Each bound's term for each row, shape (bounds, rows), from square blocks of scores."""
+    terms = []
+    for block in rows.tensor_split(math.ceil(len(rows) / _BLOCK)):
+        scores = trained.critic.scores(weights[None], trained.x[None, block], trained.y[None, block])[0]
+        terms.append(torch.stack([kind.terms(scores) for kind in kinds]))
+    return torch.cat(terms, 1).double()
+
+
+def _stacked(embeddings: list[Tensor]) -> Tensor:
+    """One below the other, padded with zeros, since a stratum may lack some labels."""
+    width = max(part.shape[1] for part in embeddings)
+    return torch.cat([torch.nn.functional.pad(part, (0, width - part.shape[1])) for part in embeddings])
+
+
+def _doubts_of_the_critic(value: float, lower: float, whole: _Reading) -> list[Doubt | None]:
+    tolerance = max(_NEGLIGIBLE_NATS, _TOLERATED_SHARE * abs(value))
+    ceiling = math.log(min(len(whole.terms) / _FOLDS, _BLOCK))
+    is_overfitted = whole.optimism > OVERFITTED_CRITIC.limit * tolerance or lower < -_NEGLIGIBLE_NATS
+    return [
+        NEAR_CEILING.if_below(ceiling - float(whole.lower.mean())),
+        OVERFITTED_CRITIC.when(is_overfitted),
+        UNFINISHED_CRITIC.if_above(whole.late_gain / tolerance),
+        LOOSE_BOUND.if_above(abs(value - lower) / tolerance, lower=lower),
+    ]
 
 
 @dataclass(frozen=True)
@@ -205,7 +268,7 @@ class Smile(Neural):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_between("clip", self.clip, 0, 50)
+        check_between("clip", self.clip, 0, _MAX_CLIP)
 
     def bound(self) -> bounds.Bound:
         return bounds.Smoothed(self.clip)
@@ -225,4 +288,6 @@ class Club(Neural):
         return bounds.Contrastive()
 
     def critic(self, x_width: int, y_width: int, labels: bool) -> Critic:
-        return (Separable if labels else Gaussian)(x_width, y_width)
+        if labels:
+            return Separable(x_width, y_width)
+        return Gaussian(x_width, y_width)
