@@ -6,13 +6,16 @@ from typing import Any
 import torch
 
 from depbench.core.devices import check_dtype
-from depbench.core.inputs import choose_device
+from depbench.core.errors import InputError
+from depbench.core.inputs import check_grouped, choose_device
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
-from depbench.estimators.calls import checked_rows, configured
-from depbench.estimators.testing.permutation import check_permutations, permutation_test
+from depbench.estimators.calls import configured
+from depbench.estimators.testing.checked import checked_test
+from depbench.estimators.testing.layout import Layout
+from depbench.estimators.testing.permutation import check_permutations
 
 
 def independence_test(
@@ -22,6 +25,8 @@ def independence_test(
     z: Any = None,
     *,
     permutations: int = 999,
+    groups: Any = None,
+    serial: bool = False,
     seed: int | None = 0,
     device: str | torch.device | None = None,
     dtype: torch.dtype | str = torch.float64,
@@ -29,14 +34,17 @@ def independence_test(
     dropna: bool = False,
     **options: Any,
 ) -> TestResult:
-    """Test whether x and y are independent by permuting y, within each level of a discrete z.
+    """Test whether x and y are independent, given z if there is one.
 
-    ``hsic``, ``cca`` and ``dcor`` reuse their work across permutations. The neural estimators train once on half of
-    the rows, and permute the rest. Any other is run afresh each time.
+    ``auto`` takes any z, needs no permutations, and gives p-values as small as the data allow. Any other method
+    permutes y within each level of a discrete z: ``hsic``, ``cca`` and ``dcor`` reuse their work, the neural estimators
+    train once on half of the rows and permute the rest, and the others run afresh each time.
 
     Args:
-        estimator: As for ``estimate``, like every argument that is not listed here.
-        permutations: How many to draw, at most a million.
+        estimator: ``"auto"``, or as for ``estimate``, like every argument that is not listed here.
+        permutations: How many to draw, at most a million. ``auto`` draws none.
+        groups: Each row's subject, site or other group. Groups must be independent, but rows within one need not be.
+        serial: Whether the rows are a time series in order, so that each may depend on those near it.
 
     Returns:
         The statistic and its p-value.
@@ -49,8 +57,15 @@ def independence_test(
         >>> x, y = depbench.task("cross", rho=0.9).sample(300, seed=0)
         >>> depbench.independence_test("hsic", x, y, permutations=99).pvalue
         0.01
+        >>> depbench.independence_test("auto", x, y).pvalue < 1e-6
+        True
     """
     check_permutations(permutations)
+    if y is None:
+        raise InputError("y is missing. A test needs the rows of both x and y.")
     method = configured(estimator, options, registry.tester)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
-    return permutation_test(method, checked_rows(x, y, z, discrete, dropna, random), permutations, random)
+    data, codes = check_grouped(
+        x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype
+    )
+    return checked_test(method, data, permutations, random, Layout(codes, serial))

@@ -1,0 +1,115 @@
+"""When the regression on z cannot be trusted to have taken z out.
+
+No test can hold its level for every way in which a continuous z may act (Shah and Peters 2020). A false discovery needs
+both sides to be left with some of z, so each check asks that of both.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from depbench.core.doubts import Doubt
+from depbench.core.samples import Variable
+from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
+from depbench.estimators.auto.conditioning.model import PatchModel
+from depbench.estimators.auto.conditioning.terms import standardised, tamed
+from depbench.estimators.auto.scoring.bases import bounded_scores, mid_ranks
+
+# Of the score of the correlation between the residuals of rows that are near in z: the lesser of the two sides'.
+Z_NOT_REMOVED = Doubt(
+    "z-not-removed",
+    "z acts on both sides in a way that the regression did not follow: rows that are near in z still resemble each "
+    "other. What is left of z can read as dependence, so a small p-value may be spurious.",
+    threshold=2.0,
+)
+# Of the bias that a score is expected to have, in standard deviations. At the threshold, a 5% test rejects 6%.
+Z_TOO_COMPLEX = Doubt(
+    "z-too-complex",
+    "z acts in more ways than {rows} rows can follow, so a small p-value may be spurious. Give more rows, or fewer "
+    "columns of z.",
+    threshold=0.3,
+)
+# Of the columns of z that have no exact strata.
+WIDE_Z = Doubt(
+    "wide-z",
+    "z has {columns} continuous columns, and acts on both sides. Beyond {threshold}, what the columns do together may "
+    "escape the regression, so a small p-value may be spurious.",
+    threshold=5,
+)
+FEW_ROWS_FOR_Z = Doubt(
+    "few-rows-for-z",
+    "{rows} rows are few to learn how a continuous z acts. Under {threshold}, a small p-value may come from a curve "
+    "that was missed.",
+    threshold=100,
+)
+# Of the share of the rows that are alone in their level of z.
+LONE_ROWS = Doubt(
+    "lone-rows",
+    "{share:.0%} of the rows are alone in their level of z, and say nothing. Merge rare levels, or make z continuous.",
+    threshold=0.5,
+)
+# z acts on a side if its regression explains more than this share of it.
+_LEAST_EXPLAINED = 0.05
+_CHECKED_ROWS = 1024
+_CHECKED_PATCHES = 8
+_NEIGHBOURS = 2
+
+
+def conditioning_doubts(conditioner: Conditioner, z: Variable) -> tuple[Doubt, ...]:
+    lone = float((conditioner.leverage > 1 - 1e-6).double().mean())
+    doubts = [LONE_ROWS.if_above(lone, share=lone)]
+    fitted = [model for model in conditioner.models if model.guides]
+    if fitted:
+        doubts += [
+            Z_NOT_REMOVED.if_above(_resemblance(fitted, z)),
+            Z_TOO_COMPLEX.if_above(conditioner.bias, rows=conditioner.rows),
+            FEW_ROWS_FOR_Z.if_below(conditioner.rows, rows=conditioner.rows),
+        ]
+        if _acts_on_both(fitted[0]):
+            doubts.append(WIDE_Z.if_above(z.continuous.shape[1], columns=z.continuous.shape[1]))
+    return tuple(doubt for doubt in doubts if doubt)
+
+
+def _acts_on_both(model: PatchModel) -> bool:
+    return all(float(model.mean.curve(guides).square().mean(0).max()) > _LEAST_EXPLAINED for guides in model.guides)
+
+
+def _resemblance(models: list[PatchModel], z: Variable) -> float:
+    """The lesser of the two sides' scores, each pooled over some of the patches."""
+    checked = models[:: math.ceil(len(models) / _CHECKED_PATCHES)]
+    scores = torch.stack([_patch_scores(model, z) for model in checked])
+    return float(scores.sum(0).min()) / math.sqrt(len(checked))
+
+
+def _patch_scores(model: PatchModel, z: Variable) -> Tensor:
+    """For each side, the largest score among its guides of Σ residual × a neighbour's residual."""
+    projection = model.projection
+    rows, neighbours = _near_pairs(tamed(z.columns()[model.rows].double()), projection.strata.codes)
+    # The projection itself makes neighbours unlike, by the hat matrix's entry for the pair.
+    shared = (projection.axes[rows] * projection.axes[neighbours]).sum(1)
+    shared += 1 / projection.strata.sizes[projection.strata.codes[rows]]
+    left = (1 - projection.leverage()).clamp(min=LEAST_RESIDUAL_SHARE).sqrt()
+    expected = -shared / (left[rows] * left[neighbours])
+    scores = []
+    for guides in model.guides:
+        residuals = (guides - projection.fitted(guides)) / left[:, None]
+        bounded = standardised(bounded_scores(mid_ranks(residuals.T)).T)
+        excess = bounded[rows] * bounded[neighbours] - expected[:, None]
+        scores.append((excess.sum(0) / torch.linalg.vector_norm(excess, dim=0).clamp(min=1)).max())
+    return torch.stack(scores)
+
+
+def _near_pairs(coordinates: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
+    """Distinct pairs of rows in one stratum, each a row and one of its nearest neighbours."""
+    count = len(coordinates)
+    rows = torch.arange(0, count, math.ceil(count / _CHECKED_ROWS), device=strata.device)
+    distances = torch.cdist(coordinates[rows].float(), coordinates.float())
+    distances.masked_fill_(strata[rows, None] != strata, math.inf)
+    distances[torch.arange(len(rows), device=rows.device), rows] = math.inf
+    nearest = distances.topk(_NEIGHBOURS, largest=False)
+    is_real = nearest.values.isfinite()
+    first = rows[:, None].expand_as(is_real)[is_real]
+    second = nearest.indices[is_real]
+    pairs = (torch.minimum(first, second) * count + torch.maximum(first, second)).unique()
+    return pairs // count, pairs % count

@@ -1,0 +1,138 @@
+"""Projection pursuit (Friedman and Stuetzle 1981): curves along directions that are found in the data.
+
+No fixed set of terms holds sin(z₁ + … + z₅) on a few hundred rows, but one spline along the right direction does.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from depbench.core.randomness import Random
+from depbench.estimators.auto.conditioning.terms import spline_blocks, spline_size, standardised
+
+# The search uses this many rows. What they get wrong about a direction, its ``turns`` put right.
+_SEARCH_ROWS = 1024
+_LINK_COSINES = 14
+_LINK_REACH = 2.5
+_NEWTON_STEPS = 8
+# A step that lowers the squared error by less than this share ends the search.
+_LEAST_PROGRESS = 2e-3
+_SCANNED_FREQUENCIES = (1.0, 2.0, 3.0, 4.5)
+_DIRECTIONS_PER_INPUT = 32
+_MOST_DIRECTIONS = 160
+# A ridge must explain this many times the variance that its parameters would explain of noise.
+_LEAST_F_RATIO = 2.5
+# A direction this close to one input adds nothing to that input's own spline.
+_ALONG_AN_AXIS = 0.995
+_RIDGE_SPLINES = 5
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A curve along one direction.
+
+    Attributes:
+        index: (rows,), the inputs along that direction.
+        turns: (rows, inputs), how the curve changes as the direction turns.
+    """
+
+    index: Tensor
+    turns: Tensor
+
+    def blocks(self) -> list[Tensor]:
+        return [*spline_blocks(self.index, spline_size(len(self.index), _RIDGE_SPLINES)), self.turns / 10]
+
+
+def whitened(inputs: Tensor) -> Tensor:
+    """Uncorrelated inputs, each as near to its original as can be. Directions with hardly any variance stay small."""
+    scores = standardised(inputs)
+    variances, axes = torch.linalg.eigh(scores.T @ scores / len(scores))
+    return scores @ (axes * (variances + 0.01).rsqrt()) @ axes.T
+
+
+def pursue(inputs: Tensor, target: Tensor, most: int, random: Random, axes_are_known: bool) -> list[Ridge]:
+    """Up to ``most`` ridges of whitened inputs (rows, k) that explain more of a target (rows,) than a plane does.
+
+    ``axes_are_known`` leaves out those along a single input, which has a spline already.
+    """
+    rows = random.permutation(len(inputs))[:_SEARCH_ROWS]
+    seen = inputs[rows]
+    plane = torch.nn.functional.pad(seen, (1, 0), value=1.0)
+    parameters = _LINK_COSINES + inputs.shape[1]
+    free_rows = len(rows) - parameters - plane.shape[1]
+    slopes = _least_squares(plane, target[rows])
+    residual = target[rows] - plane @ slopes
+    ridges = []
+    for _ in range(most):
+        start = _best_start(seen, residual, slopes[1:], random)
+        direction, link, remainder = _refined(plane, residual, start)
+        error = float(remainder.square().sum())
+        explained = float(residual.square().sum()) - error
+        if not explained * free_rows > _LEAST_F_RATIO * parameters * error:
+            break
+        residual = remainder
+        if not (axes_are_known and direction.abs().max() > _ALONG_AN_AXIS):
+            index = inputs @ direction
+            steepness = _link_slopes(index, link)
+            ridges.append(Ridge(index, inputs * (steepness / steepness.square().mean().sqrt())[:, None]))
+    return ridges
+
+
+def _best_start(inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random) -> Tensor:
+    """The direction along which a wave fits best, among the slope, the axes, those of the curvature and random ones."""
+    width = inputs.shape[1]
+    curvature = torch.linalg.eigh(inputs.T @ (inputs * residual[:, None])).eigenvectors
+    axes = torch.eye(width, dtype=inputs.dtype, device=inputs.device)
+    drawn = random.normal(width, min(_MOST_DIRECTIONS, _DIRECTIONS_PER_INPUT * (width - 1))).double()
+    directions = torch.nn.functional.normalize(torch.cat([slopes[:, None], curvature, axes, drawn], 1), dim=0)
+    indexes = (inputs @ directions).float()
+    weights = residual.float()
+    power = torch.zeros_like(indexes[0])
+    for frequency in _SCANNED_FREQUENCIES:
+        phases = frequency * indexes
+        power += (weights @ phases.cos()).square() + (weights @ phases.sin()).square()
+    return directions[:, power.argmax()]
+
+
+def _refined(plane: Tensor, target: Tensor, direction: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Gauss-Newton steps on a direction. Gives the best one, the coefficients of its link, and the residual."""
+    inputs = plane[:, 1:]
+    least_error = math.inf
+    for _ in range(_NEWTON_STEPS):
+        index = inputs @ direction
+        design = torch.cat([plane, _link_angles(index).cos()], 1)
+        coefficients = _least_squares(design, target)
+        residual = target - design @ coefficients
+        link = coefficients[-_LINK_COSINES:]
+        error = float(residual.square().sum())
+        if error < least_error:
+            best = (direction, link, residual)
+        if not error < (1 - _LEAST_PROGRESS) * least_error:
+            break
+        least_error = error
+        across = inputs - index[:, None] * direction
+        turns = across * _link_slopes(index, link)[:, None]
+        step = _least_squares(torch.cat([turns, design], 1), residual)[: len(direction)]
+        direction = torch.nn.functional.normalize(direction + step, dim=0)
+    return best
+
+
+def _link_angles(index: Tensor) -> Tensor:
+    """The link is a cosine series in these angles, (rows, cosines)."""
+    orders = torch.arange(1, _LINK_COSINES + 1, device=index.device)
+    return (math.pi / 2 * (1 + (index / _LINK_REACH).tanh()))[:, None] * orders
+
+
+def _link_slopes(index: Tensor, link: Tensor) -> Tensor:
+    orders = torch.arange(1, _LINK_COSINES + 1, device=index.device)
+    stretch = math.pi / (2 * _LINK_REACH) * (1 - (index / _LINK_REACH).tanh().square())
+    return -(_link_angles(index).sin() @ (orders * link)) * stretch
+
+
+def _least_squares(design: Tensor, target: Tensor) -> Tensor:
+    """With a slight ridge, since a link is nearly collinear with the plane."""
+    gram = design.T @ design
+    gram.diagonal().mul_(1 + 1e-4).add_(1e-9)
+    return torch.linalg.solve(gram, design.T @ target)

@@ -1,0 +1,178 @@
+"""Orthonormal functions of each column, ordered from coarse to fine."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from depbench.core.randomness import Random
+
+# How many functions of a number each resolution uses.
+RESOLUTIONS = (1, 2, 4, 8, 16, 32, 64)
+# Scores end at the normal quantiles of this share, so that no row has much weight and p-values hold far out.
+_TRIMMED_SHARE = 0.03
+# A function is dropped if the coarser ones leave less than this share of its variance.
+_LEAST_NEW_SHARE = 0.1
+# Below this variance a function is constant but for rounding.
+_ROUNDING_VARIANCE = 1e-10
+# Labels with fewer rows say next to nothing one by one, and are pooled.
+_LEAST_LABEL_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Centred functions of several columns, orthonormal within each column. A dropped function is all zeros.
+
+    Attributes:
+        values: (columns, rows, functions), float32, with mean square 1 over the rows that are present.
+        ends: For each resolution, how many of the leading functions it uses.
+        sizes: (columns, resolutions), how many of those were not dropped.
+        unevenness: (columns, resolutions), the variance over rows of their sum of squares. Rare values raise it.
+        present: (columns, rows), or None if no value is missing. The functions are 0 on missing rows.
+    """
+
+    values: Tensor
+    ends: tuple[int, ...]
+    sizes: Tensor
+    unevenness: Tensor
+    present: Tensor | None = None
+
+    @classmethod
+    def of(cls, values: Tensor, ends: tuple[int, ...], present: Tensor | None = None) -> "Basis":
+        squares = values.square()
+        used = used_functions(ends, values)
+        is_live = squares.sum(1) > 0
+        sizes = is_live.to(values.dtype) @ used.T
+        unevenness = (squares @ used.T).var(1, correction=0)
+        return cls(values, ends, sizes.double(), unevenness.double(), present)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def rows(self) -> int:
+        return self.values.shape[1]
+
+
+def used_functions(ends: tuple[int, ...], like: Tensor) -> Tensor:
+    """Which functions each resolution uses, as zeros and ones of shape (resolutions, functions)."""
+    positions = torch.arange(ends[-1], device=like.device)
+    return (positions < torch.tensor(ends, device=like.device)[:, None]).to(like.dtype)
+
+
+def nested_ends(count: int) -> tuple[int, ...]:
+    """The ``ends`` of a number that has ``count`` functions."""
+    return tuple(min(resolution, count) for resolution in RESOLUTIONS)
+
+
+def mid_ranks(columns: Tensor) -> Tensor:
+    """Each value's place between 0 and 1 among those present, shared by ties: (columns, rows) in and out."""
+    missing = columns.isnan()
+    ordered, order = columns.masked_fill(missing, math.inf).sort(dim=1)
+    rows = columns.shape[1]
+    places = torch.arange(rows, device=columns.device).expand_as(order)
+    centres = places + 0.5
+    is_tied = ordered[:, 1:] == ordered[:, :-1]
+    if is_tied.any():
+        edge = is_tied.new_zeros(len(columns), 1)
+        first = places.masked_fill(torch.cat([edge, is_tied], 1), 0).cummax(1).values
+        last = places.masked_fill(torch.cat([is_tied, edge], 1), rows).flip(1).cummin(1).values.flip(1)
+        centres = (first + last + 1) / 2
+    ranks = torch.empty_like(columns, dtype=torch.float64).scatter_(1, order, centres.double())
+    return (ranks / (~missing).sum(1, keepdim=True)).masked_fill(missing, math.nan)
+
+
+def bounded_scores(ranks: Tensor) -> Tensor:
+    """Normal scores without their tails: Φ⁻¹(a + (1 − 2a) u) for ranks u."""
+    return torch.special.ndtri(_TRIMMED_SHARE + (1 - 2 * _TRIMMED_SHARE) * ranks)
+
+
+def number_basis(columns: Tensor, count: int) -> Basis:
+    """The functions of numbers (columns, rows): the bounded score, its square, then cos(kπu) of the rank u."""
+    rows = columns.shape[1]
+    ranks = mid_ranks(columns)
+    table = _function_table(rows, count, columns.device)
+    half_ranks = (2 * rows * ranks.nan_to_num()).round().long()
+    values = torch.nn.functional.embedding(half_ranks, table)
+    ends = nested_ends(count)
+    if _are_permutations(half_ranks):
+        # Every column then holds the table's own rows, which are orthonormal already.
+        one = Basis.of(values[:1], ends)
+        return Basis(values, ends, one.sizes.expand(len(values), -1), one.unevenness.expand(len(values), -1))
+    present = presence(columns)
+    return Basis.of(orthonormalised(centred(values, present), present), ends, present)
+
+
+def _are_permutations(half_ranks: Tensor) -> bool:
+    """Whether each column takes every odd half-rank once, as one does without ties and missing values."""
+    rows = half_ranks.shape[1]
+    seen = torch.zeros(len(half_ranks), 2 * rows + 1, dtype=torch.bool, device=half_ranks.device)
+    return bool(seen.scatter_(1, half_ranks, True)[:, 1::2].all())
+
+
+def _function_table(rows: int, count: int, device: torch.device) -> Tensor:
+    """The functions at the ranks j / (2 rows), made orthonormal over odd j: (2 rows + 1, count)."""
+    ranks = torch.linspace(0, 1, 2 * rows + 1, dtype=torch.float64, device=device)
+    table = (math.pi * ranks[:, None] * torch.arange(count + 1, device=device)).cos()
+    scores = bounded_scores(ranks)
+    table[:, 1:3] = torch.stack([scores, scores.square()], 1)[:, :count]
+    untied = table[1::2]
+    factor = torch.linalg.cholesky(untied.T @ untied / rows, upper=True)
+    return torch.linalg.solve_triangular(factor, table, upper=True, left=False)[:, 1:].float().contiguous()
+
+
+def label_basis(columns: Tensor, most: int, random: Random) -> Basis:
+    """Contrasts between the labels of each column (columns, rows): all of them, or ``most`` random ones."""
+    contrasts = [_contrasts(column, most, random) for column in columns]
+    count = max(1, *(each.shape[1] for each in contrasts))
+    padded = [torch.nn.functional.pad(each, (0, count - each.shape[1])) for each in contrasts]
+    return Basis.of(torch.stack(padded), (count,) * len(RESOLUTIONS), presence(columns))
+
+
+def _contrasts(column: Tensor, most: int, random: Random) -> Tensor:
+    """Each contrast involves every label, so that no product of two of them rests on one cell of the table."""
+    present = ~column.isnan()
+    _, codes, counts = column[present].unique(return_inverse=True, return_counts=True)
+    pooled = codes.masked_fill(counts[codes] < _LEAST_LABEL_ROWS, -1)
+    _, codes, counts = pooled.unique(return_inverse=True, return_counts=True)
+    count = max(0, min(most, len(counts) - 1))
+    root_shares = (counts.double() / len(codes)).sqrt()[:, None]
+    directions = torch.cat([root_shares, random.normal(len(counts), count).double()], 1)
+    table = torch.linalg.qr(directions).Q[:, 1:] / root_shares
+    values = torch.zeros(len(column), count, dtype=torch.float32, device=column.device)
+    values[present] = table.float()[codes]
+    return values
+
+
+def presence(columns: Tensor) -> Tensor | None:
+    """Which values are present, or None if all are."""
+    present = ~columns.isnan()
+    return None if present.all() else present
+
+
+def centred(values: Tensor, present: Tensor | None) -> Tensor:
+    """Functions (columns, rows, functions) less their means over the rows present, and 0 on the others."""
+    if present is None:
+        return values - values.mean(1, keepdim=True)
+    weights = present[:, :, None].to(values.dtype)
+    means = weights.mT @ values / weights.sum(1, keepdim=True).clamp(min=1)
+    return (values - means) * weights
+
+
+def orthonormalised(values: Tensor, present: Tensor | None, least_variance: float = _ROUNDING_VARIANCE) -> Tensor:
+    """Gram-Schmidt within each column, dropping a function that adds little: (columns, rows, functions)."""
+    columns, rows, count = values.shape
+    gram = (values.mT @ values).double()
+    gram /= rows if present is None else present.sum(1).clamp(min=1)[:, None, None]
+    needed = (_LEAST_NEW_SHARE * gram.diagonal(dim1=1, dim2=2)).clamp(min=least_variance)
+    mixing = torch.eye(count, dtype=gram.dtype, device=gram.device).repeat(columns, 1, 1)
+    for index in range(count):
+        variance = gram[:, index, index]
+        scale = torch.where(variance > needed[:, index], variance.rsqrt(), 0.0)[:, None]
+        overlaps = gram[:, index] * scale
+        direction = mixing[:, :, index] * scale
+        gram = gram - overlaps[:, :, None] * overlaps[:, None, :]
+        mixing[:, :, index] = direction
+        mixing[:, :, index + 1 :] -= direction[:, :, None] * overlaps[:, None, index + 1 :]
+    return values @ mixing.to(values.dtype)

@@ -1,0 +1,44 @@
+"""Which rows of a table depend on each other."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from depbench.core.doubts import Doubt
+from depbench.core.options import check_flag
+
+FEW_GROUPS = Doubt(
+    "few-groups",
+    "Only {groups} groups are independent of each other. With fewer than {threshold}, a test can hardly find anything. "
+    "If each group is a long series in time order, pass serial=True too.",
+    threshold=8,
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """By default the rows are independent.
+
+    Attributes:
+        groups: (rows,), each row's group, numbered from 0. Groups are independent, and rows within one need not be.
+        serial: Whether the rows are in time order; with ``groups``, within each group.
+    """
+
+    groups: Tensor | None = None
+    serial: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag("serial", self.serial)
+
+    @property
+    def is_independent(self) -> bool:
+        return self.groups is None and not self.serial
+
+    def few_groups(self) -> Doubt | None:
+        if self.groups is None or self.serial:
+            return None
+        count = len(self.groups.unique())
+        return FEW_GROUPS.if_below(count, groups=count)
+
+
+INDEPENDENT_ROWS = Layout()
