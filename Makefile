@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test lint bench bench-save bench-compare bench-check publish
+.PHONY: report test lint bench bench-save bench-compare bench-check publish publish-check
 
 report: .venv/runtime
 	$(BIN)/depbench run quick
@@ -37,7 +37,7 @@ bench-check: .venv/dev
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv check --python=same
 	$(BIN)/asv run --python=same --quick --dry-run --show-stderr \
-		-b "'hsic'(, 'gaussian'|, 100)?\)" -b "'dsf-h'" -b "time_.*'adaptive', 1\)" -b Echo
+		-b "'hsic'(, 'gaussian'|, 100|, 'weighted')?\)" -b "'dsf-h'" -b "time_.*'adaptive', 1\)" -b Echo
 	rm -rf .benchmarks/check
 	$(MAKE) bench-save BENCH="$(ONCE)"
 	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=
@@ -53,6 +53,11 @@ publish: .venv/runtime
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
 		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png docs/figures/
+
+# Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a
+# release and not for CI. It needs the data sets that the published runs had.
+publish-check: .venv/runtime
+	$(BIN)/python -m depbench.benchmark.staleness results
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "depbench needs Python 3.11 or later: set PYTHON.")'

@@ -1,4 +1,6 @@
-"""The ``depbench`` command. Exit status: 0 done, 1 some cell failed, 2 bad input, 130 interrupted.
+"""The ``depbench`` command.
+
+Exit status: 0 done; 1 some cell failed, or none gave a result; 2 bad input; 130 interrupted.
 
 Each command imports its work when it is called, so that help is instant.
 """
@@ -12,11 +14,11 @@ from typing import Annotated
 import typer
 
 import depbench
-from depbench.cli import measuring
+from depbench.cli import auditing, measuring
 from depbench.cli.console import err, out
-from depbench.cli.own_modules import find_own_modules
 from depbench.core.errors import InputError
-from depbench.suites.registry import SUITES
+from depbench.core.plugins import find_own_modules
+from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -43,12 +45,14 @@ def run(
         Path | None, typer.Option("--out", help="The result folder. [default: runs/SUITE, or runs/STEM for a file]")
     ] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Worker processes. [default: one a core, up to 8]")] = None,
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(help="cpu, cuda, or a numbered GPU such as cuda:1.")] = "cpu",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler's workers.")
     ] = None,
     estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
-    task: Annotated[list[str] | None, typer.Option(help="Run only this task or data set. Repeatable.")] = None,
+    task: Annotated[
+        list[str] | None, typer.Option(help="Run only this task, data set or module:Class. Repeatable.")
+    ] = None,
     seeds: Annotated[int | None, typer.Option(min=1, help="Run only the first N of the preset's seeds.")] = None,
     images: Annotated[Path | None, typer.Option(help="For dsf: a folder of your own images.")] = None,
     labels: Annotated[Path | None, typer.Option(help="Their table of labels. [default: IMAGES/labels.csv]")] = None,
@@ -56,23 +60,37 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
 ) -> None:
     """Run a suite and write its report. The same command resumes, and retries failures."""
-    from depbench.cli.running import run_suite
+    request = Request(
+        suite,
+        preset,
+        device,
+        estimators=tuple(dict.fromkeys(estimator or ())),
+        tasks=tuple(dict.fromkeys(task or ())),
+        images=images,
+        labels=labels,
+        seeds=seeds,
+        timeout=timeout,
+        on_cluster=scheduler is not None,
+    )
+    find_own_modules([*request.estimators, *request.tasks])
+    work = plan(request)
 
-    find_own_modules(estimator or ())
-    estimators, tasks = (tuple(dict.fromkeys(names or ())) for names in (estimator, task))
-    request = Request(suite, preset, device, estimators, tasks, images, labels, seeds)
-    name = suite if suite in SUITES else Path(suite).stem
-    run_suite(request, folder or Path("runs") / name, jobs, timeout, dry_run, scheduler)
+    from depbench.cli.running import describe, run_and_report
+
+    if dry_run:
+        describe(work, folder or request.default_folder)
+    else:
+        run_and_report(work, folder or request.default_folder, jobs, scheduler)
 
 
-for command in measuring.COMMANDS:
+for command in (*measuring.COMMANDS, *auditing.COMMANDS):
     app.command()(command)
 
 
 @app.command()
 def check(
     names: Annotated[list[str], typer.Argument(metavar="NAME|module:Class...", help="Estimators or penalties.")],
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(help="cpu, cuda, or a numbered GPU such as cuda:1.")] = "cpu",
 ) -> None:
     """Run the conformance suite on estimators and penalties. Exit status 1 if a check fails."""
     from depbench.cli.checking import run_checks
@@ -84,7 +102,7 @@ def check(
 @app.command()
 def report(folder: Annotated[Path, typer.Argument(help="A folder that `depbench run` wrote.")]) -> None:
     """Rebuild the report from a folder's records, without running anything."""
-    from depbench.cli.running import rebuild_report
+    from depbench.cli.reporting import rebuild_report
 
     rebuild_report(folder)
 
@@ -95,7 +113,7 @@ def merge(
     folder: Annotated[Path, typer.Option("--out", help="The folder to add their records to.")],
 ) -> None:
     """Put the records of several machines into one folder, with one report."""
-    from depbench.cli.running import merge_folders
+    from depbench.cli.reporting import merge_folders
 
     merge_folders(folders, folder)
 
@@ -116,7 +134,7 @@ def data(
 
     By default, all that have a published checksum. For the others, it checks your copy or says where to put one.
     """
-    from depbench.cli.inventory import fetch
+    from depbench.cli.downloading import fetch
 
     fetch(names)
 

@@ -8,8 +8,6 @@ from numbers import Integral, Real
 from operator import attrgetter
 from typing import Any, TypeVar
 
-import numpy as np
-
 from depbench.core.errors import InputError, unknown_name
 
 T = TypeVar("T")
@@ -44,6 +42,8 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
 
 
 def check_flag(name: str, value: object) -> None:
+    import numpy as np  # Here, because the command line reads this module before it knows that it has work to do.
+
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r}.")
 

@@ -3,11 +3,14 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 # The kind of a record that no chapter reads. It is still in results.csv.
 UNKNOWN_KIND = "other"
+
+# The method of a cell that trains without a penalty.
+NO_PENALTY = "none"
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Cell:
         params: Everything else that decides the result. It must be JSON.
         seed: The number of the repeat. The runner derives real seeds from it and the task, not the method.
         runner: ``"module:function"`` that turns the cell into an ``Outcome``.
-        code: Modules that the runner loads by name. A change in them, as in the runner, makes a record stale.
+        code: The ``module:name`` of all that the runner loads by name. A change there makes a record stale.
         checkpoint: A file for the runner to resume from and save to. The harness names it, and removes it once
             the cell's result is stored. It is None on a machine that cannot see the result folder.
         kind: What its record holds, and so which chapter of the report reads it. It is no part of the key.
@@ -36,13 +39,19 @@ class Cell:
     kind: str = UNKNOWN_KIND
 
     @property
-    def modules(self) -> tuple[str, ...]:
-        return (self.runner.partition(":")[0], *self.code)
+    def loaded(self) -> tuple[str, ...]:
+        """All that is loaded by name to run the cell. Its fingerprint starts from these."""
+        return (self.runner, *self.code)
 
     @property
     def key(self) -> str:
+        """What tells this cell from any other, on every machine and in every release."""
         identity = [self.suite, self.task, self.method, self.params, self.seed, self.device]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+    def repeated(self, seeds: int) -> list["Cell"]:
+        """This cell with each of the first so many seeds."""
+        return [replace(self, seed=seed) for seed in range(seeds)]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,86 @@
-"""The versions of a result folder, and the migration of older ones. docs/results-format.md describes both.
+"""Reading records and run.json, in today's format or an older one. docs/results-format.md describes each.
 
 A folder is migrated in memory as it is read. Its files change only when a run or a merge writes to it.
 """
 
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from depbench.core.errors import InputError
 from depbench.harness.cells import UNKNOWN_KIND
-from depbench.harness.manifest import Record
+from depbench.harness.manifest import Manifest, Record, machine_id
 
 FORMAT_VERSION = 2
 
-# The param that only the cells of one kind had in format 1. Users could not name a param at this level.
+# What a record of any format must have to be read.
+_RECORD_FIELDS: dict[str, type] = {
+    **dict.fromkeys(("key", "code", "suite", "task", "method", "device", "status"), str),
+    **dict.fromkeys(("params", "metrics", "labels", "hardware", "versions"), dict),
+    "seed": int,
+    "notes": list,
+}
+_MANIFEST_FIELDS = {"suite": str, "preset": str, "cells": dict, "later": int, "machines": dict, "merged": bool}
+_MANIFEST_DEFAULTS = {"later": 0, "machines": {}, "merged": False}
+
+
+def parse_record(text: bytes, folder: Path) -> Record | None:
+    """The record in today's format, or None if it is damaged.
+
+    Raises:
+        InputError: It is in a newer format.
+    """
+    try:
+        record = json.loads(text)
+    except ValueError:
+        return None
+    if not _has_fields(record, {"format": int}):
+        return None
+    _check_not_newer(record["format"], folder)
+    if not _has_fields(record, _RECORD_FIELDS):
+        return None
+    if record["format"] == 1:
+        return _from_format_1(record)
+    return record if _has_fields(record, {"kind": str}) else None
+
+
+def read_manifest(path: Path, records: Callable[[], Iterable[Record]]) -> Manifest:
+    """The run.json at this path. ``records`` gives the folder's, which an old manifest may have to be filled from."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Remove it and run again.") from error
+    if not _has_fields(found, {"format": int}):
+        raise InputError(f"{path.parent} holds files that depbench did not write. Use another folder.")
+    _check_not_newer(found["format"], path.parent)
+    found = _MANIFEST_DEFAULTS | found
+    if not _has_fields(found, _MANIFEST_FIELDS) or not all(isinstance(c, dict) for c in found["machines"].values()):
+        raise InputError(f"{path} is damaged (it lacks a field). Remove it and run again.")
+    manifest = Manifest(**{name: found[name] for name in _MANIFEST_FIELDS})
+    if found["format"] == 1 and manifest.suite == "timing" and not manifest.machines:
+        return _with_machines(manifest, records())
+    return manifest
+
+
+def manifest_text(manifest: Manifest) -> bytes:
+    return json.dumps({"format": FORMAT_VERSION, **asdict(manifest)}, indent=0).encode()
+
+
+def _has_fields(item: object, types: Mapping[str, type]) -> bool:
+    return isinstance(item, dict) and all(isinstance(item.get(name), wanted) for name, wanted in types.items())
+
+
+def _check_not_newer(version: int, folder: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} is in result format {version}, newer than {FORMAT_VERSION}. Upgrade depbench.")
+
+
+# From format 1. These are facts about the cells that one release wrote, so they name its suites and its methods.
+
+# The param that only the cells of one kind had. Users could not name a param at this level.
 _KIND_BY_PARAM = {
     "draws": "gradient",
     "steps": "gaming",
@@ -23,20 +91,12 @@ _KIND_BY_PARAM = {
 }
 
 
-def check_format(item: object, folder: Path) -> None:
-    """Refuse a record or a run.json that this version cannot read."""
-    version = item.get("format") if isinstance(item, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{folder} holds files that depbench did not write. Use another folder.")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{folder} is in result format {version}, newer than {FORMAT_VERSION}. Upgrade depbench.")
-
-
-def migrate_record(record: Record) -> Record:
-    """The record in today's format. Format 2 adds ``kind``."""
-    if record["format"] == 1:
-        return record | {"format": 2, "kind": _format_1_kind(record["params"])}
-    return record
+def _from_format_1(record: Record) -> Record:
+    """Format 2 adds ``kind`` and, where a cell has an ``access``, the label ``size_unit``."""
+    labels = dict(record["labels"])
+    if "access" in record["params"] and record["status"] == "ok":
+        labels["size_unit"] = _format_1_size_unit(record)
+    return record | {"format": 2, "kind": _format_1_kind(record["params"]), "labels": labels}
 
 
 def _format_1_kind(params: dict[str, Any]) -> str:
@@ -51,3 +111,17 @@ def _format_1_kind(params: dict[str, Any]) -> str:
         if name in params:
             return kind
     return UNKNOWN_KIND
+
+
+def _format_1_size_unit(record: Record) -> str:
+    if record["params"]["access"] != "known":
+        return "rows"
+    return "nodes" if record["method"] == "chi2-quad" else "draws"
+
+
+def _with_machines(manifest: Manifest, records: Iterable[Record]) -> Manifest:
+    """A timing suite's manifest did not have to list its machines."""
+    machines: dict[str, dict[str, str]] = defaultdict(dict)
+    for record in manifest.select(records).records:
+        machines[machine_id(record["hardware"])][record["key"]] = record["code"]
+    return replace(manifest, machines=dict(machines))

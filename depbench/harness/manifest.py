@@ -3,21 +3,27 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 Record = dict[str, Any]
 
-_RANK = {"ok": 0, "skipped": 1}
+# Each cell's key, and the fingerprint of the code that its record must come from.
+Codes = Mapping[str, str]
+
+_STATUS_RANK = {"ok": 0, "skipped": 1}
+_ANY_MACHINE = ""
 
 
 @dataclass(frozen=True)
 class Run:
     """The records that a folder's report covers, in the order of its cells.
 
-    ``missing`` cells have no record yet. ``stale`` ones have a record made by other code, which is left out.
-    ``mixed`` ones were timed on several machines that ran different code.
+    Attributes:
+        missing: How many cells have no record yet.
+        stale: How many have only a record made by other code, which is left out.
+        mixed: How many were timed on several machines that ran different code.
     """
 
     suite: str
@@ -34,7 +40,12 @@ def machine_id(hardware: Mapping[str, Any]) -> str:
 
 def best_first(records: Iterable[Record]) -> list[Record]:
     """A result comes before a skip, and a skip before a failure. Ties keep their order."""
-    return sorted(records, key=lambda record: _RANK.get(record["status"], len(_RANK)))
+    return sorted(records, key=lambda record: _STATUS_RANK.get(record["status"], len(_STATUS_RANK)))
+
+
+def is_gpu_result(record: Record) -> bool:
+    """Such a record stays in its report when the code moves on: there may be no GPU at hand to make it again."""
+    return record["status"] == "ok" and record["device"].startswith("cuda")
 
 
 @dataclass(frozen=True)
@@ -50,9 +61,9 @@ class Manifest:
 
     suite: str
     preset: str
-    cells: Mapping[str, str]
+    cells: Codes
     later: int = 0
-    machines: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    machines: Mapping[str, Codes] = field(default_factory=dict)
     merged: bool = False
 
     def select(self, records: Iterable[Record]) -> Run:
@@ -60,35 +71,39 @@ class Manifest:
         by_key = defaultdict(list)
         for record in best_first(records):
             by_key[record["key"]].append(record)
-        chosen, missing, stale, mixed = [], self.later, 0, 0
-        for key, code in self.cells.items():
-            wanted = {machine: cells[key] for machine, cells in self.machines.items() if key in cells} or {"": code}
-            mixed += len(set(wanted.values())) > 1
-            for machine, its_code in wanted.items():
-                found = [record for record in by_key[key] if not machine or machine == machine_id(record["hardware"])]
-                current = [record for record in found if record["code"] == its_code]
-                chosen += current[:1]
-                missing += not found
-                stale += bool(found) and not current
+        chosen: list[Record] = []
+        missing = self.later
+        stale = mixed = 0
+        for key in self.cells:
+            codes = self._code_by_machine(key)
+            if len(set(codes.values())) > 1:
+                mixed += 1
+            for machine, code in codes.items():
+                candidates = _made_on(machine, by_key[key])
+                usable = _usable(candidates, code)
+                if usable:
+                    chosen.append(usable[0])
+                elif candidates:
+                    stale += 1
+                else:
+                    missing += 1
         return Run(self.suite, self.preset, chosen, missing, stale, mixed)
 
-    def by_machine(self, records: Iterable[Record]) -> "Manifest":
-        """With ``machines`` filled in from the records, for a folder that was written without it."""
-        if self.machines:
-            return self
-        machines: dict[str, dict[str, str]] = defaultdict(dict)
-        for record in self.select(records).records:
-            machines[machine_id(record["hardware"])][record["key"]] = record["code"]
-        return replace(self, machines=dict(machines))
+    def _code_by_machine(self, key: str) -> dict[str, str]:
+        timed = {machine: codes[key] for machine, codes in self.machines.items() if key in codes}
+        return timed or {_ANY_MACHINE: self.cells[key]}
 
     def joined(self, newer: "Manifest") -> "Manifest":
         """The cells of both. Where they name different code for a cell, ``newer`` decides."""
-        machines = {name: _overlay(self.machines.get(name, {}), cells) for name, cells in newer.machines.items()}
+        machines = dict(self.machines)
+        for machine, codes in newer.machines.items():
+            machines[machine] = _overlay(machines.get(machine, {}), codes)
+        presets = {*self.preset.split("+"), *newer.preset.split("+")}
         return replace(
             newer,
-            preset="+".join(sorted({*self.preset.split("+"), *newer.preset.split("+")})),
+            preset="+".join(sorted(presets)),
             cells=_overlay(self.cells, newer.cells),
-            machines=dict(sorted({**self.machines, **machines}.items())),
+            machines=dict(sorted(machines.items())),
             merged=self.merged or newer.merged,
         )
 
@@ -96,14 +111,29 @@ class Manifest:
         """After another run in the folder. It takes the place of the last one, but not of other machines' timings."""
         if self.merged:
             return self.joined(run)
-        others = {name: cells for name, cells in self.machines.items() if name not in run.machines}
+        others = {machine: codes for machine, codes in self.machines.items() if machine not in run.machines}
         if not others:
             return run
-        cells = {key: code for each in others.values() for key, code in each.items()}
-        return replace(self, cells=cells, machines=others).joined(run)
+        their_cells: dict[str, str] = {}
+        for codes in others.values():
+            their_cells.update(codes)
+        return replace(self, cells=their_cells, machines=others).joined(run)
 
 
-def _overlay(older: Mapping[str, str], newer: Mapping[str, str]) -> dict[str, str]:
+def _made_on(machine: str, records: Sequence[Record]) -> Sequence[Record]:
+    if machine == _ANY_MACHINE:
+        return records
+    return [record for record in records if machine_id(record["hardware"]) == machine]
+
+
+def _usable(records: Sequence[Record], code: str) -> list[Record]:
+    """Those that this code made, or failing that, a GPU's results from any code."""
+    current = [record for record in records if record["code"] == code]
+    return current or [record for record in records if is_gpu_result(record)]
+
+
+def _overlay(older: Codes, newer: Codes) -> dict[str, str]:
     """Code that is out of date for one cell is so for all, or a method's seeds would come from two versions."""
     successor = {older[key]: code for key, code in newer.items() if older.get(key, code) != code}
-    return {key: successor.get(code, code) for key, code in older.items()} | dict(newer)
+    brought_up_to_date = {key: successor.get(code, code) for key, code in older.items()}
+    return brought_up_to_date | dict(newer)

@@ -4,6 +4,7 @@ It runs in a child process, as it does locally: a thread can be neither timed ou
 imports this module too, so it must not import torch.
 """
 
+import math
 import multiprocessing
 import threading
 import time
@@ -18,10 +19,15 @@ from typing import Any
 from depbench.core.errors import InputError
 from depbench.core.options import load
 from depbench.harness.cells import Cell
+from depbench.harness.execution import Result, without_result
 from depbench.harness.fingerprint import fingerprint
-from depbench.harness.workers import DIED, Worker, without_result
+from depbench.harness.workers import DIED, INTERRUPTED, Worker
 
-_IDLE_LIMIT = 600.0
+# A run that was killed cannot release its processes. One that has had no cell for this long is taken for such.
+_IDLE_SECONDS = 600.0
+
+# A batch system that ends a job signals the child first. This is long enough for the Dask worker's signal to follow.
+_SIGNAL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -44,21 +50,29 @@ class _Slot:
     """The process of one run on one Dask thread. A new run gets a new one, which reads the code afresh."""
 
     def __init__(self) -> None:
-        self.folder = TemporaryDirectory(prefix="depbench-")
-        self.worker = Worker(self.folder.name)
-        self.idle_since = float("inf")
+        self._folder = TemporaryDirectory(prefix="depbench-")
+        self.worker = Worker(self._folder.name)
+        self.idle_since = math.inf
+
+    def receive(self, sources: Mapping[str, bytes]) -> None:
+        """Put the user's modules where the process finds them."""
+        for relative, source in sources.items():
+            path = Path(self._folder.name, relative)
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(source)
 
     def close(self) -> None:
         self.worker.close()
-        self.folder.cleanup()
+        self._folder.cleanup()
 
 
 _lock = threading.Lock()
-_slots: dict[tuple[str, int], _Slot] = {}
-_ended: set[str] = set()
+_slots: dict[tuple[str, int], _Slot] = {}  # By run and thread.
+_ended_runs: set[str] = set()
 
 
-def attempt(cell: Cell, code: str, job: Job) -> tuple[Cell, dict[str, Any]]:
+def attempt(cell: Cell, code: str, job: Job) -> tuple[Cell, Result]:
     """The cell, and its result with this machine's provenance.
 
     Raises:
@@ -66,35 +80,43 @@ def attempt(cell: Cell, code: str, job: Job) -> tuple[Cell, dict[str, Any]]:
     """
     # Dask's nanny starts a worker as a daemon, which may have no children lest they outlive it. Ours leave with it.
     multiprocessing.current_process().daemon = False
-    with _lock:
-        if job.run in _ended:
-            return cell, without_result("failed", "The run was interrupted.")
-        for name in [name for name, slot in _slots.items() if time.monotonic() - slot.idle_since > _IDLE_LIMIT]:
-            _slots.pop(name).close()  # A run that was killed could not release its own.
-        if (name := (job.run, threading.get_ident())) not in _slots:
-            _slots[name] = _Slot()
-        slot = _slots[name]
-        slot.idle_since = float("inf")
-        for relative, source in job.sources.items():
-            if not (path := Path(slot.folder.name, relative)).exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(source)
+    slot = _claim_slot(job)
+    if slot is None:
+        return cell, without_result("failed", INTERRUPTED)
     try:
-        here = cell if _shares_disk(job) else replace(cell, checkpoint=None)
-        result = slot.worker.run(here, job.timeout, partial(_origin, cell, code))
+        local_cell = cell if _shares_disk(job) else replace(cell, checkpoint=None)
+        result = slot.worker.run(local_cell, job.timeout, partial(_origin, cell, code))
     finally:
         slot.idle_since = time.monotonic()
     if result["notes"] == [DIED]:
-        time.sleep(2)  # A batch system that ends a job signals this process too. Then Dask reruns the cell elsewhere.
+        time.sleep(_SIGNAL_SECONDS)  # If this worker is ending too, Dask should rerun the cell elsewhere.
     return cell, result
+
+
+def _claim_slot(job: Job) -> _Slot | None:
+    """This thread's slot for the run, or None if the run has ended."""
+    with _lock:
+        if job.run in _ended_runs:
+            return None
+        for key, slot in list(_slots.items()):
+            if time.monotonic() - slot.idle_since > _IDLE_SECONDS:
+                _slots.pop(key).close()
+        key = (job.run, threading.get_ident())
+        if key not in _slots:
+            _slots[key] = _Slot()
+        slot = _slots[key]
+        slot.idle_since = math.inf
+        slot.receive(job.sources)
+        return slot
 
 
 def release(run: str) -> None:
     """End a run's processes, in the middle of a cell if need be."""
     with _lock:
-        _ended.add(run)
-        for name in [name for name in _slots if name[0] == run]:
-            _slots.pop(name).close()
+        _ended_runs.add(run)
+        for its_run, thread in list(_slots):
+            if its_run == run:
+                _slots.pop((run, thread)).close()
 
 
 def _shares_disk(job: Job) -> bool:
@@ -105,16 +127,18 @@ def _shares_disk(job: Job) -> bool:
 
 def _origin(cell: Cell, code: str) -> dict[str, Any]:
     """Called in the process that will run the cell."""
-    if (found := fingerprint(cell.modules)) != code:
+    found = fingerprint(cell.loaded)
+    if found != code:
         raise InputError(
             f"A Dask worker has other code for {cell.method} than this machine (fingerprint {found}, not {code}). "
-            "Install the same depbench, on the same Python, on every worker."
+            "Install the same depbench on every worker."
         )
     return _provenance(cell.device)
 
 
 @cache
 def _provenance(device: str) -> dict[str, Any]:
+    """Both are loaded by name, since they import torch."""
     try:
         load("depbench.core.devices:check_device")(device)
     except InputError as error:

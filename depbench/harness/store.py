@@ -9,39 +9,131 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
-from depbench.harness.formats import FORMAT_VERSION, check_format, migrate_record
-from depbench.harness.manifest import Manifest, Record, Run, best_first
+from depbench.harness.formats import manifest_text, parse_record, read_manifest
+from depbench.harness.manifest import Codes, Manifest, Record, Run, best_first
 
-_REPORTED = ("results.csv", "report.html", "summary.md")
+__all__ = ["Record", "Run", "Store"]
 
-_FIELDS: dict[str, type] = {
-    **dict.fromkeys(("key", "code", "suite", "task", "method", "device", "status"), str),
-    **dict.fromkeys(("params", "metrics", "labels", "hardware", "versions"), dict),
-    "seed": int,
-    "notes": list,
-}
-_MANIFEST_FIELDS = {"suite": str, "preset": str, "cells": dict, "later": int, "machines": dict, "merged": bool}
+# A report would write over these, so a folder that has one must be ours.
+_REPORT_FILES = ("results.csv", "report.html", "summary.md")
+
+
+@dataclass
+class _Contents:
+    """A folder's records in memory.
+
+    Attributes:
+        packed: Those of records.jsonl.gz.
+        loose: Those of cells/, by key.
+        damaged: The text of each that cannot be read, by where it is.
+    """
+
+    packed: list[Record] = field(default_factory=list)
+    loose: dict[str, Record] = field(default_factory=dict)
+    damaged: dict[str, bytes] = field(default_factory=dict)
 
 
 class Store:
+    """One result folder.
+
+    Its records are read once, when they are first needed, and again only after taking the lock. To see what another
+    process has written since, make a new ``Store``.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._cells, self._packed, self._manifest = (
-            folder / "cells",
-            folder / "records.jsonl.gz",
-            folder / "run.json",
-        )
-        self._checkpoints = folder / "checkpoints"
-        # A run asks for the records several times. Each text is parsed once, and the file unpacked once.
-        self._parsed: dict[bytes, Record | None] = {}
-        self._unpacked: tuple[bytes | None, list[bytes]] = (None, [])
+        self._loose_folder = folder / "cells"
+        self._checkpoint_folder = folder / "checkpoints"
+        self._packed_file = folder / "records.jsonl.gz"
+        self._manifest_file = folder / "run.json"
+        self._in_memory: _Contents | None = None
+
+    # Reading
+
+    def load(self) -> Run:
+        """The records that the folder's report covers."""
+        return self.manifest().select(self.every())
+
+    def every(self) -> list[Record]:
+        """Every stored record, including those of earlier commands. A damaged one counts as missing."""
+        contents = self._contents()
+        if not contents.loose:
+            return list(contents.packed)
+        keeps_results = self.has_manifest() and self.manifest().merged
+
+        def is_replaced(old: Record) -> bool:
+            """A new record replaces its own machine's last one. In a merged folder it replaces no result."""
+            new = contents.loose.get(old["key"])
+            if new is None or new["hardware"] != old["hardware"]:
+                return False
+            return not (keeps_results and old["status"] == "ok")
+
+        kept = [record for record in contents.packed if not is_replaced(record)]
+        return [*contents.loose.values(), *kept]
+
+    def records(self) -> dict[str, Record]:
+        """The best record of each key, whatever code or machine made it."""
+        return {record["key"]: record for record in reversed(best_first(self.every()))}
+
+    def damaged(self) -> list[str]:
+        """Where the records that cannot be read are."""
+        return list(self._contents().damaged)
+
+    def has_manifest(self) -> bool:
+        return self._manifest_file.exists()
+
+    def manifest(self) -> Manifest:
+        if not self.has_manifest():
+            raise InputError(f"{self.folder} holds no depbench results: it has no run.json.")
+        return read_manifest(self._manifest_file, self._as_stored)
+
+    def _as_stored(self) -> list[Record]:
+        contents = self._contents()
+        return [*contents.loose.values(), *contents.packed]
+
+    def _contents(self) -> _Contents:
+        if self._in_memory is None:
+            self._in_memory = self._read()
+        return self._in_memory
+
+    def _read(self) -> _Contents:
+        contents = _Contents()
+        for number, line in enumerate(self._packed_lines(), 1):
+            record = parse_record(line, self.folder)
+            if record is None:
+                contents.damaged[f"line {number} of {self._packed_file.name}"] = line
+            else:
+                contents.packed.append(record)
+        for path in sorted(self._loose_folder.glob("*.json")):
+            self._take_in_loose(contents, path, path.read_bytes())
+        return contents
+
+    def _take_in_loose(self, contents: _Contents, path: Path, text: bytes) -> None:
+        record = parse_record(text, self.folder)
+        if record is None:
+            contents.damaged[f"{path.parent.name}/{path.name}"] = text
+        else:
+            contents.loose[record["key"]] = record
+
+    def _packed_lines(self) -> list[bytes]:
+        if not self._packed_file.exists():
+            return []
+        try:
+            return gzip.decompress(self._packed_file.read_bytes()).splitlines()
+        except (OSError, EOFError, zlib.error) as error:
+            # Without its checksum, no part of the file can be trusted.
+            raise InputError(
+                f"{self._packed_file} is damaged ({error}). Restore it, or move it away to rerun."
+            ) from error
+
+    # Writing
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -54,148 +146,91 @@ class Store:
             raise InputError(f"Another run is writing to {self.folder}. Wait for it, or use another --out.") from error
         except OSError as error:
             raise InputError(f"Cannot write results to {self.folder}: {error.strerror}.") from error
+        self._in_memory = None  # Another run may have ended since the last reading.
         try:
             yield
         finally:
             lock.release()
 
     def begin(
-        self,
-        suite: str,
-        preset: str,
-        code: Mapping[str, str],
-        later: int = 0,
-        machines: Mapping[str, Mapping[str, str]] | None = None,
+        self, suite: str, preset: str, code: Codes, later: int = 0, machines: Mapping[str, Codes] | None = None
     ) -> None:
-        """Note the run's cells. ``Manifest`` describes the arguments."""
+        """Note the cells of a run. ``Manifest`` describes the arguments."""
         manifest = Manifest(suite, preset, code, later, machines or {})
         if self.has_manifest():
-            if (last := self.manifest()).suite != suite:
-                raise InputError(f"{self.folder} holds results of the suite {last.suite!r}. Use another --out.")
-            if last.merged and not machines and last.preset != preset:
-                raise InputError(f"{self.folder} holds merged results of the preset {last.preset}. Use another --out.")
-            manifest = (last.by_machine(self.every()) if machines else last).followed_by(manifest)
+            last = self.manifest()
+            self._check_can_follow(last, manifest)
+            manifest = last.followed_by(manifest)
         self._check_is_ours()
         self.pack()  # A file in cells/ may be another machine's, and this run would write over it.
-        self._write_manifest(manifest)
+        write_atomically(self._manifest_file, manifest_text(manifest))
+
+    def add(self, record: Record) -> None:
+        """Store the record of a cell that has ended. A result makes the cell's checkpoints needless."""
+        path = self._loose_folder / f"{record['key']}.json"
+        text = json.dumps(record, allow_nan=False).encode()
+        write_atomically(path, text)
+        if self._in_memory is not None:
+            self._take_in_loose(self._in_memory, path, text)
+        if record["status"] == "ok":
+            for checkpoint in self._checkpoint_folder.glob(f"*{record['key']}-*"):
+                checkpoint.unlink()
+
+    def checkpoint(self, key: str, code: str) -> Path:
+        """Its name holds the fingerprint, so that other code never resumes it."""
+        return self._checkpoint_folder.absolute() / f"{key}-{code}.pt"
 
     def absorb(self, manifest: Manifest, records: Iterable[Record]) -> None:
         """Keep these records beside those that are here, under a new manifest."""
         self._check_is_ours()
         self.pack()
         self._write_packed([*self.every(), *records])
-        self._write_manifest(manifest)
-
-    def _check_is_ours(self) -> None:
-        is_ours = self._manifest.exists() or self._packed.exists() or self._cells.exists()
-        if not is_ours and (taken := [name for name in _REPORTED if (self.folder / name).exists()]):
-            raise InputError(f"{self.folder} holds a {taken[0]} that depbench did not write. Use another --out.")
-
-    def add(self, record: Record) -> None:
-        write_atomically(self._cells / f"{record['key']}.json", json.dumps(record, allow_nan=False).encode())
-        if record["status"] == "ok":
-            for path in self._checkpoints.glob(f"*{record['key']}-*"):
-                path.unlink()
-
-    def checkpoint(self, key: str, code: str) -> Path:
-        """Its name holds the fingerprint, so that other code never resumes it."""
-        return self._checkpoints.absolute() / f"{key}-{code}.pt"
-
-    def every(self) -> list[Record]:
-        """Every stored record, including those of earlier commands. A damaged one counts as missing."""
-        return self._read()[0]
-
-    def records(self) -> dict[str, Record]:
-        """The best record of each key, whatever code or machine made it."""
-        return {record["key"]: record for record in reversed(best_first(self.every()))}
-
-    def damaged(self) -> list[str]:
-        """Where the records that cannot be read are."""
-        return list(self._read()[1])
-
-    def _read(self) -> tuple[list[Record], dict[str, bytes]]:
-        damaged = {}
-
-        def whole(texts: Mapping[str, bytes]) -> Iterator[Record]:
-            for place, text in texts.items():
-                if text not in self._parsed:
-                    self._parsed[text] = self._parse(text)
-                if (record := self._parsed[text]) is None:
-                    damaged[place] = text
-                else:
-                    yield record
-
-        packed = list(whole({f"line {n} of {self._packed.name}": line for n, line in enumerate(self._lines(), 1)}))
-        loose = list(whole({f"cells/{path.name}": path.read_bytes() for path in sorted(self._cells.glob("*.json"))}))
-        # A new record replaces its own machine's last one. In a merged folder it replaces no result.
-        keeps_results = bool(loose) and self.has_manifest() and self.manifest().merged
-        renewed = {record["key"]: record["hardware"] for record in loose}
-        kept = [r for r in packed if renewed.get(r["key"]) != r["hardware"] or (keeps_results and r["status"] == "ok")]
-        return [*loose, *kept], damaged
-
-    def _lines(self) -> list[bytes]:
-        try:
-            if (content := self._packed.read_bytes() if self._packed.exists() else None) != self._unpacked[0]:
-                self._unpacked = content, gzip.decompress(content or b"").splitlines()
-        except (OSError, EOFError, zlib.error) as error:
-            # Without its checksum, no part of the file can be trusted.
-            raise InputError(f"{self._packed} is damaged ({error}). Restore it, or move it away to rerun.") from error
-        return self._unpacked[1]
-
-    def _parse(self, text: bytes) -> Record | None:
-        try:
-            record = json.loads(text)
-        except ValueError:
-            return None
-        if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
-            return None
-        check_format(record, self.folder)
-        if not all(isinstance(record.get(name), kind) for name, kind in _FIELDS.items()):
-            return None
-        record = migrate_record(record)
-        return record if isinstance(record.get("kind"), str) else None
+        write_atomically(self._manifest_file, manifest_text(manifest))
 
     def pack(self) -> None:
         """Fold cells/ into the one file. Damaged records move to a file of their own."""
-        loose, (records, damaged) = list(self._cells.glob("*.json")), self._read()
-        if not (loose or damaged):
+        contents = self._contents()
+        if not (contents.loose or contents.damaged):
             return
-        if damaged:
-            path = self.folder / "damaged.txt"
-            write_atomically(path, (path.read_bytes() if path.exists() else b"") + b"\n".join([*damaged.values(), b""]))
-        self._write_packed(records)
-        for path in [*loose, *self._cells.glob(".*.tmp")]:
+        self._set_aside(list(contents.damaged.values()))
+        self._write_packed(self.every())
+        for path in [*self._loose_folder.glob("*.json"), *self._loose_folder.glob(".*.tmp")]:
             path.unlink()
-        for folder in (self._cells, self._checkpoints):
+        for folder in (self._loose_folder, self._checkpoint_folder):
             if folder.exists() and not any(folder.iterdir()):
                 folder.rmdir()
 
+    def _set_aside(self, damaged: list[bytes]) -> None:
+        if not damaged:
+            return
+        path = self.folder / "damaged.txt"
+        earlier = path.read_bytes() if path.exists() else b""
+        write_atomically(path, earlier + _as_lines(damaged))
+
     def _write_packed(self, records: Iterable[Record]) -> None:
-        # The sort is stable, so of a cell's records the same one stays first. Copies fall together.
-        ordered = sorted(records, key=lambda r: (r["task"], r["method"], str(r["params"]), r["seed"]))
-        lines = {json.dumps(record).encode(): record for record in ordered}
-        write_atomically(self._packed, gzip.compress(b"".join(line + b"\n" for line in lines), mtime=0))
-        self._parsed = {**lines}
+        # The sort is stable, so of a cell's records the same one stays first. Exact copies fall together.
+        ordered = sorted(records, key=_reading_order)
+        by_text = {json.dumps(record).encode(): record for record in ordered}
+        write_atomically(self._packed_file, gzip.compress(_as_lines(by_text), mtime=0))
+        self._in_memory = _Contents(packed=list(by_text.values()))
 
-    def load(self) -> Run:
-        return self.manifest().select(self.every())
+    def _check_can_follow(self, last: Manifest, run: Manifest) -> None:
+        if last.suite != run.suite:
+            raise InputError(f"{self.folder} holds results of the suite {last.suite!r}. Use another --out.")
+        if last.merged and not run.machines and last.preset != run.preset:
+            raise InputError(f"{self.folder} holds merged results of the preset {last.preset}. Use another --out.")
 
-    def has_manifest(self) -> bool:
-        return self._manifest.exists()
+    def _check_is_ours(self) -> None:
+        if any(path.exists() for path in (self._manifest_file, self._packed_file, self._loose_folder)):
+            return
+        for name in _REPORT_FILES:
+            if (self.folder / name).exists():
+                raise InputError(f"{self.folder} holds a {name} that depbench did not write. Use another --out.")
 
-    def manifest(self) -> Manifest:
-        if not self.has_manifest():
-            raise InputError(f"{self.folder} holds no depbench results: it has no run.json.")
-        try:
-            found = json.loads(self._manifest.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self._manifest} is damaged ({error}). Remove it and run again.") from error
-        check_format(found, self.folder)
-        found = {"later": 0, "machines": {}, "merged": False} | found
-        is_whole = all(isinstance(found.get(name), kind) for name, kind in _MANIFEST_FIELDS.items())
-        if not (is_whole and all(isinstance(cells, dict) for cells in found["machines"].values())):
-            raise InputError(f"{self._manifest} is damaged (it lacks a field). Remove it and run again.")
-        return Manifest(**{name: found[name] for name in _MANIFEST_FIELDS})
 
-    def _write_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self._manifest, json.dumps({"format": FORMAT_VERSION, **asdict(manifest)}, indent=0).encode())
+def _reading_order(record: Record) -> tuple[str, str, str, int]:
+    return record["task"], record["method"], str(record["params"]), record["seed"]
+
+
+def _as_lines(texts: Iterable[bytes]) -> bytes:
+    return b"".join(text + b"\n" for text in texts)

@@ -1,10 +1,15 @@
-"""Suites by name."""
+"""Suites by name, and the plan that a request makes of one. ``--help`` reads this module, so it imports no torch."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.options import check_choice, load
-from depbench.harness.cells import Plan, Sequel
+from depbench.core.limits import MAX_SEEDS
+from depbench.core.options import check_between, check_choice, check_count, load
+from depbench.harness.cells import Cell, Plan, Sequel
+from depbench.suites.own import file_suite
 from depbench.suites.selection import Request
 from depbench.suites.suite import Suite
 
@@ -25,35 +30,67 @@ SUITES: dict[str, Suite] = {folder: load(f"depbench.suites.{folder}:SUITE") for 
 def find_suite(name: str) -> Suite:
     """A built-in suite, or the one that a TOML file describes."""
     if name.lower().endswith(".toml"):
-        return Suite(name, "Your own grid.", SUITES["tasks"].kinds, "depbench.suites.own_suite:own_plan")
+        return file_suite(name)
     if name not in SUITES:
         raise unknown_name("suite", name, SUITES)
     return SUITES[name]
 
 
 def plan(request: Request) -> Plan:
+    """The cells that a request asks for. Whatever can be refused without importing torch is refused first."""
     suite = find_suite(request.suite)
+    _check_request(request, suite)
+    request = replace(request, device=_device_name(request))
+    work = _only_tasks(suite.plan(request), request)
+    if request.seeds is not None:
+        work = _first_seeds(work, request.seeds)
+    if not work.cells:
+        raise InputError(f"The suite {suite.name} has no cells for {', '.join(request.estimators)}.")
+    if request.timeout is not None:
+        work = replace(work, timeout=request.timeout)
+    if request.on_cluster and request.device != "cpu":
+        work = replace(work, cost=None)  # It would be measured on this machine, which may have no GPU.
+    return work
+
+
+def _check_request(request: Request, suite: Suite) -> None:
     check_choice("preset", request.preset, suite.presets)
-    load("depbench.core.devices:check_device")(request.device)  # By name: --help reads this module, without torch.
+    if request.seeds is not None:
+        check_count("--seeds", request.seeds, most=MAX_SEEDS)
+    if request.timeout is not None:
+        check_between("--timeout", request.timeout)
     if request.labels and not request.images:
         raise InputError("--labels needs --images, the folder that its file names are relative to.")
     if request.images and not suite.takes_images:
         takers = " or ".join(other.name for other in SUITES.values() if other.takes_images)
         raise InputError(f"--images is for the suite {takers}, not {suite.name}.")
-    result = suite.plan(request)
+
+
+def _device_name(request: Request) -> str:
+    """The device as cells' keys spell it, so that ``cpu:0`` is ``cpu``."""
+    if request.on_cluster and re.fullmatch(r"cuda(:\d+)?", request.device):
+        return request.device  # The workers check it.
+    return str(load("depbench.core.devices:check_device")(request.device))
+
+
+def _only_tasks(work: Plan, request: Request) -> Plan:
+    offered = sorted({cell.task for cell in work.cells})
     for name in request.tasks:
-        check_choice("task", name, sorted({cell.task for cell in result.cells}))
-    result = replace(result, cells=[cell for cell in result.cells if request.wants(cell.task)])
-    if request.seeds is not None:
-        result = _first_seeds(result, request.seeds)
-    if not result.cells:
-        raise InputError(f"The suite {request.suite} has no cells for {', '.join(request.estimators)}.")
-    return result
+        if ":" in name and name not in offered:
+            raise InputError(f"The suite {work.suite} cannot run your task {name}. Use `depbench run tasks`.")
+        check_choice("task", name, offered)
+    return replace(work, cells=[cell for cell in work.cells if request.wants(cell.task)])
 
 
 def _first_seeds(work: Plan, seeds: int) -> Plan:
-    cells, sequel = [cell for cell in work.cells if cell.seed < seeds], work.sequel
+    def first(cells: Sequence[Cell]) -> list[Cell]:
+        return [cell for cell in cells if cell.seed < seeds]
+
+    sequel = work.sequel
     if sequel is None or seeds == 1:  # A second stage only adds seeds.
-        return replace(work, cells=cells, sequel=None)
-    fewer = Sequel(sequel.count, lambda records: [cell for cell in sequel.choose(records) if cell.seed < seeds])
-    return replace(work, cells=cells, sequel=fewer)
+        return replace(work, cells=first(work.cells), sequel=None)
+
+    def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
+        return first(sequel.choose(records))
+
+    return replace(work, cells=first(work.cells), sequel=Sequel(sequel.count, choose))

@@ -1,4 +1,4 @@
-"""What the command line asks of a suite, and which methods that selects."""
+"""What a user asks of a suite, and which methods that selects. ``--help`` reads this module, so it imports no torch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,26 @@ PRESETS = ("smoke", "cpu", "paper")
 # A method's name, and its options.
 Variant = tuple[str, Mapping[str, Any]]
 
+# By the name of the base class: what a suite runs a method as, and what that takes.
+_ROLE_IN_WORDS = {
+    "Estimator": ("an estimator", "a subclass of depbench.Estimator, or a function"),
+    "Penalty": ("a penalty", "a subclass of depbench.Penalty, or a differentiable function"),
+}
+
 
 @dataclass(frozen=True)
 class Request:
-    """``estimators`` holds names and ``module:name`` paths. Empty, like empty ``tasks``, means the preset's own.
+    """The arguments of one run that decide its plan.
 
-    ``images`` and ``labels`` are a user's own data for ``dsf``. ``seeds`` keeps only the first so many repeats.
+    Attributes:
+        suite: A suite's name, or the path of a TOML file.
+        estimators: Names and ``module:name`` paths. Empty means the preset's own.
+        tasks: The same, for tasks and data sets.
+        images: A folder of the user's own images, for a suite that takes them.
+        labels: Their table of labels.
+        seeds: Keep only the first so many repeats.
+        timeout: Seconds after which a cell counts as hung, in place of the suite's own.
+        on_cluster: The cells will run on other machines, so this one need not have the device.
     """
 
     suite: str
@@ -29,41 +43,44 @@ class Request:
     images: Path | None = None
     labels: Path | None = None
     seeds: int | None = None
+    timeout: float | None = None
+    on_cluster: bool = False
+
+    @property
+    def default_folder(self) -> Path:
+        return Path("runs") / Path(self.suite).stem
 
     def wants(self, task: str) -> bool:
         return not self.tasks or task in self.tasks
 
     def select(self, variants: Sequence[Variant], base: type | None = None) -> list[Variant]:
         """The variants that were asked for. With a ``base``, also any other named method that can serve as one."""
+        if not self.estimators:
+            return list(variants)
+        selected = [(name, options) for name, options in variants if name in self.estimators]
         listed = {name for name, _ in variants}
-        others: list[Variant] = [
-            (name, {}) for name in self.estimators if base and name not in listed and base in _roles(name)
-        ]
-        return [*(variant for variant in variants if not self.estimators or variant[0] in self.estimators), *others]
+        for name in self.estimators:
+            if base is not None and name not in listed and base in _roles(name):
+                selected.append((name, {}))
+        return selected
 
     def check(self, known: Sequence[str], bases: tuple[type, ...]) -> None:
         """Each name must be ``known``, or a method that can serve as one of ``bases``."""
         for name in self.estimators:
             if name in known:
                 continue
-            if not (roles := _roles(name)):
+            roles = _roles(name)
+            if not roles:
                 raise unknown_name("estimator", name, {*known, *installed()})
             if not set(roles) & set(bases):
-                needed = "an estimator" if bases[0].__name__ == "Estimator" else "a penalty"
+                role, needs = _ROLE_IN_WORDS[bases[0].__name__]
                 raise InputError(
-                    f"The suite {self.suite} runs {name} as {needed}, and it is not one. That takes a subclass of "
-                    f"depbench.{bases[0].__name__}, or a {'differentiable ' * (needed == 'a penalty')}function."
+                    f"The suite {self.suite} runs {name} as {role}, and it is not one. That takes {needs}."
                 )
 
 
 def _roles(name: str) -> list[type]:
     """None for a name that only a suite knows, such as a baseline's."""
-    from depbench.estimators import registry  # Here, because --help reads this module, without torch.
+    from depbench.estimators import registry
 
-    return registry.roles(name) if ":" in name or name in registry.ESTIMATORS or name in installed() else []
-
-
-def module_of(method: str, table: Mapping[str, str]) -> tuple[str, ...]:
-    """The module that a method's name stands for, if it stands for one."""
-    path = table.get(method) or installed().get(method, method)
-    return (path.partition(":")[0],) if ":" in path else ()
+    return registry.roles(name) if registry.is_known(name) else []

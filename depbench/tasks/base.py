@@ -9,12 +9,20 @@ import numpy as np
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
+from depbench.core.limits import MAX_ELEMENTS
 from depbench.core.options import check_between, check_choice, check_count
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.tasks.lattice import Lattice
 
-MEASURES = ("chi2", "mi", "hsic", "dcor")
+INFORMATION_MEASURES = ("chi2", "mi")
+MEASURES = (*INFORMATION_MEASURES, "hsic", "dcor")
+
+# An information this near 0 is what rounding leaves of a difference of log-determinants.
+ROUNDING = 1e-14
+
+# Above this mi, exp(2 mi) is about to overflow a float64.
+_LARGEST_FINITE_MI = 350
 
 
 class Task(ABC):
@@ -41,7 +49,8 @@ class Task(ABC):
         return None
 
     def _lattice_for(self, measure: str) -> Lattice:
-        if (lattice := self._lattice()) is None:
+        lattice = self._lattice()
+        if lattice is None:
             raise UnsupportedError(f"This task does not know its {measure}.")
         return lattice
 
@@ -49,19 +58,52 @@ class Task(ABC):
         return self.conditionals().sample(n, random)
 
     def sample(self, n: int, seed: int | None = 0) -> tuple[np.ndarray, ...]:
-        """``(x, y)`` as arrays of shape (n, dim); ``(x, y, z)`` for a conditional task."""
-        check_count("n", n)
+        """Draw rows.
+
+        Args:
+            n: How many.
+            seed: Fixes them. None draws a fresh one.
+
+        Returns:
+            ``(x, y)`` as arrays of shape (n, dim), or ``(x, y, z)`` for a conditional task.
+
+        Example:
+            >>> import depbench
+            >>> [side.shape for side in depbench.task("partial-gaussian").sample(5)]
+            [(5, 1), (5, 1), (5, 1)]
+        """
+        check_count("n", n, most=MAX_ELEMENTS)
         # Offset from the estimators' stream, so that one seed for both does not tie a model to its data.
-        return tuple(side.numpy() for side in self._draw(n, Random(Random(seed).seed())) if side.shape[1])
+        random = Random(Random(seed).seed())
+        return tuple(side.numpy() for side in self._draw(n, random) if side.shape[1])
 
     def truth(self, measure: str, bandwidth: float | None = None, normalize: bool = False) -> float:
-        """The true ``"chi2"``, ``"mi"`` (nats), ``"dcor"``, or ``"hsic"`` with Gaussian kernels of this bandwidth."""
+        """The true dependence between x and y, given z if there is one.
+
+        Args:
+            measure: ``"chi2"``, ``"mi"`` (nats), ``"dcor"`` or ``"hsic"``.
+            bandwidth: For ``"hsic"``, that of both Gaussian kernels.
+            normalize: For ``"hsic"``, divide by the geometric mean of each side's HSIC with itself.
+
+        Returns:
+            The value, which for chi2 may be infinite.
+
+        Raises:
+            UnsupportedError: This task does not know it.
+
+        Example:
+            >>> import depbench
+            >>> depbench.task("additive", epsilon=0.1).truth("chi2")
+            5.0
+        """
         check_choice("measure", measure, MEASURES)
-        if measure in ("chi2", "mi"):
-            return float(self._chi2() if measure == "chi2" else self._mi())
+        if measure == "chi2":
+            return float(self._chi2())
+        if measure == "mi":
+            return float(self._mi())
         if bandwidth is not None:
             check_between("bandwidth", bandwidth)
-        if abs(self._mi()) < 1e-14:  # Under independence every measure is 0, whatever its kernel.
+        if abs(self._mi()) < ROUNDING:  # Under independence every measure is 0, whatever its kernel.
             return 0.0
         if measure == "dcor":
             return float(self._dcor())
@@ -88,13 +130,16 @@ class Law:
 
 def categorical(levels: int, probabilities: Callable[[Tensor], Tensor]) -> Law:
     """A discrete law from its probabilities: given (n, k) -> (n, levels)."""
-    return Law(
-        lambda value, given: probabilities(given).gather(1, value.long()).log(),
-        lambda given, random: random.categorical(probabilities(given)),
-        levels,
-    )
+
+    def density(value: Tensor, given: Tensor) -> Tensor:
+        return probabilities(given).gather(1, value.long()).log()
+
+    def draw(given: Tensor, random: Random) -> Tensor:
+        return random.categorical(probabilities(given))
+
+    return Law(density, draw, levels)
 
 
 def chi2_of_gaussian(mi: float) -> float:
     """CHI2 Eq. 21, through mi = ½ log(1 + chi2)."""
-    return math.expm1(2 * mi) if mi < 350 else math.inf
+    return math.expm1(2 * mi) if mi < _LARGEST_FINITE_MI else math.inf

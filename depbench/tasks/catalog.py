@@ -1,7 +1,8 @@
 """The tasks that have an id of their own, and the families that the benchmark groups them in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -16,16 +17,23 @@ from depbench.tasks.transforms import Independent, bimodal
 
 
 def _dense(dim: int) -> Task:
+    """Every two columns have the correlation 0.5."""
     return Gaussian(dim, covariance=0.5 * np.eye(2 * dim) + 0.5)
 
 
 def _sparse(dim: int) -> Task:
+    """Two pairs of columns have the correlation 0.8, and the rest are noise."""
     cross = np.diag([0.8, 0.8] + [0.0] * (dim - 2))
     return Gaussian(dim, covariance=np.block([[np.eye(dim), cross], [cross, np.eye(dim)]]))
 
 
 def _triple(xy: float, with_z: float) -> Task:
+    """Scalars x, y and z, by the correlation of x with y, and of each with z."""
     return Gaussian(covariance=[[1, xy, with_z], [xy, 1, with_z], [with_z, with_z, 1]], z_dim=1)
+
+
+def _prefixed(transforms: Sequence[str], names: Sequence[str]) -> list[str]:
+    return [f"{transform}-{name}" for transform, name in product(transforms, names)]
 
 
 _NORMAL = "1v1-normal-0.75"
@@ -73,24 +81,22 @@ NAMED: dict[str, Callable[[], Task]] = {
 _WIDE = list(_SPARSE)[1:]
 BMI: dict[str, list[str]] = {
     "scalar": [
-        *(prefix + _NORMAL for prefix in ("", "normal_cdf-", "wiggly-", "half_cube-")),
+        _NORMAL,
+        *_prefixed(["normal_cdf", "wiggly", "half_cube"], [_NORMAL]),
         "1v1-bimodal-0.75",
         *_ADDITIVE,
     ],
     "multinormal": [*_DENSE, *_SPARSE],
-    "new margins": [f"{prefix}-{name}" for prefix in ("normal_cdf", "half_cube") for name in _WIDE],
-    "curved": [
-        f"swissroll_x-normal_cdf-{_NORMAL}",
-        *(f"{prefix}-{name}" for prefix in ("spiral", "spiral-normal_cdf") for name in _WIDE),
-    ],
-    "heavy tails": [*_STUDENT, *(f"asinh-student-identity-{end}" for end in ("1-1-1", "2-2-1", "3-3-2", "5-5-2"))],
+    "new margins": _prefixed(["normal_cdf", "half_cube"], _WIDE),
+    "curved": [f"swissroll_x-normal_cdf-{_NORMAL}", *_prefixed(["spiral", "spiral-normal_cdf"], _WIDE)],
+    "heavy tails": [*_STUDENT, *_prefixed(["asinh-student-identity"], ["1-1-1", "2-2-1", "3-3-2", "5-5-2"])],
 }
 FAMILIES: dict[str, list[str]] = BMI | {
     "uncorrelated": list(_UNCORRELATED),
     "discrete": list(_DISCRETE),
     "conditional": list(_CONDITIONAL),
-    "independent": [
-        f"independent-{name}"
-        for name in (_NORMAL, "multinormal-dense-25-25-0.5", "student-identity-2-2-1", "groups-0.1", "table-8x8")
-    ],
+    "independent": _prefixed(
+        ["independent"], [_NORMAL, "multinormal-dense-25-25-0.5", "student-identity-2-2-1", "groups-0.1", "table-8x8"]
+    ),
 }
+FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}

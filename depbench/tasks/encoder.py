@@ -11,9 +11,17 @@ from depbench.core.randomness import Random
 from depbench.tasks.kernels import gaussian_dcor, gaussian_hsic
 
 INPUTS = 8
+
+# Each row of the weights keeps this norm, or training could drown the code's unit noise.
 ROW_NORM = 2.0
+
+# The correlation of s with x₁, and the target's weights on x₁ and x₂.
 _LEAK = 0.9
 _SIGNAL = (0.6, 0.8)
+
+# The median distance is the mean between these quantiles of so many distances, which keeps its gradient smooth.
+_MIDDLE = (0.45, 0.55)
+_DISTANCES = 4096
 
 
 @dataclass(frozen=True)
@@ -38,9 +46,12 @@ def draw(rows: int, dim: int, random: Random) -> Batch:
 
 def weights_with(correlation: float, dim: int, random: Random) -> Tensor:
     """Random weights (dim, 8) at which the code and s have this canonical correlation."""
-    first, rest = random.normal(dim, 1), random.normal(dim, INPUTS - 1) / math.sqrt(INPUTS - 1)
-    strength = first.T @ torch.linalg.solve(_code_covariance(rest), first)
-    return torch.cat([first * (correlation**2 / (_LEAK**2 - correlation**2) / strength).sqrt(), rest], 1)
+    on_leak = random.normal(dim, 1)
+    on_rest = random.normal(dim, INPUTS - 1) / math.sqrt(INPUTS - 1)
+    # The code's signal-to-noise ratio for x₁ is `ratio`, and its squared correlation with s is 0.9² ratio/(1 + ratio).
+    ratio = on_leak.T @ torch.linalg.solve(_code_covariance(on_rest), on_leak)
+    wanted_ratio = correlation**2 / (_LEAK**2 - correlation**2)
+    return torch.cat([on_leak * (wanted_ratio / ratio).sqrt(), on_rest], 1)
 
 
 def best_weights(dim: int, independent: bool) -> Tensor:
@@ -55,26 +66,48 @@ def task_loss(weights: Tensor) -> Tensor:
     return 1 - _explained(weights, weights[:, :2] @ weights.new_tensor(_SIGNAL))
 
 
-def dependence(weights: Tensor, measure: str | None) -> Tensor | None:
-    """Between the code and s, differentiable in ``weights``; None for a measure that is not known.
+def dependence(weights: Tensor, measure: str) -> Tensor:
+    """Between the code and s, in one of ``MEASURES``, differentiable in ``weights``.
 
     ``hsic`` and ``dcor`` are what their penalties read: both are of standardised columns, ``hsic`` has each side's
     median distance as its bandwidth, and ``dcor`` is squared.
     """
+    return MEASURES[measure](weights)
+
+
+def _chi2(weights: Tensor) -> Tensor:
+    squared_correlation = _explained(weights, _LEAK * weights[:, 0])
+    return squared_correlation / (1 - squared_correlation)
+
+
+def _mi(weights: Tensor) -> Tensor:
+    squared_correlation = _explained(weights, _LEAK * weights[:, 0])
+    return -0.5 * torch.log1p(-squared_correlation)
+
+
+def _hsic(weights: Tensor) -> Tensor:
+    joint = _joint_correlation(weights)
+    dim = len(weights)
+    code_rate = _median_distance(joint[:dim, :dim]) ** -2
+    s_rate = _median_distance(joint[dim:, dim:]) ** -2
+    return gaussian_hsic(joint, dim, code_rate[None], s_rate[None])[0, 0]
+
+
+def _squared_dcor(weights: Tensor) -> Tensor:
+    return gaussian_dcor(_joint_correlation(weights), len(weights)).square()
+
+
+MEASURES = {"chi2": _chi2, "mi": _mi, "hsic": _hsic, "dcor": _squared_dcor}
+
+
+def _joint_correlation(weights: Tensor) -> Tensor:
+    """Of the code's columns and then s: (dim + 1, dim + 1)."""
     cross = _LEAK * weights[:, :1]
-    if measure in ("chi2", "mi"):
-        squared = _explained(weights, cross[:, 0])
-        return squared / (1 - squared) if measure == "chi2" else -0.5 * torch.log1p(-squared)
-    if measure not in ("hsic", "dcor"):
-        return None
-    top, dim = torch.cat([_code_covariance(weights), cross], 1), len(weights)
-    joint = torch.cat([top, torch.cat([cross.T, cross.new_ones(1, 1)], 1)])
-    scales = joint.diagonal().rsqrt()
-    joint = joint * scales * scales[:, None]
-    if measure == "dcor":
-        return gaussian_dcor(joint, dim).square()
-    rates = (_median_distance(block)[None] ** -2 for block in (joint[:dim, :dim], joint[dim:, dim:]))
-    return gaussian_hsic(joint, dim, *rates)[0, 0]
+    code_rows = torch.cat([_code_covariance(weights), cross], 1)
+    s_row = torch.cat([cross.T, cross.new_ones(1, 1)], 1)
+    covariance = torch.cat([code_rows, s_row])
+    scales = covariance.diagonal().rsqrt()
+    return covariance * scales * scales[:, None]
 
 
 def _code_covariance(weights: Tensor) -> Tensor:
@@ -88,11 +121,12 @@ def _explained(weights: Tensor, cross: Tensor) -> Tensor:
 
 @cache
 def _normal_nodes(dim: int) -> Tensor:
-    return torch.special.ndtri(torch.quasirandom.SobolEngine(dim, True, 0).draw(4096, dtype=torch.float64))
+    return torch.special.ndtri(torch.quasirandom.SobolEngine(dim, True, 0).draw(_DISTANCES, dtype=torch.float64))
 
 
 def _median_distance(covariance: Tensor) -> Tensor:
     """The mean of the middle tenth of the distances between two draws."""
     nodes = _normal_nodes(len(covariance)).to(covariance)
     distances = (2 * (nodes @ covariance * nodes).sum(1)).sqrt().sort().values
-    return distances[int(0.45 * len(nodes)) : int(0.55 * len(nodes))].mean()
+    low, high = _MIDDLE
+    return distances[int(low * _DISTANCES) : int(high * _DISTANCES)].mean()

@@ -1,13 +1,14 @@
 """Tasks by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import construct
+from depbench.core.plugins import load_own
 from depbench.tasks.additive import Additive
 from depbench.tasks.base import Task
-from depbench.tasks.catalog import FAMILIES, NAMED
+from depbench.tasks.catalog import FAMILY_OF, NAMED
 from depbench.tasks.discrete import Groups, Table
 from depbench.tasks.gaussian import Cross, Gaussian
 from depbench.tasks.sinusoid import Sinusoid
@@ -23,25 +24,60 @@ _KINDS: dict[str, Callable[..., Task]] = {
     "groups": Groups,
     "table": Table,
 }
-TASKS = (*_KINDS, *(name for names in FAMILIES.values() for name in names))
+TASKS = (*_KINDS, *FAMILY_OF)
 
 
 def task(name: str, /, **parameters: Any) -> Task:
-    """A distribution with known truth, such as ``task("gaussian", dim=10, rho=0.5)`` or ``task("1v1-bimodal-0.75")``.
+    """A distribution of (x, y), or of (x, y, z), that knows how dependent they are.
 
-    A transform's name prefixes any task's, as in ``task("half_cube-cross", rho=0.9)``.
+    Args:
+        name: A name from ``depbench list``. A transform may prefix it, as in ``"half_cube-cross"``. Or the
+            ``module:Class`` of your own task, which has ``sample(n, seed)`` and ``truth(measure, **options)``.
+        **parameters: The task's own, such as ``dim`` and ``rho``.
+
+    Returns:
+        The task. ``sample(n, seed)`` draws its rows, and ``truth(measure)`` gives the true value.
+
+    Raises:
+        InputError: The name or a parameter is unknown, or a parameter is out of range.
+
+    Example:
+        >>> import depbench
+        >>> pairs = depbench.task("gaussian", dim=10, rho=0.5)
+        >>> x, y = pairs.sample(100, seed=0)
+        >>> x.shape, round(pairs.truth("mi"), 3)
+        ((100, 10), 1.438)
     """
     if not isinstance(name, str):
         raise unknown_name("task", name, TASKS)
-    base, transforms = name, []
-    while (prefix := base.partition("-")[0]) in TRANSFORMS:
-        base = base.partition("-")[2]
-        transforms.append(TRANSFORMS[prefix])
-    if base not in _KINDS and base not in NAMED:
-        raise unknown_name("task", name, TASKS)
-    if base in NAMED and parameters:
-        raise InputError(f"The task {name} is fixed by its id, and takes no {', '.join(parameters)}.")
-    result = NAMED[base]() if base in NAMED else construct(_KINDS[base], name, parameters)
-    for transform in reversed(transforms):
-        result = transform(result)
-    return result
+    if ":" in name:
+        return _own_task(name, parameters)
+    return _built_in(name, name, parameters)
+
+
+def _built_in(name: str, whole_name: str, parameters: Mapping[str, Any]) -> Task:
+    """``name`` is what is left of ``whole_name`` once some transforms have been taken off its front."""
+    prefix, _, rest = name.partition("-")
+    if prefix in TRANSFORMS:
+        return TRANSFORMS[prefix](_built_in(rest, whole_name, parameters))
+    if name in _KINDS:
+        return construct(_KINDS[name], whole_name, parameters)
+    if name not in NAMED:
+        raise unknown_name("task", whole_name, TASKS)
+    if parameters:
+        raise InputError(f"The task {whole_name} is fixed by its id, and takes no {', '.join(parameters)}.")
+    return NAMED[name]()
+
+
+def _own_task(path: str, parameters: Mapping[str, Any]) -> Any:
+    prefix, hyphen, _ = path.partition("-")
+    if hyphen and prefix in TRANSFORMS:
+        raise InputError(f"The transform {prefix} is for built-in tasks. Apply it in your task's sample method.")
+    factory = load_own(path)
+    if not callable(factory):
+        raise InputError(f"{path} is not a task: it must be a class, or a function that makes one.")
+    found = construct(factory, path, parameters)
+    missing = [method for method in ("sample", "truth") if not callable(getattr(found, method, None))]
+    if missing:
+        raise InputError(f"{path} is not a task: it has no {' and no '.join(missing)} method.")
+    return found

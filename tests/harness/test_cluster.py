@@ -23,10 +23,11 @@ from distributed import Client
 from typer.testing import CliRunner
 
 from depbench import InputError
-from depbench.cli import running
+from depbench.benchmark.progress import RunProgress
 from depbench.cli.main import app
 from depbench.harness import cluster, fingerprint, runner, workers
 from depbench.harness.cells import Cell, Plan
+from depbench.harness.execution import execute
 from depbench.harness.store import Store
 from depbench.reports.blocks import Chapter
 from depbench.suites.registry import plan
@@ -182,11 +183,11 @@ def test_an_interrupt_stops_the_cell_on_its_worker_and_keeps_the_finished_ones(d
 
 @pytest.mark.slow
 def test_the_table_is_the_local_one_although_a_worker_is_killed(dask, tmp_path, monkeypatch):
-    victim, advance, seen = dask.add_worker(), running.RunProgress.advance, []
+    victim, advance, seen = dask.add_worker(), RunProgress.advance, []
     arguments = ("gaussian", "--preset", "smoke", "--estimator", "hsic")
     monkeypatch.setattr("depbench.reports.build.truth_chapter", lambda _: Chapter())  # Figures cost seconds.
     # The local cells run in this process, which saves starting another.
-    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, timeout: workers._execute(cell))
+    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
     assert run_command(*arguments, "--out", tmp_path / "local", "--jobs", 1).exit_code == 0
 
     with Client(dask.address, set_as_default=False) as client:
@@ -199,7 +200,7 @@ def test_the_table_is_the_local_one_although_a_worker_is_killed(dask, tmp_path, 
                 dask.kill(victim)
             advance(progress, record)
 
-        monkeypatch.setattr(running.RunProgress, "advance", kill_once)
+        monkeypatch.setattr(RunProgress, "advance", kill_once)
         result = run_command(*arguments, "--out", tmp_path / "dask", "--scheduler", dask.address)
     assert result.exit_code == 0 and "threads on the cluster: 2" in result.output, result.output
     assert seen[0], "the worker held no cell when it was killed"
@@ -256,11 +257,11 @@ def test_a_missing_extra_and_the_timing_suite_are_refused(tmp_path, monkeypatch)
 
 def test_cuda_cells_are_planned_on_a_machine_without_a_gpu(monkeypatch):
     request = Request("dsf", "cpu", "cuda:99", tasks=("mnist-rot",))
-    planned = running._cluster_plan(request)
-    monkeypatch.setattr("depbench.core.devices.check_device", lambda _: None)
+    planned = plan(replace(request, on_cluster=True))
+    monkeypatch.setattr("depbench.core.devices.check_device", lambda device: device)
     assert planned.cells == plan(request).cells and planned.sequel.count == plan(request).sequel.count
 
 
 def test_only_a_users_own_files_travel(own):
-    assert set(fingerprint.own_sources(own({}).cells[0].modules)) == {f"cluster_own/{name}" for name in OWN}
-    assert not fingerprint.own_sources(plan(Request("gaussian", "smoke")).cells[0].modules)
+    assert set(fingerprint.own_sources(own({}).cells[0].loaded)) == {f"cluster_own/{name}" for name in OWN}
+    assert not fingerprint.own_sources(plan(Request("gaussian", "smoke")).cells[0].loaded)

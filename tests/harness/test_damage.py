@@ -46,6 +46,7 @@ def test_a_corrupt_record_is_named_and_set_aside(store, bad):
     path.write_bytes(gzip.compress(b"\n".join([bad, *rest])))
     (store.folder / "cells").mkdir()
     (store.folder / "cells" / "k.json").write_bytes(bad)
+    store = Store(store.folder)
     del before[json.loads(lost)["key"]]
     assert store.damaged() == ["line 1 of records.jsonl.gz", "cells/k.json"] and store.load().missing == 1
     store.begin(run.suite, run.preset, {})
@@ -69,7 +70,7 @@ def test_a_corrupt_record_is_named_and_set_aside(store, bad):
 def test_a_folder_that_cannot_be_trusted_is_left_as_it_is(store, name, change, message):
     suite, path = store.load().suite, store.folder / name
     path.write_bytes(change(path.read_bytes()))
-    before = contents(store)
+    before, store = contents(store), Store(store.folder)
     for action in (store.load, lambda: store.begin(suite, "cpu", {})):
         with pytest.raises(InputError, match=message):
             action()

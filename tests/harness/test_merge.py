@@ -16,6 +16,8 @@ from depbench import InputError
 from depbench.cli.main import app
 from depbench.harness import runner, workers
 from depbench.harness.cells import Cell, Plan
+from depbench.harness.formats import parse_record
+from depbench.harness.manifest import machine_id
 from depbench.harness.merge import merge
 from depbench.harness.provenance import hardware
 from depbench.harness.store import Store
@@ -24,12 +26,12 @@ from depbench.reports.frames import cell_frame, long_frame
 HERE, SERVER = hardware("cpu"), {"cpu": "=Xeon", "cores": 16, "system": "Linux x86_64", "gpu": "H100"}
 
 
-def cell(seed, suite="toy"):
-    return Cell(suite, "task", "method", {}, seed, "depbench.core.errors:unused")
+def cell(seed, suite="toy", device="cpu"):
+    return Cell(suite, "task", "method", {}, seed, "depbench.core.errors:unused", device)
 
 
-def record(seed, machine, suite="toy", value=1.0, status="ok", code=None):
-    each = cell(seed, suite)
+def record(seed, machine, suite="toy", value=1.0, status="ok", code=None, device="cpu"):
+    each = cell(seed, suite, device)
     names = {name: getattr(each, name) for name in ("suite", "task", "method", "params", "seed", "device", "key")}
     result = {"status": status, "metrics": {"seconds": value}, "labels": {}, "notes": [], "versions": {}}
     origin = {"code": code or runner.code_of(each), "hardware": machine, "commit": None, "threads": 1}
@@ -39,7 +41,8 @@ def record(seed, machine, suite="toy", value=1.0, status="ok", code=None):
 def folder(path, records, preset="cpu", later=0):
     """As an interrupted run leaves it, with its records in cells/."""
     path.mkdir()
-    (store := Store(path)).begin(records[0]["suite"], preset, {r["key"]: r["code"] for r in records}, later)
+    store, suite, codes = Store(path), records[0]["suite"], {r["key"]: r["code"] for r in records}
+    store.begin(suite, preset, codes, later, {machine_id(records[0]["hardware"]): codes} if suite == "timing" else None)
     for each in records:
         store.add(each)
     return store
@@ -170,11 +173,30 @@ def test_machines_have_short_names_that_tell_them_apart():
 
 def test_a_run_parses_each_record_once(tmp_path, instant, monkeypatch):
     folder(tmp_path / "a", [record(seed, HERE) for seed in range(5)]).pack()
-    parsed, parse, store = [], Store._parse, Store(tmp_path / "a")
-    monkeypatch.setattr(Store, "_parse", lambda self, text: parsed.append(text) or parse(self, text))
-    store.damaged()
+    parsed, store = [], Store(tmp_path / "a")
+    monkeypatch.setattr("depbench.harness.store.parse_record", lambda *each: parsed.append(each) or parse_record(*each))
     runner.run(Plan("toy", "cpu", [cell(seed) for seed in range(7)]), store)
     assert len(store.load().records) == len(parsed) == 7
+
+
+@pytest.mark.parametrize("suite", ["toy", "timing"])
+def test_gpu_records_stay_in_the_report_when_the_code_moves_on(tmp_path, instant, suite):
+    on_gpu = [record(seed, SERVER, suite, code="old", device="cuda") | {"commit": "abc"} for seed in (0, 1)]
+    sources = [folder(tmp_path / "gpu", on_gpu), folder(tmp_path / "cpu", [record(0, HERE, suite, code="old")])]
+    merge(sources, target := Store(tmp_path / "out"))
+    runner.run(Plan(suite, "cpu", [cell(0, suite)], alone=suite == "timing"), target)
+    run = target.load()
+    assert run.records[:2] == on_gpu and run.records[2]["code"] != "old" and run.stale == 0
+
+    again = record(0, SERVER, suite, code="new", device="cuda")  # The GPU is back, for one cell only.
+    merge([folder(tmp_path / "again", [again])], target)
+    assert target.load().records[:2] == [again, on_gpu[1]]
+
+
+def test_an_ordered_plan_keeps_its_order(tmp_path, instant):
+    seen = []
+    runner.run(Plan("toy", "cpu", [cell(2), cell(0), cell(1)], ordered=True), Store(tmp_path), on_record=seen.append)
+    assert [each["seed"] for each in seen] == [2, 0, 1]
 
 
 def test_cells_run_seed_by_seed_and_shuffled_within_one(tmp_path, instant):

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,11 @@ import pytest
 import torch
 
 from depbench import InputError
-from depbench.harness import fingerprint, runner
+from depbench.harness import runner
 from depbench.harness.cells import Sequel
+from depbench.harness.execution import execute
 from depbench.harness.store import Store
+from depbench.harness.workers import Worker, _may_have_spoilt_the_device
 
 HERE = Path(__file__).parent
 
@@ -52,6 +55,26 @@ def test_bad_cells_are_recorded_and_the_rest_go_on(toy, tmp_path):
     assert found["fine"]["metrics"]["threads"] == 1 and float(found["fine"]["metrics"]["truth"]) == float("inf")
     assert {"versions", "commit", "hardware", "threads", "format", "code", "data"} <= found["fine"].keys()
     assert {cell.method for cell in runner.backlog(plan, Store(tmp_path)).cells} == {*reasons, "skips"}
+
+
+@pytest.mark.slow
+def test_a_cuda_fault_ends_its_worker_and_no_other_failure_does(toy):
+    fine, raises, faults = toy.plan(["fine", "raises", "faults"]).cells
+    with closing(Worker()) as worker:
+        results = [worker.run(cell, 120) for cell in (fine, raises, fine, faults, fine)]
+    assert [result["status"] for result in results] == ["ok", "failed", "ok", "failed", "ok"]
+    first, second, third = (result["metrics"]["pid"] for result in results[::2])
+    assert first == second != third and not is_running(int(first))
+
+
+@pytest.mark.parametrize(("device", "ends"), [("cuda:1", True), ("cpu", False)])
+def test_any_failure_on_a_gpu_counts_as_a_fault(toy, device, ends):
+    cell = replace(toy.plan(["raises"]).cells[0], device=device)
+    assert _may_have_spoilt_the_device(cell, execute(cell)) == ends
+
+
+def test_what_cannot_be_stored_fails_only_its_cell(toy):
+    assert "not JSON serializable" in execute(toy.plan(["unstorable"]).cells[0])["notes"][0]
 
 
 @pytest.mark.slow
@@ -104,38 +127,10 @@ def test_a_folder_in_use_or_of_another_kind_is_refused(tmp_path):
         store.begin("other", "cpu", {})
     (tmp_path / "records.jsonl.gz").write_bytes(b"rubbish")
     with pytest.raises(InputError, match="damaged"):
-        store.load()
+        Store(tmp_path).load()
     (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="Upgrade"):
         store.load()
-
-
-def test_the_fingerprint_follows_imports_and_ignores_prose(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "my_method.py").write_text("import os\nfrom my_helper import value\n")
-
-    def with_helper(source):
-        (tmp_path / "my_helper.py").write_text(source)
-        importlib.invalidate_caches()
-        fingerprint.fingerprint.cache_clear()
-        fingerprint._read.cache_clear()
-        return fingerprint.fingerprint(("my_method",))
-
-    assert (
-        with_helper("value = 1\n") == with_helper('"""Prose."""\nvalue  =  1  # More.\n') != with_helper("value = 2\n")
-    )
-
-
-def test_a_fingerprint_covers_its_estimator_but_no_other_and_no_report(monkeypatch):
-    from depbench.suites.registry import plan
-    from depbench.suites.selection import Request
-
-    read, original = set(), fingerprint._read
-    monkeypatch.setattr(fingerprint, "_read", lambda name, path: read.add(name) or original(name, path))
-    fingerprint.fingerprint.cache_clear()
-    runner.code_of(plan(Request("gaussian", "smoke", estimators=("hsic",))).cells[0])
-    assert {"depbench.estimators.hsic.kernels", "depbench.tasks.gaussian", "depbench.core.inputs"} <= read
-    assert not [name for name in read if "reports" in name or "kde" in name]
 
 
 @pytest.mark.slow

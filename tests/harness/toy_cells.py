@@ -14,8 +14,17 @@ from depbench.harness import runner
 from depbench.harness.cells import Cell, Outcome, Plan
 from depbench.harness.store import Store
 
+# As on a GPU, a fault sticks: every later cell of the same process meets it too.
+faults = []
+
 
 def act(cell):
+    if cell.method == "faults":
+        faults.append("CUDA error: device-side assert triggered")
+    if faults:
+        raise RuntimeError(faults[0])
+    if cell.method == "unstorable":
+        return Outcome({"estimate": 1.0}, arrays={"codes": torch.ones(2)})
     if cell.method == "raises":
         raise RuntimeError("on purpose")
     if cell.method == "skips":

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 import depbench
 from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
-from depbench.estimators.api import rejects
 from depbench.estimators.registry import estimator
-from depbench.harness.workers import _execute
-from depbench.suites.penalties.runners import gradient_scores
+from depbench.estimators.testing.permutation import rejects
+from depbench.harness.execution import execute
+from depbench.suites.penalties.gradient import gradient_scores
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 from depbench.tasks import encoder
@@ -38,7 +38,7 @@ def _own_path(monkeypatch):
 def one(suite, method, task, preset="cpu", changes=None, **wanted):
     cells = plan(Request(suite, preset, estimators=[method], tasks=[task])).cells
     cell = next(c for c in cells if c.method == method and wanted.items() <= c.params.items())
-    return _execute(replace(cell, params=cell.params | (changes or {})))
+    return execute(replace(cell, params=cell.params | (changes or {})))
 
 
 @pytest.mark.parametrize("suite", ["tasks", "penalties"])
@@ -134,7 +134,7 @@ def example(root, tmp_path):
 def test_the_documented_suite_runs(example):
     work = plan(Request(str(example[0])))
     assert work.suite == "my-suite.toml" and len(work.cells) == 3 * 3 * 2 * (2 + 1)
-    results = [(cell, _execute(cell)) for cell in work.cells if cell.seed == 0]
+    results = [(cell, execute(cell)) for cell in work.cells if cell.seed == 0]
     assert {result["status"] for _, result in results} == {"ok"}
     own = [r["metrics"] for cell, r in results if cell.task == "my_tasks:LogNormal" and cell.params["size"] == 1000]
     assert [found["estimate"] for found in own] == pytest.approx([0.5 * np.log(2)] * 3, abs=0.08)

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from depbench.core.devices import is_cpu
 from depbench.core.randomness import derive_seed
 from depbench.downstream.data.domains import Domains, malaria, rotated_digits, rotated_mnist
 from depbench.downstream.data.images import Images
@@ -22,87 +23,120 @@ from depbench.downstream.diva.trainer import CURVES, Budget, Trainer, build
 from depbench.downstream.training import Checkpointing, fit
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
-from depbench.harness.cells import Cell, Outcome
+from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import one_thread, timed
 
+# The arms that are this suite's own: a plain classifier, and the penalty as CHI2's Eq. 11 prints it.
+CLASSIFIER = "classifier"
 PRINTED = "chi2-eq11"
-INERT_BELOW = 1e-3  # The penalty's gradient norm against the loss's, in the median epoch.
-_LIGHT_SIDE = 32
+UNPENALISED = (CLASSIFIER, NO_PENALTY)
 
+# A penalty cannot act if its gradient norm is below this share of the loss's, in the median epoch.
+INERT_BELOW = 1e-3
 
-def _data(task: str, style: str, seed: int) -> Domains:
-    if task == "malaria":
-        return malaria(seed) if style == "paper" else malaria(seed, _LIGHT_SIDE)
-    return (rotated_mnist if task == "rotated-mnist" else rotated_digits)(seed)
+# The side of a malaria cell's image for the published networks, and for the light ones.
+_CELL_SIDES = {"paper": 64, "light": 32}
+_DIGIT_SIDES = {"rotated-mnist": 28, "rotated-digits": 16}
+_DIGITS = {"rotated-mnist": rotated_mnist, "rotated-digits": rotated_digits}
+_STEPS_AN_EPOCH = {"rotated-mnist": 50, "malaria": 45, "rotated-digits": 15}
 
-
-def trainer_of(method: str, weight: float, data: Domains, budget: Budget, seed: int, device: str) -> Trainer:
-    def penalty() -> Penalty:
-        rows = len(data.labelled) + len(data.unlabelled)
-        return PrintedChi2(CODE, rows) if method == PRINTED else registry.penalty(method)
-
-    make: Callable[[], Penalty] | None = None if method in ("classifier", "none") else penalty
-    return Trainer(build(data, budget, seed, method == "classifier", make, weight), data, budget, seed, device)
+# A dry run times so many steps, after a few that it does not.
+_WARM_UP_STEPS = 2
+_TIMED_STEPS = 3
 
 
 def train_and_score(cell: Cell) -> Outcome:
-    seed, budget = derive_seed(cell.task, cell.seed), Budget(**cell.params["budget"])
+    seed = derive_seed(cell.task, cell.seed)
+    budget = Budget(**cell.params["budget"])
     data = _data(cell.task, budget.style, seed)
     trainer = trainer_of(cell.method, cell.params["lambda"], data, budget, seed, cell.device)
-    training = trainer.train(Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None)
-    run, model = trainer.run, trainer.run.best.eval()
-    metrics, scoring = timed(
-        lambda: unseen_scores(model, data, cell.device) | audit(model, data, budget.probe_steps, seed, cell.device),
-        cell.device,
-    )
-    epochs, chosen = run.progress.tolist()
-    curves = dict(zip(CURVES, run.curves[:epochs].T.cpu(), strict=True))
-    metrics |= {"epochs": epochs, "chosen_epoch": chosen, "seconds": training + scoring}
-    metrics["seconds_per_step"] = training / (epochs * len(trainer.plan))
-    if run.penalty is not None:
-        ratio = float(curves["gradient_ratio"].median())
-        metrics |= {"gradient_ratio": ratio, "inert": ratio < INERT_BELOW}
-        metrics["largest_gradient_ratio"] = float(curves["gradient_ratio"].max())
-    arrays: dict[str, list[Any]] = {
-        name: [float(f"{value:.4g}") for value in curve.tolist()] for name, curve in curves.items() if curve.any()
-    }
+    training_seconds = trainer.train(Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None)
+    model = trainer.run.best.eval()
+
+    def score() -> dict[str, float]:
+        return unseen_scores(model, data, cell.device) | audit(model, data, budget.probe_steps, seed, cell.device)
+
+    metrics, scoring_seconds = timed(score, cell.device)
+    epochs, chosen_epoch = trainer.run.progress.tolist()
+    metrics |= {"epochs": epochs, "chosen_epoch": chosen_epoch, "seconds": training_seconds + scoring_seconds}
+    metrics["seconds_per_step"] = training_seconds / (epochs * len(trainer.plan))
+    curves = dict(zip(CURVES, trainer.run.curves[:epochs].T.cpu(), strict=True))
+    if trainer.run.penalty is not None:
+        metrics |= _penalty_strength(curves["gradient_ratio"])
+    arrays: dict[str, list[Any]] = {name: _rounded(curve) for name, curve in curves.items() if curve.any()}
     if cell.seed == 0 and isinstance(model, Diva) and not metrics.get("inert"):
         arrays["swaps"] = [_as_text(sheet) for sheet in swaps(model, data, cell.device)]
     return Outcome(metrics, data=data.checksum, arrays=arrays)
 
 
+def trainer_of(method: str, weight: float, data: Domains, budget: Budget, seed: int, device: str) -> Trainer:
+    run = build(data, budget, seed, method == CLASSIFIER, _penalty_maker(method, data), weight)
+    return Trainer(run, data, budget, seed, device)
+
+
+def _penalty_maker(method: str, data: Domains) -> Callable[[], Penalty] | None:
+    if method in UNPENALISED:
+        return None
+    if method == PRINTED:
+        return partial(PrintedChi2, CODE, len(data.labelled) + len(data.unlabelled))
+    return partial(registry.penalty, method)
+
+
+def _data(task: str, style: str, seed: int) -> Domains:
+    if task in _DIGITS:
+        return _DIGITS[task](seed)
+    return malaria(seed, _CELL_SIDES[style])
+
+
+def _penalty_strength(gradient_ratios: Tensor) -> dict[str, float]:
+    """From the penalty's gradient norm over the loss's, in each epoch."""
+    median = float(gradient_ratios.median())
+    largest = float(gradient_ratios.max())
+    return {"gradient_ratio": median, "inert": median < INERT_BELOW, "largest_gradient_ratio": largest}
+
+
+def _rounded(curve: Tensor) -> list[float]:
+    return [float(f"{value:.4g}") for value in curve.tolist()]
+
+
 def _as_text(sheet: Tensor) -> str:
-    """A PNG in base64."""
-    Image.fromarray(sheet.permute(1, 2, 0).squeeze(2).numpy()).save(content := BytesIO(), "PNG", optimize=True)
+    """An image (channels, height, width) as a PNG in base64."""
+    content = BytesIO()
+    Image.fromarray(sheet.permute(1, 2, 0).squeeze(2).numpy()).save(content, "PNG", optimize=True)
     return base64.b64encode(content.getvalue()).decode()
 
 
 def noise_domains(task: str, style: str, rows: int) -> Domains:
     """Random pixels in a task's shape, for timing it without its data."""
-    side = {"rotated-mnist": 28, "rotated-digits": 16}.get(task, 64 if style == "paper" else _LIGHT_SIDE)
-    channels, classes = (3, 2) if task == "malaria" else (1, 10)
-    pixels = torch.randint(256, (rows, channels, side, side), generator=torch.Generator().manual_seed(0))
+    is_colour = task not in _DIGITS
+    if is_colour:
+        shape = (3, _CELL_SIDES[style], _CELL_SIDES[style])
+        classes = 2
+    else:
+        shape = (1, _DIGIT_SIDES[task], _DIGIT_SIDES[task])
+        classes = 10
+    pixels = torch.randint(256, (rows, *shape), generator=torch.Generator().manual_seed(0))
     images = Images(pixels.byte(), torch.arange(rows) % classes, torch.arange(rows) % 4)
-    return Domains(images, images, None, images, (images,) * 3, "abcde", [1 / classes] * classes, "", channels == 3)
+    return Domains(images, images, None, images, (images,) * 3, "abcde", [1 / classes] * classes, "", is_colour)
 
 
 def seconds_needed(cell: Cell) -> float:
     """The time of a run that never stops early, from a few steps on noise."""
     budget = Budget(**cell.params["budget"])
-    steps = {"rotated-mnist": 50, "malaria": 45, "rotated-digits": 15}[cell.task]
-    # Beside the published networks, no penalty's time counts, and each step is slow to try.
-    arm = "none" if budget.style == "paper" and cell.method != "classifier" else cell.method
-    return budget.epochs * steps * _step_seconds(cell.task, arm, budget, cell.device)
+    arm = cell.method
+    if budget.style == "paper" and arm != CLASSIFIER:
+        arm = NO_PENALTY  # Beside the published networks, no penalty's time counts, and each step is slow to try.
+    return budget.epochs * _STEPS_AN_EPOCH[cell.task] * _step_seconds(cell.task, arm, budget, cell.device)
 
 
 @cache
 def _step_seconds(task: str, method: str, budget: Budget, device: str) -> float:
-    is_slow = (
-        budget.style == "paper" and device == "cpu"
-    )  # Then time goes by the image, and a tenth of a batch will do.
-    batch = budget.batch // 10 if is_slow else budget.batch
+    batch = budget.batch
+    if budget.style == "paper" and is_cpu(device):
+        batch //= 10  # There time goes by the image, so a tenth of a batch will do.
     small = Budget(budget.style, 1, 1, 1, budget.alpha_d, budget.alpha_y, batch=batch)
     trainer = trainer_of(method, 1.0, noise_domains(task, budget.style, 4 * batch), small, 0, device)
     with one_thread():
-        fit(trainer.run, [], trainer.step, 2, 0, device)
-        return fit(trainer.run, [], trainer.step, 3, 0, device) / 3 * budget.batch / batch
+        fit(trainer.run, [], trainer.step, _WARM_UP_STEPS, 0, device)
+        seconds = fit(trainer.run, [], trainer.step, _TIMED_STEPS, 0, device)
+    return seconds / _TIMED_STEPS * budget.batch / batch

@@ -1,7 +1,8 @@
 """The cells of ``dsf``."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -11,133 +12,87 @@ from depbench.downstream.data.collections import COLLECTIONS, find
 from depbench.downstream.data.files import read_checked
 from depbench.downstream.data.own_images import load_own
 from depbench.downstream.dsf.trainer import Budget
+from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
-from depbench.estimators.registry import PENALTIES
-from depbench.harness.cells import Cell, Plan, Sequel
-from depbench.suites.selection import Request, module_of
+from depbench.harness.cells import NO_PENALTY, Cell, Plan, Sequel
+from depbench.harness.choice import best_setting
+from depbench.suites.selection import Request
 
 Params = dict[str, Any]
 
-_OWN_NAMES = {"hsic": "dsf-h", "chi2-mc": "dsf-chi2"}
-METHODS = ["none", "dsf-e", "dsf-c", "dsf-h", "dsf-chi2", "vfae", "cai", "cvib", "uai"]
 TASKS = ["mnist-rot", *COLLECTIONS, "digits-rot"]
+_OWN_IMAGES = "images"
 
-_PAPER_GRID = (1e-4, 1e-3, 1e-2, 1e-1)
-# The (λ, γ) that each method tries in the cpu preset. "penalty" stands for DSF with any penalty.
-_CPU_GRID: dict[str, Sequence[tuple[float, ...]]] = {
-    "dsf-e": [(0.1,), (0.01,), (1e-3,), (1e-4,)],
-    "dsf-c": [(0.1, 1e-4), (0.1, 1e-3), (0.01, 1e-3), (0.01, 0.01)],
-    "penalty": [(0.1, 0.1), (0.1, 0.01), (0.01, 0.1), (0.01, 0.01)],
-    "vfae": [(1,), (0.3,), (3,), (10,)],
-    "cai": [(1,), (0.1,), (0.3,), (3,)],
-    "cvib": [(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4), (0.03, 1e-3)],
-    "uai": [(0.01,), (0.1,), (1,), (10,)],
-}
+# These run by default, so a missing one is an error. The other collections run where the user has a copy.
+_STAND_INS = ("yaleb", "coil20")
+
+# The cpu preset tries each setting on one seed, and then repeats the best up to this many.
+_CHOSEN_SEEDS = 3
+_SEEDS = {"smoke": 1, "cpu": 1, "paper": 5}
+
+# The published networks take days a cell on one core.
+_TIMEOUTS = {"smoke": 3600.0, "cpu": 3600.0, "paper": 14 * 24 * 3600.0}
+
+# A method's first weight λ and, if it has one, its second weight γ.
+Weights = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class _Method:
+    """What is tried of one method.
+
+    Attributes:
+        weights: Those of the cpu preset. The smoke preset takes the first.
+        paper_weights: Those of the paper preset.
+        settings: The model's other arguments, or its penalty's options.
+        paper_settings: What the paper preset changes of them.
+        penalty: For DSF with a penalty between its codes, that penalty's name.
+    """
+
+    weights: Sequence[Weights]
+    paper_weights: Sequence[Weights]
+    settings: Params = field(default_factory=dict)
+    paper_settings: Params = field(default_factory=dict)
+    penalty: str | None = None
+
+
+_DECADES = (1e-4, 1e-3, 1e-2, 1e-1)
+_PAIRS = list(product(_DECADES, repeat=2))
 _SIXTEEN = [(float(f"{10 ** (power / 5 - 2):.2g}"),) for power in range(16)]  # From 0.01 to 10.
-_FULL_GRID: dict[str, Sequence[tuple[float, ...]]] = {
-    "dsf-e": list(product(_PAPER_GRID)),
-    **{name: list(product(_PAPER_GRID, repeat=2)) for name in ("dsf-c", "penalty", "cvib")},
-    **dict.fromkeys(("vfae", "cai", "uai"), _SIXTEEN),
+_WITH_PENALTY = _Method([(0.1, 0.1), (0.1, 0.01), (0.01, 0.1), (0.01, 0.01)], _PAIRS)
+_METHODS = {
+    NO_PENALTY: _Method([()], [()]),
+    "dsf-e": _Method([(0.1,), (0.01,), (1e-3,), (1e-4,)], list(product(_DECADES))),
+    "dsf-c": _Method([(0.1, 1e-4), (0.1, 1e-3), (0.01, 1e-3), (0.01, 0.01)], _PAIRS),
+    "dsf-h": replace(_WITH_PENALTY, penalty="hsic", settings={"unbiased": False}),  # DSF's Eq. 14.
+    "dsf-chi2": replace(_WITH_PENALTY, penalty="chi2-mc"),
+    "vfae": _Method([(1,), (0.3,), (3,), (10,)], _SIXTEEN),
+    "cai": _Method([(1,), (0.1,), (0.3,), (3,)], _SIXTEEN, {"adversary_steps": 4}, {"adversary_steps": 1}),
+    "cvib": _Method([(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4), (0.03, 1e-3)], _PAIRS),
+    "uai": _Method(
+        [(0.01,), (0.1,), (1,), (10,)],
+        _SIXTEEN,
+        {"adversary_steps": 5, "fresh_batches": False},
+        {"adversary_steps": 10, "fresh_batches": True},
+    ),
 }
-
-
-def _budget(preset: str, task: str) -> Budget:
-    is_large = task.startswith(("chairs", "multipie"))
-    widths = (32, 32) if is_large else (10, 20)
-    if preset == "paper":
-        return Budget("paper", 100_000, 100, 1e-4, 1e-4, widths, 5000)
-    if preset == "smoke":
-        return Budget("light", 30, 64, 0.01, 0.05, widths, 50)
-    if is_large or task == "mnist-rot":
-        return Budget("light", 1800, 256, 0.01, 0.05, widths, 1000)
-    return Budget("light", 400, 64, 0.01, 0.05, widths, 500)
-
-
-def _methods(request: Request) -> dict[str, str | None]:
-    """Each method that was asked for, and its penalty if it has one. The plain network always runs."""
-    penalties = {method: name for name, method in _OWN_NAMES.items()}
-    asked = [name if name in METHODS else _OWN_NAMES.get(name, f"dsf-{name}") for name in request.estimators] or METHODS
-    return {name: penalties.get(name) if name in METHODS else name.removeprefix("dsf-") for name in ["none", *asked]}
-
-
-def _grid(preset: str, method: str, penalty: str | None) -> Iterator[Params]:
-    settings: Params = {}
-    if method == "dsf-h":
-        settings = {"unbiased": False}  # DSF's Eq. 14.
-    elif method == "cai":
-        settings = {"adversary_steps": 1 if preset == "paper" else 4}
-    elif method == "uai":
-        settings = {"adversary_steps": 10 if preset == "paper" else 5, "fresh_batches": preset == "paper"}
-    grid = (_FULL_GRID if preset == "paper" else _CPU_GRID).get("penalty" if penalty else method, [()])
-    for weights in grid[: 1 if preset == "smoke" else None]:
-        named = dict(zip(("lambda", "gamma"), map(float, weights), strict=False))
-        yield named | {"settings": settings} | ({"penalty": penalty} if penalty else {})
-
-
-def _cells(request: Request, task: str, source: Params, methods: Mapping[str, str | None], seeds: int) -> list[Cell]:
-    shared = {"budget": asdict(_budget(request.preset, task)), **source}
-    return [
-        Cell(
-            request.suite,
-            task,
-            method,
-            params | shared,
-            seed,
-            "depbench.suites.dsf.runners:train_and_score",
-            request.device,
-            module_of(penalty, PENALTIES) if penalty else (),
-            kind="dsf",
-        )
-        for method, penalty in methods.items()
-        for params in _grid(request.preset, method, penalty)
-        for seed in range(seeds)
-    ]
-
-
-def _sources(request: Request) -> dict[str, Params]:
-    """The tasks to run, each with what tells this copy of its data from another."""
-    for name in request.tasks:
-        check_choice("task", name, [*TASKS, "images"] if request.images else TASKS)
-    sources: dict[str, Params] = {}
-    if request.images:
-        folder, table = request.images.absolute(), (request.labels or request.images / "labels.csv").absolute()
-        sources["images"] = {"images": str(folder), "labels": str(table), "copy": load_own(folder, table).checksum}
-    names = list(request.tasks)
-    if not (names or sources):
-        optional = [name for name in COLLECTIONS if name in ("yaleb", "coil20") or COLLECTIONS[name].source()]
-        names = ["digits-rot"] if request.preset == "smoke" else ["mnist-rot", *optional]
-    return {name: {"copy": COLLECTIONS[name].signature()} if name in COLLECTIONS else {} for name in names} | sources
-
-
-def _repeats(cells: Sequence[Cell], seeds: int) -> Sequel:
-    """More seeds for each method's setting with the best validation margin."""
-    by_key = {cell.key: cell for cell in cells}
-
-    def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
-        best: dict[tuple[str, str], Cell] = {}
-        for record in sorted(records, key=lambda record: -record["metrics"]["validation_margin"]):
-            best.setdefault((record["task"], record["method"]), by_key[record["key"]])
-        return [replace(best[pair], seed=seed) for pair in sorted(best) for seed in range(1, seeds)]
-
-    return Sequel(len({(cell.task, cell.method) for cell in cells}) * (seeds - 1), choose)
+METHODS = list(_METHODS)
 
 
 def dsf_plan(request: Request) -> Plan:
-    request.check([*METHODS, *PENALTIES], (Penalty,))
-    sources, seeds = _sources(request), 5 if request.preset == "paper" else 1
-    cells = [cell for task in sources for cell in _cells(request, task, sources[task], _methods(request), seeds)]
+    request.check([*METHODS, *registry.PENALTIES], (Penalty,))
+    sources = _sources(request)
+    cells = []
+    for task, (name, method) in product(sources, _methods(request.estimators or METHODS).items()):
+        for cell in _cells(request, task, sources[task], name, method):
+            cells += cell.repeated(_SEEDS[request.preset])
 
     def check_data() -> None:
-        for name in sources:
-            for file in FILES["mnist"] if name == "mnist-rot" else ():
-                read_checked(file)
-            if name in COLLECTIONS:
-                find(name)
+        for task in sources:
+            _check_data(task)
 
-    # The published networks take days a cell on one core.
-    timeout = 14 * 24 * 3600.0 if request.preset == "paper" else 3600.0
-    sequel = _repeats(cells, 3) if request.preset == "cpu" else None
-    return Plan(request.suite, request.preset, cells, timeout, check=check_data, sequel=sequel)
+    sequel = _repeats(cells) if request.preset == "cpu" else None
+    return Plan(request.suite, request.preset, cells, _TIMEOUTS[request.preset], check=check_data, sequel=sequel)
 
 
 def quick_cells(request: Request) -> list[Cell]:
@@ -145,5 +100,97 @@ def quick_cells(request: Request) -> list[Cell]:
     named = [name for name in request.estimators if name in METHODS]
     if request.estimators and not named:
         return []
-    small = replace(request, preset="smoke" if request.preset == "smoke" else "cpu", estimators=named or ["dsf-h"])
-    return [_cells(small, "digits-rot", {}, {name: penalty}, 1)[0] for name, penalty in _methods(small).items()]
+    if request.preset == "paper":
+        request = replace(request, preset="cpu")
+    methods = _methods(named or ["dsf-h"])
+    return [next(_cells(request, "digits-rot", {}, name, method)) for name, method in methods.items()]
+
+
+def _methods(names: Sequence[str]) -> dict[str, _Method]:
+    """The methods that these names ask for. A penalty's name stands for DSF with it. The plain network always runs."""
+    by_penalty = {method.penalty: name for name, method in _METHODS.items()}
+    methods = {}
+    for name in [NO_PENALTY, *names]:
+        listed = by_penalty.get(name, name)
+        if listed in _METHODS:
+            methods[listed] = _METHODS[listed]
+        else:
+            methods[f"dsf-{name}"] = replace(_WITH_PENALTY, penalty=name)
+    return methods
+
+
+def _cells(request: Request, task: str, source: Params, name: str, method: _Method) -> Iterator[Cell]:
+    """The first seed of each of the method's settings."""
+    runner = "depbench.suites.dsf.runners:train_and_score"
+    grids = {"smoke": method.weights[:1], "cpu": method.weights, "paper": method.paper_weights}
+    shared: Params = {"settings": method.settings}
+    if request.preset == "paper":
+        shared["settings"] = method.settings | method.paper_settings
+    code: tuple[str, ...] = ()
+    if method.penalty is not None:
+        shared["penalty"] = method.penalty
+        code = registry.modules(method.penalty, "penalty")
+    shared |= {"budget": asdict(_budget(request.preset, task)), **source}
+    for weights in grids[request.preset]:
+        named_weights = dict(zip(("lambda", "gamma"), map(float, weights), strict=False))
+        yield Cell(request.suite, task, name, named_weights | shared, 0, runner, request.device, code, kind="dsf")
+
+
+def _budget(preset: str, task: str) -> Budget:
+    is_large = task.startswith(("chairs", "multipie"))
+    widths = (32, 32) if is_large else (10, 20)
+    if preset == "paper":
+        return Budget("paper", 100_000, 100, 1e-4, 1e-4, widths, probe_steps=5000)
+    light = Budget("light", steps=400, batch=64, rate=0.01, weight_decay=0.05, widths=widths, probe_steps=500)
+    if preset == "smoke":
+        return replace(light, steps=30, probe_steps=50)
+    if is_large or task == "mnist-rot":
+        return replace(light, steps=1800, batch=256, probe_steps=1000)
+    return light
+
+
+def _sources(request: Request) -> dict[str, Params]:
+    """The tasks to run, each with what tells this copy of its data from another."""
+    own: dict[str, Params] = {}
+    for name in request.tasks:
+        check_choice("task", name, [*TASKS, _OWN_IMAGES] if request.images else TASKS)
+    if request.images:
+        folder = request.images.absolute()
+        table = (request.labels or folder / "labels.csv").absolute()
+        own[_OWN_IMAGES] = {"images": str(folder), "labels": str(table), "copy": load_own(folder, table).checksum}
+    sources: dict[str, Params] = {}
+    for name in request.tasks or own or _default_tasks(request.preset):
+        sources[name] = {"copy": COLLECTIONS[name].signature()} if name in COLLECTIONS else {}
+    return sources | own
+
+
+def _default_tasks(preset: str) -> list[str]:
+    if preset == "smoke":
+        return ["digits-rot"]
+    return ["mnist-rot", *(name for name in COLLECTIONS if name in _STAND_INS or COLLECTIONS[name].source())]
+
+
+def _check_data(task: str) -> None:
+    if task == "mnist-rot":
+        for file in FILES["mnist"]:
+            read_checked(file)
+    if task in COLLECTIONS:
+        find(task)
+
+
+def _repeats(cells: Sequence[Cell]) -> Sequel:
+    """More seeds for each method's setting with the best validation margin."""
+    by_key = {cell.key: cell for cell in cells}
+
+    def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
+        trials = defaultdict(list)
+        for record in records:  # These are all of the first seed, so a key stands for a setting.
+            trial = (record["key"], 0, float(record["metrics"]["validation_margin"]))
+            trials[record["task"], record["method"]].append(trial)
+        repeats = []
+        for pair in sorted(trials):
+            repeats += by_key[best_setting(trials[pair])].repeated(_CHOSEN_SEEDS)[1:]
+        return repeats
+
+    pairs = {(cell.task, cell.method) for cell in cells}
+    return Sequel(len(pairs) * (_CHOSEN_SEEDS - 1), choose)

@@ -9,8 +9,16 @@ from depbench.downstream.fairness.pipeline import evaluate_baseline, evaluate_ne
 from depbench.downstream.fairness.splits import Split, make_split
 from depbench.downstream.fairness.training import Schedule
 from depbench.estimators import registry
-from depbench.harness.cells import Cell, Outcome
+from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import timed
+
+
+def fold(cell: Cell) -> Outcome:
+    split = _split(cell.task, cell.seed, cell.params["validation"])
+    seed = derive_seed(cell.task, cell.seed)
+    evaluate = _BASELINES.get(cell.method, _network)
+    metrics, seconds = timed(lambda: evaluate(cell, split, seed), cell.device)
+    return Outcome(metrics | {"seconds": seconds}, data=load(cell.task).checksum)
 
 
 @lru_cache(maxsize=64)
@@ -18,19 +26,24 @@ def _split(name: str, number: int, validation_share: float) -> Split:
     return make_split(load(name), name, number, validation_share)
 
 
-def fold(cell: Cell) -> Outcome:
-    params, seed = cell.params, derive_seed(cell.task, cell.seed)
-    split, criterion = _split(cell.task, cell.seed, params["validation"]), params["criterion"]
+def _network(cell: Cell, split: Split, seed: int) -> dict[str, float]:
+    params = cell.params
+    penalty = None
+    if cell.method != NO_PENALTY:
+        penalty = registry.penalty(cell.method, **params["options"]).to(cell.device)
+    schedule = Schedule(params["criterion"], params["lambda"], params["batch"], params["rounds"])
+    return evaluate_network(split, penalty, schedule, params["threshold"], seed, cell.device)
 
-    def work() -> dict[str, float]:
-        if cell.method == "svm":
-            return evaluate_baseline(split, naive_svm(split, seed=seed, **params["options"]), criterion, seed)
-        if cell.method == "fairlearn":
-            predict = fairlearn_reduction(split, criterion, seed=seed, **params["options"])
-            return evaluate_baseline(split, predict, criterion, seed)
-        penalty = None if cell.method == "none" else registry.penalty(cell.method, **params["options"]).to(cell.device)
-        schedule = Schedule(criterion, params["lambda"], params["batch"], params["rounds"])
-        return evaluate_network(split, penalty, schedule, params["threshold"], seed, cell.device)
 
-    metrics, seconds = timed(work, cell.device)
-    return Outcome(metrics | {"seconds": seconds}, data=load(cell.task).checksum)
+def _svm(cell: Cell, split: Split, seed: int) -> dict[str, float]:
+    predict = naive_svm(split, seed=seed, **cell.params["options"])
+    return evaluate_baseline(split, predict, cell.params["criterion"], seed)
+
+
+def _reduction(cell: Cell, split: Split, seed: int) -> dict[str, float]:
+    criterion = cell.params["criterion"]
+    predict = fairlearn_reduction(split, criterion, seed=seed, **cell.params["options"])
+    return evaluate_baseline(split, predict, criterion, seed)
+
+
+_BASELINES = {"svm": _svm, "fairlearn": _reduction}

@@ -1,14 +1,14 @@
 """Estimators against known truth: the cells of ``gaussian``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
+from depbench.estimators import registry
 from depbench.estimators.base import Estimator
-from depbench.estimators.registry import ESTIMATORS
 from depbench.harness.cells import Cell, Plan
-from depbench.suites.selection import Request, Variant, module_of
+from depbench.suites.problems import Problem, own_problems
+from depbench.suites.selection import Request, Variant
 
 ON_SAMPLES: list[Variant] = [
     ("chi2-mc", {}),
@@ -21,22 +21,38 @@ ON_SAMPLES: list[Variant] = [
     ("hsic", {"bandwidth": 1.0, "unbiased": False}),
 ]
 MONTE_CARLO: list[Variant] = [("chi2-mc", {}), ("chi2-mc", {"proposal": "marginal"})]
+QUADRATURE: list[Variant] = [("chi2-quad", {})]
+ECHO: list[Variant] = [("echo", {})]
 
 # Every preset includes these sizes, at which the headline figures are read.
-ROWS, DRAWS, NODES = 5000, 16384, 128
+ROWS = 5000
+DRAWS = 16384
+NODES = 128
 
-Problem = tuple[str, Mapping[str, Any]]
-BEYOND_GAUSSIAN: list[Problem] = [
-    ("cross", {"rho": 0.7}),
-    ("cross", {"rho": 0.9}),
-    ("additive", {"epsilon": 0.1}),
-    ("additive", {"epsilon": 0.75}),
-    ("groups", {"share": 0.05, "shift": 3.0}),
+BEYOND_GAUSSIAN = [
+    Problem("cross", {"rho": 0.7}),
+    Problem("cross", {"rho": 0.9}),
+    Problem("additive", {"epsilon": 0.1}),
+    Problem("additive", {"epsilon": 0.75}),
+    Problem("groups", {"share": 0.05, "shift": 3.0}),
 ]
+
+# A cut channel is measured on so many rows that a few seeds settle it.
+_TRUNCATION_ROWS = 2**15
+_TRUNCATION_SEEDS = 3
 
 
 @dataclass(frozen=True)
 class Grid:
+    """One preset.
+
+    Attributes:
+        rhos: The correlations of the Gaussian tasks, each in every one of ``dims``.
+        depths: Where the echo channel is cut.
+        known_seeds: The seeds of Monte Carlo on known conditionals, where a cell is cheap.
+        others: Tasks that are not Gaussian. They run at the headline sizes only.
+    """
+
     rhos: Sequence[float]
     rows: Sequence[int]
     draws: Sequence[int]
@@ -47,7 +63,8 @@ class Grid:
     dims: Sequence[int] = (1, 10)
 
 
-_RHOS, _DEPTHS = (0.0, 0.3, 0.5, 0.7, 0.9), (2, 4, 8, 16, 32, 64, 128, 256)
+_RHOS = (0.0, 0.3, 0.5, 0.7, 0.9)
+_DEPTHS = (2, 4, 8, 16, 32, 64, 128, 256)
 _DRAWS = (64, 256, 1024, 4096, DRAWS, 65536)
 GRIDS = {
     "smoke": Grid((0.5, 0.9), (200, ROWS), (256, DRAWS), (4, 64), seeds=2, known_seeds=2, dims=(1,)),
@@ -56,59 +73,69 @@ GRIDS = {
 }
 
 
-def _cells(
-    request: Request,
-    problems: Sequence[Problem],
-    variants: Sequence[Variant],
-    access: str,
-    sizes: Sequence[int],
-    seeds: int,
-    runner: str = "accuracy",
-) -> list[Cell]:
-    selected = request.select(variants, Estimator if variants is ON_SAMPLES else None)
-    return [
-        Cell(
-            request.suite,
-            task,
-            method,
-            {**parameters, "access": access, "size": size, "options": options},
-            seed,
-            f"depbench.suites.gaussian.runners:{runner}",
-            request.device,
-            module_of(method, ESTIMATORS),
-            kind="truncation" if runner == "truncation" else "truth",
-        )
-        for (task, parameters), (method, options), size, seed in product(problems, selected, sizes, range(seeds))
-    ]
+@dataclass(frozen=True)
+class _Way:
+    """What a cell's method is given, the runner that does so, and the kind of its record."""
+
+    access: str
+    runner: str
+    kind: str = "truth"
 
 
-def _gaussians(dims: Sequence[int], rhos: Sequence[float]) -> list[Problem]:
-    return [("gaussian", {"dim": dim, "rho": rho}) for dim, rho in product(dims, rhos)]
-
-
-def truth_cells(request: Request, grid: Grid) -> list[Cell]:
-    gaussians, others = _gaussians(grid.dims, grid.rhos), grid.others
-    everything = [*gaussians, *_gaussians([1], [0.95]), *others]
-    cuts: list[Variant] = [("echo", {"depth": d, "clip": clip}) for d, clip in product(grid.depths, (False, True))]
-    return [
-        *_cells(request, gaussians, ON_SAMPLES, "samples", grid.rows, grid.seeds),
-        *_cells(request, others, ON_SAMPLES, "samples", [ROWS], grid.seeds),
-        *_cells(request, gaussians, MONTE_CARLO, "known", grid.draws, grid.known_seeds),
-        *_cells(request, everything[len(gaussians) :], MONTE_CARLO, "known", [DRAWS], grid.known_seeds),
-        *_cells(request, everything, [("chi2-quad", {})], "known", [NODES], grid.seeds),
-        *_cells(request, gaussians, [("echo", {})], "channel", [DRAWS], grid.seeds),
-        *_cells(
-            request,
-            _gaussians([10], [0.2, 0.5, 0.9]),
-            cuts,
-            "channel",
-            [2**15],
-            min(3, grid.seeds),
-            "truncation",
-        ),
-    ]
+_SAMPLES = _Way("samples", "runners:from_samples")
+_KNOWN = _Way("known", "runners:from_conditionals")
+_CHANNEL = _Way("channel", "runners:from_conditionals")
+_CUT_CHANNEL = _Way("channel", "truncation:truncation", kind="truncation")
 
 
 def gaussian_plan(request: Request) -> Plan:
-    request.check(list(ESTIMATORS), (Estimator,))
+    request.check(list(registry.ESTIMATORS), (Estimator,))
     return Plan(request.suite, request.preset, truth_cells(request, GRIDS[request.preset]))
+
+
+def truth_cells(request: Request, grid: Grid) -> list[Cell]:
+    gaussians = _gaussians(grid.dims, grid.rhos)
+    not_gaussian = [*grid.others, *own_problems(request)]
+    hard = [*_gaussians([1], [0.95]), *grid.others]
+    on_samples = request.select(ON_SAMPLES, Estimator)
+    monte_carlo = request.select(MONTE_CARLO)
+    return [
+        *_cells(request, _SAMPLES, gaussians, on_samples, grid.rows, grid.seeds),
+        *_cells(request, _SAMPLES, not_gaussian, on_samples, [ROWS], grid.seeds),
+        *_cells(request, _KNOWN, gaussians, monte_carlo, grid.draws, grid.known_seeds),
+        *_cells(request, _KNOWN, hard, monte_carlo, [DRAWS], grid.known_seeds),
+        *_cells(request, _KNOWN, gaussians + hard, request.select(QUADRATURE), [NODES], grid.seeds),
+        *_cells(request, _CHANNEL, gaussians, request.select(ECHO), [DRAWS], grid.seeds),
+        *_truncation_cells(request, grid),
+    ]
+
+
+def _truncation_cells(request: Request, grid: Grid) -> list[Cell]:
+    cuts: list[Variant] = []
+    for depth, clip in product(grid.depths, (False, True)):
+        cuts.append(("echo", {"depth": depth, "clip": clip}))
+    problems = _gaussians([10], [0.2, 0.5, 0.9])
+    seeds = min(_TRUNCATION_SEEDS, grid.seeds)
+    return _cells(request, _CUT_CHANNEL, problems, request.select(cuts), [_TRUNCATION_ROWS], seeds)
+
+
+def _gaussians(dims: Sequence[int], rhos: Sequence[float]) -> list[Problem]:
+    return [Problem("gaussian", {"dim": dim, "rho": rho}) for dim, rho in product(dims, rhos)]
+
+
+def _cells(
+    request: Request,
+    way: _Way,
+    problems: Sequence[Problem],
+    variants: Sequence[Variant],
+    sizes: Sequence[int],
+    seeds: int,
+) -> list[Cell]:
+    runner = f"depbench.suites.gaussian.{way.runner}"
+    cells = []
+    for problem, (method, options), size in product(problems, variants, sizes):
+        params = {**problem.parameters, "access": way.access, "size": size, "options": options}
+        code = (*registry.modules(method, "number"), *problem.code)
+        cell = Cell(request.suite, problem.name, method, params, 0, runner, request.device, code, kind=way.kind)
+        cells += cell.repeated(seeds)
+    return cells

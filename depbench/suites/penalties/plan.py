@@ -5,17 +5,31 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
-from depbench.estimators.registry import ESTIMATORS, PENALTIES
-from depbench.harness.cells import Cell, Plan
-from depbench.suites.selection import Request, Variant, module_of
+from depbench.harness.cells import NO_PENALTY, Cell, Plan
+from depbench.suites.selection import Request, Variant
 
-VARIANTS: list[Variant] = [*((name, {}) for name in PENALTIES if name in ESTIMATORS), ("chi2-mc", {"debias": True})]
+# A penalty is scored against the truth of its estimator's measure, so only those that have an estimator are listed.
+VARIANTS: list[Variant] = [
+    *((name, {}) for name in registry.PENALTIES if name in registry.ESTIMATORS),
+    ("chi2-mc", {"debias": True}),
+]
+
+_GAMING_BATCH = 128
 
 
 @dataclass(frozen=True)
 class _Grid:
-    """Gradients come from ``draws`` batches, after ``warmup`` updates of a penalty's own model."""
+    """One preset.
+
+    Attributes:
+        dims: The code's widths.
+        rhos: The canonical correlations at which gradients are taken.
+        warmup: Updates of a penalty's own model before that.
+        draws: Batches that each give a gradient.
+        weights: The λ that an encoder is trained with, for ``steps`` steps.
+    """
 
     dims: Sequence[int]
     rhos: Sequence[float]
@@ -38,29 +52,33 @@ _GRIDS = {
 
 def penalties_plan(request: Request) -> Plan:
     request.check([name for name, _ in VARIANTS], (Penalty,))
-    grid, variants = _GRIDS[request.preset], request.select(VARIANTS, Penalty)
-
-    def cells(task: str, variants: Sequence[Variant], settings: Sequence[dict[str, Any]]) -> list[Cell]:
-        runner = f"depbench.suites.penalties.runners:{task}"
-        return [
-            Cell(
-                request.suite,
-                task,
-                method,
-                {"code_dim": dim, **setting, "options": options},
-                seed,
-                runner,
-                request.device,
-                (*module_of(method, PENALTIES), *module_of(method, ESTIMATORS)),
-                kind=task,
-            )
-            for (method, options), dim, setting, seed in product(variants, grid.dims, settings, range(grid.seeds))
-        ]
-
-    points = [
+    grid = _GRIDS[request.preset]
+    variants = request.select(VARIANTS, Penalty)
+    fixed_points = [
         {"rho": rho, "batch": batch, "warmup": grid.warmup, "draws": grid.draws}
         for rho, batch in product(grid.rhos, grid.batches)
     ]
-    plain, *sweep = [{"lambda": weight, "batch": 128, "steps": grid.steps} for weight in (0.0, *grid.weights)]
-    work = cells("gradient", variants, points) + cells("gaming", variants, sweep)
-    return Plan(request.suite, request.preset, work + cells("gaming", [("none", {})], [plain]), timeout=1800.0)
+    cells = [
+        *_cells(request, grid, "gradient", variants, fixed_points),
+        *_cells(request, grid, "gaming", variants, _trainings(grid, grid.weights)),
+        *_cells(request, grid, "gaming", [(NO_PENALTY, {})], _trainings(grid, [0.0])),
+    ]
+    return Plan(request.suite, request.preset, cells, timeout=1800.0)
+
+
+def _trainings(grid: _Grid, weights: Sequence[float]) -> list[dict[str, Any]]:
+    return [{"lambda": weight, "batch": _GAMING_BATCH, "steps": grid.steps} for weight in weights]
+
+
+def _cells(
+    request: Request, grid: _Grid, kind: str, variants: Sequence[Variant], settings: Sequence[dict[str, Any]]
+) -> list[Cell]:
+    """The task, the runner and its module all have the kind's name."""
+    runner = f"depbench.suites.penalties.{kind}:{kind}"
+    cells = []
+    for (method, options), dim, setting in product(variants, grid.dims, settings):
+        params = {"code_dim": dim, **setting, "options": options}
+        code = (*registry.modules(method, "penalty"), *registry.modules(method, "number"))
+        cell = Cell(request.suite, kind, method, params, 0, runner, request.device, code, kind=kind)
+        cells += cell.repeated(grid.seeds)
+    return cells

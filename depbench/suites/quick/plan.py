@@ -18,13 +18,20 @@ _GRID = Grid(
     known_seeds=10,
     others=BEYOND_GAUSSIAN[1:3],
 )
+# Neither sweep has the baselines.
+_SWEEP = Sweep(3, {"odds": at(250, 1, 10), "parity": at(250, 1, 10)}, rounds=25, bounds=(), svm_costs=0)
+_SMOKE_SWEEP = Sweep(1, {"odds": at(250, 1)}, rounds=5, bounds=(), svm_costs=0)
+
+_SIZES = {"smoke": (GRIDS["smoke"], _SMOKE_SWEEP), "cpu": (_GRID, _SWEEP), "paper": (_GRID, _SWEEP)}
 
 
 def quick_plan(request: Request) -> Plan:
     request.check([*METHODS, *dsf.METHODS, *diva.METHODS], (Estimator, Penalty))
-    if request.preset == "smoke":
-        grid, sweep = GRIDS["smoke"], Sweep(1, {"odds": at(250, 1)}, 5, (), 0)
-    else:
-        grid, sweep = _GRID, Sweep(3, {"odds": at(250, 1, 10), "parity": at(250, 1, 10)}, 25, (), 0)
-    cells = truth_cells(request, grid) + fairness_cells(request, {"generated": sweep}) + dsf.quick_cells(request)
-    return Plan(request.suite, request.preset, cells + diva.quick_cells(request))
+    grid, sweep = _SIZES[request.preset]
+    cells = [
+        *truth_cells(request, grid),
+        *fairness_cells(request, {"generated": sweep}),
+        *dsf.quick_cells(request),
+        *diva.quick_cells(request),
+    ]
+    return Plan(request.suite, request.preset, cells)

@@ -1,28 +1,27 @@
 """Every estimator on every named task: the cells of ``tasks``."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from depbench.estimators import registry
 from depbench.estimators.base import Estimator
-from depbench.estimators.registry import ESTIMATORS
+from depbench.estimators.traits import PermutationCost, Role
 from depbench.harness.cells import Cell, Plan
-from depbench.suites.selection import Request, Variant, module_of
-from depbench.tasks.catalog import FAMILIES
+from depbench.suites.problems import Problem, check_problem
+from depbench.suites.selection import Request, Variant
+from depbench.tasks.catalog import FAMILY_OF
 
-SCORE_TEST = "score"
-# The true hsic belongs to one kernel, so that one is stated. Its test keeps the default.
-ESTIMATES: list[Variant] = [(name, {"bandwidth": 1.0} if name == "hsic" else {}) for name in ESTIMATORS]
-TESTS: list[Variant] = [(name, {}) for name in (*ESTIMATORS, SCORE_TEST)]
-# Tests for each seed and task, under independence and under dependence. They follow the cost of one test: some fit
-# nothing, the neural ones fit once, and the rest fit again for every permutation.
-_REPEATS = {
-    **dict.fromkeys(("hsic", "dcor", "cca", "ksg", SCORE_TEST), (100, 50)),
-    **dict.fromkeys(("mine", "nwj", "infonce", "smile", "club"), (75, 20)),
-    **dict.fromkeys(("chi2-mc", "chi2-quad"), (40, 4)),
+TIMEOUT = 1800.0
+
+# Tests for each seed and task, under independence and under dependence, by what one permutation costs.
+_REPEATS: dict[PermutationCost, tuple[int, int]] = {
+    "reuse": (100, 50),
+    "train-once": (75, 20),
+    "refit": (50, 8),
+    "slow-refit": (40, 4),
 }
-_OTHER_REPEATS = (50, 8)
 
 _NULLS = (
     "independent-1v1-normal-0.75",
@@ -39,13 +38,9 @@ _ALTERNATIVES = (
     "groups-0.02",
     "flipped-strata",
 )
-_FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
 
-
-@dataclass(frozen=True)
-class Problem:
-    name: str
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+# For each kind of record, the role in which it uses its method. The runner has the kind's name.
+_ROLES: dict[str, Role] = {"accuracy": "number", "rejections": "test"}
 
 
 @dataclass(frozen=True)
@@ -55,44 +50,6 @@ class Testing:
     repeats: int
     rows: int = 100
     permutations: int = 19
-
-
-def _cells(
-    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], seeds: int, use: str, **params: Any
-) -> list[Cell]:
-    return [
-        Cell(
-            request.suite,
-            problem.name,
-            method,
-            {
-                "use": use,
-                "family": _FAMILY_OF.get(problem.name, "other"),
-                "parameters": problem.parameters,
-                "options": options,
-                **params,
-            },
-            seed,
-            f"depbench.suites.tasks.runners:{use}",
-            request.device,
-            (*module_of(method, ESTIMATORS), *module_of(problem.name, {})),
-            kind=use,
-        )
-        for problem, (method, options), seed in product(problems, variants, range(seeds))
-    ]
-
-
-def accuracy_cells(
-    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], rows: Sequence[int], seeds: int
-) -> list[Cell]:
-    return [cell for size in rows for cell in _cells(request, problems, variants, seeds, "accuracy", size=size)]
-
-
-def rejection_cells(
-    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], testing: Testing, seeds: int
-) -> list[Cell]:
-    params = {"size": testing.rows, "repeats": testing.repeats, "permutations": testing.permutations}
-    return _cells(request, problems, variants, seeds, "rejections", **params)
 
 
 @dataclass(frozen=True)
@@ -109,18 +66,77 @@ class _Grid:
 
 _GRIDS = {
     "smoke": _Grid(("1v1-bimodal-0.75", "independent-groups-0.1"), (200,), 1, 0.07, _NULLS[:1], _ALTERNATIVES[:1]),
-    "cpu": _Grid(list(_FAMILY_OF), (5000,), 8, 1),
-    "paper": _Grid(list(_FAMILY_OF), (500, 5000, 20000), 20, 4),
+    "cpu": _Grid(list(FAMILY_OF), (5000,), 8, 1),
+    "paper": _Grid(list(FAMILY_OF), (500, 5000, 20000), 20, 4),
 }
 
 
 def tasks_plan(request: Request) -> Plan:
-    request.check([name for name, _ in TESTS], (Estimator,))
+    request.check([*registry.paths("number"), *registry.paths("test")], (Estimator,))
     grid = _GRIDS[request.preset]
-    problems = [Problem(name) for name in grid.tasks]
-    cells = accuracy_cells(request, problems, request.select(ESTIMATES, Estimator), grid.rows, grid.seeds)
-    for variant in request.select(TESTS, Estimator):
-        for names, count in zip((grid.nulls, grid.alternatives), _REPEATS.get(variant[0], _OTHER_REPEATS), strict=True):
-            if repeats := int(grid.effort * count):
-                cells += rejection_cells(request, list(map(Problem, names)), [variant], Testing(repeats), grid.seeds)
-    return Plan(request.suite, request.preset, cells, timeout=1800.0)
+    problems = [*map(Problem, grid.tasks), *_added_problems(request, grid)]
+    cells = accuracy_cells(request, problems, request.select(scored_variants(), Estimator), grid.rows, grid.seeds)
+    tests: list[Variant] = [(name, {}) for name in registry.paths("test")]
+    for variant in request.select(tests, Estimator):
+        cells += _cells_of_test(request, grid, variant)
+    return Plan(request.suite, request.preset, cells, TIMEOUT)
+
+
+def scored_variants() -> list[Variant]:
+    """Every built-in estimator, with the options under which a task can know its truth."""
+    return [(name, dict(registry.traits(name).scored_options)) for name in registry.paths("number")]
+
+
+def _added_problems(request: Request, grid: _Grid) -> list[Problem]:
+    """The tasks that were asked for and that the preset lacks: a user's own, or any other that has a name."""
+    in_preset = {*grid.tasks, *grid.nulls, *grid.alternatives}
+    added = [Problem(name) for name in request.tasks if name not in in_preset]
+    for problem in added:
+        check_problem(problem)
+    return added
+
+
+def _cells_of_test(request: Request, grid: _Grid, variant: Variant) -> list[Cell]:
+    cost = registry.tester(variant[0]).traits.cost.permutation
+    cells = []
+    for names, full_repeats in zip((grid.nulls, grid.alternatives), _REPEATS[cost], strict=True):
+        repeats = int(grid.effort * full_repeats)
+        if repeats:
+            problems = [Problem(name) for name in names]
+            cells += rejection_cells(request, problems, [variant], Testing(repeats), grid.seeds)
+    return cells
+
+
+def accuracy_cells(
+    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], rows: Sequence[int], seeds: int
+) -> list[Cell]:
+    cells = []
+    for size in rows:
+        cells += _cells(request, "accuracy", problems, variants, seeds, {"size": size})
+    return cells
+
+
+def rejection_cells(
+    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], testing: Testing, seeds: int
+) -> list[Cell]:
+    sizes = {"size": testing.rows, "repeats": testing.repeats, "permutations": testing.permutations}
+    return _cells(request, "rejections", problems, variants, seeds, sizes)
+
+
+def _cells(
+    request: Request,
+    kind: str,
+    problems: Sequence[Problem],
+    variants: Sequence[Variant],
+    seeds: int,
+    sizes: dict[str, Any],
+) -> list[Cell]:
+    runner = f"depbench.suites.tasks.runners:{kind}"
+    cells = []
+    for problem, (method, options) in product(problems, variants):
+        family = FAMILY_OF.get(problem.name, "other")
+        params = {"use": kind, "family": family, "parameters": problem.parameters, "options": options, **sizes}
+        code = (*registry.modules(method, _ROLES[kind]), *problem.code)
+        cell = Cell(request.suite, problem.name, method, params, 0, runner, request.device, code, kind=kind)
+        cells += cell.repeated(seeds)
+    return cells

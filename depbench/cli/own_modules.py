@@ -1,3 +1,0 @@
-from depbench.core.plugins import find_own_modules
-
-__all__ = ["find_own_modules"]

@@ -1,0 +1,54 @@
+"""The cells of a user's own suite: those of ``tasks``, on the grid that a TOML file gives."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from depbench.core.plugins import search_folder
+from depbench.estimators import registry
+from depbench.estimators.base import Estimator
+from depbench.harness.cells import Plan
+from depbench.suites.own.document import Document, Entry, blamed
+from depbench.suites.problems import Problem, check_problem, own_problems
+from depbench.suites.selection import Request, Variant
+from depbench.suites.tasks.plan import TIMEOUT, Testing, accuracy_cells, rejection_cells, scored_variants
+
+
+def own_plan(request: Request, document: Document) -> Plan:
+    search_folder(document.path.resolve().parent)  # The file's own modules lie beside it.
+    with blamed(str(document.path)):
+        return _plan(replace(request, suite=document.path.name), document)
+
+
+def _plan(request: Request, document: Document) -> Plan:
+    variants = _built(document.estimators, _check_estimator) or scored_variants()
+    request.check([name for name, _ in variants], (Estimator,))
+    variants = request.select(variants, Estimator)
+    document.check_size(len(variants))
+    problems = [Problem(*entry) for entry in _built(document.tasks, _check_task)]
+    problems += own_problems(request, besides=[problem.name for problem in problems])
+    cells = accuracy_cells(request, problems, variants, document.rows, document.seeds)
+    if document.tests is not None:
+        cells += rejection_cells(request, problems, variants, Testing(**document.tests), document.seeds)
+    return Plan(request.suite, "own", cells, TIMEOUT)
+
+
+def _built(entries: Sequence[Entry], check: Callable[[Variant], None]) -> list[Variant]:
+    """Each entry's name with every point of its grid, once. Each is built here, so that a mistake shows at once."""
+    distinct: dict[str, Variant] = {}
+    for entry in entries:
+        for settings in entry.settings():
+            variant = (entry.name, settings)
+            with blamed(f"{entry.key}.name", entry.setting_keys):
+                check(variant)
+            distinct[json.dumps(variant, sort_keys=True)] = variant
+    return list(distinct.values())
+
+
+def _check_estimator(variant: Variant) -> None:
+    name, options = variant
+    registry.estimator(name, **options)
+
+
+def _check_task(variant: Variant) -> None:
+    check_problem(Problem(*variant))

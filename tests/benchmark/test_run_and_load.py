@@ -1,0 +1,223 @@
+"""depbench.run and depbench.load, with a user's own estimators and tasks."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+import depbench
+from depbench.benchmark import staleness
+from depbench.benchmark.api import run
+from depbench.benchmark.table import cell_table, load
+from depbench.cli.main import app
+from depbench.harness import workers
+from depbench.harness.execution import execute
+from depbench.harness.store import Store
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
+
+OWN = """
+import math
+import numpy as np
+import depbench
+
+class Gamma:
+    def __init__(self, shape=1.0):
+        self.shape = shape
+
+    def sample(self, n, seed):
+        x, noise = np.random.default_rng(seed).gamma(self.shape, size=(2, n, 1))
+        return x, x + noise
+
+    def truth(self, measure):
+        return {"mi": 0.25, "chi2": 4.0}.get(measure)
+
+class Broken(Gamma):
+    def sample(self, n, seed):
+        return np.zeros(n)
+
+def bare(x, y, cosine=0.5, size=1):
+    return cosine
+
+def other_measure(x, y):
+    return depbench.Estimate(1.0, "chi2")
+
+def not_a_number(x, y):
+    return math.nan
+
+def refuses(x: np.ndarray, y):
+    raise depbench.UnsupportedError("Not for me.")
+"""
+
+SCRIPT = """
+import depbench, own_things
+print("once")
+folder = depbench.run("tasks", "smoke", estimators=["cca", own_things.bare], tasks=[own_things.Gamma], jobs=1)
+print(folder.as_posix(), depbench.load(folder)[["task", "method", "status", "truth"]].values.tolist())
+"""
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """A working folder with the user's module."""
+    (tmp_path / "own_things.py").write_text(OWN)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield tmp_path
+    sys.modules.pop("own_things", None)
+
+
+@pytest.fixture
+def quickly(here, monkeypatch):
+    """Cells run in this process, and no report is drawn."""
+    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
+    monkeypatch.setattr("depbench.benchmark.running.write_report", lambda *_: None)
+    return lambda *arguments, **options: load(run(*arguments, **{"jobs": 1, "quiet": True} | options))
+
+
+@pytest.mark.slow
+def test_a_script_needs_no_main_guard(here):
+    (here / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
+    rows = [["own_things:Gamma", method, "ok", 0.25] for method in ("cca", "own_things:bare")]
+    assert done.stdout == f"once\nruns/tasks {rows}\n", done.stderr
+    assert "own_things:Gamma" in (here / "runs" / "tasks" / "report.html").read_text(encoding="utf-8")
+
+
+def test_an_own_task_is_built_with_its_parameters(here):
+    sys.path.append(str(here))
+    assert depbench.task("own_things:Gamma", shape=2).sample(5000, 0)[0].mean() == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"tasks": "own_things:Gama"}, "Cannot load"),
+        ({"tasks": "own_things:math"}, "is not a task"),
+        ({"tasks": "own_things:Broken"}, r"must return \(x, y\)"),
+        ({"tasks": "asinh-own_things:Gamma"}, "is for built-in tasks"),
+        ({"tasks": "cros"}, "Did you mean 'cross'"),
+        ({"suite": "fairness", "tasks": "own_things:Gamma"}, "cannot run your task"),
+        ({"estimators": [lambda x, y: 0]}, "Worker processes cannot import"),
+        ({"estimators": ["__main__:f"]}, "Worker processes cannot import"),
+        ({"jobs": 0}, "jobs must be"),
+        ({"seeds": 10**6}, "above the limit of 10,000"),
+    ],
+)
+def test_a_bad_call_is_refused_and_writes_nothing(here, arguments, message):
+    with pytest.raises(depbench.InputError, match=message):
+        run(**{"suite": "tasks", "preset": "smoke"} | arguments)
+    assert not (here / "runs").exists()
+
+
+@pytest.mark.parametrize("suite", ["gaussian", "tasks"])
+def test_a_plug_in_is_scored_for_what_it_returns(quickly, suite):
+    names = [f"own_things:{name}" for name in ("bare", "other_measure", "not_a_number")]
+    with pytest.warns(depbench.DepbenchWarning, match="cells failed. Most often: NaN in place of estimate"):
+        cells = quickly(suite, "smoke", estimators=[*names, "hsic"], tasks="own_things:Gamma", seeds=1)
+    bare, other, nan = (cells[cells["method"] == name].iloc[0] for name in names)
+    assert (bare["measure"], bare["truth"]) == ("mi", 0.25) and math.isnan(bare["reliable"])
+    assert (other["measure"], other["truth"], other["reliable"]) == ("chi2", 4.0, 1)
+    assert nan["status"] == "failed" and math.isnan(nan["estimate"])
+    assert set(cells.loc[cells["method"] == "hsic", "note"]) == {"This task does not know its hsic."}
+
+
+def test_a_run_that_skips_every_cell_is_no_success(quickly, here):
+    (here / "s.toml").write_text("seeds = 1\nrows = 50\ntasks = ['cross']\nestimators = ['own_things:refuses']")
+    result = CliRunner().invoke(app, ["run", "s.toml", "--jobs", "1"])
+    assert result.exit_code == 1 and "Every cell was skipped" in result.output and "Not for me." in result.output
+    with pytest.warns(depbench.DepbenchWarning, match="Every cell was skipped"):
+        quickly(here / "s.toml")
+
+
+def test_options_and_parameters_are_columns_and_none_is_lost(quickly, here):
+    tasks = "tasks = [{name = 'own_things:Gamma', grid = {shape = [1, 2]}}]"
+    estimators = "estimators = [{name = 'own_things:bare', options = {cosine = 0.3, size = 7}}]"
+    (here / "s.toml").write_text(f"seeds = 1\nrows = 50\n{tasks}\n{estimators}")
+    cells = quickly("s.toml")
+    assert list(cells.columns[:5]) == ["kind", "task", "method", "seed", "status"]
+    shown = cells[["shape", "cosine", "size", "options.size", "estimate"]]
+    assert shown.values.tolist() == [[1, 0.3, 50, 7, 0.3], [2, 0.3, 50, 7, 0.3]]
+
+
+NAMED = st.lists(st.sampled_from(["seed", "rho", "note", "options.rho", "metrics.seed", "size"]), unique=True)
+
+
+@given(st.lists(st.tuples(NAMED, NAMED, NAMED, NAMED), min_size=1, max_size=3))
+def test_any_clash_of_names_keeps_every_value(cells):
+    numbers, records = iter(range(100, 1000)), []
+    for names in cells:
+        params, parameters, options, metrics = ({name: next(numbers) for name in each} for each in names)
+        record = {"seed": 0, "notes": [], "labels": {}, "metrics": metrics, "hardware": {}}
+        records.append(record | {"params": params | {"parameters": parameters, "options": options}})
+    table = cell_table(records)
+    assert table.columns.is_unique and list(table["seed"]) == [0] * len(cells)
+    values = [value for value in table.to_numpy().ravel() if isinstance(value, int | float) and value >= 100]
+    assert sorted(values) == list(range(100, next(numbers)))
+
+
+def test_a_released_folder_loads_with_a_row_for_each_cell(root):
+    cells = load(root / "tests" / "fixtures" / "results-1")
+    assert cells["kind"].value_counts().to_dict() == {"truth": 16, "fairness": 2}
+    assert cells.loc[cells["kind"] == "fairness", "lambda"].tolist() == [0, 1]
+
+
+def test_an_edit_between_two_calls_makes_the_edited_method_stale(quickly, here):
+    def codes():
+        quickly("tasks", "smoke", estimators=["cca", "own_things:bare"], tasks="cross", out="o", device="cpu:0")
+        records = Store(here / "o").load().records
+        assert {record["device"] for record in records} == {"cpu"}
+        return [record["code"] for record in records]
+
+    before = codes()
+    (here / "own_things.py").write_text(OWN.replace("0.5", "0.75"))
+    after = codes()
+    assert before[0] == after[0] and before[1] != after[1]
+
+
+def test_cpu_0_is_the_cpu():
+    request = Request("quick", "smoke")
+    assert plan(replace(request, device="cpu:0")).cells == plan(request).cells
+    assert plan(replace(request, device="cpu:0", on_cluster=True)).cells == plan(request).cells
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seeds = 1000000", "seeds is 1,000,000, which is above the limit of 10,000"),
+        ("rows = 10000000000", "above the limit of 10,000,000"),
+        ("tests = {permutations = 1000000000}", "above the limit of 1,000,000"),
+        ("estimators = [{name = 'ksg', grid = {a = ALL, b = ALL, c = ALL}}]", "5,000,000 cells"),
+    ],
+)
+def test_too_much_is_refused_before_torch_is_imported(here, text, message):
+    (here / "s.toml").write_text("tasks = ['cross']\n" + text.replace("ALL", str(list(range(100)))))
+    code = "import sys; sys.modules['torch'] = None; from depbench.cli.main import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "run", "s.toml"], capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr and not (here / "runs").exists(), done.stderr
+
+
+def test_a_task_refuses_what_would_not_fit_in_memory():
+    with pytest.raises(depbench.InputError, match="above the limit"):
+        depbench.task("gaussian", dim=10**6)
+    with pytest.raises(depbench.InputError, match="above the limit"):
+        depbench.task("cross").sample(10**10)
+
+
+def test_the_publishing_check_tells_todays_records_from_older_ones(quickly, here, root, capsys):
+    assert staleness.main(here / "results") == 1
+    quickly("tasks", "smoke", estimators="cca", tasks="1v1-bimodal-0.75", out="results/tasks")
+    assert staleness.main(here / "results") == 0
+    shutil.copytree(root / "tests" / "fixtures" / "results-1", here / "results" / "old")
+    assert staleness.main(here / "results") == 1 and "18 of 18 records are not today's" in capsys.readouterr().out
+
+    old = Store(here / "results" / "old").load()
+    on_gpu = json.loads(json.dumps(old.records[0])) | {"device": "cuda"}
+    assert not staleness.out_of_date(replace(old, records=[on_gpu, *old.records]))
