@@ -13,8 +13,20 @@ from depbench.core.errors import InputError
 from depbench.core.mixture import GaussianMixture
 from depbench.core.options import check_between
 from depbench.core.protocols import Conditionals
+from depbench.core.randomness import Random
 from depbench.tasks.base import Law, Task, categorical
-from depbench.tasks.lattice import Lattice, midpoints
+from depbench.tasks.lattice import NORMAL_REACH, Lattice, midpoints
+
+
+def _first_given_rest(table: np.ndarray) -> Law:
+    """The law of a table's first axis, given the others."""
+    totals = table.sum(0)
+    shares = torch.from_numpy(np.moveaxis(table / np.where(totals > 0, totals, 1), 0, -1))
+
+    def probabilities(given: Tensor) -> Tensor:
+        return shares.to(given)[tuple(given.long().T)].expand(len(given), -1)
+
+    return categorical(len(table), probabilities)
 
 
 class Table(Task):
@@ -22,22 +34,23 @@ class Table(Task):
 
     def __init__(self, weights: ArrayLike = ((4, 1), (1, 4))) -> None:
         table = np.array(weights, dtype=np.float64)
-        if table.ndim not in (2, 3) or not (np.isfinite(table).all() and table.min() >= 0 and table.sum() > 0):
+        are_weights = np.isfinite(table).all() and (table >= 0).all() and table.sum() > 0
+        if table.ndim not in (2, 3) or not are_weights:
             raise InputError("weights must be a table with two or three axes of finite, non-negative numbers.")
         self.table = table / table.sum()
 
     def conditionals(self) -> Conditionals:
-        def law(table: np.ndarray) -> Law:
-            """The first axis given the others."""
-            totals = table.sum(0)
-            shares = torch.from_numpy(np.moveaxis(table / np.where(totals > 0, totals, 1), 0, -1))
-            return categorical(len(table), lambda given: shares.to(given)[tuple(given.long().T)].expand(len(given), -1))
-
         table = self.table
-        given_z = law(table.sum((0, 1))) if table.ndim == 3 else None
-        return Conditionals(law(table), law(table.swapaxes(0, 1)), law(table.sum(1)), law(table.sum(0)), given_z)
+        return Conditionals(
+            x_given_y=_first_given_rest(table),
+            y_given_x=_first_given_rest(table.swapaxes(0, 1)),
+            x_marginal=_first_given_rest(table.sum(1)),
+            y_marginal=_first_given_rest(table.sum(0)),
+            z_marginal=_first_given_rest(table.sum((0, 1))) if table.ndim == 3 else None,
+        )
 
     def _ratios(self) -> np.ndarray:
+        """p(x, y | z) / (p(x | z) p(y | z)) in each cell."""
         product = self.table.sum(1, keepdims=True) * self.table.sum(0, keepdims=True)
         return self.table * self.table.sum((0, 1)) / np.where(product > 0, product, 1)
 
@@ -79,20 +92,28 @@ class Groups(Task):
         def x_density(x: Tensor, y: Tensor) -> Tensor:
             return -0.5 * ((x - self.shift * y).square() + math.log(2 * math.pi))
 
+        def x_draw(y: Tensor, random: Random) -> Tensor:
+            return self.shift * y + random.normal(len(y), 1)
+
         return Conditionals(
-            x_given_y=Law(x_density, lambda y, random: self.shift * y + random.normal(len(y), 1)),
+            x_given_y=Law(x_density, x_draw),
             y_given_x=categorical(2, lambda x: law.component_log_probs(x).softmax(0).T),
             x_marginal=law.conditional([0], []),
             y_marginal=categorical(2, lambda given: law.weights.to(given).expand(len(given), -1)),
         )
 
+    def _joint_density(self, x: Tensor) -> np.ndarray:
+        """Of each group at these values of x (a,): (2, a)."""
+        return self._law().component_log_probs(x[:, None]).exp().numpy()
+
     def _lattice(self) -> Lattice:
-        x = midpoints(min(0, self.shift) - 7, max(0, self.shift) + 7)
-        return Lattice.of(x, np.arange(2), self._law().component_log_probs(torch.as_tensor(x)[:, None]).exp().numpy().T)
+        x = midpoints(min(0, self.shift) - NORMAL_REACH, max(0, self.shift) + NORMAL_REACH)
+        return Lattice.of(x, np.arange(2), self._joint_density(torch.as_tensor(x)).T)
 
     def _cells(self) -> Table:
-        nodes = torch.linspace(min(0, self.shift) - 10, max(0, self.shift) + 10, 4001, dtype=torch.float64)
-        return Table(self._law().component_log_probs(nodes[:, None]).exp().numpy())
+        """The law as a table. It can be wider and finer than the lattice, since nothing is summed over pairs."""
+        x = torch.linspace(min(0, self.shift) - 10, max(0, self.shift) + 10, 4001, dtype=torch.float64)
+        return Table(self._joint_density(x))
 
     def _chi2(self) -> float:
         return self._cells().truth("chi2")

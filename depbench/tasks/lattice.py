@@ -6,8 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
+# Nodes a side. Gaussian truths by the lattice then agree with their closed forms to three digits or more.
+NODES = 800
 
-def midpoints(low: float, high: float, count: int = 800) -> np.ndarray:
+# Standard deviations to either side of a normal's mean, beyond which it has a mass of 3e-12.
+NORMAL_REACH = 7
+
+
+def midpoints(low: float, high: float, count: int = NODES) -> np.ndarray:
     return low + (high - low) * (np.arange(count) + 0.5) / count
 
 
@@ -25,20 +31,28 @@ class Lattice:
         return Lattice(x[:, None].astype(float), y[:, None].astype(float), weights / weights.sum())
 
     def hsic(self, bandwidth: float, normalize: bool) -> float:
-        first, second = (np.exp(-cdist(side, side, "sqeuclidean") / (2 * bandwidth**2)) for side in (self.x, self.y))
-        return self._alignment(first, second, normalize)
+        x_gram = gaussian_gram(self.x, bandwidth)
+        y_gram = gaussian_gram(self.y, bandwidth)
+        return self._alignment(x_gram, y_gram, normalize)
 
     def dcor(self) -> float:
-        return math.sqrt(max(0.0, self._alignment(cdist(self.x, self.x), cdist(self.y, self.y), True)))
+        squared = self._alignment(cdist(self.x, self.x), cdist(self.y, self.y), normalize=True)
+        return math.sqrt(max(0.0, squared))
 
-    def _alignment(self, first: np.ndarray, second: np.ndarray, normalize: bool) -> float:
-        """Σ k(x, x′) l(y, y′) e(x, y) e(x′, y′), where e is the joint mass less the product of its margins."""
-
-        def covariance(first: np.ndarray, second: np.ndarray, mass: np.ndarray) -> float:
-            excess = mass - np.outer(mass.sum(1), mass.sum(0))
-            return float((first @ excess @ second * excess).sum())
-
-        value = covariance(first, second, self.mass)
-        for gram, axis in ((first, 1), (second, 0)) if normalize else ():
-            value /= math.sqrt(covariance(gram, gram, np.diag(self.mass.sum(axis))))
+    def _alignment(self, x_gram: np.ndarray, y_gram: np.ndarray, normalize: bool) -> float:
+        value = _covariance(x_gram, y_gram, self.mass)
+        if normalize:
+            value /= math.sqrt(_covariance(x_gram, x_gram, np.diag(self.mass.sum(1))))
+            value /= math.sqrt(_covariance(y_gram, y_gram, np.diag(self.mass.sum(0))))
         return value
+
+
+def gaussian_gram(nodes: np.ndarray, bandwidth: float) -> np.ndarray:
+    """exp(−‖u − u′‖² / 2σ²) between nodes (a, dim): (a, a)."""
+    return np.exp(-cdist(nodes, nodes, "sqeuclidean") / (2 * bandwidth**2))
+
+
+def _covariance(x_gram: np.ndarray, y_gram: np.ndarray, mass: np.ndarray) -> float:
+    """Σ k(x, x′) l(y, y′) e(x, y) e(x′, y′), where e is the joint mass less the product of its margins."""
+    excess = mass - np.outer(mass.sum(1), mass.sum(0))
+    return float((x_gram @ excess @ y_gram * excess).sum())

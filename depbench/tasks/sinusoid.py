@@ -12,7 +12,10 @@ from depbench.core.options import check_between, check_count
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.tasks.base import Law, Task
-from depbench.tasks.lattice import Lattice, midpoints
+from depbench.tasks.lattice import NODES, Lattice, midpoints
+
+# With fewer nodes to a period, the lattice would misstate hsic and dcor, so they count as unknown.
+_NODES_A_PERIOD = 40
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,8 @@ class Sinusoid(Task):
         return xlogy(ratio, ratio).mean()
 
     def _lattice(self) -> Lattice | None:
+        if self.frequency * _NODES_A_PERIOD > NODES:
+            return None
         nodes = midpoints(-math.pi, math.pi)
         wave = np.sin(self.frequency * nodes)
-        resolved = len(nodes) >= 40 * self.frequency
-        return Lattice.of(nodes, nodes, 1 + self.amplitude * np.outer(wave, wave)) if resolved else None
+        return Lattice.of(nodes, nodes, 1 + self.amplitude * np.outer(wave, wave))

@@ -24,15 +24,19 @@ class Strata(Task):
 
     def conditionals(self) -> Conditionals:
         models = [part.conditionals() for part in self.parts]
-        x, y = [model.x_given_y for model in models], [model.y_given_x for model in models]
-        x_shift, y_shift = (0.0 if laws[0].levels else self.shift for laws in (x, y))
+        x_shift = self._shift_of(models[0].x_marginal)
+        y_shift = self._shift_of(models[0].y_marginal)
         return Conditionals(
-            x_given_y=_by_level(x, x_shift, y_shift),
-            y_given_x=_by_level(y, y_shift, x_shift),
+            x_given_y=_by_level([model.x_given_y for model in models], x_shift, y_shift),
+            y_given_x=_by_level([model.y_given_x for model in models], y_shift, x_shift),
             x_marginal=_by_level([model.x_marginal for model in models], x_shift, 0.0),
             y_marginal=_by_level([model.y_marginal for model in models], y_shift, 0.0),
             z_marginal=categorical(len(models), lambda given: given.new_tensor(self.shares).expand(len(given), -1)),
         )
+
+    def _shift_of(self, side: Conditional) -> float:
+        """Labels do not move."""
+        return 0.0 if side.levels else self.shift
 
     def _mean(self, values: Sequence[float]) -> float:
         return float(np.dot(self.shares, values))
@@ -56,14 +60,16 @@ def _by_level(laws: Sequence[Conditional], shift: float, given_shift: float) -> 
     def density(value: Tensor, given: Tensor) -> Tensor:
         result = value.new_empty(len(value))
         for level, law in enumerate(laws):
-            if (rows := given[:, -1] == level).any():
+            rows = given[:, -1] == level
+            if rows.any():
                 result[rows] = law.log_prob(value[rows] - shift * level, given[rows, :-1] - given_shift * level)
         return result
 
     def draw(given: Tensor, random: Random) -> Tensor:
         result = given.new_empty(len(given), laws[0].dim)
         for level, law in enumerate(laws):
-            if (rows := given[:, -1] == level).any():
+            rows = given[:, -1] == level
+            if rows.any():
                 result[rows] = law.sample(given[rows, :-1] - given_shift * level, random) + shift * level
         return result
 

@@ -13,6 +13,9 @@ from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.tasks.base import Law, Task
 
+# A uniform draw is kept this far from 0 and 1, where the chi-square quantile is infinite or 0.
+_EDGE = 1e-16
+
 
 def _law(dim: int, freedom: float) -> Law:
     """Some columns of a Student-t with identity dispersion, given any others: again a Student-t."""
@@ -29,8 +32,9 @@ def _law(dim: int, freedom: float) -> Law:
     def draw(given: Tensor, random: Random) -> Tensor:
         degrees, spread = parts(given)
         uniform = random.uniform(len(given)).double().cpu().numpy()
-        squares = random.place(torch.from_numpy(special.chdtri(degrees, np.clip(uniform, 1e-16, 1 - 1e-16))))
-        return random.normal(len(given), dim) * (spread / squares).sqrt()[:, None]
+        chi_square = special.chdtri(degrees, np.clip(uniform, _EDGE, 1 - _EDGE))
+        scales = (spread / random.place(torch.from_numpy(chi_square))).sqrt()
+        return random.normal(len(given), dim) * scales[:, None]
 
     return Law(density, draw, dim=dim)
 

@@ -19,6 +19,12 @@ from depbench.tasks.lattice import Lattice
 
 Map = Callable[[Tensor], Tensor]
 
+# Enough rows to show whether a side stays within the range that a map needs.
+_TRIAL_ROWS = 256
+
+# Each halves the bracket, so this many exhaust a float64's digits.
+_BISECTIONS = 55
+
 
 @dataclass(frozen=True)
 class Mapped(Task):
@@ -29,7 +35,7 @@ class Mapped(Task):
     y_map: Map
 
     def __post_init__(self) -> None:
-        self._draw(256, Random(0))  # A map refuses a side that it does not suit: let it do so now.
+        self._draw(_TRIAL_ROWS, Random(0))  # A map refuses a side that it does not suit: let it do so now.
 
     def conditionals(self) -> Conditionals:
         raise UnsupportedError("A transformed task offers samples only: pass the x and y of task.sample(n).")
@@ -45,9 +51,11 @@ class Mapped(Task):
         return self.base._mi()
 
     def _lattice(self) -> Lattice | None:
-        if (nodes := self.base._lattice()) is None:
+        nodes = self.base._lattice()
+        if nodes is None:
             return None
-        x, y = self.x_map(torch.as_tensor(nodes.x)), self.y_map(torch.as_tensor(nodes.y))
+        x = self.x_map(torch.as_tensor(nodes.x))
+        y = self.y_map(torch.as_tensor(nodes.y))
         return replace(nodes, x=x.numpy(), y=y.numpy())
 
 
@@ -58,18 +66,10 @@ class Independent(Task):
     base: Task
 
     def conditionals(self) -> Conditionals:
-        def deaf(law: Conditional, other: int) -> Law:
-            """A margin, as a conditional that ignores the other side's columns."""
-            return Law(
-                lambda value, given: law.log_prob(value, given[:, other:]),
-                lambda given, random: law.sample(given[:, other:], random),
-                law.levels,
-                law.dim,
-            )
-
         model = self.base.conditionals()
-        x, y = model.x_marginal, model.y_marginal
-        return Conditionals(deaf(x, y.dim), deaf(y, x.dim), x, y, model.z_marginal)
+        x = model.x_marginal
+        y = model.y_marginal
+        return Conditionals(_ignoring(x, y.dim), _ignoring(y, x.dim), x, y, model.z_marginal)
 
     def _draw(self, n: int, random: Random) -> tuple[Tensor, Tensor, Tensor]:
         if isinstance(self.base, Mapped):
@@ -81,6 +81,18 @@ class Independent(Task):
 
     def _mi(self) -> float:
         return 0.0
+
+
+def _ignoring(margin: Conditional, columns: int) -> Law:
+    """A margin, as a conditional that ignores the first so many columns that it is given."""
+
+    def density(value: Tensor, given: Tensor) -> Tensor:
+        return margin.log_prob(value, given[:, columns:])
+
+    def draw(given: Tensor, random: Random) -> Tensor:
+        return margin.sample(given[:, columns:], random)
+
+    return Law(density, draw, margin.levels, margin.dim)
 
 
 def _half_cube(values: Tensor) -> Tensor:
@@ -96,13 +108,15 @@ def _wiggly_y(y: Tensor) -> Tensor:
 
 
 def _spiral(values: Tensor, axis: int) -> Tensor:
-    """Rotate the plane of this axis and the next by ‖v‖²/d. It keeps ‖v‖, so it can be undone."""
+    """Rotate this axis towards the next by the angle ‖v‖²/d. It keeps ‖v‖, so it can be undone."""
     if values.shape[1] < axis + 2:
         raise InputError("spiral needs a task with at least 2 columns in x and 3 in y.")
-    angle, first, second = values.square().mean(1), values[:, axis], values[:, axis + 1]
+    angle = values.square().mean(1)
+    first = values[:, axis]
+    second = values[:, axis + 1]
     turned = values.clone()
-    turned[:, axis] = angle.cos() * first + angle.sin() * second
-    turned[:, axis + 1] = angle.cos() * second - angle.sin() * first
+    turned[:, axis] = angle.cos() * first - angle.sin() * second
+    turned[:, axis + 1] = angle.sin() * first + angle.cos() * second
     return turned
 
 
@@ -116,19 +130,24 @@ def _swiss_roll(values: Tensor) -> Tensor:
 def _two_modes(normal: Tensor, share: float, first: float, second: float) -> Tensor:
     """The quantile of share · N(first, 1) + (1 − share) · N(second, 1) at Φ(normal), by bisection."""
     sign = torch.where(normal > 0, -1.0, 1.0)  # The nearer tail keeps its digits.
-    wanted, low, high = torch.special.ndtr(sign * normal), normal + first, normal + second
-    for _ in range(55):
+    wanted_tail = torch.special.ndtr(sign * normal)
+    low = normal + first
+    high = normal + second
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        tails = [torch.special.ndtr(sign * (middle - mean)) for mean in (first, second)]
-        below = sign * (share * tails[0] + (1 - share) * tails[1] - wanted) < 0
-        low, high = middle.where(below, low), high.where(below, middle)
+        first_tail = torch.special.ndtr(sign * (middle - first))
+        second_tail = torch.special.ndtr(sign * (middle - second))
+        is_below = sign * (share * first_tail + (1 - share) * second_tail - wanted_tail) < 0
+        low = middle.where(is_below, low)
+        high = high.where(is_below, middle)
     return low
 
 
 def bimodal(base: Task) -> Task:
     """Standard normal margins become 0.3 N(0, 1) + 0.7 N(5, 1) and 0.5 N(−1, 1) + 0.5 N(3, 1)."""
     x_map = partial(_two_modes, share=0.3, first=0.0, second=5.0)
-    return Mapped(base, x_map, partial(_two_modes, share=0.5, first=-1.0, second=3.0))
+    y_map = partial(_two_modes, share=0.5, first=-1.0, second=3.0)
+    return Mapped(base, x_map, y_map)
 
 
 # A transform's name, and a hyphen, prefix its base's name.

@@ -85,7 +85,7 @@ def test_transforms_do_what_their_definitions_say():
     assert 21 * np.hypot(*roll.T) == pytest.approx(1.5 * np.pi * (1 + 2 * stats.norm.cdf(x[:, 0])))
     plain, spun = (depbench.task(f"{prefix}multinormal-sparse-5-5-2-2.0").sample(500) for prefix in ("", "spiral-"))
     for axis, (before, after) in enumerate(zip(plain, spun, strict=True)):
-        undone = (after[:, axis] + 1j * after[:, axis + 1]) * np.exp(1j * (after**2).mean(1))
+        undone = (after[:, axis] + 1j * after[:, axis + 1]) * np.exp(-1j * (after**2).mean(1))  # Anticlockwise.
         assert undone == pytest.approx(before[:, axis] + 1j * before[:, axis + 1])
 
 
