@@ -23,7 +23,7 @@ _ROWS_PER_FUNCTION = 6
 _ROWS_PER_CONTRAST = 4
 _GUIDE_LABELS = 4
 # Columns go through in batches of about this many function values.
-_BATCH_ELEMENTS = 2**22
+_BATCH_ELEMENTS = 2**21
 
 
 @dataclass(frozen=True)

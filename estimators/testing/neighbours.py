@@ -27,7 +27,7 @@ NEIGHBOURING_ROWS = Doubt(
 # The chance that one side of independent rows seems to resemble its neighbours.
 _FALSE_ALARMS = 1e-3
 # The first rows and some of the columns tell.
-_CHECKED_ROWS = 20_000
+_CHECKED_ROWS = 4000
 _CHECKED_COLUMNS = 16
 _LEAST_ROWS = 20
 # z is taken out by these powers of its ranks, while they leave so many rows for each.
@@ -51,7 +51,9 @@ def resembling_columns(values: Tensor, is_label: Sequence[bool], target: int | N
     if len(values) < _LEAST_ROWS:
         return None
     head = values[:_CHECKED_ROWS]
-    columns = torch.where(head.isnan(), head.nanmedian(0).values, head).nan_to_num().cpu().numpy()
+    if head.isnan().any():
+        head = torch.where(head.isnan(), head.nanmedian(0).values, head).nan_to_num()
+    columns = head.cpu().numpy()
     strata = _sorted_runs(columns, np.array(is_label, dtype=bool), z)
     known = _powers(z, strata)
     if target is None:
@@ -98,6 +100,8 @@ def _sorted_runs(columns: np.ndarray, is_text: np.ndarray, z: Variable) -> np.nd
         for index in np.flatnonzero(is_text):  # Text has no order here, but sorted text comes in one run a label.
             cells = len(np.unique(_crossed(strata, columns[:, index])))
             is_sorted[index] = np.count_nonzero(steps[:, index]) + len(np.unique(strata)) == cells
+        if not is_sorted.any():
+            break
         for index in np.flatnonzero(is_sorted)[:_CHECKED_COLUMNS]:
             strata = _crossed(strata, columns[:, index])
     return strata

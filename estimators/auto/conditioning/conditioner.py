@@ -63,7 +63,7 @@ class Conditioner:
         """Of the projection, (rows,)."""
         leverage = self.models[0].projection.weights.new_zeros(self.rows)
         for each in self.models:
-            leverage[each.rows] = each.projection.leverage()
+            leverage[each.rows] = each.projection.leverage
         return leverage
 
     @property
@@ -107,7 +107,7 @@ def best_scale(smoother: Smoother, columns: Tensor) -> tuple[Tensor, Tensor]:
     """
     plain = standardised(columns.T.double())
     scores = standardised(torch.special.ndtri(mid_ranks(columns)).T)
-    widening = 1 / (1 - smoother.leverage()).clamp(min=LEAST_RESIDUAL_SHARE)[:, None]
+    widening = 1 / (1 - smoother.leverage).clamp(min=LEAST_RESIDUAL_SHARE)[:, None]
     plain_squares = ((plain - smoother.fitted(plain)) * widening).square()
     plain_left = plain_squares.mean(0)
     scores_left = ((scores - smoother.fitted(scores)) * widening).square().mean(0)

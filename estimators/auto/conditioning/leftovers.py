@@ -1,5 +1,6 @@
-"""Terms that are too many to offer at once, chosen by what a first regression left: jumps, and surfaces in a plane."""
+"""Terms that are too many to offer at once, chosen by what a first regression left: jumps, fine curves and surfaces."""
 
+import math
 from itertools import combinations
 
 import torch
@@ -7,55 +8,77 @@ from scipy.special import chdtri
 from torch import Tensor
 
 from depbench.estimators.auto.conditioning.smoothers import Smoother
-from depbench.estimators.auto.conditioning.terms import products, spline
+from depbench.estimators.auto.conditioning.terms import FINE_SPLINE, affordable_spline, octaves, products, spline
 
 # The squared score that a jump needs: about 1 in 50 under noise, with the search over all places counted.
 _LEAST_JUMP_SCORE = 14.0
 # Each stretch of a coordinate may hold one jump.
 _STRETCHES = 12
 _MOST_JUMPS = 16
+# The variance of a step is worked out at this many places, and read off between them.
+_STEP_PLACES = 96
 _TRIAL_SPLINE = 5
 _SURFACE_SPLINE = 9
-_SURFACE_LEVEL = 0.05
+# A trial is kept if noise would explain as much with at most this probability.
+_TRIAL_LEVEL = 0.05
 _MOST_SURFACES = 2
 
 
 def jump_blocks(coordinates: Tensor, residuals: Tensor, smoother: Smoother) -> list[Tensor]:
     """Steps 1[u > t] along the coordinates (rows, k) that explain much of the standardised residuals (rows, any)."""
     rows = len(coordinates)
-    below = torch.arange(1, rows + 1, dtype=residuals.dtype, device=residuals.device)
-    shrinkage = smoother.weights / (1 + smoother.weights)
+    stretch = math.ceil(rows / _STRETCHES)
+    axes = (smoother.axes * (smoother.weights / (1 + smoother.weights)).sqrt()).float()
     found: list[tuple[float, Tensor]] = []
     for column in coordinates.T:
         ordered, order = column.sort()
-        # Of a step's variance, only what the regression cannot already fit counts.
-        unfitted = below * (1 - below / rows) - smoother.axes[order].cumsum(0).square() @ shrinkage
-        scores = residuals[order].cumsum(0).square().amax(1) / unfitted.clamp(min=1)
-        scores[:-1] *= ordered[1:] > ordered[:-1]
-        for stretch in torch.arange(rows - 1, device=order.device).chunk(_STRETCHES):
-            place = stretch[scores[stretch].argmax()]
-            if scores[place] > _LEAST_JUMP_SCORE:
-                found.append((float(scores[place]), (column > ordered[place]).to(column.dtype)[:, None]))
+        scores = residuals[order].cumsum(0).square().amax(1) / _unfitted_variance(axes[order]).clamp(min=1)
+        scores = scores[:-1] * (ordered[1:] > ordered[:-1])
+        best = torch.nn.functional.pad(scores, (0, stretch * _STRETCHES - rows + 1)).view(_STRETCHES, -1).max(1)
+        for index in (best.values > _LEAST_JUMP_SCORE).nonzero()[:, 0].tolist():
+            edge = ordered[index * stretch + best.indices[index]]
+            found.append((float(best.values[index]), (column > edge).to(column.dtype)[:, None]))
     found.sort(key=lambda jump: -jump[0])
     return [step for _, step in found[:_MOST_JUMPS]]
+
+
+def _unfitted_variance(axes: Tensor) -> Tensor:
+    """Of the step after each row, what a regression with the hat matrix axes @ axes.T cannot already fit."""
+    rows = len(axes)
+    size = math.ceil(rows / _STEP_PLACES)
+    places = rows // size
+    below = size * torch.arange(1, places + 1, device=axes.device)
+    fitted = axes[: places * size].unflatten(0, (places, size)).sum(1).cumsum(0).square().sum(1)
+    nearest = (torch.arange(rows, device=axes.device) - size // 2).div(size, rounding_mode="floor")
+    return (below * (1 - below / rows) - fitted)[nearest.clamp(0, places - 1)]
+
+
+def fine_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
+    """Fine splines of those coordinates along which the residuals still have a pattern."""
+    trials = [affordable_spline(column, FINE_SPLINE) for column in coordinates.T]
+    return [block for trial in trials if _surplus(trial, residuals) > 0 for block in octaves(trial)]
 
 
 def surface_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
     """Tensor-product splines in the pairs of coordinates whose coarse one explains most of the residuals."""
     coarse = [spline(column, _TRIAL_SPLINE) for column in coordinates.T]
-    found: list[tuple[float, int, int]] = []
+    found = []
     for first, second in combinations(range(len(coarse)), 2):
-        trial = products(coarse[first], coarse[second])
-        gram = trial.T @ trial
-        gram.diagonal().add_(1)
-        moments = trial.T @ residuals
-        explained = float((moments * torch.linalg.solve(gram, moments)).sum(0).max())
-        if explained > chdtri(trial.shape[1], _SURFACE_LEVEL):
-            found.append((explained, first, second))
+        found.append((_surplus(products(coarse[first], coarse[second]), residuals), first, second))
     blocks = []
-    for _, first, second in sorted(found, reverse=True)[:_MOST_SURFACES]:
-        blocks += _surface(coordinates[:, first], coordinates[:, second])
+    for surplus, first, second in sorted(found, reverse=True)[:_MOST_SURFACES]:
+        if surplus > 0:
+            blocks += _surface(coordinates[:, first], coordinates[:, second])
     return blocks
+
+
+def _surplus(trial: Tensor, residuals: Tensor) -> float:
+    """How much more of any residual the trial's terms explain than noise could."""
+    gram = trial.T @ trial
+    gram.diagonal().add_(1)
+    moments = trial.T @ residuals
+    explained = float((moments * torch.linalg.solve(gram, moments)).sum(0).max())
+    return explained - chdtri(trial.shape[1], _TRIAL_LEVEL)
 
 
 def _surface(first: Tensor, second: Tensor) -> list[Tensor]:

@@ -6,7 +6,9 @@ both sides to be left with some of z, so each check asks that of both.
 
 import math
 
+import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
@@ -54,6 +56,8 @@ _LEAST_EXPLAINED = 0.05
 _CHECKED_ROWS = 1024
 _CHECKED_PATCHES = 8
 _NEIGHBOURS = 2
+# Farther than any two rows of one stratum are.
+_STRATA_APART = 1e4
 
 
 def conditioning_doubts(conditioner: Conditioner, z: Variable) -> tuple[Doubt, ...]:
@@ -89,7 +93,7 @@ def _patch_scores(model: PatchModel, z: Variable) -> Tensor:
     # The projection itself makes neighbours unlike, by the hat matrix's entry for the pair.
     shared = (projection.axes[rows] * projection.axes[neighbours]).sum(1)
     shared += 1 / projection.strata.sizes[projection.strata.codes[rows]]
-    left = (1 - projection.leverage()).clamp(min=LEAST_RESIDUAL_SHARE).sqrt()
+    left = (1 - projection.leverage).clamp(min=LEAST_RESIDUAL_SHARE).sqrt()
     expected = -shared / (left[rows] * left[neighbours])
     scores = []
     for guides in model.guides:
@@ -103,13 +107,10 @@ def _patch_scores(model: PatchModel, z: Variable) -> Tensor:
 def _near_pairs(coordinates: Tensor, strata: Tensor) -> tuple[Tensor, Tensor]:
     """Distinct pairs of rows in one stratum, each a row and one of its nearest neighbours."""
     count = len(coordinates)
-    rows = torch.arange(0, count, math.ceil(count / _CHECKED_ROWS), device=strata.device)
-    distances = torch.cdist(coordinates[rows].float(), coordinates.float())
-    distances.masked_fill_(strata[rows, None] != strata, math.inf)
-    distances[torch.arange(len(rows), device=rows.device), rows] = math.inf
-    nearest = distances.topk(_NEIGHBOURS, largest=False)
-    is_real = nearest.values.isfinite()
-    first = rows[:, None].expand_as(is_real)[is_real]
-    second = nearest.indices[is_real]
-    pairs = (torch.minimum(first, second) * count + torch.maximum(first, second)).unique()
-    return pairs // count, pairs % count
+    points = torch.cat([coordinates, _STRATA_APART * strata[:, None]], 1).cpu().numpy()
+    rows = np.arange(0, count, math.ceil(count / _CHECKED_ROWS))
+    distances, nearest = KDTree(points).query(points[rows], k=_NEIGHBOURS + 1)
+    is_pair = (distances < _STRATA_APART) & (nearest != rows[:, None])
+    pairs = np.sort([np.broadcast_to(rows[:, None], nearest.shape)[is_pair], nearest[is_pair]], axis=0)
+    keys = torch.from_numpy(np.unique(pairs[0] * count + pairs[1])).to(strata.device)
+    return keys // count, keys % count

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.estimators.auto.conditioning import terms
-from depbench.estimators.auto.conditioning.leftovers import jump_blocks, surface_blocks
+from depbench.estimators.auto.conditioning.leftovers import fine_blocks, jump_blocks, surface_blocks
 from depbench.estimators.auto.conditioning.patches import Patch
 from depbench.estimators.auto.conditioning.ridges import Ridge, pursue, whitened
 from depbench.estimators.auto.conditioning.smoothers import UNPENALISED, Smoother, Strata, weighted_terms
@@ -19,6 +19,8 @@ _MOST_RIDGE_INPUTS = 32
 _MOST_QUADRATIC_INPUTS = 6
 _LEAST_PURSUIT_ROWS = 100
 _MEAN_RIDGES = 3
+# Two ridges whose indexes correlate more than this are one, and the first one's turns make up the difference.
+_SAME_DIRECTION = 0.998
 _MOST_LABEL_TERMS = 128
 _GROWTH_ROUNDS = 2
 # Whatever the data say, the projection takes out this many curves of each fitted mean, and of each fitted spread.
@@ -77,11 +79,12 @@ def leading_coordinates(patch: Patch, scores: Tensor) -> Tensor:
 
 def base_blocks(patch: Patch, leading: Tensor) -> list[Tensor]:
     """The terms that every regression on this patch is offered, centred."""
-    rows, width = patch.coordinates.shape
+    width = patch.coordinates.shape[1]
     raw = terms.standardised(patch.numbers)
     blocks = [part / max(1, width) ** 0.5 for part in (raw, terms.standardised(raw.square()), patch.coordinates)]
+    size = terms.FINE_SPLINE if width == 1 else terms.COARSE_SPLINE
     for column in leading.T:
-        blocks += terms.spline_blocks(column, terms.spline_size(rows, leading.shape[1]))
+        blocks += terms.spline_blocks(column, size)
     blocks += terms.interaction_blocks(leading)
     blocks += [terms.indicators(column, _MOST_LABEL_TERMS) for column in patch.labels.T]
     blocks += terms.by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, _MOST_LEADING)])
@@ -100,7 +103,7 @@ def fitted_model(
     strata = patch.strata
     guides = torch.cat(sides, 1)
     targets = strata.centred(guides)
-    ridges = _ridges(patch, targets, _MEAN_RIDGES, random) + _quadratic_ridges(patch, targets, random)
+    ridges = _distinct(_ridges(patch, targets, _MEAN_RIDGES, random) + _quadratic_ridges(patch, targets, random))
     offered = base + _centred(strata, [block for ridge in ridges for block in ridge.blocks()])
     along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
     mean = _grown(strata, offered, targets, leading, along)
@@ -108,7 +111,7 @@ def fitted_model(
     means = mean.fitted(guides)
     links = _centred(strata, _link_blocks(means))
     sizes = strata.centred(terms.standardised(root_sizes(residuals(mean, guides))))
-    spread_ridges = [block for ridge in _ridges(patch, sizes, 1, random) for block in ridge.blocks()]
+    spread_ridges = [block for ridge in _distinct(_ridges(patch, sizes, 1, random)) for block in ridge.blocks()]
     offered = base + links + _centred(strata, spread_ridges)
     spread = _smoother(strata, weighted_terms(offered, sizes, strata.free_rows))
 
@@ -122,7 +125,7 @@ def fitted_model(
 
 def residuals(smoother: Smoother, columns: Tensor) -> Tensor:
     """Of (rows, k), widened to the size of their errors."""
-    return (columns - smoother.fitted(columns)) * (1 - smoother.leverage()).clamp(min=0.05).rsqrt()[:, None]
+    return (columns - smoother.fitted(columns)) * (1 - smoother.leverage).clamp(min=0.05).rsqrt()[:, None]
 
 
 def root_sizes(errors: Tensor) -> Tensor:
@@ -158,16 +161,24 @@ def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Rid
     return [ridge for target in targets.T for ridge in pursue(inputs, target, 1, random, axes_are_known=False)]
 
 
+def _distinct(ridges: list[Ridge]) -> list[Ridge]:
+    kept: list[Ridge] = []
+    for ridge in ridges:
+        if all(torch.cosine_similarity(ridge.index, other.index, dim=0).abs() < _SAME_DIRECTION for other in kept):
+            kept.append(ridge)
+    return kept
+
+
 def _grown(strata: Strata, offered: list[Tensor], targets: Tensor, leading: Tensor, along: Tensor) -> Smoother:
-    """Fit, add the jumps and surfaces that the residuals ask for, and fit again."""
+    """Fit, add the terms that the residuals ask for, and fit again. ``along`` holds the directions to look in."""
     chosen = weighted_terms(offered, targets, strata.free_rows)
     smoother = _smoother(strata, chosen)
     for _ in range(_GROWTH_ROUNDS):
         left = terms.standardised(targets - smoother.curve(targets))
-        more = _centred(strata, jump_blocks(along, left, smoother) + surface_blocks(leading, left))
+        more = jump_blocks(along, left, smoother) + fine_blocks(along, left) + surface_blocks(leading, left)
         if not more:
             break
-        chosen = weighted_terms(chosen + more, targets, strata.free_rows)
+        chosen = weighted_terms(chosen + _centred(strata, more), targets, strata.free_rows)
         smoother = _smoother(strata, chosen)
     return smoother
 

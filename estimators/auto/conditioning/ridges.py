@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.randomness import Random
-from depbench.estimators.auto.conditioning.terms import spline_blocks, spline_size, standardised
+from depbench.estimators.auto.conditioning.terms import COARSE_SPLINE, spline_blocks, standardised
 
 # The search uses this many rows. What they get wrong about a direction, its ``turns`` put right.
 _SEARCH_ROWS = 1024
@@ -26,7 +26,8 @@ _MOST_DIRECTIONS = 160
 _LEAST_F_RATIO = 2.5
 # A direction this close to one input adds nothing to that input's own spline.
 _ALONG_AN_AXIS = 0.995
-_RIDGE_SPLINES = 5
+# Over the variance of the residual, the scan's best power. Noise alone gives about this much.
+_LEAST_POWER = 9.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Ridge:
     turns: Tensor
 
     def blocks(self) -> list[Tensor]:
-        return [*spline_blocks(self.index, spline_size(len(self.index), _RIDGE_SPLINES)), self.turns / 10]
+        return [*spline_blocks(self.index, COARSE_SPLINE), self.turns / 10]
 
 
 def whitened(inputs: Tensor) -> Tensor:
@@ -67,6 +68,8 @@ def pursue(inputs: Tensor, target: Tensor, most: int, random: Random, axes_are_k
     ridges = []
     for _ in range(most):
         start = _best_start(seen, residual, slopes[1:], random)
+        if start is None:
+            break
         direction, link, remainder = _refined(plane, residual, start)
         error = float(remainder.square().sum())
         explained = float(residual.square().sum()) - error
@@ -80,8 +83,8 @@ def pursue(inputs: Tensor, target: Tensor, most: int, random: Random, axes_are_k
     return ridges
 
 
-def _best_start(inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random) -> Tensor:
-    """The direction along which a wave fits best, among the slope, the axes, those of the curvature and random ones."""
+def _best_start(inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random) -> Tensor | None:
+    """The direction along which a wave fits best, if any does: the slope, an axis, or one of curvature or of chance."""
     width = inputs.shape[1]
     curvature = torch.linalg.eigh(inputs.T @ (inputs * residual[:, None])).eigenvectors
     axes = torch.eye(width, dtype=inputs.dtype, device=inputs.device)
@@ -93,6 +96,8 @@ def _best_start(inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random
     for frequency in _SCANNED_FREQUENCIES:
         phases = frequency * indexes
         power += (weights @ phases.cos()).square() + (weights @ phases.sin()).square()
+    if not power.max() > _LEAST_POWER * weights.square().sum():
+        return None
     return directions[:, power.argmax()]
 
 

@@ -1,13 +1,14 @@
 """Ridge regressions with a free mean in each stratum, and the choice of their penalties by marginal likelihood."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-_EVIDENCE_STEPS = 8
+_EVIDENCE_STEPS = 6
 # A block of terms that takes fewer degrees of freedom than this is out of the model.
-_LEAST_FREEDOM = 0.05
+_LEAST_FREEDOM = 0.1
 # Signal over noise, for one term. The cap keeps the equations solvable when there is no noise.
 _MOST_PRIOR = 1e6
 # The weight of a direction that is taken out whole.
@@ -80,6 +81,7 @@ class Smoother:
     def fitted(self, values: Tensor) -> Tensor:
         return self.strata.means(values) + self.curve(values)
 
+    @cached_property
     def leverage(self) -> Tensor:
         """The diagonal of the hat matrix, (rows,)."""
         shrinkage = self.weights / (1 + self.weights)
@@ -107,7 +109,7 @@ def weighted_terms(blocks: list[Tensor], targets: Tensor, free_rows: int) -> lis
     for _ in range(_EVIDENCE_STEPS):
         live = (priors[owner] > 0).nonzero()[:, 0]
         scale = priors[owner[live]].sqrt()[:, None]
-        precision = gram[live][:, live] * scale * scale.T
+        precision = gram.index_select(0, live).index_select(1, live).mul_(scale).mul_(scale.T)
         precision.diagonal().add_(1)
         covariance = torch.cholesky_inverse(torch.linalg.cholesky(precision))
         coefficients = covariance @ (scale * moments[live])

@@ -15,13 +15,13 @@ _NORMAL_SPAN = 2.563
 _SPLINE_DEGREE = 3
 # A spline's functions go from smooth to rough. They are cut into blocks here, so that each octave has its own prior.
 _OCTAVES = (3, 7, 15, 31)
-# All the splines of one regression share about this many functions.
-_SPLINE_BUDGET = 110
-_LEAST_SPLINE, _MOST_SPLINE = 12, 64
+# A first regression on several coordinates gets coarse splines, and fine ones only where its residuals ask.
+COARSE_SPLINE = 12
+FINE_SPLINE = 48
 _ROWS_PER_FUNCTION = 8
 _MOST_CUBIC_COORDINATES = 5
-_BUMPS_PER_COORDINATE = 16
-_MOST_BUMPS = 80
+_BUMPS_PER_COORDINATE = 12
+_MOST_BUMPS = 60
 # Slopes and curves that differ by label share this many terms.
 _LABEL_BUDGET = 200
 _CURVES_BY_LABEL = 7
@@ -53,7 +53,7 @@ def spline(values: Tensor, count: int) -> Tensor:
     ordered = np.sort(points)
     if ordered[0] == ordered[-1]:
         return values.new_zeros(len(values), 1)
-    reach = ordered.clip(*np.median(ordered) + np.array([-2, 2]) * _LINEAR_REACH)
+    reach = ordered.clip(*ordered[len(ordered) // 2] + np.array([-2, 2]) * _LINEAR_REACH)
     places = np.linspace(0, 1, len(ordered)) + (reach - reach[0]) / (reach[-1] - reach[0])
     inner = np.unique(np.interp(np.linspace(0, 2, max(2, count - 1)), places, ordered))
     knots = np.pad(inner, _SPLINE_DEGREE, mode="edge")
@@ -64,15 +64,17 @@ def spline(values: Tensor, count: int) -> Tensor:
 
 def spline_blocks(values: Tensor, count: int) -> list[Tensor]:
     """A spline by octaves. Its k-th function is scaled by 1/k², as the roughness penalty of a cubic spline does."""
-    functions = spline(values, count)
-    order = torch.arange(1, functions.shape[1] + 1, device=values.device)
-    octaves = (functions * 2 / order.square()).tensor_split(_OCTAVES, 1)
-    return [block for block in octaves if block.shape[1]]
+    return octaves(affordable_spline(values, count))
 
 
-def spline_size(rows: int, splines: int) -> int:
-    by_rows = rows // _ROWS_PER_FUNCTION
-    return min(by_rows, _MOST_SPLINE, max(_LEAST_SPLINE, _SPLINE_BUDGET // splines)) + 2
+def affordable_spline(values: Tensor, count: int) -> Tensor:
+    return spline(values, min(count, len(values) // _ROWS_PER_FUNCTION + 2))
+
+
+def octaves(functions: Tensor) -> list[Tensor]:
+    order = torch.arange(1, functions.shape[1] + 1, device=functions.device)
+    blocks = (functions * 2 / order.square()).tensor_split(_OCTAVES, 1)
+    return [block for block in blocks if block.shape[1]]
 
 
 def monomials(coordinates: Tensor, degree: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -18,6 +19,10 @@ _LEAST_NEW_SHARE = 0.1
 _ROUNDING_VARIANCE = 1e-10
 # Labels with fewer rows say next to nothing one by one, and are pooled.
 _LEAST_LABEL_ROWS = 3
+# Ranks are rounded to this many steps, far finer than any function.
+_TABLE_STEPS = 2**14
+# The shortfall is Σ share³ / 12 over the values. This much comes of a thousand values that are equally common.
+_HARMLESS_TIES = 1e-7
 
 
 @dataclass(frozen=True)
@@ -90,27 +95,27 @@ def bounded_scores(ranks: Tensor) -> Tensor:
 
 def number_basis(columns: Tensor, count: int) -> Basis:
     """The functions of numbers (columns, rows): the bounded score, its square, then cos(kπu) of the rank u."""
-    rows = columns.shape[1]
+    steps = min(columns.shape[1], _TABLE_STEPS)
     ranks = mid_ranks(columns)
-    table = _function_table(rows, count, columns.device)
-    half_ranks = (2 * rows * ranks.nan_to_num()).round().long()
-    values = torch.nn.functional.embedding(half_ranks, table)
+    table = _function_table(steps, count, columns.device)
+    values = torch.nn.functional.embedding((2 * steps * ranks.nan_to_num()).round().long(), table)
     ends = nested_ends(count)
-    if _are_permutations(half_ranks):
-        # Every column then holds the table's own rows, which are orthonormal already.
+    if _are_untied(ranks):
+        # Every column then holds the same values, which are orthonormal already.
         one = Basis.of(values[:1], ends)
         return Basis(values, ends, one.sizes.expand(len(values), -1), one.unevenness.expand(len(values), -1))
     present = presence(columns)
     return Basis.of(orthonormalised(centred(values, present), present), ends, present)
 
 
-def _are_permutations(half_ranks: Tensor) -> bool:
-    """Whether each column takes every odd half-rank once, as one does without ties and missing values."""
-    rows = half_ranks.shape[1]
-    seen = torch.zeros(len(half_ranks), 2 * rows + 1, dtype=torch.bool, device=half_ranks.device)
-    return bool(seen.scatter_(1, half_ranks, True)[:, 1::2].all())
+def _are_untied(ranks: Tensor) -> bool:
+    """Whether no value is missing, and no ties matter: they lower the mean square of ranks from 1/3 − 1/(12 n²)."""
+    rows = ranks.shape[1]
+    shortfall = 1 / 3 - 1 / (12 * rows**2) - ranks.square().mean(1)
+    return bool((shortfall < _HARMLESS_TIES).all())
 
 
+@lru_cache(maxsize=4)
 def _function_table(rows: int, count: int, device: torch.device) -> Tensor:
     """The functions at the ranks j / (2 rows), made orthonormal over odd j: (2 rows + 1, count)."""
     ranks = torch.linspace(0, 1, 2 * rows + 1, dtype=torch.float64, device=device)
