@@ -1,0 +1,1 @@
+"""Tables for tests of independence, each with a dial that turns the dependence from none to some."""
