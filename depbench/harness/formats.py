@@ -114,7 +114,7 @@ def _format_1_kind(params: dict[str, Any]) -> str:
 
 
 def _format_1_size_unit(record: Record) -> str:
-    if record["params"]["access"] != "known":
+    if record["params"]["access"] == "samples":
         return "rows"
     return "nodes" if record["method"] == "chi2-quad" else "draws"
 

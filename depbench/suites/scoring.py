@@ -36,8 +36,8 @@ def score_on_conditionals(cell: Cell, problem: Problem, method: Estimator) -> Ou
 
 
 def size_unit(method: Estimator, access: str) -> str:
-    """What a cell's ``size`` counts: ``"rows"`` or, on known conditionals, ``"draws"`` or ``"nodes"``."""
-    if access != "known":
+    """What a cell's ``size`` counts: ``"rows"`` of samples or, from known distributions, ``"draws"`` or ``"nodes"``."""
+    if access == "samples":
         return "rows"
     return "nodes" if method.traits.draws_option == "nodes" else "draws"
 

@@ -36,4 +36,4 @@ def truncation(cell: Cell) -> Outcome:
         "measured": -0.5 * math.log1p(-(correlation**2)),
         "truth": 0.5 * math.log1p(math.expm1(2 * claimed) / noise_share),
     }
-    return Outcome(metrics, labels={"measure": "mi", "size_unit": "rows"})
+    return Outcome(metrics, labels={"measure": "mi", "size_unit": "draws"})
