@@ -86,7 +86,7 @@ def run_timing(order: Order, deadline: float) -> bool:
         return False
     held = store.load()
     counts = Counter(record["status"] for record in held.records)
-    _say(f"timing: {_summary(counts, held.missing + held.stale)}. The same command resumes.")
+    _say(f"timing: {_summary(counts, held.missing + held.stale)}. The same command runs any that are left.")
     _say(f"For a report: depbench merge results/timing {order.folder} --out FOLDER")
     return counts["ok"] > 0 and counts["failed"] == 0
 

@@ -52,7 +52,8 @@ def as_if_on_a_gpu(monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def _end_the_profiler():
     yield
-    gauges._profiler().stop()
+    gauges._profiler().close()
+    gauges._profiler.cache_clear()
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from depbench.estimators import registry
 from depbench.estimators.api import estimate
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import median_seconds, timed
+from depbench.suites.scoring import size_unit
 from depbench.suites.timing.gauges import memory_of, profiled, with_device_share
 from depbench.suites.timing.tolerance import FIT_TOLERANCE, relative_error
 from depbench.tasks.registry import task
@@ -32,9 +33,7 @@ def time_estimate(cell: Cell) -> Outcome:
     if seconds < budget:
         seconds = median_seconds([call], cell.device, budget)[0]
     metrics = {"estimate": result.value, "seconds": seconds, **memory}
-    labels = {"measure": result.measure}
-    if cell.params["access"] == "known":
-        labels["size_unit"] = "nodes" if _draws_option(cell.method) == "nodes" else "draws"
+    labels = {"measure": result.measure, "size_unit": size_unit(registry.estimator(cell.method), cell.params["access"])}
     if is_cpu(cell.device):
         return Outcome(metrics, labels=labels)
     if cell.params["size"] <= _CHECKED_ROWS:
@@ -68,13 +67,7 @@ def _call(method: str, access: str, dim: int, size: int, dtype: str, device: str
     """``size`` counts rows or, with known conditionals, the method's draws or nodes."""
     problem = task("gaussian", dim=dim, rho=0.5)
     if access == "known":
-        effort: dict[str, Any] = {_draws_option(method): size}
+        effort: dict[str, Any] = {str(registry.traits(method).draws_option): size}
         return partial(estimate, method, problem, device=device, dtype=dtype, **effort)
     x, y = (torch.as_tensor(side, device=device) for side in problem.sample(size, seed=0))
     return partial(estimate, method, x, y, dtype=dtype)
-
-
-def _draws_option(method: str) -> str:
-    option = registry.traits(method).draws_option
-    assert option is not None, "The plan asks for known conditionals only of methods that take them."
-    return option

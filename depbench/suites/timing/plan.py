@@ -9,11 +9,11 @@ from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.estimators.penalty import Penalty
 from depbench.estimators.traits import LINEAR_ROWS
-from depbench.harness.cells import Cell, Plan
+from depbench.harness.cells import NO_PENALTY, Cell, Plan
 from depbench.suites.selection import Request
 from depbench.suites.timing.duels import DUELS
 from depbench.suites.timing.loops import MODES
-from depbench.suites.timing.steps import DSF_PENALTIES, UNPENALISED
+from depbench.suites.timing.steps import DSF_PENALTIES
 
 # The usual sizes. Each ladder reaches ten times these.
 ROWS = 5000
@@ -29,13 +29,13 @@ _PAPER_REPEATS = 5
 _TIMEOUT = 1800.0
 
 _LIGHT_STEPS = {
-    "fairness": (UNPENALISED, "chi2-mc", "hsic"),
-    "dsf": (UNPENALISED, "dsf-e", "dsf-h", "dsf-chi2"),
-    "rotated-mnist": (UNPENALISED, "chi2-mc", "hsic"),
-    "malaria": (UNPENALISED, "chi2-mc", "hsic"),
+    "fairness": (NO_PENALTY, "chi2-mc", "hsic"),
+    "dsf": (NO_PENALTY, "dsf-e", "dsf-h", "dsf-chi2"),
+    "rotated-mnist": (NO_PENALTY, "chi2-mc", "hsic"),
+    "malaria": (NO_PENALTY, "chi2-mc", "hsic"),
 }
 # A few arms show what the published networks cost. On a core, each step of them takes seconds.
-_PAPER_STEPS = {"dsf": (UNPENALISED, "dsf-h"), "rotated-mnist": (UNPENALISED,), "malaria": (UNPENALISED,)}
+_PAPER_STEPS = {"dsf": (NO_PENALTY, "dsf-h"), "rotated-mnist": (NO_PENALTY,), "malaria": (NO_PENALTY,)}
 
 _RUNNERS = {
     "floor": "floors:time_floor",

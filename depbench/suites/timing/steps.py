@@ -14,12 +14,11 @@ from depbench.downstream.fairness import training as fairness
 from depbench.downstream.fairness.splits import make_split
 from depbench.downstream.training import fit
 from depbench.estimators import registry
-from depbench.harness.cells import Cell, Outcome
+from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import busy_seconds, host_waits
 from depbench.suites.diva.runners import noise_domains, trainer_of
 from depbench.suites.timing.gauges import memory_of, with_device_share
 
-UNPENALISED = "none"
 DSF_PENALTIES = {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}
 
 _STEPS = 40
@@ -42,7 +41,7 @@ def _fairness(cell: Cell) -> Training:
     split = make_split(load("generated"), "generated", 0, 0.2)
 
     def run(steps: int) -> float:
-        penalty = None if cell.method == UNPENALISED else registry.penalty(cell.method).to(cell.device)
+        penalty = None if cell.method == NO_PENALTY else registry.penalty(cell.method).to(cell.device)
         rounds = max(1, steps // fairness.PREDICTOR_STEPS)
         schedule = fairness.Schedule("odds", 1.0, _FAIRNESS_BATCH, rounds)
         return steps * fairness.train(split, penalty, schedule, 0, cell.device).seconds_per_step
@@ -55,7 +54,7 @@ def _dsf(cell: Cell) -> Training:
     images = noise_domains("rotated-mnist", style, _DSF_ROWS).labelled
     data = Benchmark(images, images, images, 10, [str(angle) for angle in ANGLES], "", angles=ANGLES)
     settings: dict[str, object] = {}
-    if cell.method != UNPENALISED:
+    if cell.method != NO_PENALTY:
         settings["weight"] = 0.1
     if cell.method in DSF_PENALTIES:
         settings |= {"gamma": 0.1, "penalty": registry.penalty(DSF_PENALTIES[cell.method])}
