@@ -1,41 +1,45 @@
 """The commands that answer questions about a user's own file. Importing this module must not import torch."""
 
 import json
-from pathlib import Path
+import warnings
 from typing import Annotated
 
 import typer
 
 import depbench
+from depbench.cli import table_options as options
 from depbench.cli.console import err, out
+from depbench.core.errors import DepbenchWarning
+from depbench.core.limits import MAX_PERMUTATIONS
 from depbench.core.plugins import find_own_modules
 
 
 def measure(
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx, npy or npz.")],
-    x: Annotated[
-        list[str], typer.Option("--x", metavar="COLS", help="Names, positions from 0, 0:64 or emb*, with commas.")
-    ],
-    y: Annotated[list[str], typer.Option("--y", metavar="COLS", help="The columns to set against them.")],
-    given: Annotated[list[str] | None, typer.Option(metavar="COLS", help="Columns to condition on.")] = None,
+    file: options.File,
+    x: Annotated[list[str], options.columns("Names, positions from 0, 0:64 or emb*, with commas.", "--x")],
+    y: Annotated[list[str], options.columns("The columns to set against them.", "--y")],
+    given: options.Given = None,
     estimator: Annotated[
         list[str] | None, typer.Option(help="Run this NAME or module:Class, on all rows. Repeatable.")
     ] = None,
-    discrete: Annotated[list[str] | None, typer.Option(metavar="COLS", help="Take these as labels.")] = None,
-    continuous: Annotated[list[str] | None, typer.Option(metavar="COLS", help="Take these as quantities.")] = None,
-    dropna: Annotated[bool, typer.Option("--dropna", help="Leave out rows with a missing value.")] = False,
-    missing: Annotated[list[str] | None, typer.Option(help="Another word or number for missing. Repeatable.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    page: Annotated[Path | None, typer.Option("--out", help="Write a page with plots: FILE.html, or a folder.")] = None,
-    permutations: Annotated[int, typer.Option(help="For each p-value.")] = 999,
-    seed: Annotated[int, typer.Option(help="Fixes every random choice.")] = 0,
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
-    header: Annotated[
-        bool | None, typer.Option("--header/--no-header", help="Whether the first row holds names.")
-    ] = None,
-    separator: Annotated[str | None, typer.Option(help="One character, tab or space.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    discrete: options.Discrete = None,
+    continuous: options.Continuous = None,
+    counts: options.Counts = None,
+    groups: options.Groups = None,
+    serial: options.Serial = False,
+    dropna: options.DropNa = False,
+    missing: options.Missing = None,
+    keep: options.Keep = None,
+    as_json: options.AsJson = False,
+    page: options.Page = None,
+    permutations: Annotated[int, typer.Option(max=MAX_PERMUTATIONS, help="For an estimator's own test.")] = 999,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    dayfirst: options.DayFirst = None,
 ) -> None:
     """Measure the dependence between columns of your own file, and say which estimate to go by."""
     find_own_modules(estimator or ())
@@ -47,8 +51,12 @@ def measure(
         estimators=estimator,
         discrete=discrete,
         continuous=continuous,
+        counts=counts,
+        groups=groups,
+        serial=serial,
         dropna=dropna,
         missing=missing,
+        keep=keep,
         permutations=permutations,
         seed=seed,
         device=device,
@@ -56,11 +64,71 @@ def measure(
         separator=separator,
         decimal=decimal,
         sheet=sheet,
+        dayfirst=dayfirst,
+        progress=True,
     )
     out.print(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
     if page is not None:
         err.print(f"Page: {result.write_page(page)}")
 
 
+def screen(
+    file: options.File,
+    y: Annotated[str | None, typer.Option("--y", metavar="COL", help="The target. [default: every pair]")] = None,
+    x: Annotated[list[str] | None, options.columns("The columns to screen. [default: all others]", "--x")] = None,
+    given: options.Given = None,
+    fdr: Annotated[float, typer.Option(help="The false discovery rate.")] = 0.05,
+    discrete: options.Discrete = None,
+    continuous: options.Continuous = None,
+    counts: options.Counts = None,
+    groups: options.Groups = None,
+    serial: options.Serial = False,
+    dropna: Annotated[bool, typer.Option("--dropna", help="Use only rows that are complete in every column.")] = False,
+    missing: options.Missing = None,
+    keep: options.Keep = None,
+    as_json: options.AsJson = False,
+    page: options.Page = None,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    dayfirst: options.DayFirst = None,
+) -> None:
+    """Rank the columns of your own file against a target, or every pair, with control of false discoveries."""
+    from depbench.measurement.screening import api, wording
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DepbenchWarning)  # They are printed with the result.
+        found = api.screen(
+            file,
+            y,
+            given,
+            fdr,
+            x=x,
+            discrete=discrete,
+            continuous=continuous,
+            counts=counts,
+            groups=groups,
+            serial=serial,
+            dropna=dropna,
+            missing=missing,
+            keep=keep,
+            seed=seed,
+            device=device,
+            header=header,
+            separator=separator,
+            decimal=decimal,
+            sheet=sheet,
+            dayfirst=dayfirst,
+        )
+    out.print(json.dumps(wording.as_dict(found), indent=2) if as_json else wording.as_text(found))
+    if page is not None:
+        from depbench.measurement.screening.page import write_page
+
+        err.print(f"Page: {write_page(found, page)}")
+
+
 # `depbench` offers each of these under the function's name.
-COMMANDS = [measure]
+COMMANDS = [measure, screen]

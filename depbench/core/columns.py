@@ -1,5 +1,6 @@
 """One column of a user's data, as numbers that estimators can use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -60,6 +61,10 @@ class Column:
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])
+
+
+def take_rows(columns: Sequence[Column], rows: np.ndarray) -> list[Column]:
+    return [column.take(rows) for column in columns]
 
 
 def as_column(name: str, series: pd.Series, declared: bool | None = None) -> Column:

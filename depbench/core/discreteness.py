@@ -1,8 +1,9 @@
 """The one rule for which columns are labels and which are quantities."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -110,7 +111,7 @@ def codes_note(column: Column) -> str:
     )
 
 
-def acts_as_codes(column: Column, others: Sequence[Column]) -> bool:
+def acts_as_codes(column: Column, others: Iterable[Column]) -> bool:
     """Whether repeated whole numbers, which pass for a quantity, matter to another column in no smooth way.
 
     Site 41 is no more like site 42 than like site 7, whereas the age of 41 is. Where the values matter to no other
@@ -120,7 +121,7 @@ def acts_as_codes(column: Column, others: Sequence[Column]) -> bool:
         return False
     if is_discrete(column) or (column.values[~column.missing] % 1).any():
         return False
-    return any(_is_rough(column, other) for other in others[: 2 * _MOST_CHECKED_COLUMNS])
+    return any(_is_rough(column, other) for other in islice(others, 2 * _MOST_CHECKED_COLUMNS))
 
 
 def _is_rough(column: Column, other: Column) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from depbench.core.columns import Column
+from depbench.core.columns import Column, take_rows
 from depbench.core.devices import check_device
 from depbench.core.discreteness import Kind, choose_kinds
 from depbench.core.errors import InputError, unknown_name
@@ -91,7 +91,7 @@ def check_sides(
     _check_indexes(given)
     keep, remarks = _usable_rows(sides, dropna)
     if not keep.all():
-        sides = {name: _take(columns, keep) for name, columns in sides.items()}
+        sides = {name: take_rows(columns, keep) for name, columns in sides.items()}
     group_columns = sides.pop("groups", [])
     samples, _ = build_samples(sides, [*remarks, *notes], device, dtype)
     return samples, group_codes(group_columns, device)
@@ -200,10 +200,6 @@ def _any_missing(columns: Sequence[Column]) -> np.ndarray:
     for column in columns[1:]:
         missing |= column.missing
     return missing
-
-
-def _take(columns: Sequence[Column], rows: np.ndarray) -> list[Column]:
-    return [column.take(rows) for column in columns]
 
 
 def _indicators(column: Column) -> Iterator[Column]:

@@ -10,7 +10,8 @@ from depbench.core.columns import Column, as_column
 from depbench.core.containers import as_frame, plain_series
 from depbench.core.discreteness import LEAST_REPEATS, looks_discrete
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.parsing.cells import holds_text, parse_cells
+from depbench.core.parsing.cells import holds_text, is_categorical_text, parse_cells
+from depbench.core.parsing.labels import label_notes
 from depbench.core.parsing.spelling import CellError, DateOrderError, Spelling
 
 
@@ -32,6 +33,8 @@ def read_side(side: str, data: Any, discrete: Any = None) -> tuple[list[Column],
         if holds_text(values):
             values, remarks = _read_text(name, values, is_discrete)
             notes += remarks
+        elif is_categorical_text(values):
+            notes += label_notes(name, values, declared=True)
         columns.append(as_column(name, values, is_discrete))
     return columns, notes
 
@@ -54,7 +57,7 @@ def _read_text(name: str, cells: pd.Series, declared: bool | None) -> tuple[pd.S
     """Text as the numbers or times that it spells, or else as the labels that it is."""
     if declared:
         return cells, ()
-    levels = cells.astype(str).nunique()
+    levels = cells.dropna().astype(str).nunique()
     is_few = declared is None and looks_discrete(levels, len(cells))
     is_repeated = declared is None and LEAST_REPEATS * levels <= len(cells)
     try:
@@ -68,7 +71,7 @@ def _read_text(name: str, cells: pd.Series, declared: bool | None) -> tuple[pd.S
             return cells, (f"{name} is text, and is taken as labels: {error}",)
         raise InputError(f"In the text of {name}, {error} Correct it, or pass discrete= to take labels.") from None
     if holds_text(parsed.values):
-        return cells, parsed.notes
+        return cells, label_notes(name, cells, declared=False)
     if is_few:
         return cells, ()
     # Making strings of site numbers is a common way to say that they are labels.

@@ -34,7 +34,7 @@ def _repeats_header(texts: list[pd.Series]) -> np.ndarray:
     """The rows in which two or more columns hold their own names, unless those are labels in other rows too."""
     matches = [(cells == cells.name).to_numpy(dtype=bool) for cells in texts if cells.name]
     names_in_row = np.sum(matches, axis=0)
-    return (names_in_row >= 2) & (names_in_row == np.any(matches, axis=-1).sum())
+    return (names_in_row >= 2) & ~np.any(names_in_row == 1)
 
 
 def _names_a_total(texts: list[pd.Series]) -> np.ndarray:

@@ -8,10 +8,13 @@ from importlib.resources import files
 import pandas as pd
 
 from depbench.core.samples import Samples
-from depbench.measurement.results import Entry
+from depbench.estimators.traits import INFORMATION_MEASURES
+from depbench.measurement.findings import Entry
+from depbench.measurement.plain_text import percent
 
 _KINDS = ("both sides continuous", "one side discrete", "both sides discrete")
-_WITHOUT_SCALE = ("hsic", "dcor")
+# An error grows by about 70% on a third of the rows, which is worth saying.
+_FAR_FEWER_ROWS = 3
 
 
 @cache
@@ -20,9 +23,36 @@ def _evidence() -> pd.DataFrame:
         return pd.read_csv(file)
 
 
+def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]:
+    """Of the estimators that trust their own answer, the most accurate in the nearest records, and the reason.
+
+    A measure without a natural scale wins only where nothing else is reliable.
+    """
+    if data.has_constant_side:
+        return None, "One side is constant, so there is nothing to estimate."
+    reliable = [entry.estimator for entry in entries if entry.reliable]
+    if not reliable:
+        return None, "No estimator trusts its own answer on these data, so none is recommended."
+    covered = _evidence()[_evidence()["estimator"].isin(reliable)]
+    if covered.empty:
+        return None, f"No published run covers {', '.join(reliable)}, so none is recommended."
+    records = _comparable(_nearest(_evidence(), data), [entry.estimator for entry in entries])
+    if not records["estimator"].isin(reliable).any():
+        records = _comparable(_nearest(covered, data), reliable)
+
+    errors = records.groupby("estimator")["error"].mean().sort_values(kind="stable")
+    scaled = set(records.loc[records["measure"].isin(INFORMATION_MEASURES), "estimator"])
+    candidates = [name for name in errors.index if name in reliable]
+    best = next((name for name in candidates if name in scaled), candidates[0])
+    others = errors[errors.index.isin(scaled - {best})]
+    own = records[records["estimator"] == best]
+    reason = f"It was typically off by {percent(errors[best])}{_beside(others, reliable)} in {_runs(own)}."
+    return best, " ".join([reason, *_caveats(own, data)])
+
+
 def _nearest(table: pd.DataFrame, data: Samples) -> pd.DataFrame:
     """The records nearest in column types, conditioning, then dimension; and for each task there, nearest in size."""
-    kinds = (table["discrete_sides"] - data.x.is_discrete - data.y.is_discrete).abs()
+    kinds = (table["discrete_sides"] - _discrete_sides(data)).abs()
     table = table[kinds == kinds.min()]
     alike = table["conditional"] == (data.z.width > 0)
     table = table[alike == alike.max()]
@@ -36,49 +66,46 @@ def _comparable(records: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """The named estimators' records, on the tasks that most of them ran: a mean over easier tasks would flatter."""
     records = records[records["estimator"].isin(names)]
     # Those without a scale are a last resort, and have no truth on many tasks, so they do not narrow the choice.
-    voters = ~records["measure"].isin(_WITHOUT_SCALE)
+    voters = records["measure"].isin(INFORMATION_MEASURES)
     counts = voters.groupby([records["suite"], records["task"]]).transform("sum")
     return records[counts == counts.max()]
 
 
-def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]:
-    """Of the estimators that trust their own answer, the most accurate in the nearest records.
+def _discrete_sides(data: Samples) -> int:
+    return data.x.is_discrete + data.y.is_discrete
 
-    HSIC and distance correlation have no natural scale, so they win only where nothing else is reliable.
-    """
-    if data.has_constant_side:
-        return None, "One side is constant, so there is nothing to estimate."
-    if not (reliable := [entry.estimator for entry in entries if entry.reliable]):
-        return None, "No estimator trusts its own answer on these data, so none is recommended."
-    if (covered := _evidence()[_evidence()["estimator"].isin(reliable)]).empty:
-        return None, f"No published run covers {', '.join(reliable)}, so none is recommended."
-    names = [entry.estimator for entry in entries]
-    if not (records := _comparable(_nearest(_evidence(), data), names))["estimator"].isin(reliable).any():
-        records = _comparable(_nearest(covered, data), reliable)
-    errors = records.groupby("estimator")["error"].mean().sort_values(kind="stable")
-    unscaled = set(records.loc[records["measure"].isin(_WITHOUT_SCALE), "estimator"])
-    best = min((name for name in errors.index if name in reliable), key=lambda name: name in unscaled)
-    others = [
-        f"{name} {_percent(error)}{'' if name in reliable else ', but unreliable here'}"
-        for name, error in errors.items()
-        if name != best and name not in unscaled
-    ]
-    own = records[records["estimator"] == best]
-    suites, sides, dim = own["suite"].unique(), int(own["discrete_sides"].iloc[0]), int(own["dim"].iloc[0])
-    tasks = "; ".join(f"{', '.join(part['task'])} tasks at {rows:,} rows" for rows, part in own.groupby("rows"))
-    text = (
-        f"It was typically off by {_percent(errors[best])}{' (' + '; '.join(others) + ')' if others else ''} in the "
-        f"{own['runs'].sum()} published runs nearest to these data: the {' and '.join(suites)} "
-        f"suite{'s' * (len(suites) > 1)}, {_KINDS[sides]}, {dim} column{'s' * (dim > 1)} a side, on {tasks}."
+
+def _beside(errors: pd.Series, reliable: Sequence[str]) -> str:
+    """The errors of the other estimators, in brackets."""
+    parts = []
+    for name, error in errors.items():
+        caveat = "" if name in reliable else ", but unreliable here"
+        parts.append(f"{name} {percent(error)}{caveat}")
+    return f" ({'; '.join(parts)})" if parts else ""
+
+
+def _runs(records: pd.DataFrame) -> str:
+    suites = records["suite"].unique()
+    first = records.iloc[0]
+    tasks = [f"{', '.join(part['task'])} tasks at {rows:,} rows" for rows, part in records.groupby("rows")]
+    return (
+        f"the {records['runs'].sum()} published runs nearest to these data: the {' and '.join(suites)} "
+        f"{_plural('suite', len(suites))}, {_KINDS[first['discrete_sides']]}, {first['dim']} "
+        f"{_plural('column', first['dim'])} a side, on {'; '.join(tasks)}"
     )
-    if own["rows"].min() > 3 * len(data):
-        text += " These data have far fewer rows, so expect a larger error."
-    if sides != (discrete := data.x.is_discrete + data.y.is_discrete):
-        text += f" It has no published run with {_KINDS[discrete]}."
-    if data.z.width and not own["conditional"].any():
-        text += " None of them conditions on a third variable."
-    return best, text
 
 
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
+def _plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def _caveats(records: pd.DataFrame, data: Samples) -> list[str]:
+    """How the data differ from the records."""
+    caveats = []
+    if records["rows"].min() > _FAR_FEWER_ROWS * len(data):
+        caveats.append("These data have far fewer rows, so expect a larger error.")
+    if records["discrete_sides"].iloc[0] != _discrete_sides(data):
+        caveats.append(f"It has no published run with {_KINDS[_discrete_sides(data)]}.")
+    if data.z.width and not records["conditional"].any():
+        caveats.append("None of them conditions on a third variable.")
+    return caveats

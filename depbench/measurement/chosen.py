@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,19 +14,10 @@ from depbench.core.options import check_flag
 from depbench.core.samples import Samples
 from depbench.io.reading import Reading
 from depbench.measurement.counts import expanded, unclaimed_counts
-from depbench.measurement.selection import COUNTS, GROUPS, Field, Selection, find_roles, open_for, select
+from depbench.measurement.selection import COUNTS, GROUPS, Field, FieldReader, Selection, find_roles, open_for, select
 
 # Above this many cells the samples are held in float32, which halves the memory of a large embedding.
 _MOST_FLOAT64_CELLS = 20_000_000
-
-
-@dataclass(frozen=True)
-class Shown:
-    """A column as a plot shows it."""
-
-    name: str
-    values: pd.Series
-    discrete: bool
 
 
 @dataclass(frozen=True)
@@ -49,14 +39,6 @@ class Chosen:
     dropped: int
     is_counted: bool
     selection: Selection
-
-    def side(self, role: str) -> list[Shown]:
-        described = [column for column in self.columns if column["role"] == role]
-        fields = self.selection.side(role)
-        return [
-            Shown(field.name, field.values.reset_index(drop=True), column["discrete"])
-            for field, column in zip(fields, described, strict=True)
-        ]
 
 
 def choose(
@@ -86,7 +68,7 @@ def choose(
     all_roles = {**roles, COUNTS: counts, GROUPS: groups}
     table = open_for(data, all_roles, reading)
     role_of = find_roles(table, all_roles)
-    selection = select(table, role_of, reading, discrete, continuous)
+    selection = select(table, role_of, FieldReader(table, reading, discrete, continuous))
     is_counted = bool(selection.side(COUNTS))
     hints = [] if is_counted else unclaimed_counts(table, role_of, len(selection))
     selection = selection.complete(dropna)

@@ -11,8 +11,8 @@ import pandas as pd
 from depbench.core.columns import Column, as_column
 from depbench.core.containers import plain_series
 from depbench.core.errors import InputError
-from depbench.core.parsing.cells import Parsed, describe_missing, parse_cells
-from depbench.core.parsing.spelling import CellError, Spelling
+from depbench.core.parsing.cells import describe_missing, parse_cells
+from depbench.core.parsing.spelling import CellError
 from depbench.core.totals import totals_row
 from depbench.io.names import Names
 from depbench.io.opening import open_table
@@ -20,8 +20,11 @@ from depbench.io.reading import Reading, as_words
 from depbench.io.table import Table, check_size
 
 MAX_SIDE_COLUMNS = 16_384
+GIVEN = "given"
+COUNTS = "counts"
+GROUPS = "groups"
 # The roles that only describe the rows, and may name no column.
-GIVEN, COUNTS, GROUPS = ROW_ROLES = ("given", "counts", "groups")
+ROW_ROLES = (GIVEN, COUNTS, GROUPS)
 _LISTED_COLUMNS = 8
 
 
@@ -39,6 +42,7 @@ class Field:
     role: str
     values: pd.Series
     missing: Mapping[str, int]
+    notes: Sequence[str]
     declared: bool | None
 
     @cached_property
@@ -54,6 +58,15 @@ class Selection:
     fields: Sequence[Field]
     notes: Sequence[str]
     dropped: int = 0
+
+    @classmethod
+    def of(cls, fields: Sequence[Field], table: Table) -> "Selection":
+        """The fields with the notes on them and on their table."""
+        notes = list(table.notes)
+        for field in fields:
+            if field.role != GROUPS:  # Subjects are meant to look like identifiers.
+                notes += field.notes
+        return cls(fields, notes)
 
     def __len__(self) -> int:
         return len(self.fields[0].values)
@@ -112,43 +125,37 @@ def find_roles(table: Table, roles: Mapping[str, Any]) -> dict[int, str]:
     return role_of
 
 
-def select(
-    table: Table, role_of: Mapping[int, str], reading: Reading, discrete: Any = None, continuous: Any = None
-) -> Selection:
+class FieldReader:
+    """Types a table's columns by the file options, and by which the user called discrete or continuous."""
+
+    def __init__(self, table: Table, reading: Reading, discrete: Any, continuous: Any) -> None:
+        names = Names(table.names)
+        labels = names.find(as_words(discrete))
+        quantities = names.find(as_words(continuous))
+        both = set(labels) & set(quantities)
+        if both:
+            raise InputError(f"Column {table.names[min(both)]!r} cannot be both discrete and continuous.")
+        self._table = table
+        self._spelling = reading.spelling(table.point_is_usual)
+        self._declared = dict.fromkeys(labels, True) | dict.fromkeys(quantities, False)
+
+    def field(self, place: int, role: str, cells: pd.Series) -> Field:
+        """The column at ``place``, from its cells. An error says where the faulty cell stands."""
+        name = self._table.names[place]
+        declared = True if role == GROUPS else self._declared.get(place)
+        try:
+            parsed = parse_cells(repr(name), plain_series(cells), self._spelling, as_labels=bool(declared))
+        except CellError as error:
+            row = cells.index[(cells.astype(str).str.strip() == error.text).argmax()]
+            remedies = f"{error.remedy} To take the column as labels, use --discrete.".strip()
+            raise InputError(f"Column {name!r}, {self._table.unit} {row}: {error} {remedies}") from None
+        return Field(name, role, parsed.values, parsed.missing, parsed.notes, declared)
+
+
+def select(table: Table, role_of: Mapping[int, str], reader: FieldReader) -> Selection:
     """Read and type the chosen columns, and leave out a totals row."""
-    declared = declared_kinds(table, discrete, continuous)
-    spelling = reading.spelling(table.point_is_usual)
-    fields = []
-    notes = list(table.notes)
-    for (place, role), cells in zip(role_of.items(), table.load(list(role_of)), strict=True):
-        is_discrete = True if role == GROUPS else declared.get(place)
-        parsed = parse_column(table, place, cells, spelling, as_labels=bool(is_discrete))
-        fields.append(Field(table.names[place], role, parsed.values, parsed.missing, is_discrete))
-        if role != GROUPS:  # Subjects are meant to look like identifiers.
-            notes += parsed.notes
-    return without_totals(Selection(fields, notes), table.unit)
-
-
-def declared_kinds(table: Table, discrete: Any, continuous: Any) -> dict[int, bool]:
-    """By position: True for a column that the user called discrete, and False for one called continuous."""
-    names = Names(table.names)
-    labels = names.find(as_words(discrete))
-    quantities = names.find(as_words(continuous))
-    both = set(labels) & set(quantities)
-    if both:
-        raise InputError(f"Column {table.names[min(both)]!r} cannot be both discrete and continuous.")
-    return dict.fromkeys(labels, True) | dict.fromkeys(quantities, False)
-
-
-def parse_column(table: Table, place: int, cells: pd.Series, spelling: Spelling, as_labels: bool) -> Parsed:
-    """``parse_cells``, with an error that says where the faulty cell stands."""
-    name = repr(table.names[place])
-    try:
-        return parse_cells(name, plain_series(cells), spelling, as_labels)
-    except CellError as error:
-        row = cells.index[(cells.astype(str).str.strip() == error.text).argmax()]
-        remedies = f"{error.remedy} To take the column as labels, use --discrete.".strip()
-        raise InputError(f"Column {name}, {table.unit} {row}: {error} {remedies}") from None
+    fields = list(map(reader.field, role_of, role_of.values(), table.load(list(role_of))))
+    return without_totals(Selection.of(fields, table), table.unit)
 
 
 def without_totals(selection: Selection, unit: str) -> Selection:

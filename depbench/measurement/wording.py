@@ -1,133 +1,107 @@
-"""A measurement in words, for the terminal and the page."""
+"""A measurement's tables and remarks in words, for the terminal and the page."""
 
-import math
-import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from depbench.core.parsing.cells import describe_missing
+from depbench.measurement.findings import Entry, Findings
+from depbench.measurement.plain_text import (
+    aligned,
+    bullets,
+    name_list,
+    paragraph,
+    printable,
+    shown_interval,
+    shown_pvalue,
+)
 
-if TYPE_CHECKING:
-    from depbench.measurement.results import Entry, Measurement
-
-LEVEL = 0.05
 HEADINGS = ["Estimator", "Measure", "Value", "95% interval", "Shuffled", "p-value", "Reliable"]
 COLUMN_HEADINGS = ["Column", "Role", "Taken as", "Distinct", "First value", "Missing"]
 KEY = (
     "Each measure is 0 under independence. chi2 is chi-square information, mi is mutual information in nats, and hsic "
     "depends on its kernel, so only its test has a plain meaning. “Shuffled” is what the estimator reads by chance."
 )
+_TO_OVERRIDE = "\n--discrete and --continuous change how a column is taken."
 _LISTED_COLUMNS = 12
+_SHOWN_LETTERS = 24
 
 
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+def names_of(columns: Sequence[Mapping[str, Any]], role: str) -> str:
+    return name_list([column["name"] for column in columns if column["role"] == role])
 
 
-def names_of(result: "Measurement", role: str) -> str:
-    names = [str(column["name"]) for column in result.columns if column["role"] == role]
-    names = [f"column {name}" if name.isdigit() else name for name in names]
-    return printable(", ".join(names) if len(names) <= 4 else f"{names[0]} … {names[-1]} ({len(names)} columns)")
+def question(result: Findings) -> str:
+    text = f"{names_of(result.columns, 'x')} against {names_of(result.columns, 'y')}"
+    given = names_of(result.columns, "given")
+    if given:
+        text += f", given {given}"
+    return f"{text}: {result.rows:,} rows"
 
 
-def question(result: "Measurement") -> str:
-    given = f", given {names}" if (names := names_of(result, "given")) else ""
-    return f"{names_of(result, 'x')} against {names_of(result, 'y')}{given}"
+def recommendation(result: Findings) -> str:
+    if result.recommended is None:
+        return result.evidence
+    return f"Use {result.recommended}. {result.evidence}"
 
 
-def verdict(result: "Measurement") -> str:
-    """It rests on one entry, so that running more estimators does not find dependence more often."""
-    entry = next((entry for entry in result.estimates if entry.estimator == result.recommended), None)
-    tested = entry or next((entry for entry in result.estimates if entry.pvalue is not None), None)
-    if tested is not None and tested.pvalue is not None:
-        found = "They are dependent" if tested.pvalue <= LEVEL else "No dependence was found"
-        found += f" (p = {tested.pvalue:.2g})."
-    elif entry is not None and entry.interval is not None:
-        found = "They appear dependent" if entry.interval[0] > 0 else "No dependence was found"
-        found += ", going by the interval: there is no valid test."
-    else:
-        found = "There is no valid test."
-    if entry is None:
-        return f"{found} No estimate of the strength is reliable here: see the warnings."
-    found += f" {entry.estimator} reads {entry.measure} = {entry.value:.3g}"
-    found += f" ({_interval(entry)})" if entry.interval else ""
-    if entry.measure in ("chi2", "mi") and entry.interval is not None and entry.interval[0] > 0:
-        squared = entry.value / (1 + entry.value) if entry.measure == "chi2" else -math.expm1(-2 * entry.value)
-        found += f", as strong as a correlation of {math.sqrt(squared):.2f} between two Gaussian variables"
-    return f"{found}."
+def estimate_row(entry: Entry) -> list[str]:
+    shuffled = "–" if entry.shuffled is None else f"{entry.shuffled:.2g}"
+    reliable = "yes" if entry.reliable else "NO"
+    numbers = [f"{entry.value:.3g}", shown_interval(entry.interval), shuffled, shown_pvalue(entry.pvalue)]
+    return [entry.estimator, entry.measure, *numbers, reliable]
 
 
-def _interval(entry: "Entry") -> str:
-    return f"{entry.interval[0]:.3g} to {entry.interval[1]:.3g}" if entry.interval else "–"
-
-
-def estimate_rows(result: "Measurement") -> list[list[str]]:
-    return [
-        [entry.estimator, entry.measure, f"{entry.value:.3g}", _interval(entry)]
-        + ["–" if number is None else f"{number:.2g}" for number in (entry.shuffled, entry.pvalue)]
-        + ["yes" if entry.reliable else "NO"]
-        for entry in result.estimates
-    ]
-
-
-def column_rows(result: "Measurement") -> list[list[str]]:
+def column_rows(result: Findings) -> list[list[str]]:
     """A wide side is summed up by how its columns were taken."""
+    alike: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
+    for column in result.columns:
+        kind = "discrete" if column["discrete"] else "continuous"
+        alike.setdefault((column["role"], kind), []).append(column)
     rows = []
-    for role in ("x", "y", "given"):
-        for kind in ("discrete", "continuous"):
-            own = [c for c in result.columns if c["role"] == role and c["discrete"] == (kind == "discrete")]
-            if len(own) > _LISTED_COLUMNS:
-                rows.append([f"{own[0]['name']} … {own[-1]['name']} ({len(own)})", role, kind, "", "", ""])
-            else:
-                rows += [
-                    [
-                        c["name"],
-                        role,
-                        kind,
-                        f"{c['distinct']:,}",
-                        c["first"][:24],
-                        describe_missing(c["missing"]) or "0",
-                    ]
-                    for c in own
-                ]
-    return [[printable(cell) for cell in row] for row in rows]
+    for (role, kind), columns in alike.items():
+        if len(columns) > _LISTED_COLUMNS:
+            rows.append([f"{columns[0]['name']} … {columns[-1]['name']} ({len(columns)})", role, kind, "", "", ""])
+            continue
+        for column in columns:
+            missing = describe_missing(column["missing"]) or "0"
+            first = column["first"][:_SHOWN_LETTERS]
+            rows.append([column["name"], role, kind, f"{column['distinct']:,}", first, missing])
+    return [list(map(printable, row)) for row in rows]
 
 
-def remarks(result: "Measurement") -> dict[str, list[str]]:
-    """By heading. What several estimators say alike is said once."""
-
-    def merged(pairs: list[tuple[str, str]]) -> list[str]:
-        texts = dict.fromkeys(text for _, text in pairs)
-        return [f"{', '.join(name for name, own in pairs if own == text)}: {text}" for text in texts]
-
-    said = [(entry.estimator, warning) for entry in result.estimates for warning in entry.warnings]
+def remarks(result: Findings) -> dict[str, list[str]]:
+    """The lines under each heading that has any."""
+    warnings = []
+    for entry in result.estimates:
+        warnings += [(entry.estimator, warning) for warning in entry.warnings]
+    tests = [(entry.estimator, entry.test) for entry in result.estimates]
+    if result.audit is not None:
+        warnings += [("audit", warning) for warning in result.audit.warnings]
+        tests.append(("audit", result.audit.summary))
     found = {
-        "Warnings": [*result.warnings, *merged(said)],
-        "Tests": merged([(entry.estimator, entry.test) for entry in result.estimates]),
-        "Not run": merged(list(result.skipped.items())),
+        "Warnings": [*result.warnings, *_merged(warnings)],
+        "Tests": _merged(tests),
+        "Not run": _merged(list(result.skipped.items())),
     }
-    return {heading: [printable(line) for line in lines] for heading, lines in found.items() if lines}
+    return {heading: list(map(printable, lines)) for heading, lines in found.items() if lines}
 
 
-def recommendation(result: "Measurement") -> str:
-    return (f"Use {result.recommended}. " if result.recommended else "") + result.evidence
+def _merged(said: Sequence[tuple[str, str]]) -> list[str]:
+    """What several estimators say alike is said once."""
+    speakers: dict[str, list[str]] = {}
+    for name, text in said:
+        speakers.setdefault(text, []).append(name)
+    return [f"{', '.join(names)}: {text}" for text, names in speakers.items()]
 
 
-def as_text(result: "Measurement") -> str:
-    def table(rows: list[list[str]]) -> str:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-    parts = [f"{question(result)}: {result.rows:,} rows", textwrap.fill(verdict(result), 100)]
-    parts += [
-        table([HEADINGS, *estimate_rows(result)]),
-        textwrap.fill(KEY, 100),
-        textwrap.fill(recommendation(result), 100),
+def as_text(result: Findings) -> str:
+    parts = [
+        question(result),
+        paragraph(result.summary),
+        aligned([HEADINGS, *map(estimate_row, result.estimates)]),
+        paragraph(KEY),
+        paragraph(recommendation(result)),
+        aligned([COLUMN_HEADINGS, *column_rows(result)]) + _TO_OVERRIDE,
     ]
-    parts.append(
-        table([COLUMN_HEADINGS, *column_rows(result)]) + "\n--discrete and --continuous change how a column is taken."
-    )
-    for heading, lines in remarks(result).items():
-        listed = (textwrap.fill(line, 100, initial_indent="- ", subsequent_indent="  ") for line in lines)
-        parts.append("\n".join([f"{heading}:", *listed]))
+    parts += [bullets(heading, lines) for heading, lines in remarks(result).items()]
     return "\n\n".join(parts)

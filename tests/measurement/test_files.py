@@ -1,6 +1,7 @@
 """A file as people save it gives the columns of the clean one, or a message that names the cause."""
 
 import pickle
+import re
 import zipfile
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from depbench import InputError
+from depbench.io.delimited import read_text_table
 from depbench.io.names import Names
 from depbench.io.reading import Reading
 from depbench.io.table import MAX_BYTES
@@ -161,7 +163,7 @@ def lying_npy(file):
         ('a,b\n"1,234",x\n987,y\n', {"x": "a", "y": "b"}, "line 2: '1,234' may hold a decimal mark.*--decimal"),
         ("a;b\n1.234;x\n987;y\n", {"x": "a", "y": "b"}, "--decimal"),
         ("a,b\n$5,x\n€6,y\n", {"x": "a", "y": "b"}, "different units"),
-        ("a,b\n01/02/2024,x\n03/04/2024,y\n", {"x": "a", "y": "b"}, "either way round"),
+        ("a,b\n01/02/2024,x\n03/04/2024,y\n", {"x": "a", "y": "b"}, "either way round.*--dayfirst"),
         ("p,q\nr,s\nt,u\n", {"x": "0", "y": "1"}, "--header or --no-header"),
         ("", {}, "no rows"),
         (b"\0\1\2\xff" * 50, {}, "not text"),
@@ -204,3 +206,62 @@ def test_an_oversized_file_is_refused_unread_and_an_archive_writes_nothing(tmp_p
                 np.save(file, [1, 2])
     assert len(choose(path, {"x": ["0"], "y": ["1"]}, Reading()).samples) == 2
     assert set(tmp_path.rglob("*")) == {path, inner}
+
+
+TOTAL = f"Total,{FRAME['credit score'].sum():.2f},\n"
+HEADER, *LINES = CLEAN.splitlines(keepends=True)
+STRAY_ROWS = {
+    "a totals row": (CLEAN + TOTAL, "totals row.*line 42"),
+    "a short one": (CLEAN + "Total: 40\n", "totals row.*line 42"),
+    "one at the top": ("".join([HEADER, TOTAL, *LINES]), "totals row.*line 2"),
+    "subtotals": ("".join([HEADER, *LINES[:9], "Subtotal,1,\n", *LINES[9:], "Subtotal,2,\n"]), "line 11, 43"),
+    "in a sheet": (workbook([*GRID, ["TOTAL", 5]]), "totals row.*row 42"),
+    "a repeated header": ("".join([HEADER, *LINES[:20], HEADER, *LINES[20:]]), "repeated header.*line 22"),
+}
+
+
+@pytest.mark.parametrize("name", STRAY_ROWS)
+def test_a_row_that_is_no_data_is_left_out_and_named(read, name):
+    content, note = STRAY_ROWS[name]
+    found = read(content)
+    assert cells(found) == EXPECTED and re.search(note, found.samples.notes[0])
+
+
+def test_a_totals_row_is_known_by_its_sums_or_its_index_too(read):
+    found = read(CLEAN + f"{FRAME['id'].sum()},,\n", "id")
+    assert cells(found)[0] == FRAME["id"].tolist() and "sum of the others: line 42" in found.samples.notes[0]
+    frame = pd.concat([FRAME, pd.DataFrame({"id": 7, "région": "Île"}, ["Total"])])
+    assert len(choose(frame, {"x": "id", "y": "région"}, Reading()).samples) == ROWS
+
+
+def test_labels_that_recur_are_no_stray_rows(read):
+    found = read("a,b\n" + "a,b\na,c\nTotal,b\n" * 5, "a", "b")
+    assert len(found.samples) == 15 and "'Total' is taken as a label" in found.samples.notes[0]
+
+
+def test_a_real_label_na_is_kept_on_request(read):
+    text = CLEAN.replace("Île", "NA")
+    with pytest.raises(InputError, match="If 'NA' is a real label, pass --keep NA"):
+        read(text)
+    assert cells(read(text, keep="NA"))[1] == FRAME["région"].replace("Île", "NA").tolist()
+
+
+def test_the_order_of_day_and_month_is_taken_from_the_column_or_the_option(read):
+    def months(dates, **options):
+        text = "a,b\n" + "".join(f"{date},{row}\n" for row, date in enumerate(dates))
+        return [moment.month for moment in cells(read(text, "a", "b", **options))[0]]
+
+    assert months(["01/02/2024", "16/03/2024", "2024-05-06"]) == [2, 3, 5]
+    assert months(["01/02/2024", "03/16/2024"]) == [1, 3]
+    assert months(["01/02/2024", "03/04/2024"], dayfirst=True) == [2, 4]
+    assert months(["01/02/2024", "03/04/2024"], dayfirst=False) == [1, 3]
+
+
+def test_units_and_indian_grouping_are_read_off(read):
+    assert cells(read('a,b\n75 kg,"₹1,20,000.50"\n80.5 kg,₹120\n', "a", "b")) == [[75, 80.5], [120000.5, 120]]
+
+
+def test_a_table_of_text_keeps_its_cells_as_they_are(tmp_path):
+    (tmp_path / "labels").write_text("Labels\n\nFile; y\na.png; 007\nb.png;NA\n")
+    found = read_text_table(tmp_path / "labels", ["file", "y"])
+    assert found.to_dict("index") == {4: {"File": "a.png", "y": "007"}, 5: {"File": "b.png", "y": "NA"}}

@@ -1,20 +1,27 @@
 import json
+import math
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import torch
-from scipy import stats
+from scipy import signal, stats
+from sklearn.metrics import mutual_info_score
 from typer.testing import CliRunner
 
 import depbench
 from depbench.cli.main import app
 from depbench.core.inputs import check_samples
 from depbench.estimators.testing.score import ScoreTest
+from depbench.estimators.cca.estimator import Cca
+from depbench.measurement import api, counts
 from depbench.measurement.api import DEFAULTS
+from depbench.measurement.power import ruled_out_correlation
 from depbench.reports.truth.evidence import published_evidence
 
 
@@ -34,20 +41,135 @@ def by_name(result):
 
 def test_it_finds_dependence_and_conditions_it_away(loans):
     plain, given = (depbench.measure(loans, "score", "race", z, permutations=99) for z in (None, "repaid"))
-    assert list(by_name(plain)) == list(DEFAULTS) and "They are dependent" in str(plain)
+    assert list(by_name(plain)) == list(DEFAULTS) and plain.summary.startswith("They are dependent")
+    assert plain.pvalue == depbench.independence_test("auto", loans["score"], loans["race"]).pvalue < 1e-6
     for entry in plain.estimates:
         expected = depbench.estimate(entry.estimator, loans["score"], loans["race"])
-        assert (entry.value, entry.interval, entry.pvalue) == (expected.value, expected.interval, 0.01)
+        assert (entry.value, entry.interval) == (expected.value, expected.interval)
+        assert entry.pvalue == (0.01 if entry.estimator == "hsic" else plain.pvalue)
         assert abs(entry.shuffled) < 0.05 * entry.value
-    assert all(entry.pvalue > 0.05 and "within the levels" in entry.test for entry in given.estimates)
-    assert "No dependence was found" in str(given)
+    assert all(entry.pvalue > 0.05 for entry in given.estimates) and "within the levels" in by_name(given)["hsic"].test
+    assert given.summary.startswith("No dependence was found") and f"of {given.ruled_out:.2f}" in given.summary
 
 
-def test_given_a_continuous_column_there_is_no_test_and_it_says_so(loans):
-    result = depbench.measure(loans, "repaid", "race", "score", estimators=["chi2-kde", "hsic"])
-    (entry,) = result.estimates
-    assert entry.pvalue is entry.shuffled is None and "no valid permutation test" in entry.test
-    assert "discrete z only" in result.skipped["hsic"]
+def test_given_a_continuous_column_the_test_holds_its_level_and_finds_what_is_left(r):
+    def measured(shared):
+        z, first, second = r.normal(size=(3, 1000))
+        frame = pd.DataFrame({"x": z + 0.5 * first, "y": z + np.sin(2 * z) + 0.5 * second + shared * first, "z": z})
+        return depbench.measure(frame, "x", "y", "z", estimators=["cca", "hsic"])
+
+    assert sum(measured(0).pvalue <= 0.05 for _ in range(10)) <= 2
+    result = measured(0.2)
+    assert result.pvalue < 1e-6 and "discrete z only" in result.skipped["hsic"] and "bands" not in str(result)
+
+
+def series(r, rows=1000):
+    return signal.lfilter([1], [1, -0.95], r.normal(size=(rows, 2)), axis=0)
+
+
+def subjects(r):
+    return np.repeat(r.normal(size=(30, 2)), 30, axis=0) + 0.3 * r.normal(size=(900, 2))
+
+
+@pytest.mark.parametrize(("draw", "option"), [(series, {"serial": True}), (subjects, {"groups": "subject"})])
+def test_rows_that_depend_on_each_other_give_no_false_verdict(r, draw, option):
+    frames = [pd.DataFrame(draw(r)).assign(subject=lambda frame: frame.index // 30) for _ in range(10)]
+    unaware = [depbench.measure(frame, 0, 1, estimators="cca", permutations=9) for frame in frames]
+    aware = [depbench.measure(frame, 0, 1, estimators="cca", **option) for frame in frames]
+    assert sum(result.pvalue <= 0.05 for result in unaware) >= 5
+    assert all("They are" not in result.summary and "serial" in result.warnings[0] for result in unaware)
+    assert sum(result.pvalue <= 0.05 for result in aware) <= 2
+    assert not any(result.doubts or result.estimates[0].reliable for result in aware)
+
+
+ADMISSIONS = pd.MultiIndex.from_product(
+    [list("ABC"), ["men", "women"], ["in", "out"]], names=["unit", "sex", "result"]
+).to_frame(index=False)
+ADMISSIONS["Freq"] = [90, 30, 31, 80, 70, 35, 28, 95, 0, 12, 9, 20]
+
+
+def test_counts_give_the_answer_of_the_expanded_rows(tmp_path):
+    ADMISSIONS.to_csv(path := tmp_path / "admissions.csv", index=False)
+    counted = depbench.measure(path, "sex", "result", counts="Freq", permutations=19)
+    rows = ADMISSIONS.loc[ADMISSIONS.index.repeat(ADMISSIONS["Freq"])]
+    expanded = depbench.measure(rows, "sex", "result", permutations=19)
+    assert counted.estimates == expanded.estimates and counted.rows == 500
+    assert counted.summary.startswith("They are dependent") and counted.warnings == ()
+    table = pd.crosstab(rows["sex"].to_numpy(), rows["result"].to_numpy())
+    information = mutual_info_score(None, None, contingency=table)
+    assert counted.entropy_share == pytest.approx(information / stats.entropy(table.sum()), abs=0.01)
+    assert f"removes {counted.entropy_share:.0%} of the entropy of result" in counted.summary
+
+
+@pytest.mark.parametrize("name", ["Freq", "applicants"])
+def test_a_table_of_counts_is_noticed_though_a_cell_is_absent(name):
+    table = ADMISSIONS[ADMISSIONS["Freq"] > 0].rename(columns={"Freq": name})
+    assert f"--counts {name}" in depbench.measure(table, "sex", "result", estimators="hsic").warnings[0]
+
+
+def test_counts_are_checked_and_huge_ones_are_sampled(monkeypatch):
+    for wrong, message in ((0.5, "whole numbers"), (-1, "whole numbers"), (0, "add up to 0"), ("many", "be numbers")):
+        with pytest.raises(depbench.InputError, match=message):
+            depbench.measure(ADMISSIONS.assign(Freq=wrong), "sex", "result", counts="Freq")
+    monkeypatch.setattr(counts, "MAX_EXPANDED_ROWS", 5000)
+    census = ADMISSIONS.assign(Freq=ADMISSIONS["Freq"] * 10**9)
+    result = depbench.measure(census, "sex", "result", counts="Freq", estimators="chi2-kde")
+    table = census.pivot_table("Freq", "sex", "result", "sum")
+    assert result.estimates[0].value == pytest.approx(stats.contingency.association(table) ** 2, abs=0.04)
+    assert "500,000,000,000 rows" in result.warnings[0]
+
+
+def test_wide_data_is_audited_whichever_side_it_is_on(r):
+    s = r.random(600) < 0.5
+    code = r.normal(size=(600, 12))
+    code[:, 7] = 0.01 * (s + 0.28 * code[:, 7])  # One threshold on one small column reads s at 96%.
+    result = depbench.measure(np.c_[s, code], 0, "1:", estimators="hsic", permutations=9)
+    assert result.summary.startswith("They are dependent") and result.audit.accuracy > 0.9
+    assert "reads column 0 from column 1 … column 12 (12 columns)" in result.summary
+    assert f"accuracy of {result.audit.accuracy:.1%}" in result.summary
+    assert json.loads(json.dumps(result.to_dict()))["audit"]["accuracy"] == result.audit.accuracy
+
+
+@pytest.mark.parametrize(("rows", "given"), [(100, False), (1000, False), (500, True)])
+def test_the_effect_that_is_ruled_out_is_found_and_half_of_it_often_is_not(r, rows, given):
+    def draw(correlation):
+        z, x, noise = r.normal(size=(3, rows))
+        y = correlation * x + math.sqrt(1 - correlation**2) * noise
+        return (x + z, y + z, z) if given else (x, y)
+
+    size = ruled_out_correlation(check_samples(*draw(0)), None, False, tests=1)
+    found = [
+        np.mean([depbench.independence_test("auto", *draw(effect)).pvalue <= 0.05 for _ in range(30)])
+        for effect in (size, size / 2)
+    ]
+    assert found[0] >= 0.9 and found[1] <= 0.8
+
+
+def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, monkeypatch):
+    traits = replace(Cca.traits, cost=depbench.Cost(estimate_rows=lambda data: 500))
+    monkeypatch.setattr(Cca, "traits", traits)
+    monkeypatch.setattr(api, "DEFAULTS", ("cca",))
+    (entry,) = depbench.measure(loans, "score", "race", permutations=9).estimates
+    assert entry.rows == 500 and "500 random rows" in entry.warnings[-1]
+    assert depbench.measure(loans, "score", "race", estimators="cca", permutations=9).estimates[0].rows == 800
+
+
+def test_an_arrow_table_with_periods_and_site_numbers_reads_as_the_plain_frame(r):
+    site = r.permutation(np.repeat(np.arange(60), 10))
+    a, b = r.normal(size=60)[site] + r.normal(size=(2, 600))
+    days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(300 * a, unit="D"))
+    frame = pd.DataFrame({"a": days.dt.to_period("D"), "b": b, "site": site})
+    for data in (frame, pyarrow.table({"a": days, "b": b, "site": site})):
+        plain, given = (depbench.measure(data, "a", "b", z, estimators="hsic", permutations=9) for z in (None, "site"))
+        assert plain.pvalue < 1e-6 and given.pvalue > 0.05
+        assert [column["discrete"] for column in given.columns] == [False, False, True]
+
+
+def test_measure_and_estimate_agree_on_what_is_discrete(r):
+    frame = pd.DataFrame({"level": r.integers(30, size=1200), "y": r.normal(size=1200)})
+    result = depbench.measure(frame, "level", "y", estimators="hsic", permutations=9)
+    assert result.columns[0]["discrete"]
+    assert result.estimates[0].value == depbench.estimate("hsic", frame["level"], frame["y"]).value
 
 
 def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r):

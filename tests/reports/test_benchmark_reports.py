@@ -10,7 +10,7 @@ import pytest
 from depbench.core.inputs import check_samples
 from depbench.harness.store import Run
 from depbench.measurement import advice
-from depbench.measurement.results import Entry
+from depbench.measurement.findings import Entry
 from depbench.reports import published
 from depbench.reports.build import write_report
 from depbench.reports.frames import cell_frame

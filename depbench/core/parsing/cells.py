@@ -1,7 +1,7 @@
 """One column of cells as numbers, times or labels. A column of numbers never silently becomes one of labels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,10 @@ def holds_text(cells: pd.Series) -> bool:
     return infer_dtype(cells) in ("string", "mixed", "mixed-integer")
 
 
+def is_categorical_text(cells: pd.Series) -> bool:
+    return isinstance(cells.dtype, pd.CategoricalDtype) and holds_text(cells.cat.categories)
+
+
 def as_texts(cells: pd.Series) -> pd.Series:
     """Each cell as text without the spaces round it; a gap as the empty text."""
     return cells.astype(TEXT).fillna("").str.strip()
@@ -43,6 +47,8 @@ def parse_cells(name: str, cells: pd.Series, spelling: Spelling, as_labels: bool
     Raises:
         CellError: Text is mostly numbers or times, but cannot be read as such.
     """
+    if is_categorical_text(cells):
+        return replace(_with_gaps(cells, spelling), notes=label_notes(name, cells, declared=True))
     if not holds_text(cells):
         return _with_gaps(cells, spelling)
     texts = as_texts(cells)
@@ -56,7 +62,8 @@ def parse_cells(name: str, cells: pd.Series, spelling: Spelling, as_labels: bool
             raise
         quantities = None
     if quantities is None:
-        return Parsed(texts.mask(is_missing), missing, label_notes(name, counts, as_labels))
+        labels = texts.mask(is_missing)
+        return Parsed(labels, missing, label_notes(name, labels, as_labels))
     parsed = _with_gaps(quantities.reindex(texts).set_axis(cells.index), spelling)
     others = {kind: count for kind, count in parsed.missing.items() if kind != "NaN"}
     return Parsed(parsed.values, missing | others)

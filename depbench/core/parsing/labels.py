@@ -8,23 +8,25 @@ from depbench.core.parsing.numerals import PLAIN_NUMBER
 
 # Fewer labels than this are no identifier, however short the table is.
 _LEAST_IDENTIFIERS = 11
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
-def label_notes(name: str, counts: pd.Series, declared: bool) -> tuple[str, ...]:
-    """Warnings about the labels of the column ``name``.
-
-    Args:
-        counts: How often each label occurs, indexed by its text.
-        declared: The user said that they are labels, so numbers among them are no surprise.
-    """
+def label_notes(name: str, labels: pd.Series, declared: bool) -> tuple[str, ...]:
+    """Warnings about the labels of the column ``name``. If they were ``declared``, numbers are no surprise."""
+    counts = labels.dropna().astype(str).value_counts(sort=False)
     notes = [_identifier(name, counts), _twins(name, counts.index), _subtotals(name, counts.index)]
     if not declared:
         notes.append(_numbers_among_words(name, counts.index))
     return tuple(note for note in notes if note)
 
 
+def is_identifier(levels: int, rows: int) -> bool:
+    """Whether most rows have a label of their own."""
+    return levels >= _LEAST_IDENTIFIERS and 2 * levels > rows
+
+
 def _identifier(name: str, counts: pd.Series) -> str | None:
-    if len(counts) < _LEAST_IDENTIFIERS or 2 * len(counts) <= counts.sum():
+    if not is_identifier(len(counts), counts.sum()):
         return None
     return (
         f"{name} looks like an identifier: it has {len(counts):,} distinct labels in {counts.sum():,} rows. "
@@ -42,8 +44,8 @@ def _twins(name: str, labels: pd.Index) -> str | None:
 
 
 def _bare(label: str) -> str:
-    """A label without its letter case, its width, its kinds of space, invisible marks and a final stop."""
-    normal = unicodedata.normalize("NFKC", label).casefold()
+    """A label without its letter case, its width, its kinds of space, quote and dash, invisible marks and a final stop."""
+    normal = unicodedata.normalize("NFKC", label).casefold().translate(_TYPOGRAPHY)
     spaced = " ".join(normal.split())
     return "".join(filter(str.isprintable, spaced)).rstrip(".。")
 

@@ -29,6 +29,8 @@ _LOOKALIKES = str.maketrans({"−": "-", "\u2019": "'"})
 # of them: a word for "missing" may fill most of the cells.
 _LEAST_DISTINCT_NUMBERS = 5
 _LEAST_DISTINCT_SHARE = 0.2
+# Nobody mixes more units than this in one column, so more kinds of word after a number make it a code.
+_MOST_UNITS = 5
 
 
 def as_numbers(counts: pd.Series, spelling: Spelling) -> pd.Series | None:
@@ -53,9 +55,8 @@ def as_numbers(counts: pd.Series, spelling: Spelling) -> pd.Series | None:
         _check_no_stray(best, texts)
         _check_one_unit(best, units)
     except CellError:
-        has_words = units.str.contains(r"[^\W\d]").any()
-        if has_words and looks_discrete(len(counts), counts.sum()):
-            return None  # Labels such as "1st" and "2nd", or "2 bedrooms" and "studio".
+        if _are_labels_with_digits(units, counts):
+            return None
         raise
     _check_one_reading([reading for reading in readings if len(reading) == len(texts)], spelling)
     return best
@@ -93,6 +94,12 @@ def _mostly_numbers(numbers: pd.Series, counts: pd.Series) -> bool:
     if 2 * counts[numbers.index].sum() >= counts.sum():
         return True
     return len(numbers) >= max(_LEAST_DISTINCT_NUMBERS, _LEAST_DISTINCT_SHARE * len(counts))
+
+
+def _are_labels_with_digits(units: pd.Series, counts: pd.Series) -> bool:
+    """Such as "1st" and "2nd", "2 bedrooms" and "studio", or postcodes."""
+    words = units[units.str.contains(r"[^\W\d]")].nunique()
+    return words > _MOST_UNITS or (words > 0 and looks_discrete(len(counts), counts.sum()))
 
 
 def _check_no_stray(numbers: pd.Series, texts: pd.Series) -> None:

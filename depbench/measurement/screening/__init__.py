@@ -1,0 +1,1 @@
+"""``screen``: many columns against a target, or against each other."""
