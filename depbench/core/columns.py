@@ -55,6 +55,11 @@ class Column:
         """The number of cells that are not missing."""
         return len(self.values) - int(self.missing.sum())
 
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """Each row's rank, which tied rows share, shape (n,)."""
+        return pd.Series(self.values).rank().to_numpy()
+
     def codes(self) -> np.ndarray:
         """Each row's place among the distinct values, shape (n,)."""
         return np.unique(self.values, return_inverse=True)[1]

@@ -131,7 +131,7 @@ def _is_rough(column: Column, other: Column) -> bool:
     lies between its two values is about chi-square with one degree of freedom, if the two are alike.
     """
     complete = ~(column.missing | other.missing)
-    ranks = pd.Series(other.values[complete]).rank().to_numpy()
+    ranks = other.ranks[complete]
     values = column.take(complete).codes()
     pairs = values // 2
     pair_means = _group_means(ranks, pairs)

@@ -11,7 +11,8 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.api import estimate_checked
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics.repeats import REPEATED_ROWS
-from depbench.estimators.testing.permutation import permutation_test, shuffle_within
+from depbench.estimators.testing.permutation import permutation_test
+from depbench.estimators.testing.shuffles import shuffle_within
 from depbench.measurement.findings import Entry
 
 DEPENDENT_ROWS = Doubt(

@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import depbench
 from depbench.cli.main import app
 from depbench.core.inputs import check_samples
-from depbench.estimators.testing.score import ScoreTest
 from depbench.estimators.cca.estimator import Cca
+from depbench.estimators.testing.score import ScoreTest
 from depbench.measurement import api, counts
 from depbench.measurement.api import DEFAULTS
 from depbench.measurement.power import ruled_out_correlation

@@ -44,7 +44,7 @@ def _twins(name: str, labels: pd.Index) -> str | None:
 
 
 def _bare(label: str) -> str:
-    """A label without its letter case, its width, its kinds of space, quote and dash, invisible marks and a final stop."""
+    """A label without its letter case, width, kinds of space, quote and dash, invisible marks and final stop."""
     normal = unicodedata.normalize("NFKC", label).casefold().translate(_TYPOGRAPHY)
     spaced = " ".join(normal.split())
     return "".join(filter(str.isprintable, spaced)).rstrip(".。")

@@ -67,9 +67,10 @@ def screen(
         progress: Show on standard error how far long work has come.
 
     Returns:
-        A frame, strongest first, indexed by column or by the two columns of a pair. It has ``strength`` (0 to 1, like
-        the size of a correlation), ``pvalue``, ``qvalue``, ``selected``, and the counts ``rows`` and ``missing``. What
-        could not be tested has NaN. ``attrs["warnings"]`` holds the remarks, which are also issued as warnings.
+        A frame indexed by column, or by the two columns of a pair: the selected first, and then the strongest. It has
+        ``strength`` (0 to 1, like the size of a correlation), ``pvalue``, ``qvalue``, ``selected``, and the counts
+        ``rows`` and ``missing``. What could not be tested has NaN. ``attrs["warnings"]`` holds the remarks, which are
+        also issued as warnings.
 
     Raises:
         InputError: The data or the options cannot be used.
@@ -125,7 +126,7 @@ def _ranked(pairs: Pairs, candidates: Candidates, fdr: float) -> pd.DataFrame:
     found.insert(3, "selected", qvalues <= fdr)
     found["rows"] = found["rows"].fillna(0).astype(int)
     found["missing"] = candidates.total_rows - found["rows"]
-    return found.sort_values(["strength", "pvalue"], ascending=[False, True])
+    return found.sort_values(["selected", "strength", "pvalue"], ascending=[False, False, True])
 
 
 def _attributes(pairs: Pairs, candidates: Candidates, fdr: float) -> dict[str, Any]:
