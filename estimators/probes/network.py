@@ -14,15 +14,15 @@ from depbench.estimators.probes.lesson import Lesson
 CPU = torch.device("cpu")
 HIDDEN = (96, 48)
 BATCH = 256
-LEARNING_RATE = 8e-3
-WEIGHT_DECAY = 0.3  # Strong enough to prune the columns that tell nothing.
+LEARNING_RATE = 0.015
+WEIGHT_DECAY = 0.6  # Strong enough to prune the columns that tell nothing.
 MAX_STEPS = 1500
 STEPS_A_CHECK = 20
 # An interaction of several columns shows no gain at first, so the patience is long. Few rows are learned by heart
 # long before it ends, so it is also bounded in passes over them.
-PATIENCE_STEPS = 300
+PATIENCE_STEPS = 200
 PATIENCE_EPOCHS = 40
-LEAST_GAIN = 1e-3  # In nats a row. A smaller gain is kept, but earns no more patience.
+LEAST_GAIN = 3e-3  # In nats a row. A smaller gain is kept, but earns no more patience.
 AVERAGING = 0.1  # Predictions use a running mean of the weights, which removes the noise of the last steps.
 
 
