@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from depbench.benchmark.api import run
+    from depbench.benchmark.table import load
     from depbench.core.doubts import Doubt
     from depbench.core.errors import DepbenchWarning, InputError, UnsupportedError
     from depbench.core.randomness import Random
@@ -52,8 +54,10 @@ __all__ = [
     "check",
     "estimate",
     "independence_test",
+    "load",
     "measure",
     "penalty",
+    "run",
     "task",
 ]
 
@@ -61,6 +65,8 @@ __all__ = [
 _HOMES = {
     "measurement.api": ("measure",),
     "measurement.results": ("Measurement",),
+    "benchmark.api": ("run",),
+    "benchmark.table": ("load",),
     "core.doubts": ("Doubt",),
     "core.errors": ("DepbenchWarning", "InputError", "UnsupportedError"),
     "core.randomness": ("Random",),

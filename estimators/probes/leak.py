@@ -67,13 +67,12 @@ def audit_checked(data: Samples, seed: int | None = 0, groups: Tensor | None = N
 
     used = torch.from_numpy(rows).to(data.x.continuous.device)
     z = data.z.take(used)
-    strata = z.codes().cpu().numpy()
     given = features_of(z, as_labels=True)
     members = None if groups is None else groups.cpu().numpy()[rows]
     splits = make_splits(target.labels, members, generator)
     probe_seed = int(generator.integers(2**31))
 
-    baseline = _shares_within(strata, target)
+    baseline = _shares_within(z.codes().cpu().numpy(), target)
     if not z.is_discrete:
         baseline = Contest(given, given[:, :0], target, baseline, probe_seed).run(splits).log_probs
     if z.width:  # So that a probe need not learn again what z tells.
@@ -84,8 +83,7 @@ def audit_checked(data: Samples, seed: int | None = 0, groups: Tensor | None = N
         reading = Contest(code, given, target, baseline, probe_seed).run(splits)
 
     folds = [split.scored for split in splits]
-    quantities = z.continuous.cpu().numpy()
-    pvalue = significance.pvalue(target, baseline, reading.log_probs, folds, strata, quantities, members)
+    pvalue = significance.pvalue(target, baseline, reading.log_probs, folds, z, members, probe_seed)
     doubts = (
         RARE_LABELS.when(len(rows) < len(subset), rows=len(subset) - len(rows)),
         FEW_ROWS.if_below(len(rows), rows=len(rows)),

@@ -1,18 +1,20 @@
 """Whether a probe's held-out predictions follow s by more than chance."""
 
 import numpy as np
+import torch
 from scipy.stats import norm
-from sklearn.ensemble import ExtraTreesRegressor
 
+from depbench.core.randomness import Random
+from depbench.core.samples import Variable
+from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.estimators.probes.target import Target
 
 # Each fold is scored by a probe that learned from the others, so every pair of rows counts twice. Under
 # independence that doubles the variance of the sum.
 CROSS_FIT_VARIANCE = 2.0
 MAX_EVIDENCE = 3.0  # In nats. The normal approximation needs that no single row can decide.
+NO_EVIDENCE = 1e-9
 NO_VARIANCE = 1e-12
-FOREST_TREES = 40
-FOREST_LEAF_ROWS = 5
 
 
 def pvalue(
@@ -20,9 +22,9 @@ def pvalue(
     baseline: np.ndarray,
     predictions: np.ndarray,
     folds: list[np.ndarray],
-    strata: np.ndarray,
-    quantities: np.ndarray,
+    z: Variable,
     groups: np.ndarray | None,
+    seed: int,
 ) -> float:
     """One-sided, for the covariance of the probe's evidence with what the baseline leaves of s.
 
@@ -32,24 +34,27 @@ def pvalue(
     Args:
         baseline, predictions: (n, classes) log-probabilities without and with the code.
         folds: The scored rows of each fitted probe.
-        strata, quantities: The level (n,) of z's labels, and its continuous columns (n, k).
         groups: Codes (n,) of the rows that belong together, if any do.
     """
+    evidence = (predictions - baseline).clip(-MAX_EVIDENCE, MAX_EVIDENCE)
+    if np.ptp(evidence) < NO_EVIDENCE:  # The probe earned no trust, so its predictions are the baseline's.
+        return 1.0
+    if not z.is_discrete:
+        evidence = evidence - _explained(evidence, target, z, seed)
+
+    strata = z.codes().cpu().numpy()
     residuals = target.residuals(baseline)
     total = 0.0
     variance = 0.0
     for rows in folds:
-        evidence = (predictions[rows] - baseline[rows]).clip(-MAX_EVIDENCE, MAX_EVIDENCE)
-        evidence = _centred_within(evidence, strata[rows])
-        if quantities.shape[1]:
-            evidence = evidence - _explained(evidence, np.hstack([quantities[rows], baseline[rows]]))
+        centred = _centred_within(evidence[rows], strata[rows])
         chances = np.exp(baseline[rows])
-        expected = np.sum(chances * evidence, axis=1, keepdims=True)
-        terms = np.sum(residuals[rows] * evidence, axis=1)
+        expected = np.sum(chances * centred, axis=1, keepdims=True)
+        terms = np.sum(residuals[rows] * centred, axis=1)
         total += float(terms.sum())
-        row_variance = float(np.sum(chances * np.square(evidence - expected)))
+        row_variance = float(np.sum(chances * np.square(centred - expected)))
         variance += row_variance if groups is None else max(row_variance, variance_by_group(terms, groups[rows]))
-    if variance < NO_VARIANCE:  # The probe earned no trust, so its predictions are the baseline's.
+    if variance < NO_VARIANCE:  # The evidence is a function of z.
         return 1.0
     return float(norm.sf(total / np.sqrt(CROSS_FIT_VARIANCE * variance)))
 
@@ -66,7 +71,10 @@ def _centred_within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return values - sums[strata] / sizes[strata, None]
 
 
-def _explained(values: np.ndarray, by: np.ndarray) -> np.ndarray:
-    """A fit on the same rows. It may overfit: that shrinks the evidence, and cannot tie it to s."""
-    forest = ExtraTreesRegressor(FOREST_TREES, min_samples_leaf=FOREST_LEAF_ROWS, random_state=0)
-    return forest.fit(by, values).predict(by)
+def _explained(evidence: np.ndarray, target: Target, z: Variable, seed: int) -> np.ndarray:
+    """The projection of the evidence (n, classes) on the functions of z that the evidence or s follows."""
+    device = z.continuous.device
+    columns = torch.from_numpy(evidence.T).to(device)
+    indicators = torch.from_numpy(np.eye(target.classes)[1:, target.labels]).to(device)
+    conditioner = Conditioner.fit(z, [columns[1:] - columns[:1], indicators], Random(seed, device))
+    return conditioner.fitted(columns[:, :, None])[:, :, 0].T.cpu().numpy()
