@@ -14,7 +14,8 @@ CHECKPOINT_VERSION = 1
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    torch.save({"format": CHECKPOINT_VERSION, **state}, content := BytesIO())
+    content = BytesIO()
+    torch.save({"format": CHECKPOINT_VERSION, **state}, content)
     write_atomically(path, content.getvalue())
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from depbench.core.devices import is_cpu
 from depbench.core.errors import NotFiniteError
 from depbench.core.randomness import derive_seed
 from depbench.downstream.checkpoints import load_checkpoint, save_checkpoint
@@ -30,24 +32,84 @@ class Checkpointing:
     interval: float = 30.0
 
 
+def clock_of(device: str) -> Callable[[], float]:
+    """On a CPU, the process's own time, so that neighbours do not count. A GPU's work shows only in the wall time."""
+    return time.process_time if is_cpu(device) else time.perf_counter
+
+
+def _gpu_indices(device: str) -> list[int]:
+    if is_cpu(device):
+        return []
+    index = torch.device(device).index
+    return [torch.cuda.current_device() if index is None else index]
+
+
 @contextmanager
 def seeded(seed: int, device: str) -> Iterator[Callable[[int], None]]:
     """Seed torch's global generators, and put them back afterwards. Yields a function that seeds them again."""
-    index = None if device == "cpu" else torch.device(device).index or 0
+    gpus = _gpu_indices(device)
 
     def reseed(value: int) -> None:
         torch.default_generator.manual_seed(value)
-        if index is not None:
+        for index in gpus:
             torch.cuda.default_generators[index].manual_seed(value)
 
-    with torch.random.fork_rng(devices=[] if index is None else [index]):
+    with torch.random.fork_rng(devices=gpus):
         reseed(seed)
         yield reseed
 
 
+def descend(optimizer: Optimizer, loss: Tensor) -> None:
+    """One step of the optimiser, on this loss alone."""
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+class _Progress:
+    """The steps and seconds that a training has behind it, and its checkpoint if it has one."""
+
+    def __init__(
+        self, model: nn.Module, optimizers: Sequence[Optimizer], device: str, checkpointing: Checkpointing | None
+    ) -> None:
+        self._model = model
+        self._optimizers = optimizers
+        self._checkpointing = checkpointing
+        self._clock = clock_of(device)
+        self.first_step, earlier_seconds = self._restore()
+        self._start = self._clock() - earlier_seconds
+        self._saved_at = time.monotonic()
+
+    def _restore(self) -> tuple[int, float]:
+        if self._checkpointing is None or not self._checkpointing.path.exists():
+            return 0, 0.0
+        state = load_checkpoint(self._checkpointing.path)
+        self._model.load_state_dict(state["model"])
+        for optimizer, saved in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        return state["steps"], state["seconds"]
+
+    def seconds(self) -> float:
+        return self._clock() - self._start
+
+    def is_save_due(self) -> bool:
+        return self._checkpointing is not None and time.monotonic() - self._saved_at >= self._checkpointing.interval
+
+    def save(self, steps: int) -> None:
+        assert self._checkpointing is not None
+        state = {
+            "steps": steps,
+            "seconds": self.seconds(),
+            "model": self._model.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
+        }
+        save_checkpoint(self._checkpointing.path, state)
+        self._saved_at = time.monotonic()
+
+
 def fit(
     model: nn.Module,
-    optimizers: Sequence[torch.optim.Optimizer],
+    optimizers: Sequence[Optimizer],
     step: Callable[[int], Tensor],
     steps: int,
     seed: int,
@@ -64,45 +126,43 @@ def fit(
     Raises:
         DivergedError: A loss or a weight is no longer finite.
     """
-    done, seconds = 0, 0.0
-    if checkpointing is not None and checkpointing.path.exists():
-        state = load_checkpoint(checkpointing.path)
-        model.load_state_dict(state["model"])
-        for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
-        done, seconds = state["steps"], state["seconds"]
-    clock = time.process_time if device == "cpu" else time.perf_counter
-    start, saved_at = clock() - seconds, time.monotonic()
+    progress = _Progress(model, optimizers, device, checkpointing)
     model.train()
     for layer in model.modules():
         if isinstance(layer, Penalty | EchoChannel):
-            layer.validate = device == "cpu"  # On a GPU, the loop's own check for divergence will do.
+            layer.validate = is_cpu(device)  # On a GPU, the loop's own check for divergence will do.
     with seeded(seed, device) as reseed:
-        for number in range(done, steps):
+        for number in range(progress.first_step, steps):
             if is_over(number):
                 break
             reseed(derive_seed(seed, number))
-            try:
-                loss = step(number)
-            except NotFiniteError as error:  # Layers that check their input meet a NaN first.
-                raise DivergedError(f"Training diverged by step {number + 1}: {error}") from error
-            except (ValueError, RuntimeError):
-                _check_finite(model, None, number + 1)
-                raise
-            is_due = checkpointing is not None and time.monotonic() - saved_at >= checkpointing.interval
-            if is_due or (number + 1) % _CHECK_EVERY == 0 or number + 1 == steps:
-                _check_finite(model, loss, number + 1)
-            if checkpointing is not None and is_due:
-                states = {"model": model.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
-                save_checkpoint(checkpointing.path, {"steps": number + 1, "seconds": clock() - start, **states})
-                saved_at = time.monotonic()
+            loss = _guarded_step(model, step, number)
+            done = number + 1
+            is_save_due = progress.is_save_due()
+            if is_save_due or done % _CHECK_EVERY == 0 or done == steps:
+                _check_finite(model, loss, done)
+            if is_save_due:
+                progress.save(done)
     model.eval()
-    return clock() - start
+    return progress.seconds()
+
+
+def _guarded_step(model: nn.Module, step: Callable[[int], Tensor], number: int) -> Tensor:
+    """The step's loss. An error that divergence caused is named as that."""
+    try:
+        return step(number)
+    except NotFiniteError as error:  # Layers that check their input meet a NaN first.
+        raise DivergedError(f"Training diverged by step {number + 1}: {error}") from error
+    except (ValueError, RuntimeError):
+        _check_finite(model, None, number + 1)
+        raise
 
 
 def _check_finite(model: nn.Module, loss: Tensor | None, steps: int) -> None:
-    sums = torch.stack([weights.detach().sum() for weights in model.parameters()])
-    if (sums.sum() + (0 if loss is None else loss)).isfinite():  # One look at the device serves all.
+    total = torch.stack([weights.detach().sum() for weights in model.parameters()]).sum()
+    if loss is not None:
+        total = total + loss
+    if total.isfinite():  # One look at the device serves all.
         return
     if loss is not None and not loss.isfinite():
         raise DivergedError(f"Training diverged by step {steps}: the loss is {float(loss)}.")

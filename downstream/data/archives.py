@@ -6,10 +6,11 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from functools import partial
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -17,41 +18,68 @@ from PIL import Image, ImageOps
 from depbench.core.errors import InputError
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
-_MAX_FILE_BYTES = 2**28
+_FORMATS = ("PNG", "JPEG", "PPM", "BMP", "TIFF", "GIF", "WEBP")
+_MAX_FILE_BYTES = 2**28  # No image of these data sets comes near it, and a damaged archive can claim any size.
+_SIXTEEN_TO_EIGHT_BITS = 65535 / 255
+
+
+class _File(NamedTuple):
+    """``name`` is the path inside the source. ``read`` works only while the source is being walked."""
+
+    name: str
+    size: int
+    read: Callable[[], bytes]
+
+
+class _Match(NamedTuple):
+    """``content`` is empty unless it was asked for."""
+
+    name: re.Match[str]
+    size: int
+    content: bytes
 
 
 def decode(content: bytes, name: str, size: tuple[int, int], colour: bool, bilinear: bool = False) -> np.ndarray:
     """An image as uint8 of shape (channels, height, width), brought to ``size`` by a box or a bilinear filter."""
+    height, width = size
+    mode = "RGB" if colour else "L"
     resample = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BOX
     try:
-        with Image.open(BytesIO(content), formats=("PNG", "JPEG", "PPM", "BMP", "TIFF", "GIF", "WEBP")) as opened:
-            image = ImageOps.exif_transpose(opened)
-            if image.mode == "F":
-                raise ValueError("its pixels are floating-point, so their range is unknown")
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
-                image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-            elif image.has_transparency_data:  # What lies under a transparent pixel is arbitrary.
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            pixels = np.asarray(image.convert("RGB" if colour else "L").resize(size[::-1], resample))
+        with Image.open(BytesIO(content), formats=_FORMATS) as opened:
+            image = _opaque_bytes(ImageOps.exif_transpose(opened))
+            pixels = np.asarray(image.convert(mode).resize((width, height), resample))
     except Image.UnidentifiedImageError:
         raise InputError(f"{name} is not a PNG, JPEG, PGM, BMP, TIFF, GIF or WebP image.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {name}: {error}") from error
-    return pixels.transpose(2, 0, 1) if colour else pixels[None]
+    return np.atleast_3d(pixels).transpose(2, 0, 1)
+
+
+def _opaque_bytes(image: Image.Image) -> Image.Image:
+    """The image with eight bits a channel, and white where it was transparent."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point, so their range is unknown")
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255.
+        scaled = np.asarray(image) / _SIXTEEN_TO_EIGHT_BITS
+        return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:  # What lies under a transparent pixel is arbitrary.
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
 
 
 def best_source(folder: Path, pattern: re.Pattern[str]) -> Path | None:
     """The folder itself or an archive in it: whichever has the most files that match. None if none has any."""
     if not folder.is_dir():
         return None
-    sources = [folder, *sorted(path for path in folder.iterdir() if path.name.lower().endswith(_ARCHIVES))]
-    counts = [sum(1 for _ in _matches(source, pattern, read=False)) for source in sources]
-    return sources[counts.index(max(counts))] if any(counts) else None
+    archives = sorted(path for path in folder.iterdir() if path.name.lower().endswith(_ARCHIVES))
+    counts = {source: len(list(_matches(source, pattern, read=False))) for source in [folder, *archives]}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] else None
 
 
 def signature(source: Path, pattern: re.Pattern[str]) -> str:
     """A quick hash of the matching files' names and sizes, which tells one copy of a data set from another."""
-    listing = sorted((match.groups(), size) for match, size, _ in _matches(source, pattern, read=False))
+    listing = sorted((match.name.groups(), match.size) for match in _matches(source, pattern, read=False))
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
 
 
@@ -62,45 +90,62 @@ def read_images(
 
     They are sorted by those groups, so that an archive and its unpacked folder give the same result.
     """
-    found: dict[tuple[str, ...], tuple[np.ndarray, re.Match[str]]] = {}
-    for match, _, content in _matches(source, pattern, read=True):
-        if match.groups() in found:
-            raise InputError(f"{source} holds one image twice: {found[match.groups()][1].string} and {match.string}.")
-        found[match.groups()] = decode(content, f"{match.string} in {source}", size, colour, bilinear), match
-    ordered = [found[key] for key in sorted(found)]
-    return np.stack([pixels for pixels, _ in ordered]), [match.groupdict() for _, match in ordered]
+    names: dict[tuple[str, ...], re.Match[str]] = {}
+    pixels = {}
+    for name, _, content in _matches(source, pattern, read=True):
+        key = name.groups()
+        if key in names:
+            raise InputError(f"{source} holds one image twice: {names[key].string} and {name.string}.")
+        names[key] = name
+        pixels[key] = decode(content, f"{name.string} in {source}", size, colour, bilinear)
+    keys = sorted(names)
+    return np.stack([pixels[key] for key in keys]), [names[key].groupdict() for key in keys]
 
 
-def _matches(source: Path, pattern: re.Pattern[str], read: bool) -> Iterator[tuple[re.Match[str], int, bytes]]:
-    """Each matching file with its size and, if ``read``, its content."""
-
-    def wanted(name: str, size: int = 0) -> re.Match[str] | None:
-        match = None if name.rpartition("/")[2].startswith("._") else pattern.search(name)  # macOS's side files.
-        if match and size > _MAX_FILE_BYTES:
-            raise InputError(f"{name} in {source} has {size:,} bytes, too many for one image.")
-        return match
-
-    with _readable(source):
-        if source.is_dir():
-            for folder, _, names in os.walk(source, followlinks=True):
-                for path in (Path(folder, name) for name in names):
-                    if match := wanted(path.relative_to(source).as_posix()):
-                        yield match, path.stat().st_size, path.read_bytes() if read else b""
-        elif source.suffix.lower() == ".zip":
-            with zipfile.ZipFile(source) as archive:
-                for entry in archive.infolist():
-                    if match := wanted(entry.filename, entry.file_size):
-                        yield match, entry.file_size, archive.read(entry) if read else b""
-        else:
-            with tarfile.open(source) as tar:
-                for member in tar:
-                    if member.isfile() and (match := wanted(member.name, member.size)):
-                        yield match, member.size, file.read() if read and (file := tar.extractfile(member)) else b""
-
-
-@contextmanager
-def _readable(source: Path) -> Iterator[None]:
+def _matches(source: Path, pattern: re.Pattern[str], read: bool) -> Iterator[_Match]:
     try:
-        yield
+        for file in _files(source):
+            name = pattern.search(file.name)
+            is_macos_side_file = PurePosixPath(file.name).name.startswith("._")
+            if name is None or is_macos_side_file:
+                continue
+            if file.size > _MAX_FILE_BYTES:
+                raise InputError(f"{file.name} in {source} has {file.size:,} bytes, too many for one image.")
+            yield _Match(name, file.size, file.read() if read else b"")
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error) as error:
         raise InputError(f"Cannot read {source}, which may be truncated or damaged: {error}") from error
+
+
+def _files(source: Path) -> Iterator[_File]:
+    if source.is_dir():
+        return _in_folder(source)
+    if source.suffix.lower() == ".zip":
+        return _in_zip(source)
+    return _in_tar(source)
+
+
+def _in_folder(source: Path) -> Iterator[_File]:
+    for folder, _, names in os.walk(source, followlinks=True):
+        for name in names:
+            path = Path(folder, name)
+            if path.is_file():
+                yield _File(path.relative_to(source).as_posix(), path.stat().st_size, path.read_bytes)
+
+
+def _in_zip(source: Path) -> Iterator[_File]:
+    with zipfile.ZipFile(source) as archive:
+        for entry in archive.infolist():
+            yield _File(entry.filename, entry.file_size, partial(archive.read, entry))
+
+
+def _in_tar(source: Path) -> Iterator[_File]:
+    with tarfile.open(source) as archive:
+        for member in archive:
+            if member.isfile():
+                yield _File(member.name, member.size, partial(_read_member, archive, member))
+
+
+def _read_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    file = archive.extractfile(member)
+    assert file is not None
+    return file.read()

@@ -16,9 +16,10 @@ from depbench.downstream.data.archives import read_images
 from depbench.downstream.data.collections import Copy
 from depbench.downstream.data.digits import load_mnist, load_small_digits
 from depbench.downstream.data.files import checksum
-from depbench.downstream.data.images import Images
+from depbench.downstream.data.images import Images, joined
 
-ANGLES, TEST_ANGLE = (0, 15, 30, 45, 60), 75  # The last of ANGLES is unlabelled.
+ANGLES = (0, 15, 30, 45, 60)  # The last is unlabelled.
+TEST_ANGLE = 75
 # Those with at least 400 cells: eight labelled, then the unlabelled one, then the test patient.
 PATIENTS = (
     *("C132P93", "C137P98", "C180P141", "C182P143", "C184P145", "C39P4", "C68P29", "C99P60"),
@@ -31,6 +32,19 @@ MALARIA = Copy(
     "https://data.lhncbc.nlm.nih.gov/public/Malaria/cell_images.zip",
     (64, 64),
 )
+
+_DIGITS = 10
+_MNIST_PER_DIGIT = 100  # As published.
+# Of scikit-learn's 1,797 digits, 1,000 are drawn from, and the rest are fresh.
+_SMALL_POOL_ROWS = 1000
+_SMALL_PER_DIGIT = 30
+_MAX_AUDIT_ROWS = 6000  # Leaves 1,000 each to validate and test a probe on.
+_UNLABELLED_PATIENT = len(PATIENTS) - 2
+_TEST_PATIENT = len(PATIENTS) - 1
+_CELL_KINDS = ("uninfected", "parasitised")
+_CELL_PRIOR = (0.12, 0.88)  # As published.
+_LEAST_CELLS = 5  # Of each kind and patient. With fewer, a part of the split could lack a class, and so an AUC.
+_SHRUNK_AT_ONCE = 512  # Bounds the memory that the cells take as floats.
 
 
 @dataclass(frozen=True)
@@ -61,46 +75,60 @@ class Domains:
 def turn(pixels: Tensor, angle: float) -> Tensor:
     """Anticlockwise about the centre, by nearest neighbour, with black corners. Pillow says which pixel goes where."""
     height, width = pixels.shape[2:]
-    numbers = Image.fromarray(np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width))
-    sources = torch.from_numpy(np.array(numbers.rotate(angle, Image.Resampling.NEAREST))).long().flatten()
-    return nn.functional.pad(pixels.flatten(2), (1, 0))[:, :, sources].view_as(pixels)
+    # Pixels are numbered from 1, because Pillow fills the corners with 0. A black pixel is then put at that place.
+    numbers = np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width)
+    turned_numbers = Image.fromarray(numbers).rotate(angle, Image.Resampling.NEAREST)
+    sources = torch.from_numpy(np.array(turned_numbers)).long().flatten()
+    after_black = nn.functional.pad(pixels.flatten(2), (1, 0))
+    return after_black[:, :, sources].view_as(pixels)
 
 
 def rotated_mnist(seed: int) -> Domains:
     """The same 1,000 digits make every domain, as published. The official test set supplies fresh ones."""
-    return _rotated(*load_mnist(), 100, seed, checksum("mnist"))
+    pool, fresh = load_mnist()
+    return _rotated(pool, fresh, _MNIST_PER_DIGIT, seed, checksum("mnist"))
 
 
 def rotated_digits(seed: int) -> Domains:
     """The same task on scikit-learn's digits, which need no download."""
     digits = load_small_digits()
-    return _rotated(digits.take(slice(1000)), digits.take(slice(1000, None)), 30, seed, "scikit-learn")
+    pool = digits.take(slice(_SMALL_POOL_ROWS))
+    fresh = digits.take(slice(_SMALL_POOL_ROWS, None))
+    return _rotated(pool, fresh, _SMALL_PER_DIGIT, seed, "scikit-learn")
 
 
-def _rotated(pool: Images, fresh: Images, per_class: int, seed: int, source: str) -> Domains:
+def _rotated(pool: Images, fresh: Images, per_digit: int, seed: int, source: str) -> Domains:
     rng = np.random.default_rng(seed)
-    rows = [rng.choice(np.flatnonzero(pool.y.numpy() == digit), per_class, replace=False) for digit in range(10)]
+    labels = pool.y.numpy()
+    rows = [rng.choice(np.flatnonzero(labels == digit), per_digit, replace=False) for digit in range(_DIGITS)]
     digits = pool.take(torch.from_numpy(np.concatenate(rows)))
-
-    def at(images: Images, angle: int) -> Images:
-        domain = torch.full_like(images.y, ANGLES.index(angle)) if angle in ANGLES else None
-        return Images(turn(images.pixels, angle), images.y, domain)
-
-    # Each fresh digit is seen at one angle, so no probe can recognise a digit that it trained on.
-    shares = torch.from_numpy(rng.permutation(len(fresh))[:6000]).tensor_split(len(ANGLES))
-    mixed = _joined([at(fresh.take(share), angle) for share, angle in zip(shares, ANGLES, strict=True)])
-    order, sixth = torch.from_numpy(rng.permutation(len(mixed))), len(mixed) // 6
-    audit = mixed.take(order[2 * sixth :]), mixed.take(order[:sixth]), mixed.take(order[sixth : 2 * sixth])
-    labelled, names = _joined([at(digits, angle) for angle in ANGLES[:-1]]), [f"{angle}°" for angle in ANGLES]
-    others = {"fresh": at(fresh, TEST_ANGLE)}
     return Domains(
-        labelled, at(digits, ANGLES[-1]), None, at(digits, TEST_ANGLE), audit, names, [0.1] * 10, source, False, others
+        labelled=joined([_at_angle(digits, angle) for angle in ANGLES[:-1]]),
+        unlabelled=_at_angle(digits, ANGLES[-1]),
+        validation=None,
+        test=_at_angle(digits, TEST_ANGLE),
+        audit=_audit_digits(fresh, rng),
+        names=[f"{angle}°" for angle in ANGLES],
+        prior=[1 / _DIGITS] * _DIGITS,
+        checksum=source,
+        other_tests={"fresh": _at_angle(fresh, TEST_ANGLE)},
     )
 
 
-def _joined(parts: Sequence[Images]) -> Images:
-    domains = [part.s for part in parts if part.s is not None]
-    return Images(torch.cat([p.pixels for p in parts]), torch.cat([p.y for p in parts]), torch.cat(domains))
+def _at_angle(images: Images, angle: int) -> Images:
+    domain = torch.full_like(images.y, ANGLES.index(angle)) if angle in ANGLES else None
+    return Images(turn(images.pixels, angle), images.y, domain)
+
+
+def _audit_digits(fresh: Images, rng: np.random.Generator) -> tuple[Images, Images, Images]:
+    """Each fresh digit is seen at one angle, so no probe can recognise a digit that it trained on."""
+    rows = torch.from_numpy(rng.permutation(len(fresh))[:_MAX_AUDIT_ROWS])
+    shares = rows.tensor_split(len(ANGLES))
+    mixed = joined([_at_angle(fresh.take(share), angle) for share, angle in zip(shares, ANGLES, strict=True)])
+    order = torch.from_numpy(rng.permutation(len(mixed)))
+    sixth = len(mixed) // 6
+    validation, test, train = order.tensor_split([sixth, 2 * sixth])
+    return mixed.take(train), mixed.take(validation), mixed.take(test)
 
 
 @cache
@@ -110,27 +138,48 @@ def load_cells() -> tuple[Images, str]:
     pixels, names = read_images(source, re.compile(MALARIA.pattern), MALARIA.size, colour=True, bilinear=True)
     y = np.array([name["y"] == "Parasitized" for name in names], dtype="<i8")
     patients = np.array([PATIENTS.index(name["patient"]) for name in names], dtype="<i8")
-    for index, patient in enumerate(PATIENTS):
-        for label, kind in enumerate(("uninfected", "parasitised")):
-            if (count := int(((patients == index) & (y == label)).sum())) < 5:
-                raise InputError(f"{source} has {count} {kind} cells of the patient {patient}; it needs at least 5.")
+    _check_cell_counts(y, patients, str(source))
     digest = hashlib.sha256(np.ascontiguousarray(pixels).tobytes() + y.tobytes() + patients.tobytes()).hexdigest()
-    return Images(*map(torch.from_numpy, (pixels, y, patients))), digest[:16]
+    return Images(torch.from_numpy(pixels), torch.from_numpy(y), torch.from_numpy(patients)), digest[:16]
+
+
+def _check_cell_counts(y: np.ndarray, patients: np.ndarray, source: str) -> None:
+    for index, patient in enumerate(PATIENTS):
+        counts = np.bincount(y[patients == index], minlength=len(_CELL_KINDS))
+        for kind, count in zip(_CELL_KINDS, counts, strict=True):
+            if count < _LEAST_CELLS:
+                raise InputError(
+                    f"{source} has {count} {kind} cells of the patient {patient}; it needs at least {_LEAST_CELLS}."
+                )
 
 
 def malaria(seed: int, side: int = 64) -> Domains:
     """The labelled patients' cells are split 80/20 at random. ``side`` below 64 averages pixels down."""
     cells, digest = load_cells()
-    if side != cells.pixels.shape[-1]:
-        parts = [
-            nn.functional.adaptive_avg_pool2d(part.float(), side).round().byte() for part in cells.pixels.split(512)
-        ]
-        cells = Images(torch.cat(parts), cells.y, cells.s)
-    assert cells.s is not None
-    unlabelled, test = (cells.take(cells.s == len(PATIENTS) - place) for place in (2, 1))
-    known = cells.take(cells.s < len(PATIENTS) - 2)
-    order, held = torch.from_numpy(np.random.default_rng(seed).permutation(len(known))), len(known) // 5
-    train, validation = known.take(order[held:]), known.take(order[:held])
-    audit = train, validation.take(slice(held // 2)), validation.take(slice(held // 2, None))
-    test = Images(test.pixels, test.y, None)
-    return Domains(train, unlabelled, validation, test, audit, PATIENTS[:-1], (0.12, 0.88), digest, turns=True)
+    cells = _shrunk(cells, side)
+    patients = cells.known_s
+    known = cells.take(patients < _UNLABELLED_PATIENT)
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(len(known)))
+    held_out = len(known) // 5
+    train = known.take(order[held_out:])
+    validation = known.take(order[:held_out])
+    test = cells.take(patients == _TEST_PATIENT)
+    return Domains(
+        labelled=train,
+        unlabelled=cells.take(patients == _UNLABELLED_PATIENT),
+        validation=validation,
+        test=Images(test.pixels, test.y, None),
+        audit=(train, validation.take(slice(held_out // 2)), validation.take(slice(held_out // 2, None))),
+        names=PATIENTS[:_TEST_PATIENT],
+        prior=_CELL_PRIOR,
+        checksum=digest,
+        turns=True,
+    )
+
+
+def _shrunk(cells: Images, side: int) -> Images:
+    if side == cells.pixels.shape[-1]:
+        return cells
+    parts = cells.pixels.split(_SHRUNK_AT_ONCE)
+    averaged = [nn.functional.adaptive_avg_pool2d(part.float(), side).round().byte() for part in parts]
+    return Images(torch.cat(averaged), cells.y, cells.s)

@@ -10,7 +10,8 @@ from depbench.downstream.data.catalog import FILES, DataFile
 
 def data_folder() -> Path:
     """``DEPBENCH_DATA`` if it is set, otherwise the user's cache."""
-    if chosen := os.environ.get("DEPBENCH_DATA"):
+    chosen = os.environ.get("DEPBENCH_DATA")
+    if chosen:
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "depbench"
 

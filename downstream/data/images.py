@@ -1,6 +1,7 @@
 """Images with a label y and a nuisance s, split for an invariance benchmark."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +11,14 @@ from torch import Tensor
 
 from depbench.core.errors import InputError
 
-TRAIN, VALIDATION, TEST = PARTS = ("train", "validation", "test")
+TRAIN = "train"
+VALIDATION = "validation"
+TEST = "test"
+PARTS = (TRAIN, VALIDATION, TEST)
+
+_LEAST_IMAGES = 8  # In each part. Batch norm, echo noise and the audit all need several rows.
+_ALTERNATING = (TRAIN, TEST, TRAIN, VALIDATION)
+_THREE_IN_FIVE = (TRAIN, TEST, TRAIN, VALIDATION, TRAIN)
 
 
 @dataclass(frozen=True)
@@ -24,11 +32,25 @@ class Images:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def known_s(self) -> Tensor:
+        """``s``, of images that are sure to have one."""
+        assert self.s is not None
+        return self.s
+
     def take(self, rows: Tensor | slice) -> "Images":
         return Images(self.pixels[rows], self.y[rows], None if self.s is None else self.s[rows])
 
     def to(self, device: str) -> "Images":
         return Images(self.pixels.to(device), self.y.to(device), None if self.s is None else self.s.to(device))
+
+
+def joined(parts: Sequence[Images]) -> Images:
+    """Of images that all have an ``s``."""
+    pixels = torch.cat([part.pixels for part in parts])
+    y = torch.cat([part.y for part in parts])
+    s = torch.cat([part.known_s for part in parts])
+    return Images(pixels, y, s)
 
 
 def as_input(pixels: Tensor) -> Tensor:
@@ -38,10 +60,12 @@ def as_input(pixels: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Attributes:
-    levels: The name of each level of s.
-    shifted: Further test sets by name, under conditions that training never saw.
-    angles: If given, ``train`` is upright, and each draw is turned by one of these. s is its index.
+    """The three parts of one data set.
+
+    Attributes:
+        levels: The name of each level of s.
+        shifted: Further test sets by name, under conditions that training never saw.
+        angles: If given, ``train`` is upright, and each draw is turned by one of these. s is its index.
     """
 
     train: Images
@@ -58,17 +82,12 @@ def from_labels(
     name: str, pixels: np.ndarray, y: Sequence[object], s: Sequence[str], parts: Sequence[str]
 ) -> Benchmark:
     """A benchmark from one label, nuisance level and part for each image."""
-    (classes, y_codes), (levels, s_codes) = (np.unique(np.asarray(side), return_inverse=True) for side in (y, s))
     part_of = np.asarray(parts)
-    for side, found in (("y", classes), ("s", levels)):
-        if len(found) < 2:
-            raise InputError(f"{name} has only one value of {side}, {found[0].item()!r}. It needs at least two.")
-    for part in PARTS:
-        if (count := int((part_of == part).sum())) < 8:
-            raise InputError(f"{name} has {count} {part} images, and each part needs at least 8.")
-    for side, found, codes in (("y", classes, y_codes), ("s", levels, s_codes)):
-        if len(unseen := np.setdiff1d(codes, codes[part_of == TRAIN])):
-            raise InputError(f"{name} has no training image with {side} = {found[unseen[0]].item()!r}.")
+    classes, y_codes = _coded(name, "y", y)
+    levels, s_codes = _coded(name, "s", s)
+    _check_sizes(name, part_of)
+    _check_trained_on(name, "y", np.asarray(y), part_of)
+    _check_trained_on(name, "s", np.asarray(s), part_of)
     digest = hashlib.sha256()
     for array in (pixels, y_codes.astype("<i8"), s_codes.astype("<i8"), part_of.astype("S10")):
         digest.update(np.ascontiguousarray(array).data)
@@ -77,16 +96,38 @@ def from_labels(
     return Benchmark(train, validation, test, len(classes), levels.tolist(), digest.hexdigest()[:16])
 
 
+def _coded(name: str, side: str, labels: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels, and each image's index among them."""
+    distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
+    if len(distinct) < 2:
+        raise InputError(f"{name} has only one value of {side}, {distinct[0].item()!r}. It needs at least two.")
+    return distinct, codes
+
+
+def _check_sizes(name: str, part_of: np.ndarray) -> None:
+    for part in PARTS:
+        count = int((part_of == part).sum())
+        if count < _LEAST_IMAGES:
+            raise InputError(f"{name} has {count} {part} images, and each part needs at least {_LEAST_IMAGES}.")
+
+
+def _check_trained_on(name: str, side: str, labels: np.ndarray, part_of: np.ndarray) -> None:
+    unseen = np.setdiff1d(labels, labels[part_of == TRAIN])
+    if len(unseen):
+        raise InputError(f"{name} has no training image with {side} = {unseen[0].item()!r}.")
+
+
 def alternate(position: int) -> str:
     """Every other position trains. The rest take turns to test and to validate."""
-    return (TRAIN, TEST, TRAIN, VALIDATION)[position % 4]
+    return _ALTERNATING[position % len(_ALTERNATING)]
 
 
 def split_within(groups: Sequence[object]) -> list[str]:
     """A fixed random 60/20/20 split inside each group. A group's first image always trains."""
-    seen: dict[object, int] = {}
+    seen: Counter[object] = Counter()
     parts = [TRAIN] * len(groups)
     for row in np.random.default_rng(0).permutation(len(groups)):
-        position = seen[groups[row]] = seen.get(groups[row], -1) + 1
-        parts[row] = (TRAIN, TEST, TRAIN, VALIDATION, TRAIN)[position % 5]
+        group = groups[row]
+        parts[row] = _THREE_IN_FIVE[seen[group] % len(_THREE_IN_FIVE)]
+        seen[group] += 1
     return parts

@@ -11,6 +11,13 @@ import pandas as pd
 
 from depbench.downstream.data.files import checksum, files_of, read_checked
 
+_COMPAS_MAX_DAYS = 30  # ProPublica's filter: a screening further from the arrest may be for another offence.
+_DRUG_WHITE = -0.31685  # How the file quantifies that ethnicity.
+_DRUG_HEROIN_COLUMN = 23
+_CRIME_NAME_COLUMNS = [0, 1, 2, 3, 4]
+_CRIME_BLACK_SHARE_COLUMN = 7  # racepctblack
+_CRIME_TARGET_COLUMN = 127  # ViolentCrimesPerPop
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -43,8 +50,9 @@ def _adult() -> Dataset:
     names = ["age", "workclass", "fnlwgt", "education", "education_years", "marital_status", "occupation"]
     names += ["relationship", "race", "sex", "capital_gain", "capital_loss", "hours", "country", "income"]
     # The test file opens with one line of comment, and ends its labels with a full stop.
-    parts = [_read("adult", part, names=names, skiprows=part, skipinitialspace=True, na_values="?") for part in (0, 1)]
-    table = pd.concat(parts, keys=[False, True]).dropna()
+    train = _read("adult", 0, names=names, skipinitialspace=True, na_values="?")
+    test = _read("adult", 1, names=names, skipinitialspace=True, na_values="?", skiprows=1)
+    table = pd.concat([train, test], keys=[False, True]).dropna()
     return Dataset(
         table.drop(columns=["sex", "income"]).reset_index(drop=True),
         _flags(table["income"].str.startswith(">50K")),
@@ -57,7 +65,7 @@ def _adult() -> Dataset:
 def _compas() -> Dataset:
     table = _read("compas", na_values={"days_b_screening_arrest": [""]})
     table = table[
-        (table["days_b_screening_arrest"].abs() <= 30)
+        (table["days_b_screening_arrest"].abs() <= _COMPAS_MAX_DAYS)
         & (table["is_recid"] != -1)
         & (table["c_charge_degree"] != "O")
         & (table["v_score_text"] != "N/A")
@@ -71,8 +79,11 @@ def _compas() -> Dataset:
 
 def _german() -> Dataset:
     table = _read("german", sep=" ", names=[f"attribute_{number}" for number in range(1, 22)])
-    bad, not_foreign = _flags(table["attribute_21"] == 2), _flags(table["attribute_20"] == "A202")
-    return Dataset(table.iloc[:, :19], bad, not_foreign, checksum("german"))
+    bad_credit = _flags(table["attribute_21"] == 2)
+    # UCI's code table calls these 37 people not foreign, but it swaps the two codes (Grömping 2019).
+    foreign_worker = _flags(table["attribute_20"] == "A202")
+    features = table.drop(columns=["attribute_20", "attribute_21"])
+    return Dataset(features, bad_credit, foreign_worker, checksum("german"))
 
 
 def _drug() -> Dataset:
@@ -80,27 +91,31 @@ def _drug() -> Dataset:
     inputs += ["agreeableness", "conscientiousness", "impulsiveness", "sensation_seeking"]
     table = _read("drug", header=None)
     features = table.iloc[:, 1:13].set_axis(inputs, axis=1)
-    never_used_heroin, not_white = (
-        _flags(table[23] == "CL0"),
-        _flags((features["ethnicity"] + 0.31685).abs() > 1e-6),
-    )
+    never_used_heroin = _flags(table[_DRUG_HEROIN_COLUMN] == "CL0")
+    not_white = _flags(features["ethnicity"].round(5) != _DRUG_WHITE)
     return Dataset(features.drop(columns="ethnicity"), never_used_heroin, not_white, checksum("drug"))
 
 
 def _crime() -> Dataset:
-    # Columns 0 to 4 identify the community, 7 is racepctblack, and 127 is ViolentCrimesPerPop.
     table = _read("crime", header=None, na_values="?")
-    features = table.drop(columns=[0, 1, 2, 3, 4, 7, 127]).fillna(0.0).add_prefix("column_")
-    return Dataset(features, table[127].to_numpy(dtype=float), table[7].to_numpy(dtype=float), checksum("crime"))
+    violent_crime = table[_CRIME_TARGET_COLUMN].to_numpy(dtype=float)
+    black_share = table[_CRIME_BLACK_SHARE_COLUMN].to_numpy(dtype=float)
+    features = table.drop(columns=[*_CRIME_NAME_COLUMNS, _CRIME_BLACK_SHARE_COLUMN, _CRIME_TARGET_COLUMN])
+    return Dataset(features.fillna(0.0).add_prefix("column_"), violent_crime, black_share, checksum("crime"))
 
 
 def _generated() -> Dataset:
     """Made-up data for runs without downloads. A proxy of the group leaks into the best predictor."""
-    rng, rows = np.random.default_rng(0), 8000
-    group, merit = (rng.random(rows) < 0.35).astype(np.int64), rng.normal(size=(rows, 4))
-    target = merit @ [1.6, 1.0, -0.7, 0.0] - 1.6 * group + 0.3 + rng.logistic(size=rows) > 0
-    features = pd.DataFrame(merit).add_prefix("merit_").assign(proxy=group + 0.4 * rng.normal(size=rows))
-    return Dataset(features, target.astype(np.int64), group, "generated", np.arange(rows) >= rows // 2)
+    rng = np.random.default_rng(0)
+    rows = 8000
+    group = (rng.random(rows) < 0.35).astype(np.int64)
+    merit = rng.normal(size=(rows, 4))
+    log_odds = merit @ [1.6, 1.0, -0.7, 0.0] - 1.6 * group + 0.3
+    target = log_odds + rng.logistic(size=rows) > 0
+    proxy = group + 0.4 * rng.normal(size=rows)
+    features = pd.DataFrame(merit).add_prefix("merit_").assign(proxy=proxy)
+    is_test = np.arange(rows) >= rows // 2
+    return Dataset(features, target.astype(np.int64), group, "generated", is_test)
 
 
 LOADERS: dict[str, Callable[[], Dataset]] = {

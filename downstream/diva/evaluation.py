@@ -5,32 +5,40 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from depbench.downstream.data.domains import Domains
-from depbench.downstream.data.images import Images, as_input
+from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
-from depbench.downstream.diva.trainer import class_logits, classifier_of
-from depbench.downstream.probes import distance_correlation, probe
+from depbench.downstream.diva.trainer import SCORED_AT_ONCE, class_logits, classifier_of
+from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, probe
 from depbench.downstream.training import seeded
 
-_SHOWN = 5
+_SHOWN = 5  # Images along each side of a sheet of swaps.
 
 
 def class_scores(model: Diva | Classifier, images: Images) -> dict[str, float]:
     """With more than two classes, the AUC is the mean of each against the rest."""
-    log_probs, y = class_logits(model, images).double().log_softmax(1).cpu(), images.y.cpu()
+    log_probs = class_logits(model, images).cpu().double().log_softmax(1)
+    y = images.y.cpu()
     hits = (log_probs.argmax(1) == y).double()
-    # Log-odds keep their order where a probability would round to 1.
     classes = range(log_probs.shape[1])
-    odds = [log_probs[:, c] - log_probs[:, [other for other in classes if other != c]].logsumexp(1) for c in classes]
+    recalls = [float(hits[y == label].mean()) for label in classes]
+    aucs = [roc_auc_score((y == label).numpy(), _log_odds(log_probs, label).numpy()) for label in classes]
     return {
-        "accuracy": float(hits.mean()),
-        "balanced_accuracy": sum(float(hits[y == c].mean()) for c in classes) / len(classes),
-        "auc": sum(roc_auc_score((y == c).numpy(), odds[c].numpy()) for c in classes) / len(classes),
+        "accuracy": accuracy(log_probs, y),
+        "balanced_accuracy": sum(recalls) / len(classes),
+        "auc": sum(aucs) / len(classes),
     }
+
+
+def _log_odds(log_probs: Tensor, label: int) -> Tensor:
+    """Of one class against the rest. They keep their order where a probability would round to 1."""
+    others = [other for other in range(log_probs.shape[1]) if other != label]
+    return log_probs[:, label] - log_probs[:, others].logsumexp(1)
 
 
 def unseen_scores(model: Diva | Classifier, data: Domains, device: str) -> dict[str, float]:
     """On the unseen domain."""
-    scores = class_scores(model, data.test.to(device)) | {"majority": _majority(data.test.y)}
+    scores = class_scores(model, data.test.to(device))
+    scores["majority"] = _majority(data.test.y)
     for name, images in data.other_tests.items():
         scores |= {f"{metric}_{name}": value for metric, value in class_scores(model, images.to(device)).items()}
     return scores
@@ -38,18 +46,22 @@ def unseen_scores(model: Diva | Classifier, data: Domains, device: str) -> dict[
 
 def audit(model: Diva | Classifier, data: Domains, probe_steps: int, seed: int, device: str) -> dict[str, float]:
     """On the training domains: the classes of the unlabelled one, and what the codes of held-out images share."""
-    scores = {f"unlabelled_{name}": value for name, value in class_scores(model, data.unlabelled.to(device)).items()}
+    unlabelled = class_scores(model, data.unlabelled.to(device))
+    scores = {f"unlabelled_{name}": value for name, value in unlabelled.items()}
     parts = [part.to(device) for part in data.audit]
     z_y = [_encoded(classifier_of(model).encoder, part) for part in parts]
-    train, validation, test = ((code.mean, _domains(part)) for code, part in zip(z_y, parts, strict=True))
+    train, validation, test = ((code.mean, part.known_s) for code, part in zip(z_y, parts, strict=True))
     scores["domain_accuracy"] = probe(train, validation, test, len(data.names), probe_steps, seed).test
-    scores["domain_majority"] = _majority(test[1])
+    scores["domain_majority"] = _majority(parts[-1].known_s)
+    # The probe's training images may have trained the model too, so the rest leaves them out.
+    held_out = joined(parts[1:])
+    held_out_z_y = _joined(z_y[1:])
+    scores |= leak_metrics(held_out_z_y.mean, held_out.known_s, held_out.y, leak_rows(probe_steps), seed)
     if isinstance(model, Diva):
-        z_d = [_encoded(model.encoder_d, part) for part in parts[1:]]
-        first, second = _joined(z_d), _joined(z_y[1:])
+        held_out_z_d = _joined([_encoded(model.encoder_d, part) for part in parts[1:]])
         with seeded(seed, device):
-            scores["dcor"] = distance_correlation(first.sample(), second.sample())
-        scores["dcor_mean_code"] = distance_correlation(first.mean, second.mean)
+            scores["dcor"] = distance_correlation(held_out_z_d.sample(), held_out_z_y.sample())
+        scores["dcor_mean_code"] = distance_correlation(held_out_z_d.mean, held_out_z_y.mean)
     return scores
 
 
@@ -59,25 +71,40 @@ def swaps(model: Diva, data: Domains, device: str) -> list[Tensor]:
 
     A row keeps one image's other codes, and a column lends its code. The diagonal is the plain reconstruction.
     """
-    images = data.audit[2]
-    domains = _domains(images).unique()
+    _, _, images = data.audit
+    shown = images.pixels[_varied_rows(images, len(data.prior))]
+    z_d, z_x, z_y = (code.mean for code in model.encode(as_input(shown.to(device))))
+    return [
+        _sheet(model, _by_column(z_d), _by_row(z_x), _by_row(z_y)),
+        _sheet(model, _by_row(z_d), _by_row(z_x), _by_column(z_y)),
+    ]
+
+
+def _varied_rows(images: Images, classes: int) -> list[int]:
+    """One image from each of several domains, with classes as varied as there are."""
+    domains = images.known_s.unique()
     rows = []
-    for place in range(_SHOWN):  # One from each of several domains, with classes as varied as there are.
-        domain = _domains(images) == domains[place * len(domains) // _SHOWN]
-        wanted = domain & (images.y == (2 + 3 * place) % len(data.prior))
-        rows.append(int((wanted if wanted.any() else domain).nonzero()[0]))
-    codes = [code.mean for code in model.encode(as_input(images.pixels[rows].to(device)))]
-    sheets = []
-    for lent in (0, 2):
-        mixed = [c.repeat(_SHOWN, 1) if i == lent else c.repeat_interleave(_SHOWN, 0) for i, c in enumerate(codes)]
-        tiles = model.likelihood.mean(model.decode(*mixed)).unflatten(0, (_SHOWN, _SHOWN))
-        sheets.append((255 * tiles.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)).round().byte().cpu())
-    return sheets
+    for place in range(_SHOWN):
+        in_domain = images.known_s == domains[place * len(domains) // _SHOWN]
+        wanted = in_domain & (images.y == (2 + 3 * place) % classes)
+        candidates = wanted if wanted.any() else in_domain
+        rows.append(int(candidates.nonzero()[0]))
+    return rows
 
 
-def _domains(images: Images) -> Tensor:
-    assert images.s is not None
-    return images.s
+def _by_row(code: Tensor) -> Tensor:
+    return code.repeat_interleave(_SHOWN, 0)
+
+
+def _by_column(code: Tensor) -> Tensor:
+    return code.repeat(_SHOWN, 1)
+
+
+def _sheet(model: Diva, z_d: Tensor, z_x: Tensor, z_y: Tensor) -> Tensor:
+    pictures = model.likelihood.mean(model.decode(z_d, z_x, z_y))
+    tiles = pictures.unflatten(0, (_SHOWN, _SHOWN))  # (row, column, channel, y, x)
+    sheet = tiles.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+    return (255 * sheet).round().byte().cpu()
 
 
 def _majority(labels: Tensor) -> float:
@@ -86,7 +113,7 @@ def _majority(labels: Tensor) -> float:
 
 @torch.no_grad()
 def _encoded(encoder: torch.nn.Module, images: Images) -> Gaussian:
-    return _joined([encoder(as_input(part)) for part in images.pixels.split(250)])
+    return _joined([encoder(as_input(part)) for part in images.pixels.split(SCORED_AT_ONCE)])
 
 
 def _joined(parts: list[Gaussian]) -> Gaussian:

@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, logsigmoid
 
 _HALF_BIN = 0.5 / 255
-_MIN_LOG_SCALE = -7.0
+_LEVELS = 256
+_MIN_LOG_SCALE = -7.0  # As published: a component is then about a quarter of a bin wide.
+_MIN_MASS = 1e-30  # Keeps the logarithm finite where a very wide component leaves a bin nothing.
 
 
 class Likelihood(Protocol):
@@ -33,10 +35,12 @@ class Categorical:
 
     def loss(self, output: Tensor, x: Tensor) -> Tensor:
         levels = (255 * x).round().long().flatten()
-        return cross_entropy(output.permute(0, 2, 3, 1).reshape(-1, 256), levels, reduction="sum")
+        logits = output.permute(0, 2, 3, 1).reshape(-1, _LEVELS)
+        return cross_entropy(logits, levels, reduction="sum")
 
     def mean(self, output: Tensor) -> Tensor:
-        return (output.softmax(1) * torch.linspace(0, 1, 256, device=output.device)[:, None, None]).sum(1, keepdim=True)
+        shades = torch.linspace(0, 1, _LEVELS, device=output.device)
+        return (output.softmax(1) * shades[:, None, None]).sum(1, keepdim=True)
 
 
 class LogisticMixture:
@@ -51,24 +55,35 @@ class LogisticMixture:
         x = x.contiguous()[:, :, None]
         offsets = x - self._given(means, coefficients, x[:, 0], x[:, 1])
         sharpness = (-log_scales.clamp(min=_MIN_LOG_SCALE)).exp()
-        upper, lower = logsigmoid(sharpness * (offsets + _HALF_BIN)), logsigmoid(sharpness * (_HALF_BIN - offsets))
+        below_upper_edge = logsigmoid(sharpness * (offsets + _HALF_BIN))
+        above_lower_edge = logsigmoid(sharpness * (_HALF_BIN - offsets))
         # σ(a) − σ(b) = σ(a) σ(−b) (1 − e^(b − a)), which has no cancellation. The end bins keep one factor.
-        inner = upper + lower + (-(-2 * _HALF_BIN * sharpness).expm1()).clamp(min=1e-30).log()
-        log_probs = torch.where(x < _HALF_BIN, upper, torch.where(x > 1 - _HALF_BIN, lower, inner))
-        return -(log_probs.sum(1) + logits.log_softmax(1)).logsumexp(1).sum()
+        last_factor = -(-2 * _HALF_BIN * sharpness).expm1()
+        log_probs = below_upper_edge + above_lower_edge + last_factor.clamp(min=_MIN_MASS).log()
+        log_probs = torch.where(x > 1 - _HALF_BIN, above_lower_edge, log_probs)
+        log_probs = torch.where(x < _HALF_BIN, below_upper_edge, log_probs)
+        by_component = log_probs.sum(1) + logits.log_softmax(1)
+        return -by_component.logsumexp(1).sum()
 
     def mean(self, output: Tensor) -> Tensor:
         logits, means, _, coefficients = self._parts(output)
         red = means[:, 0].clamp(0, 1)
         green = (means[:, 1] + coefficients[:, 0] * red).clamp(0, 1)
-        return (self._given(means, coefficients, red, green).clamp(0, 1) * logits.softmax(1)[:, None]).sum(2)
+        colours = self._given(means, coefficients, red, green).clamp(0, 1)
+        return (colours * logits.softmax(1)[:, None]).sum(2)
 
     @staticmethod
     def _parts(output: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        logits, means, log_scales, coefficients = output.contiguous().unflatten(1, (10, -1)).split([1, 3, 3, 3], 1)
+        """Logits (n, k, height, width), and the rest as (n, 3, k, height, width)."""
+        groups = output.contiguous().unflatten(1, (10, -1))
+        logits, means, log_scales, coefficients = groups.split([1, 3, 3, 3], 1)
         return logits[:, 0], means, log_scales, coefficients.tanh()
 
     @staticmethod
     def _given(means: Tensor, coefficients: Tensor, red: Tensor, green: Tensor) -> Tensor:
-        (r, g, b), (green_red, blue_red, blue_green) = means.unbind(1), coefficients.unbind(1)
-        return torch.stack([r, g + green_red * red, b + blue_red * red + blue_green * green], 1)
+        """Each colour's mean, given the colours before it."""
+        red_mean, green_mean, blue_mean = means.unbind(1)
+        green_on_red, blue_on_red, blue_on_green = coefficients.unbind(1)
+        green_mean = green_mean + green_on_red * red
+        blue_mean = blue_mean + blue_on_red * red + blue_on_green * green
+        return torch.stack([red_mean, green_mean, blue_mean], 1)

@@ -10,6 +10,8 @@ from torch.nn.functional import cross_entropy, softplus
 
 from depbench.downstream.diva.networks import CODE, Networks, dense, initialise
 
+_LEAST_DEVIATION = 1e-7  # As published. A softplus can round to 0, whose logarithm the loss would take.
+
 
 class Gaussian(NamedTuple):
     """Diagonal, with one row for each example."""
@@ -28,11 +30,22 @@ class Gaussian(NamedTuple):
 class _Head(nn.Module):
     def __init__(self, body: nn.Module, width: int) -> None:
         super().__init__()
-        self.body, self.mean, self.deviation = body, nn.Linear(width, CODE), nn.Linear(width, CODE)
+        self.body = body
+        self.mean = nn.Linear(width, CODE)
+        self.deviation = nn.Linear(width, CODE)
 
     def forward(self, inputs: Tensor) -> Gaussian:
         features = self.body(inputs)
-        return Gaussian(self.mean(features), softplus(self.deviation(features)) + 1e-7)
+        return Gaussian(self.mean(features), softplus(self.deviation(features)) + _LEAST_DEVIATION)
+
+
+def _conditional_prior(parts: Networks, levels: int) -> _Head:
+    """From a one-hot label to a Gaussian."""
+    return _Head(nn.Sequential(dense(levels, CODE), parts.activation()), CODE)
+
+
+def _one_hot_rows(levels: int, like: Tensor) -> Tensor:
+    return torch.eye(levels, dtype=like.dtype, device=like.device)
 
 
 class Terms(NamedTuple):
@@ -73,13 +86,16 @@ class Diva(nn.Module):
     def __init__(self, parts: Networks, domains: int, prior: Sequence[float], alpha_d: float, alpha_y: float) -> None:
         super().__init__()
         self.classifier = Classifier(parts, len(prior))  # First, so that one seed starts it as the plain network.
-        self.encoder_d, self.encoder_x = _Head(*parts.other_body()), _Head(*parts.other_body())
-        self.prior_d, self.prior_y = (
-            _Head(nn.Sequential(dense(levels, CODE), parts.activation()), CODE) for levels in (domains, len(prior))
-        )
+        self.encoder_d = _Head(*parts.other_body())
+        self.encoder_x = _Head(*parts.other_body())
+        self.prior_d = _conditional_prior(parts, domains)
+        self.prior_y = _conditional_prior(parts, len(prior))
         self.head_d = nn.Sequential(parts.activation(), nn.Linear(CODE, domains))
-        self.decoder, self.likelihood = parts.decoder(), parts.likelihood
-        self.domains, self.alpha_d, self.alpha_y = domains, alpha_d, alpha_y
+        self.decoder = parts.decoder()
+        self.likelihood = parts.likelihood
+        self.domains = domains
+        self.alpha_d = alpha_d
+        self.alpha_y = alpha_y
         self.register_buffer("log_prior", torch.tensor(prior).log())
         for part in self.children():
             if part is not self.classifier:
@@ -95,22 +111,37 @@ class Diva(nn.Module):
     def terms(self, x: Tensor, d: Tensor, y: Tensor | None) -> Terms:
         """With one draw of each code, so each k is log q(z | x) − log p(z | ·)."""
         q_d, q_x, q_y = self.encode(x)
-        z_d, z_x, z_y = q_d.sample(), q_x.sample(), q_y.sample()
-        domains, classes = (torch.eye(n, dtype=x.dtype, device=x.device) for n in (self.domains, len(self.log_prior)))
-        k_d = q_d.log_prob(z_d) - self.prior_d(domains[d]).log_prob(z_d)
-        k_x = q_x.log_prob(z_x) - Gaussian(z_x.new_zeros(CODE), z_x.new_ones(CODE)).log_prob(z_x)
-        logits = self.classifier.head(z_y)
+        z_d = q_d.sample()
+        z_x = q_x.sample()
+        z_y = q_y.sample()
+        k_d = q_d.log_prob(z_d) - self.prior_d(_one_hot_rows(self.domains, x)[d]).log_prob(z_d)
+        standard = Gaussian(z_x.new_zeros(CODE), z_x.new_ones(CODE))
+        k_x = q_x.log_prob(z_x) - standard.log_prob(z_x)
         if y is None:
-            log_q = logits.log_softmax(1)
-            k_y = q_y.log_prob(z_y) - (log_q.exp() * self.prior_y(classes).log_prob(z_y[:, None])).sum(1)
-            label = (log_q.exp() * (log_q - self.log_prior)).sum()
+            k_y, label = self._unlabelled_terms(q_y, z_y)
         else:
-            k_y = q_y.log_prob(z_y) - self.prior_y(classes[y]).log_prob(z_y)
-            label = cross_entropy(logits, y, reduction="sum")
+            k_y, label = self._labelled_terms(q_y, z_y, y)
         reconstruction = self.likelihood.loss(self.decode(z_d, z_x, z_y), x)
         domain = cross_entropy(self.head_d(z_d), d, reduction="sum")
         return Terms(reconstruction, k_d.sum(), k_x.sum(), k_y.sum(), domain, label, z_d, z_y)
 
+    def _labelled_terms(self, q_y: Gaussian, z_y: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.classifier.head(z_y)
+        classes = _one_hot_rows(len(self.log_prior), z_y)
+        k_y = q_y.log_prob(z_y) - self.prior_y(classes[y]).log_prob(z_y)
+        return k_y, cross_entropy(logits, y, reduction="sum")
+
+    def _unlabelled_terms(self, q_y: Gaussian, z_y: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class counts by the classifier's belief in it."""
+        log_beliefs = self.classifier.head(z_y).log_softmax(1)
+        classes = _one_hot_rows(len(self.log_prior), z_y)
+        log_posterior = q_y.log_prob(z_y)
+        expected_log_prior = (log_beliefs.exp() * self.prior_y(classes).log_prob(z_y[:, None])).sum(1)
+        k_y = log_posterior - expected_log_prior
+        divergence = (log_beliefs.exp() * (log_beliefs - self.log_prior)).sum()
+        return k_y, divergence
+
     def loss(self, terms: Terms, beta: float, is_labelled: bool) -> Tensor:
         bound = terms.reconstruction + beta * (terms.k_d + terms.k_x + terms.k_y)
-        return bound + self.alpha_d * terms.domain + (self.alpha_y if is_labelled else 1.0) * terms.label
+        label_weight = self.alpha_y if is_labelled else 1.0
+        return bound + self.alpha_d * terms.domain + label_weight * terms.label

@@ -30,7 +30,8 @@ class PrintedChi2(Penalty):
     def __init__(self, width: int, rows: int) -> None:
         super().__init__()
         start = [*nn.Linear(width, _HIDDEN).parameters(), *nn.Linear(_HIDDEN, width).parameters()]
-        self.rows, self._shapes = rows, [part.shape for part in start]
+        self.rows = rows
+        self._shapes = [part.shape for part in start]
         self.register_buffer("weights", torch.cat([part.detach().flatten() for part in start]))
         self.register_buffer("moments", self.weights.new_zeros(2, len(self.weights)))
         self.register_buffer("steps", self.weights.new_zeros(()))
@@ -38,17 +39,21 @@ class PrintedChi2(Penalty):
     def _squared_errors(self, weights: Tensor, code: Tensor, s: Tensor) -> Tensor:
         parts = weights.split([shape.numel() for shape in self._shapes])
         first, first_bias, second, second_bias = map(Tensor.view, parts, self._shapes)
-        return (s - linear(linear(code, first, first_bias).relu(), second, second_bias)).square().sum(1)
+        hidden = linear(code, first, first_bias).relu()
+        predicted = linear(hidden, second, second_bias)
+        return (s - predicted).square().sum(1)
 
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
         with torch.enable_grad():
             weights = self.weights.detach().requires_grad_()
             loss = 0.5 * self._squared_errors(weights, code.detach(), s.detach()).mean()
-        state = [self.weights], list(torch.autograd.grad(loss, weights)), [self.moments[0]], [self.moments[1]]
         adam(
-            *state,
-            [],
-            [self.steps],
+            params=[self.weights],
+            grads=list(torch.autograd.grad(loss, weights)),
+            exp_avgs=[self.moments[0]],
+            exp_avg_sqs=[self.moments[1]],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps],
             fused=True,
             amsgrad=False,
             beta1=0.9,
@@ -60,7 +65,8 @@ class PrintedChi2(Penalty):
         )
 
     def score(self, stratum: Stratum) -> Tensor:
-        # In float64, so that what makes this term vanish is the formula, and not an underflow.
-        errors = self._squared_errors(self.weights.clone(), stratum.code, stratum.s).double()
-        densities = (-0.5 * errors - 0.5 * stratum.s.shape[1] * math.log(2 * math.pi)).exp()
-        return (self.rows * densities.mean() - 1).to(stratum.code.dtype)
+        errors = self._squared_errors(self.weights.clone(), stratum.code, stratum.s)
+        log_densities = -0.5 * errors - 0.5 * stratum.s.shape[1] * math.log(2 * math.pi)
+        # In logarithms, so that what makes this term vanish is the formula, and not an underflow on the way.
+        log_term = log_densities.logsumexp(0) + math.log(self.rows / len(errors))
+        return log_term.exp() - 1

@@ -15,11 +15,15 @@ from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input
 from depbench.downstream.diva.model import Classifier, Diva, Terms
 from depbench.downstream.diva.networks import CODE, networks
-from depbench.downstream.training import Checkpointing, fit, seeded
+from depbench.downstream.training import Checkpointing, descend, fit, seeded
 from depbench.estimators.penalty import Penalty
 
 # What is noted for each epoch. The first three are means over its steps, and the loss terms are per image.
 CURVES = ("reconstruction", "divergence", "penalty", "gradient_ratio", "accuracy", "class_loss")
+_RECONSTRUCTION, _DIVERGENCE, _PENALTY, _GRADIENT_RATIO, _ACCURACY, _CLASS_LOSS = range(len(CURVES))
+_EPOCHS_DONE, _CHOSEN_EPOCH = range(2)  # The places in ``Run.progress``.
+
+SCORED_AT_ONCE = 250  # Images. It bounds the memory of a pass without gradients.
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ class Run(nn.Module):
 
     Attributes:
         best: The model at the chosen epoch.
-        curves: (epochs, CURVES), filled up to ``progress[0]``. ``progress[1]`` is the chosen epoch, from 1.
+        curves: (epochs, CURVES), filled for the epochs that are done.
+        progress: The number of epochs done, and the chosen epoch, counted from 1.
         latest: (unlabelled or labelled, z_y or z_d, rows, CODE): the codes of the last batch of each kind.
     """
 
@@ -62,7 +67,10 @@ class Run(nn.Module):
         self, model: Diva | Classifier, penalty: Penalty | None, weight: float, epochs: int, rows: int
     ) -> None:
         super().__init__()
-        self.model, self.best, self.penalty, self.weight = model, copy.deepcopy(model).eval(), penalty, weight
+        self.model = model
+        self.best = copy.deepcopy(model).eval()
+        self.penalty = penalty
+        self.weight = weight
         self.register_buffer("curves", torch.zeros(epochs, len(CURVES)))
         self.register_buffer("progress", torch.zeros(2, dtype=torch.long))
         self.register_buffer("latest", torch.zeros(2, 2, rows, CODE))
@@ -75,7 +83,8 @@ class Run(nn.Module):
         """
         assert self.penalty is not None
         own = torch.stack([terms.z_y, terms.z_d])
-        z_y, z_d = own if is_first else torch.cat([own, self.latest[int(not is_labelled)]], 1)
+        other_kind = self.latest[int(not is_labelled)]
+        z_y, z_d = own if is_first else torch.cat([own, other_kind], 1)
         self.latest[int(is_labelled)] = own.detach()[:, : self.latest.shape[2]]
         value = self.penalty(z_y, z_d)  # First: a model that has just seen this batch would read its noise.
         self.penalty.update(z_y.detach(), z_d.detach())
@@ -91,32 +100,48 @@ def build(
     weight: float = 0.0,
 ) -> Run:
     """Under one seed, every arm starts from the same weights."""
-    parts, classes = networks(budget.style, tuple(data.labelled.pixels.shape[1:])), len(data.prior)
-    rows = min(len(part) // math.ceil(len(part) / budget.batch) for part in (data.labelled, data.unlabelled))
+    parts = networks(budget.style, tuple(data.labelled.pixels.shape[1:]))
+    smallest_batch = min(len(part) // _batch_count(part, budget) for part in (data.labelled, data.unlabelled))
+    model: Diva | Classifier
     with seeded(seed, "cpu"):
-        model = (
-            Classifier(parts, classes)
-            if plain
-            else Diva(parts, len(data.names), data.prior, budget.alpha_d, budget.alpha_y)
-        )
-        return Run(model, penalty() if penalty else None, weight, budget.epochs, rows)
+        if plain:
+            model = Classifier(parts, len(data.prior))
+        else:
+            model = Diva(parts, len(data.names), data.prior, budget.alpha_d, budget.alpha_y)
+        return Run(model, penalty() if penalty else None, weight, budget.epochs, smallest_batch)
+
+
+def _batch_count(images: Images, budget: Budget) -> int:
+    return math.ceil(len(images) / budget.batch)
 
 
 def schedule(labelled: int, unlabelled: int) -> list[tuple[bool, int]]:
-    """An epoch's steps from the numbers of batches: whether each is labelled, and which batch of its kind."""
-    period, left, steps = max(2, labelled // max(1, unlabelled) + 1), {True: labelled, False: unlabelled}, []
+    """An epoch's steps from the numbers of batches: whether each is labelled, and which batch of its kind.
+
+    As published, the second step of each period is unlabelled, while such batches are left.
+    """
+    period = max(2, labelled // max(1, unlabelled) + 1)
+    taken = {True: 0, False: 0}
+    steps = []
     for step in range(labelled + unlabelled):
-        is_labelled = left[True] > 0 and not (step % period == 1 and left[False] > 0)
-        steps.append((is_labelled, (labelled if is_labelled else unlabelled) - left[is_labelled]))
-        left[is_labelled] -= 1
+        is_unlabelled_turn = step % period == 1 and taken[False] < unlabelled
+        is_labelled = taken[True] < labelled and not is_unlabelled_turn
+        steps.append((is_labelled, taken[is_labelled]))
+        taken[is_labelled] += 1
     return steps
 
 
 def flip_and_turn(pixels: Tensor) -> Tensor:
     """One of the square's eight symmetries for each image."""
-    for change in (lambda p: p.flip(2), lambda p: p.flip(3), lambda p: p.transpose(2, 3)):
-        pixels = torch.where(torch.rand(len(pixels), 1, 1, 1, device=pixels.device) < 0.5, change(pixels), pixels)
-    return pixels
+    pixels = _either(pixels.flip(2), pixels)
+    pixels = _either(pixels.flip(3), pixels)
+    return _either(pixels.transpose(2, 3), pixels)
+
+
+def _either(first: Tensor, second: Tensor) -> Tensor:
+    """For each image, one of the two by a fair coin."""
+    heads = torch.rand(len(first), 1, 1, 1, device=first.device) < 0.5
+    return torch.where(heads, first, second)
 
 
 def classifier_of(model: Diva | Classifier) -> Classifier:
@@ -125,23 +150,28 @@ def classifier_of(model: Diva | Classifier) -> Classifier:
 
 @torch.no_grad()
 def class_logits(model: Diva | Classifier, images: Images) -> Tensor:
-    return torch.cat([classifier_of(model)(as_input(part)) for part in images.pixels.split(250)])
+    classifier = classifier_of(model)
+    return torch.cat([classifier(as_input(part)) for part in images.pixels.split(SCORED_AT_ONCE)])
 
 
 class Trainer:
     """``step(number)`` trains on one batch. Under one seed, every DIVA arm meets the same batches and noise."""
 
     def __init__(self, run: Run, data: Domains, budget: Budget, seed: int, device: str = "cpu") -> None:
-        self.run, self.budget, self.seed, self.device = run.to(device), budget, seed, device
+        self.run = run.to(device)
+        self.budget = budget
+        self.seed = seed
+        self.device = device
         for model in (run.model, run.best):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._turns, self._has_validation = data.turns, data.validation is not None
+        self._turns = data.turns
+        self._has_validation = data.validation is not None
         self._judged = (data.labelled if data.validation is None else data.validation).to(device)
-        self._parts = {True: data.labelled.to(device), False: data.unlabelled.to(device)}
-        self._batches = {kind: math.ceil(len(part) / budget.batch) for kind, part in self._parts.items()}
-        self.plan = schedule(self._batches[True], self._batches[False] if isinstance(run.model, Diva) else 0)
+        self._parts = {True: data.labelled.to(device), False: data.unlabelled.to(device)}  # By whether labelled.
+        self._rows = lru_cache(maxsize=len(self._parts))(self._shuffled)
+        unlabelled_batches = _batch_count(data.unlabelled, budget) if isinstance(run.model, Diva) else 0
+        self.plan = schedule(_batch_count(data.labelled, budget), unlabelled_batches)
         self.optimizer = torch.optim.Adam(run.model.parameters(), budget.rate, fused=True)
-        self._rows = lru_cache(maxsize=2)(self._shuffled)
 
     def train(self, checkpointing: Checkpointing | None = None) -> float:
         """Returns the seconds it took. ``run.best`` is the result."""
@@ -154,60 +184,72 @@ class Trainer:
         batch = self._parts[is_labelled].take(self._rows(epoch, is_labelled)[index])
         x = as_input(flip_and_turn(batch.pixels) if self._turns else batch.pixels)
         if isinstance(self.run.model, Diva):
-            assert batch.s is not None
-            terms = self.run.model.terms(x, batch.s, batch.y if is_labelled else None)
+            terms = self.run.model.terms(x, batch.known_s, batch.y if is_labelled else None)
             loss = self._diva_loss(self.run.model, terms, is_labelled, number)
         else:
             loss = cross_entropy(self.run.model(x), batch.y, reduction="sum")
-        left = 1 - number / (self.budget.epochs * len(self.plan))
-        self.optimizer.param_groups[0]["lr"] = self.budget.rate * (left / max(left, self.budget.decay))
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
+        self.optimizer.param_groups[0]["lr"] = self._rate_at(number)
+        descend(self.optimizer, loss)
         if position == len(self.plan) - 1:
             self._judge(epoch)
         return loss.detach()
 
+    def _rate_at(self, number: int) -> float:
+        share_left = 1 - number / (self.budget.epochs * len(self.plan))
+        return self.budget.rate * (share_left / max(share_left, self.budget.decay))
+
     def _shuffled(self, epoch: int, is_labelled: bool) -> tuple[Tensor, ...]:
-        order = np.random.default_rng([self.seed, epoch, is_labelled]).permutation(len(self._parts[is_labelled]))
-        return torch.from_numpy(order).to(self.device).tensor_split(self._batches[is_labelled])
+        """The rows of each batch of one kind."""
+        images = self._parts[is_labelled]
+        order = np.random.default_rng([self.seed, epoch, is_labelled]).permutation(len(images))
+        return torch.from_numpy(order).to(self.device).tensor_split(_batch_count(images, self.budget))
 
     def _diva_loss(self, model: Diva, terms: Terms, is_labelled: bool, number: int) -> Tensor:
-        epoch, position = divmod(number, len(self.plan))
-        loss, noted = (
-            model.loss(terms, min(1.0, (epoch + 1) / self.budget.warm_up), is_labelled),
-            self.run.curves[epoch],
-        )
-        per_image = torch.stack([terms.reconstruction, terms.k_d + terms.k_x + terms.k_y]).detach() / len(terms.z_y)
-        noted[:2] += per_image / len(self.plan)
+        """The loss with its penalty. Their parts are noted in the epoch's curves."""
+        steps = len(self.plan)
+        epoch, position = divmod(number, steps)
+        beta = min(1.0, (epoch + 1) / self.budget.warm_up)
+        loss = model.loss(terms, beta, is_labelled)
+        noted = self.run.curves[epoch]
+        images = len(terms.z_y)
+        noted[_RECONSTRUCTION] += terms.reconstruction.detach() / images / steps
+        noted[_DIVERGENCE] += (terms.k_d + terms.k_x + terms.k_y).detach() / images / steps
         if self.run.penalty is None:
             return loss
-        value = self.run.dependence(terms, is_labelled, number == 0)
-        noted[2] += value.detach() / len(self.plan)
-        if position == len(self.plan) - 1:
-            weights = [*model.encoder_d.parameters(), *model.classifier.encoder.parameters()]
-            noted[3] = self.run.weight * _gradient_norm(value, weights) / _gradient_norm(loss, weights)
+        value = self.run.dependence(terms, is_labelled, is_first=number == 0)
+        noted[_PENALTY] += value.detach() / steps
+        if position == steps - 1:
+            encoders = [*model.encoder_d.parameters(), *model.classifier.encoder.parameters()]
+            ratio = self.run.weight * _gradient_norm(value, encoders) / _gradient_norm(loss, encoders)
+            noted[_GRADIENT_RATIO] = float(ratio)
         return loss + self.run.weight * value
 
     def _judge(self, epoch: int) -> None:
-        """Keep the best accuracy. A tie goes to the later epoch on validation, or else to the lower class loss."""
+        """Note how well the model classifies, and keep it if it is the best so far."""
         run = self.run
         logits = class_logits(run.model.eval(), self._judged)
         run.model.train()
-        run.curves[epoch, 4] = (logits.argmax(1) == self._judged.y).float().mean()
-        run.curves[epoch, 5] = cross_entropy(logits, self._judged.y)
-        scores, best = run.curves[:, 4:].tolist(), int(run.progress[1]) - 1
-        now, then = ((scores[e][0], e if self._has_validation else -scores[e][1]) for e in (epoch, best))
-        run.progress[0] = epoch + 1
-        if best < 0 or now > then:
-            run.progress[1] = epoch + 1
+        run.curves[epoch, _ACCURACY] = (logits.argmax(1) == self._judged.y).float().mean()
+        run.curves[epoch, _CLASS_LOSS] = cross_entropy(logits, self._judged.y)
+        run.progress[_EPOCHS_DONE] = epoch + 1
+        chosen = int(run.progress[_CHOSEN_EPOCH])
+        if chosen == 0 or self._merit(epoch) > self._merit(chosen - 1):
+            run.progress[_CHOSEN_EPOCH] = epoch + 1
             run.best.load_state_dict(run.model.state_dict())
+
+    def _merit(self, epoch: int) -> tuple[float, float]:
+        """Accuracy first. As published, a tie goes to the later epoch on validation, or else to the lower loss."""
+        noted = self.run.curves[epoch].tolist()
+        tie_break = epoch if self._has_validation else -noted[_CLASS_LOSS]
+        return noted[_ACCURACY], tie_break
 
     def _is_over(self, number: int) -> bool:
         epoch, position = divmod(number, len(self.plan))
-        return position == 0 and epoch - int(self.run.progress[1]) >= self.budget.patience
+        return position == 0 and epoch - int(self.run.progress[_CHOSEN_EPOCH]) >= self.budget.patience
 
 
-def _gradient_norm(value: Tensor, weights: list[nn.Parameter]) -> Tensor:
+def _gradient_norm(value: Tensor, weights: list[nn.Parameter]) -> np.floating:
+    """On the host: the squares of an inert penalty's gradient underflow in float32, and a device may have no more."""
     gradients = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
-    return torch.stack([gradient.double().norm() for gradient in gradients]).norm()
+    flat = torch.cat([gradient.flatten() for gradient in gradients])
+    return np.linalg.norm(flat.cpu().numpy().astype(np.float64))

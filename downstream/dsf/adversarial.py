@@ -8,6 +8,11 @@ from torch.nn.functional import cross_entropy, dropout, mse_loss
 
 from depbench.downstream.dsf.model import Batch, Code, Model, Plain
 from depbench.downstream.dsf.networks import Networks
+from depbench.downstream.training import descend
+
+# UAI's published loss is 100 CE + 0.1 MSE, and its decoder sees z_p through this dropout.
+_UAI_RECONSTRUCTION_WEIGHT = 0.1 / 100
+_UAI_DROPOUT = 0.5
 
 
 class Cai(Plain):
@@ -24,13 +29,16 @@ class Cai(Plain):
 
     def __init__(self, networks: Networks, weight: float, adversary_steps: int) -> None:
         super().__init__(networks)
-        self.weight, self.adversary_steps = weight, adversary_steps
-        self.discriminator = networks.classifier(networks.levels)
+        self.weight = weight
+        self.adversary_steps = adversary_steps
+        self.discriminator = networks.discriminator()
 
     def loss(self, batch: Batch) -> Tensor:
         code = self.encode(batch.x, None)[0].sample
         self._seen = code.detach(), batch.s
-        return self.prediction_loss(code, batch.y) - self.weight * cross_entropy(self.discriminator(code), batch.s)
+        predicting = self.prediction_loss(code, batch.y)
+        guessing = cross_entropy(self.discriminator(code), batch.s)
+        return predicting - self.weight * guessing
 
     def adversary_parameters(self) -> list[nn.Parameter]:
         return list(self.discriminator.parameters())
@@ -38,9 +46,7 @@ class Cai(Plain):
     def train_adversary(self, optimizer: torch.optim.Optimizer, draw: Callable[[], Batch]) -> None:
         code, s = self._seen
         for _ in range(self.adversary_steps):
-            optimizer.zero_grad()
-            cross_entropy(self.discriminator(code), s).backward()
-            optimizer.step()
+            descend(optimizer, cross_entropy(self.discriminator(code), s))
 
 
 class Uai(Model):
@@ -56,36 +62,49 @@ class Uai(Model):
 
     def __init__(self, networks: Networks, weight: float, adversary_steps: int, fresh_batches: bool) -> None:
         super().__init__(networks)
-        self.weight, self.adversary_steps, self.fresh_batches = weight, adversary_steps, fresh_batches
-        first, second = networks.predictive, networks.nuisance
-        self.head, self.nuisance_head = nn.Linear(self.features, first), nn.Linear(self.features, second)
-        self.decoder = networks.decoder(first + second)
-        self.disentanglers = nn.ModuleList([nn.Linear(first, second), nn.Linear(second, first)])
+        self.weight = weight
+        self.adversary_steps = adversary_steps
+        self.fresh_batches = fresh_batches
+        self.head = nn.Linear(self.features, networks.predictive)
+        self.nuisance_head = nn.Linear(self.features, networks.nuisance)
+        self.decoder = networks.decoder(networks.predictive + networks.nuisance)
+        from_p = nn.Linear(networks.predictive, networks.nuisance)
+        from_n = nn.Linear(networks.nuisance, networks.predictive)
+        self.disentanglers = nn.ModuleList([from_p, from_n])
 
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, Code]:
+        z_p, z_n = self._embed(x)
+        return Code.exact(z_p), Code.exact(z_n)
+
+    def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         features = self.trunk(x)
-        return Code.exact(self.head(features).tanh()), Code.exact(self.nuisance_head(features).tanh())
+        return self.head(features).tanh(), self.nuisance_head(features).tanh()
 
     def _guessing_loss(self, z_p: Tensor, z_n: Tensor, target_p: Tensor, target_n: Tensor) -> Tensor:
         from_p, from_n = self.disentanglers
         return mse_loss(from_p(z_p).tanh(), target_n) + mse_loss(from_n(z_n).tanh(), target_p)
 
     def loss(self, batch: Batch) -> Tensor:
-        z_p, z_n = (code.sample for code in self.encode(batch.x, None))
-        self._codes = z_p.detach(), z_n.detach()
-        rebuilt = self.decoder(torch.cat([dropout(z_p, 0.5, self.training), z_n], 1)).sigmoid()
-        confusion = self._guessing_loss(z_p, z_n, 2 * torch.rand_like(z_p) - 1, 2 * torch.rand_like(z_n) - 1)
-        return self.prediction_loss(z_p, batch.y) + 1e-3 * mse_loss(rebuilt, batch.x) + self.weight * confusion
+        z_p, z_n = self._embed(batch.x)
+        self._seen = z_p.detach(), z_n.detach()
+        noisy_p = dropout(z_p, _UAI_DROPOUT, self.training)
+        rebuilt = self.decoder(torch.cat([noisy_p, z_n], 1)).sigmoid()
+        confusion = self._guessing_loss(z_p, z_n, _uniform_like(z_p), _uniform_like(z_n))
+        predicting = self.prediction_loss(z_p, batch.y)
+        return predicting + _UAI_RECONSTRUCTION_WEIGHT * mse_loss(rebuilt, batch.x) + self.weight * confusion
 
     def adversary_parameters(self) -> list[nn.Parameter]:
         return list(self.disentanglers.parameters())
 
     def train_adversary(self, optimizer: torch.optim.Optimizer, draw: Callable[[], Batch]) -> None:
-        z_p, z_n = self._codes
+        z_p, z_n = self._seen
         for _ in range(self.adversary_steps):
             if self.fresh_batches:
                 with torch.no_grad():
-                    z_p, z_n = (code.sample for code in self.encode(draw().x, None))
-            optimizer.zero_grad()
-            self._guessing_loss(z_p, z_n, z_p, z_n).backward()
-            optimizer.step()
+                    z_p, z_n = self._embed(draw().x)
+            descend(optimizer, self._guessing_loss(z_p, z_n, z_p, z_n))
+
+
+def _uniform_like(code: Tensor) -> Tensor:
+    """Noise over the range of tanh."""
+    return 2 * torch.rand_like(code) - 1

@@ -1,6 +1,7 @@
 """Scoring a trained model: accuracy, probes for the nuisance, rates, and the dependence between its codes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,11 +10,12 @@ from torch import Tensor
 from depbench.downstream.data.images import Benchmark, Images, as_input
 from depbench.downstream.dsf.model import Code, Model
 from depbench.downstream.dsf.trainer import draw
-from depbench.downstream.probes import distance_correlation, probe
+from depbench.downstream.probes import Probe, accuracy, distance_correlation, leak_metrics, leak_rows, probe
 from depbench.downstream.training import seeded
 
-_PROBE_ROWS = 20_000
-_AUDIT_ROWS = 1500
+_PROBE_ROWS = 20_000  # A probe of 128 units learns no more from further rows.
+_PROBE_PASSES = 4  # A small training set is encoded several times, so that a probe cannot learn one draw of the noise.
+_AUDIT_ROWS = 1500  # The audit's time grows with their square.
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,33 @@ class Encoded:
 def encode(model: Model, images: Images, batch: int) -> Encoded:
     """Echo noise comes from the rest of a batch. So batches are shuffled, and all of the size used in training."""
     order = torch.randperm(len(images), device=images.y.device)
-    filled = order.repeat(math.ceil(batch / len(order)) + 1)[: batch * math.ceil(len(order) / batch)]
-    parts = [images.take(rows) for rows in filled.split(batch)]
-    codes = [model.encode(as_input(part.pixels), part.s if model.encodes_s else None) for part in parts]
-    z_p, z_n = _joined([pair[0] for pair in codes], len(order)), [pair[1] for pair in codes if pair[1] is not None]
-    labels = images.take(order)
-    return Encoded(z_p, _joined(z_n, len(order)) if z_n else None, labels.y, labels.s)
+    predictive = []
+    nuisance = []
+    for rows in _full_batches(order, batch):
+        part = images.take(rows)
+        z_p, z_n = model.encode(as_input(part.pixels), part.s if model.encodes_s else None)
+        predictive.append(z_p)
+        if z_n is not None:
+            nuisance.append(z_n)
+    shuffled = images.take(order)
+    all_nuisance = _joined(nuisance, len(order)) if nuisance else None
+    return Encoded(_joined(predictive, len(order)), all_nuisance, shuffled.y, shuffled.s)
+
+
+def _full_batches(order: Tensor, batch: int) -> Sequence[Tensor]:
+    """The rows in batches. The last is filled up by starting again."""
+    length = batch * math.ceil(len(order) / batch)
+    repeated = order.repeat(math.ceil(length / len(order)))
+    return repeated[:length].split(batch)
 
 
 def _joined(codes: list[Code], rows: int) -> Code:
-    names = [name for name, value in vars(codes[0]).items() if value is not None]
-    return Code(**{name: torch.cat([getattr(code, name) for code in codes])[:rows] for name in names})
+    """The first so many rows of these batches."""
+    fields = {}
+    for name, value in vars(codes[0]).items():
+        if value is not None:
+            fields[name] = torch.cat([getattr(code, name) for code in codes])[:rows]
+    return Code(**fields)
 
 
 @torch.no_grad()
@@ -50,51 +68,105 @@ def evaluate(
     batch = min(batch, len(data.train))
     model.eval()
     with seeded(seed, device):
-        # A small training set is encoded several times, so that the probe cannot learn one draw of the noise.
-        rows = torch.randperm(len(data.train), device=device).repeat(4)[:_PROBE_ROWS]
-        sets = (draw(data.train.to(device), rows, tuple(data.angles)), data.validation.to(device), data.test.to(device))
-        _, validation, test = parts = [encode(model, images, batch) for images in sets]
-        metrics = _accuracies(model, test, "y_accuracy") | _accuracies(model, validation, "validation_y_accuracy")
-        for name, images in data.shifted.items():
-            if images.s is not None or not model.encodes_s:
-                metrics |= _accuracies(model, encode(model, images.to(device), batch), f"y_accuracy_{name}")
-    metrics |= _probed(parts, len(data.levels), probe_steps, seed)
-    for prefix, part in (("", test), ("validation_", validation)):
-        metrics[f"{prefix}s_majority"] = _majority(part.s)
-    # What settings are chosen by: accuracy, less what the probe reads of s beyond always guessing its commonest level.
-    leak = max(0.0, metrics["validation_s_accuracy"] - metrics["validation_s_majority"])
-    metrics["validation_margin"] = metrics["validation_y_accuracy"] - leak
-    metrics |= {"y_majority": _majority(test.y), "y_chance": 1 / data.classes, "s_chance": 1 / len(data.levels)}
-    for name, code in (("rate_p", test.z_p), ("rate_n", test.z_n)):
-        if code is not None and code.rate is not None:
-            metrics[name] = float(code.rate.mean())
-    if test.z_n is not None:
-        for name, field in (("audit_dcor", "sample"), ("audit_dcor_mean_code", "mean")):
-            metrics[name] = distance_correlation(*(getattr(code, field)[:_AUDIT_ROWS] for code in (test.z_p, test.z_n)))
-    return metrics | {"test_rows": len(test.y)}, test
+        train = encode(model, _probe_images(data, device), batch)
+        validation = encode(model, data.validation.to(device), batch)
+        test = encode(model, data.test.to(device), batch)
+        metrics = _accuracies(model, test, "y_accuracy")
+        metrics |= _accuracies(model, validation, "validation_y_accuracy")
+        metrics |= _shifted_accuracies(model, data, batch, device)
+    metrics |= _probed([train, validation, test], len(data.levels), probe_steps, seed)
+    metrics["s_majority"] = _majority(_nuisance_labels(test))
+    metrics["validation_s_majority"] = _majority(_nuisance_labels(validation))
+    metrics["validation_margin"] = _validation_margin(metrics)
+    metrics["y_majority"] = _majority(test.y)
+    metrics["y_chance"] = 1 / data.classes
+    metrics["s_chance"] = 1 / len(data.levels)
+    metrics |= _rates(test)
+    metrics |= _audit(test)
+    metrics |= _leaks(test, leak_rows(probe_steps), seed)
+    metrics["test_rows"] = len(test.y)
+    return metrics, test
+
+
+def _probe_images(data: Benchmark, device: str) -> Images:
+    rows = torch.randperm(len(data.train), device=device).repeat(_PROBE_PASSES)[:_PROBE_ROWS]
+    return draw(data.train.to(device), rows, tuple(data.angles))
 
 
 def _accuracies(model: Model, part: Encoded, name: str) -> dict[str, float]:
-    codes = {name: part.z_p.sample, f"{name}_mean_code": part.z_p.expected}
-    return {key: float((model.predictor(code).argmax(1) == part.y).double().mean()) for key, code in codes.items()}
+    return {
+        name: accuracy(model.predictor(part.z_p.sample), part.y),
+        f"{name}_mean_code": accuracy(model.predictor(part.z_p.expected), part.y),
+    }
 
 
-def _probed(parts: list[Encoded], levels: int, steps: int, seed: int) -> dict[str, float]:
-    views = {"s_accuracy": [part.z_p.sample for part in parts]}
-    views["s_accuracy_mean_code"] = [part.z_p.mean for part in parts]
-    if nuisance := [part.z_n.sample for part in parts if part.z_n is not None]:
-        views["s_accuracy_nuisance_code"] = nuisance
-    labels = [part.s for part in parts if part.s is not None]
+def _shifted_accuracies(model: Model, data: Benchmark, batch: int, device: str) -> dict[str, float]:
     metrics: dict[str, float] = {}
-    found = None
-    for name, codes in views.items():
-        if found is None or not torch.equal(codes[0], views["s_accuracy"][0]):  # Without noise the two are one.
-            train, validation, test = zip(codes, labels, strict=True)
-            found = probe(train, validation, test, levels, steps, seed)
-        metrics |= {name: found.test, f"validation_{name}": found.validation}
+    for name, images in data.shifted.items():
+        if model.encodes_s and images.s is None:
+            continue
+        metrics |= _accuracies(model, encode(model, images.to(device), batch), f"y_accuracy_{name}")
     return metrics
 
 
-def _majority(labels: Tensor | None) -> float:
-    assert labels is not None
+def _probed(parts: list[Encoded], levels: int, steps: int, seed: int) -> dict[str, float]:
+    """How well s is read from each view of the training, validation and test codes."""
+    labels = [_nuisance_labels(part) for part in parts]
+
+    def read_from(codes: list[Tensor]) -> Probe:
+        train, validation, test = zip(codes, labels, strict=True)
+        return probe(train, validation, test, levels, steps, seed)
+
+    found = {"s_accuracy": read_from([part.z_p.sample for part in parts])}
+    if torch.equal(parts[0].z_p.sample, parts[0].z_p.mean):  # Without noise the two are one.
+        found["s_accuracy_mean_code"] = found["s_accuracy"]
+    else:
+        found["s_accuracy_mean_code"] = read_from([part.z_p.mean for part in parts])
+    nuisance = [part.z_n.sample for part in parts if part.z_n is not None]
+    if nuisance:
+        found["s_accuracy_nuisance_code"] = read_from(nuisance)
+    metrics = {}
+    for name, scores in found.items():
+        metrics[name] = scores.test
+        metrics[f"validation_{name}"] = scores.validation
+    return metrics
+
+
+def _validation_margin(metrics: dict[str, float]) -> float:
+    """What settings are chosen by: accuracy, less what the probe reads of s beyond guessing its commonest level."""
+    leak = max(0.0, metrics["validation_s_accuracy"] - metrics["validation_s_majority"])
+    return metrics["validation_y_accuracy"] - leak
+
+
+def _rates(test: Encoded) -> dict[str, float]:
+    metrics = {}
+    for name, code in (("rate_p", test.z_p), ("rate_n", test.z_n)):
+        if code is not None and code.rate is not None:
+            metrics[name] = float(code.rate.mean())
+    return metrics
+
+
+def _audit(test: Encoded) -> dict[str, float]:
+    if test.z_n is None:
+        return {}
+    return {
+        "audit_dcor": distance_correlation(test.z_p.sample[:_AUDIT_ROWS], test.z_n.sample[:_AUDIT_ROWS]),
+        "audit_dcor_mean_code": distance_correlation(test.z_p.mean[:_AUDIT_ROWS], test.z_n.mean[:_AUDIT_ROWS]),
+    }
+
+
+def _leaks(test: Encoded, rows: int, seed: int) -> dict[str, float]:
+    sampled = leak_metrics(test.z_p.sample, _nuisance_labels(test), None, rows, seed)
+    of_mean = sampled
+    if not torch.equal(test.z_p.sample, test.z_p.mean):
+        of_mean = leak_metrics(test.z_p.mean, _nuisance_labels(test), None, rows, seed)
+    return sampled | {f"{name}_mean_code": value for name, value in of_mean.items()}
+
+
+def _nuisance_labels(part: Encoded) -> Tensor:
+    assert part.s is not None
+    return part.s
+
+
+def _majority(labels: Tensor) -> float:
     return float(labels.bincount().max() / len(labels))

@@ -52,7 +52,7 @@ class Model(nn.Module):
         super().__init__()
         self.networks = networks
         self.trunk, self.features = networks.trunk()
-        self.predictor = networks.classifier(networks.classes)
+        self.predictor = networks.predictor()
 
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, Code | None]:
         """z_p, and z_n if the method has one. ``s`` is given only where ``encodes_s``."""
@@ -92,4 +92,5 @@ class Plain(Model):
         return Code.exact(self.head(self.trunk(x)).tanh()), None
 
     def loss(self, batch: Batch) -> Tensor:
-        return self.prediction_loss(self.encode(batch.x, None)[0].sample, batch.y)
+        code, _ = self.encode(batch.x, None)
+        return self.prediction_loss(code.sample, batch.y)

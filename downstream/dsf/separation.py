@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from depbench.downstream.dsf.model import Batch, Code, Model, reconstruction_loss
-from depbench.downstream.dsf.networks import Networks
+from depbench.downstream.dsf.networks import STYLES, Networks
 from depbench.estimators.echo.channel import EchoChannel
 from depbench.estimators.penalty import Penalty
+
+_PUBLISHED_FLATNESS = 16
 
 
 class EchoHead(nn.Module):
@@ -18,17 +20,22 @@ class EchoHead(nn.Module):
 
     def __init__(self, features: int, width: int, style: str) -> None:
         super().__init__()
-        self.flatness = 16 if style == "paper" else 1
-        self.linear, self.channel = nn.Linear(features, 2 * width), EchoChannel()
+        self.flatness = _PUBLISHED_FLATNESS if STYLES[style].is_published else 1
+        self.linear = nn.Linear(features, 2 * width)
+        self.channel = EchoChannel()
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, features: Tensor) -> Code:
         a, b = self.linear(features).chunk(2, 1)
-        f, log_s = (a / self.flatness).tanh(), self.channel.max_log_s(len(a)) + nn.functional.logsigmoid(b)
+        f = (a / self.flatness).tanh()
+        log_s = self.channel.max_log_s(len(a)) + nn.functional.logsigmoid(b)
         sample, rate = self.channel(f, log_s)
-        f_alone, scale = f.detach(), log_s.detach().exp()
-        # The noise is distributed as the code is, so its mean m solves m = E f + m E S.
-        return Code(sample, f, f_alone + scale * f_alone.mean(0) / (1 - scale.mean(0)), rate)
+        return Code(sample, f, _expected_code(f.detach(), log_s.detach().exp()), rate)
+
+
+def _expected_code(f: Tensor, scale: Tensor) -> Tensor:
+    """f + S m. The noise is distributed as the code is, so its mean m solves m = E f + m E S."""
+    return f + scale * f.mean(0) / (1 - scale.mean(0))
 
 
 class DsfE(Model):
@@ -36,7 +43,8 @@ class DsfE(Model):
 
     def __init__(self, networks: Networks, weight: float) -> None:
         super().__init__(networks)
-        self.weight, self.head = weight, EchoHead(self.features, networks.predictive, networks.style)
+        self.weight = weight
+        self.head = EchoHead(self.features, networks.predictive, networks.style)
 
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, None]:
         return self.head(self.trunk(x)), None
@@ -49,7 +57,8 @@ class DsfE(Model):
 class _TwoCodes(Model):
     def __init__(self, networks: Networks, weight: float, gamma: float) -> None:
         super().__init__(networks)
-        self.weight, self.gamma = weight, gamma
+        self.weight = weight
+        self.gamma = gamma
         self.head = EchoHead(self.features, networks.predictive, networks.style)
         self.nuisance_head = EchoHead(self.features, networks.nuisance, networks.style)
         self.decoder = networks.decoder(networks.predictive + networks.nuisance)
@@ -60,7 +69,8 @@ class _TwoCodes(Model):
 
     def loss(self, batch: Batch) -> Tensor:
         z_p, z_n = self.encode(batch.x, None)
-        rebuilding = reconstruction_loss(self.decoder(torch.cat([z_p.sample, z_n.sample], 1)), batch.x)
+        logits = self.decoder(torch.cat([z_p.sample, z_n.sample], 1))
+        rebuilding = reconstruction_loss(logits, batch.x)
         shared = self.prediction_loss(z_p.sample, batch.y) + rebuilding + self.weight * _rate(z_p)
         return shared + self.gamma * self.dependence(z_p, z_n, rebuilding)
 

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import Adam, AdamW
+from torch.optim import Adam, AdamW, Optimizer
 
 from depbench.downstream.data.distortions import rotate
 from depbench.downstream.data.images import Benchmark, Images, as_input
 from depbench.downstream.dsf.adversarial import Cai, Uai
 from depbench.downstream.dsf.model import Batch, Model, Plain
-from depbench.downstream.dsf.networks import Networks
+from depbench.downstream.dsf.networks import STYLES, Networks
 from depbench.downstream.dsf.separation import DsfC, DsfE, DsfPenalised
 from depbench.downstream.dsf.variational import Cvib, Vfae
-from depbench.downstream.training import Checkpointing, fit, seeded
+from depbench.downstream.training import Checkpointing, descend, fit, seeded
 
 _MODELS: dict[str, Callable[..., Model]] = {
     "none": Plain,
@@ -28,6 +27,9 @@ _MODELS: dict[str, Callable[..., Model]] = {
     "cvib": Cvib,
     "uai": Uai,
 }
+# The light networks' rate rises over the first twentieth of the steps, and falls to 0 over this share at the end.
+_WARM_UP_PARTS = 20
+_DECAY_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Budget:
     """What every method gets on one data set.
 
     Attributes:
-        style: ``"paper"`` has the published networks and a constant rate; ``"light"`` has the small ones, and a
+        style: A key of ``networks.STYLES``. The published networks have a constant rate, and the light ones a
             rate that warms up and then falls to 0.
         widths: Those of z_p and z_n.
     """
@@ -49,18 +51,20 @@ class Budget:
     probe_steps: int = 1000
 
     def rate_at(self, step: int) -> float:
-        if self.style == "paper":
+        if STYLES[self.style].is_published:
             return self.rate
-        return self.rate * min(20 * (step + 1) / self.steps, (1 - step / self.steps) / 0.6, 1)
+        rising = _WARM_UP_PARTS * (step + 1) / self.steps
+        falling = (1 - step / self.steps) / _DECAY_SHARE
+        return self.rate * min(rising, falling, 1)
 
 
 def build(method: str, settings: Mapping[str, Any], data: Benchmark, budget: Budget, seed: int) -> Model:
     """``settings`` are the model's own arguments. Any method with a ``penalty`` among them is DSF's Eq. 15."""
-    networks = Networks(
-        budget.style, tuple(data.train.pixels.shape[1:]), data.classes, len(data.levels), *budget.widths
-    )
+    shape = tuple(data.train.pixels.shape[1:])
+    networks = Networks(budget.style, shape, data.classes, len(data.levels), *budget.widths)
+    make = DsfPenalised if "penalty" in settings else _MODELS[method]
     with seeded(seed, "cpu"):
-        return (DsfPenalised if "penalty" in settings else _MODELS[method])(networks, **settings)
+        return make(networks, **settings)
 
 
 def draw(images: Images, rows: Tensor, angles: tuple[float, ...]) -> Images:
@@ -72,6 +76,46 @@ def draw(images: Images, rows: Tensor, angles: tuple[float, ...]) -> Images:
     return Images(rotate(chosen.pixels, angles, s), chosen.y, s)
 
 
+class _Batches:
+    """Batches of one size from the training images."""
+
+    def __init__(self, data: Benchmark, size: int, seed: int, device: str) -> None:
+        self._images = data.train.to(device)
+        self._angles = tuple(data.angles)
+        self._size = min(size, len(data.train))
+        self._seed = seed
+        self._device = device
+        self._orders: dict[int, Tensor] = {}  # That of the current epoch alone.
+
+    def at_step(self, number: int) -> Batch:
+        """Its rows depend on nothing but the seed and the step."""
+        epoch, position = divmod(number, len(self._images) // self._size)
+        if epoch not in self._orders:
+            order = np.random.default_rng([self._seed, epoch]).permutation(len(self._images))
+            self._orders = {epoch: torch.from_numpy(order).to(self._device)}
+        start = position * self._size
+        return self._of_rows(self._orders[epoch][start : start + self._size])
+
+    def at_random(self) -> Batch:
+        return self._of_rows(torch.randint(len(self._images), (self._size,), device=self._device))
+
+    def _of_rows(self, rows: Tensor) -> Batch:
+        chosen = draw(self._images, rows, self._angles)
+        return Batch(as_input(chosen.pixels), chosen.y, chosen.known_s)
+
+
+def _optimizers(model: Model, budget: Budget) -> list[Optimizer]:
+    """The main optimiser, and then the adversary's if there is one."""
+    opposed = model.adversary_parameters()
+    opposed_ids = {id(weights) for weights in opposed}
+    own = [weights for weights in model.parameters() if id(weights) not in opposed_ids]
+    kind = Adam if STYLES[budget.style].is_published else AdamW
+    optimizers: list[Optimizer] = [kind(own, weight_decay=budget.weight_decay, fused=True)]
+    if opposed:
+        optimizers.append(Adam(opposed, model.adversary_speed * budget.rate, fused=True))
+    return optimizers
+
+
 def train(
     model: Model,
     data: Benchmark,
@@ -81,32 +125,18 @@ def train(
     checkpointing: Checkpointing | None = None,
 ) -> float:
     """Train in place, and return the seconds it took. Under one seed, every method meets the same batches."""
-    images, size = data.train.to(device), min(budget.batch, len(data.train))
-    model.to(device).trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    opposed = model.adversary_parameters()
-    own = [weights for weights in model.parameters() if not any(weights is other for other in opposed)]
-    optimizers = [(Adam if budget.style == "paper" else AdamW)(own, weight_decay=budget.weight_decay, fused=True)]
-    if opposed:
-        optimizers.append(Adam(opposed, model.adversary_speed * budget.rate, fused=True))
-
-    @lru_cache(maxsize=1)
-    def order(epoch: int) -> Tensor:
-        return torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(len(images))).to(device)
-
-    def batch_of(rows: Tensor) -> Batch:
-        chosen = draw(images, rows, tuple(data.angles))
-        assert chosen.s is not None
-        return Batch(as_input(chosen.pixels), chosen.y, chosen.s)
+    model.to(device)
+    model.trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    batches = _Batches(data, budget.batch, seed, device)
+    optimizers = _optimizers(model, budget)
+    main, *adversaries = optimizers
 
     def step(number: int) -> Tensor:
-        epoch, position = divmod(number, len(images) // size)
-        loss = model.loss(batch_of(order(epoch)[position * size : (position + 1) * size]))
-        optimizers[0].param_groups[0]["lr"] = budget.rate_at(number)
-        optimizers[0].zero_grad()
-        loss.backward()
-        optimizers[0].step()
-        if opposed:
-            model.train_adversary(optimizers[1], lambda: batch_of(torch.randint(len(images), (size,), device=device)))
+        loss = model.loss(batches.at_step(number))
+        main.param_groups[0]["lr"] = budget.rate_at(number)
+        descend(main, loss)
+        for adversary in adversaries:
+            model.train_adversary(adversary, batches.at_random)
         return loss.detach()
 
     return fit(model, optimizers, step, budget.steps, seed, device, checkpointing)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -11,6 +12,7 @@ from depbench.core.randomness import derive_seed
 from depbench.downstream.data.tabular import Dataset
 
 FOLDS = 10
+_LEAST_LEVEL_ROWS = 10  # Rarer levels share one column, since a column of their own would only name its rows.
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Part:
     sensitive: np.ndarray
     rows: np.ndarray
 
+    @property
+    def is_regression(self) -> bool:
+        return self.target.dtype.kind == "f"
+
 
 @dataclass(frozen=True)
 class Split:
@@ -31,32 +37,42 @@ class Split:
 
     @property
     def is_regression(self) -> bool:
-        return self.train.target.dtype.kind == "f"
+        return self.train.is_regression
 
 
 def make_split(data: Dataset, name: str, number: int, validation_share: float) -> Split:
     """Split ``number`` is fold ``number % 10`` of repeat ``number // 10``; an official test set stays fixed."""
-    labels = None if data.is_regression else data.target
-    if data.official_test is not None:
-        rest, test = np.flatnonzero(~data.official_test), np.flatnonzero(data.official_test)
-    else:
-        kind = KFold if labels is None else StratifiedKFold
-        folds = kind(FOLDS, shuffle=True, random_state=derive_seed(name, "repeat", number // FOLDS))
-        rest, test = list(folds.split(data.features, labels))[number % FOLDS]
+    rest, test = _test_split(data, name, number)
     train, validation = train_test_split(
         rest,
         test_size=validation_share,
-        stratify=None if labels is None else labels[rest],
+        stratify=None if data.is_regression else data.target[rest],
         random_state=derive_seed(name, "validation", number),
     )
-    text = OneHotEncoder(min_frequency=10, handle_unknown="infrequent_if_exist", sparse_output=False)
-    encoder = ColumnTransformer(
-        [("numbers", StandardScaler(), make_column_selector(dtype_include="number"))], remainder=text
-    ).fit(data.features.iloc[train])
-    features = encoder.transform(data.features).astype(np.float32)
+    features = _encoded(data.features, train)
     target = data.target
     if data.is_regression:
         target = (target - target[train].mean()) / target[train].std()
-    return Split(
-        *(Part(features[rows], target[rows], data.sensitive[rows], rows) for rows in (train, validation, test))
-    )
+
+    def part(rows: np.ndarray) -> Part:
+        return Part(features[rows], target[rows], data.sensitive[rows], rows)
+
+    return Split(part(train), part(validation), part(test))
+
+
+def _test_split(data: Dataset, name: str, number: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows outside the test set, and those in it."""
+    if data.official_test is not None:
+        return np.flatnonzero(~data.official_test), np.flatnonzero(data.official_test)
+    repeat, fold = divmod(number, FOLDS)
+    kind = KFold if data.is_regression else StratifiedKFold
+    folds = kind(FOLDS, shuffle=True, random_state=derive_seed(name, "repeat", repeat))
+    return list(folds.split(data.features, data.target))[fold]
+
+
+def _encoded(features: pd.DataFrame, train: np.ndarray) -> np.ndarray:
+    """All rows, with numbers as z-scores and text one-hot, both as the training rows have them."""
+    text = OneHotEncoder(min_frequency=_LEAST_LEVEL_ROWS, handle_unknown="infrequent_if_exist", sparse_output=False)
+    numbers = ("numbers", StandardScaler(), make_column_selector(dtype_include="number"))
+    encoder = ColumnTransformer([numbers], remainder=text).fit(features.iloc[train])
+    return encoder.transform(features).astype(np.float32)

@@ -1,9 +1,12 @@
 import hashlib
+import os
 import shutil
+import stat
 import threading
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +26,19 @@ from depbench.downstream.fairness.splits import make_split
 CONTENT = b"1,2,3\r\n" * 50_000
 
 
+class Handler(SimpleHTTPRequestHandler):
+    """It answers with an error while it has ``failures`` left."""
+
+    failures = 0
+
+    def do_GET(self):
+        if Handler.failures:
+            Handler.failures -= 1
+            self.send_error(503)
+        else:
+            super().do_GET()
+
+
 @pytest.fixture
 def published(tmp_path, monkeypatch):
     """A file on a loopback server, and an empty data folder."""
@@ -30,9 +46,8 @@ def published(tmp_path, monkeypatch):
     (tmp_path / "site" / "toy.data").write_bytes(CONTENT)
     monkeypatch.setenv("DEPBENCH_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
-    ) as server:
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))  # Its wait between attempts.
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "site")) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/toy.data"
         yield DataFile("toy/toy.data", url, len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
@@ -45,6 +60,24 @@ def test_the_command_downloads_once_and_then_verifies(published, monkeypatch):
         result = CliRunner().invoke(app, ["data", "toy"])
         assert result.exit_code == 0 and word in result.output
     assert read_checked(published) == CONTENT
+
+
+def test_a_download_is_tried_three_times(published, monkeypatch):
+    monkeypatch.setattr(Handler, "failures", 5)
+    with pytest.raises(InputError, match="HTTPError"):
+        ensure(published)
+    assert Handler.failures == 2
+    assert ensure(published) and read_checked(published) == CONTENT
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_a_download_has_the_permissions_of_any_new_file(published, umask, mode):
+    before = os.umask(umask)
+    try:
+        ensure(published)
+    finally:
+        os.umask(before)
+    assert stat.S_IMODE((data_folder() / published.path).stat().st_mode) == mode
 
 
 @pytest.mark.parametrize(
@@ -90,7 +123,8 @@ def test_published_counts(real_data):
     assert 1 - adult.target[adult.official_test].mean() == pytest.approx(0.754, abs=5e-4)
     assert (len(compas.target), compas.target.sum()) == (4020, 652)
     assert (len(german.target), german.target.sum()) == (1000, 300)
-    assert np.bincount(german.target[german.sensitive == 1]).tolist() == [33, 4]
+    foreign_workers = german.sensitive == 1
+    assert np.bincount(german.target[foreign_workers]).tolist() == [33, 4]
     assert np.bincount(drug.sensitive).tolist() == [1720, 165] and drug.target.mean() == pytest.approx(0.851, abs=5e-4)
     assert crime.features.shape == (1994, 121) and crime.is_regression
     assert (crime.target.mean(), crime.sensitive.mean()) == pytest.approx((0.24, 0.18), abs=0.005)

@@ -15,6 +15,7 @@ from depbench.downstream.data.digits import small_digits
 from depbench.downstream.dsf import variational
 from depbench.downstream.dsf.evaluation import encode, evaluate
 from depbench.downstream.dsf.model import Batch
+from depbench.downstream.dsf.networks import published_style
 from depbench.downstream.dsf.separation import EchoHead
 from depbench.downstream.dsf.trainer import Budget, as_input, build, train
 from depbench.downstream.probes import distance_correlation, probe
@@ -172,7 +173,7 @@ def test_the_expected_echo_code_is_the_mean_of_its_samples():
     assert (mean - code.expected).abs().mean() < 0.02 < (mean - code.mean).abs().mean() / 5
 
 
-@pytest.mark.parametrize("style", ["light", "paper"])
+@pytest.mark.parametrize("style", ["light", "paper", "paper-multipie"])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_starts_alike_and_trains_all_its_weights(data, method, style):
     budget = replace(BUDGET, style=style, steps=2, batch=12, weight_decay=0)
@@ -181,6 +182,20 @@ def test_every_method_starts_alike_and_trains_all_its_weights(data, method, styl
     assert all(torch.equal(before[name], plain[name]) for name in before if name.startswith(("trunk", "predictor")))
     train(model, data, budget, 0)
     assert not [name for name, weights in model.named_parameters() if torch.equal(weights, before[name])]
+
+
+@pytest.mark.parametrize(
+    ("task", "layers"),
+    [("mnist-rot", (2, 2, 3)), ("chairs", (2, 2, 2)), ("multipie-light", (1, 1, 2)), ("multipie-pose", (1, 1, 2))],
+)
+def test_the_published_networks_have_the_papers_depths(data, batch, task, layers):
+    model = model_of("dsf-c", data, replace(BUDGET, style=published_style(task)))
+
+    def depth(*parts):
+        return sum(isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) for part in parts for layer in part.modules())
+
+    assert (depth(model.trunk, model.head), depth(model.predictor), depth(model.decoder)) == layers
+    assert model.loss(batch).isfinite()
 
 
 def test_the_bottleneck_hides_the_angle_that_the_plain_network_shows(data):
@@ -192,6 +207,7 @@ def test_the_bottleneck_hides_the_angle_that_the_plain_network_shows(data):
     assert min(plain["y_accuracy"], bottleneck["y_accuracy"]) > 0.75 and plain["s_accuracy"] > 0.4
     assert bottleneck["s_accuracy"] < 0.33 < bottleneck["s_accuracy_mean_code"]
     assert plain["s_accuracy"] == plain["s_accuracy_mean_code"] and "rate_p" not in plain
+    assert bottleneck["leak"] < plain["leak"] == plain["leak_mean_code"] and plain["leak_pvalue"] < 0.01
 
 
 def test_vfae_has_no_score_at_unseen_angles_and_the_margin_ignores_the_test_set(data):

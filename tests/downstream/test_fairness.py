@@ -10,7 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import depbench
 from depbench.downstream.data.tabular import load
-from depbench.downstream.fairness.audit import audit
+from depbench.downstream.fairness.audit import audit, leak
 from depbench.downstream.fairness.baselines import fairlearn_reduction, naive_svm
 from depbench.downstream.fairness.metrics import classification_metrics, deo_evidence, regression_metrics
 from depbench.downstream.fairness.pipeline import evaluate_baseline, evaluate_network, stopping_round
@@ -112,7 +112,19 @@ def test_a_penalty_lowers_the_gap_and_the_audit_agrees(split):
 def test_the_audit_sees_what_matching_means_hides(r):
     group = r.integers(2, size=3000)
     part = Part(np.empty((3000, 0)), r.integers(2, size=3000), group, np.arange(3000))
-    assert audit(r.normal(size=3000) * (1 + 3 * group), part, "odds", 0)["audit_chi2"] > 0.2
+    scores = r.normal(size=3000) * (1 + 3 * group)
+    assert audit(scores, part, "odds", 0)["audit_chi2"] > 0.2
+    assert leak(scores, part, "odds", 0)["leak"] > 0.1
+
+
+def test_the_leak_is_conditioned_as_the_criterion_asks(r):
+    target = r.integers(2, size=600)
+    group = np.where(r.random(600) < 0.85, target, 1 - target)
+    part = Part(np.empty((600, 0)), target, group, np.arange(600))
+    scores = target + 0.1 * r.normal(size=600)  # They show the group only through the label.
+    assert leak(scores, part, "parity", 0)["leak"] > 0.15
+    assert max(leak(scores, part, criterion, 0)["leak"] for criterion in ("odds", "opportunity")) < 0.02
+    assert leak(scores[:20], Part(np.empty((20, 0)), target[:20], group[:20], np.arange(20)), "parity", 0) == {}
 
 
 def test_baselines(split):

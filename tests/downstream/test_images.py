@@ -148,6 +148,12 @@ def test_multi_pie_keeps_five_poses_and_four_lights(empty_data):
     assert torch.equal(light.test.pixels, pose.test.pixels)
 
 
+def test_missing_yale_b_names_its_folder_and_no_dead_address(empty_data):
+    with pytest.raises(InputError, match=r"CroppedYale\.zip") as caught:
+        load_collection("yaleb")
+    assert f"put it in {empty_data / 'yaleb'}" in str(caught.value) and "http" not in str(caught.value)
+
+
 def test_a_missing_damaged_or_doubled_collection_is_named(empty_data):
     with pytest.raises(InputError, match=r"coil20 is missing.*coil-20-proc\.zip.*obj1__0\.png"):
         load_collection("coil20")
