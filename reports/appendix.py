@@ -1,82 +1,53 @@
-"""What did not run, and where the rest did."""
+"""What no chapter shows: records without one, cells that did not finish, and where the rest ran."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from depbench.harness.store import Record, Run
-from depbench.reports.blocks import Section, Table
-from depbench.reports.frames import label
+from depbench.reports.blocks import Section, Table, number
+from depbench.reports.frames import label_of
+
+
+def unread(records: Sequence[Record]) -> list[Section]:
+    """Finished records of a kind that no chapter reads, such as those of a later version."""
+    if not records:
+        return []
+    values = defaultdict(list)
+    for record in records:
+        metrics = record["metrics"] or {"–": "nan"}
+        for metric, value in metrics.items():
+            values[record["kind"], record["task"], label_of(record), metric].append(float(value))
+    rows = [[*key, number(sum(found) / len(found)), f"{len(found)}"] for key, found in sorted(values.items())]
+    table = Table("By metric", ["Kind", "Task", "Method", "Metric", "Mean", "Cells"], rows, keys=4)
+    return [Section("Records without a chapter", "Each mean is over all seeds and params.", [table])]
 
 
 def unfinished(run: Run) -> Section:
     tasks = defaultdict(list)
-    for r in run.records:
-        if r["status"] != "ok":
-            method = label(r["method"], r["params"].get("options", {}))
-            tasks[r["status"], method, " ".join(r["notes"])].append(r["task"])
-    rows = [
-        [status, method, ", ".join(sorted(set(names))), reason, f"{len(names)}"]
-        for (status, method, reason), names in sorted(tasks.items())
-    ]
-    table = Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)
-    return Section("Skipped and failed cells", "" if rows else "None.", [table] if rows else [])
+    for record in run.records:
+        if record["status"] != "ok":
+            tasks[record["status"], label_of(record), " ".join(record["notes"])].append(record["task"])
+    rows = []
+    for (status, method, reason), names in sorted(tasks.items()):
+        rows.append([status, method, ", ".join(sorted(set(names))), reason, f"{len(names)}"])
+    title = "Skipped and failed cells"
+    if not rows:
+        return Section(title, "None.")
+    return Section(title, "", [Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)])
 
 
 def origins(run: Run) -> Section:
-    counts = Counter(
-        (
-            ", ".join(f"{name} {value}" for name, value in record["hardware"].items()),
-            f"{record['device']}, {record['threads']} thread",
-            record["commit"] or "not a checkout",
-            ", ".join(f"{name} {version}" for name, version in record["versions"].items()),
-        )
-        for record in run.records
-    )
-    rows = [[*key, f"{count}"] for key, count in counts.most_common()]
+    counts = Counter(_origin(record) for record in run.records)
+    rows = [[*origin, f"{count}"] for origin, count in counts.most_common()]
     table = Table("Where the cells ran", ["Hardware", "Device", "Commit", "Versions", "Cells"], rows, keys=4)
-    return Section("Hardware and versions", "", [table] if rows else [])
+    return Section("Hardware and versions", "", table.unless_empty())
 
 
-def borrowed(records: Sequence[Record]) -> list[str]:
-    if not (methods := sorted({record["method"] for record in records})):
-        return []
-    return [
-        f"{', '.join(methods)} did not run here. Their figures are the published records of the same tasks and seeds, "
-        "which are not in results.csv, and whose times come from other hardware."
-    ]
+def _origin(record: Record) -> tuple[str, str, str, str]:
+    device = f"{record['device']}, {record['threads']} thread"
+    return _pairs(record["hardware"]), device, record["commit"] or "not a checkout", _pairs(record["versions"])
 
 
-def cautions(run: Run) -> list[str]:
-    """What a reader must know before the findings."""
-    notes = []
-    if failed := sum(record["status"] == "failed" for record in run.records):
-        notes.append(f"{failed} cells failed and are left out of every figure. They are listed at the end.")
-    if run.missing or run.stale:
-        notes.append(
-            f"This run is unfinished: {run.missing} cells have not run, and {run.stale} have only stale records, made "
-            "by other code and left out. The same command resumes it."
-        )
-    if run.mixed:
-        notes.append(f"{run.mixed} cells were timed with different code on different machines: see the last table.")
-    if run.preset == "smoke":
-        notes.append("The smoke preset only shows that everything runs. Its numbers mean little.")
-    elif run.suite == "quick":
-        notes.append(
-            "This is a scaled-down run with few seeds. The suites gaussian, fairness, dsf and diva do it in full."
-        )
-    elif run.suite == "fairness" and run.preset != "paper":
-        notes.append("This is a scaled-down run of the paper's protocol: fewer repeats and batch sizes.")
-    elif run.suite == "dsf" and run.preset != "paper":
-        notes.append(
-            "This is a scaled-down run of the paper's protocol: light networks, short training, and four settings a "
-            "method on one seed, then two more seeds for the chosen one."
-        )
-    elif run.suite == "diva" and run.preset != "paper":
-        notes.append(
-            "This is a scaled-down run of the paper's protocol: light networks, a simpler likelihood, short training "
-            "and five seeds. Its levels cannot be set against the paper's; its paired differences are the finding."
-        )
-    elif run.suite == "diva":
-        seeds = len({record["seed"] for record in run.records})
-        notes += [f"This run has {seeds} of the paper's 10 seeds."] if seeds < 10 else []
-    return notes
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items())

@@ -11,6 +11,12 @@ from matplotlib.figure import Figure
 
 from depbench.reports.statistics import Mean
 
+Finding = tuple[str, str]  # A headline, and the evidence for it.
+
+_SLUG_LETTERS = 40  # With its checksum and prefix, a name then fits any file system.
+_LARGEST_PLAIN = 1e6  # From here on, an exponent is easier to read than the digits.
+_ROUNDS_TO_WHOLE = 0.995  # Two digits would write 99.5% as 1e+02%.
+
 
 @dataclass(frozen=True)
 class Table:
@@ -22,6 +28,10 @@ class Table:
     note: str = ""
     keys: int = 1
     folded: bool = False
+
+    def unless_empty(self) -> list["Table"]:
+        """The table as a list of blocks, which is empty if it has no rows."""
+        return [self] if self.rows else []
 
 
 @dataclass(frozen=True)
@@ -45,27 +55,42 @@ class Section:
 
 @dataclass
 class Chapter:
-    """Findings are (headline, evidence) pairs, and open the report."""
+    """What the records of some kinds add to a report.
 
-    findings: list[tuple[str, str]] = field(default_factory=list)
+    Attributes:
+        findings: They open the report.
+        sections: One without blocks is left out.
+        cautions: What a reader must know before the findings.
+        scale: A caution on how the run falls short of its suite's full protocol. It gives way to one that covers
+            the whole run, as under the smoke preset.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    scale: str = ""
 
 
 def slug(text: str) -> str:
     """A safe file name, which differs for different texts even where the file system ignores case."""
-    safe = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:40]
+    safe = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:_SLUG_LETTERS]
     return text if text == safe else f"{safe}-{zlib.crc32(text.encode()):08x}"
 
 
 def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    """``a, b and c``."""
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def number(value: float, digits: int = 3) -> str:
     """Significant digits; a dash for what is undefined."""
     if math.isnan(value):
         return "–"
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e6 else f"{value:.{digits}g}"
+    if 10**digits <= abs(value) < _LARGEST_PLAIN:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
 
 
 def fixed(value: float, places: int = 3, sign: str = "") -> str:
@@ -73,13 +98,20 @@ def fixed(value: float, places: int = 3, sign: str = "") -> str:
 
 
 def percent(value: float) -> str:
-    return "–" if math.isnan(value) else f"{number(100 * value, 3 if abs(value) >= 0.995 else 2)}%"
+    if math.isnan(value):
+        return "–"
+    digits = 3 if abs(value) >= _ROUNDS_TO_WHOLE else 2
+    return f"{number(100 * value, digits)}%"
 
 
 def spread(values: pd.Series) -> str:
-    return fixed(values.mean()) + (f" ± {fixed(values.std())}" if values.count() > 1 else "")
+    """The mean and the standard deviation."""
+    if values.count() < 2:
+        return fixed(values.mean())
+    return f"{fixed(values.mean())} ± {fixed(values.std())}"
 
 
 def difference(mean: Mean) -> str:
-    interval = f" ({fixed(mean.low, 3, '+')} to {fixed(mean.high, 3, '+')})" if mean.low <= mean.high else ""
-    return fixed(mean.value, 3, "+") + interval
+    """With its sign, and its interval if it has one."""
+    value, low, high = (fixed(each, 3, "+") for each in mean)
+    return f"{value} ({low} to {high})" if mean.has_interval else value

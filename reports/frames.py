@@ -1,15 +1,19 @@
-"""Records as tables: one row a cell for analysis, and one row a metric for results.csv."""
+"""Records as tables: one row a cell for a chapter, and one row a metric for results.csv."""
 
 import json
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from depbench.harness.store import Record
+from depbench.reports.escaping import for_spreadsheet
 
 CSV_COLUMNS = ("suite", "task", "method", "params", "seed", "device", "status", "metric", "value", "note", "machine")
+CELL_COLUMNS = ("kind", "task", "method", "label", "seed", "device", "machine", "params", "options", "arrays")
 
 # Options that make a method a different contender, and what to call it then. The first match wins.
 _QUALIFIERS = (
@@ -19,62 +23,123 @@ _QUALIFIERS = (
     ("variant", "mary", "Mary"),
     ("unbiased", False, "biased"),
 )
+_NOTED_METRICS = ("", "estimate")  # A cell's notes are about its status or its estimate.
 
 
-def label(method: str, options: Mapping[str, Any]) -> str:
-    return next((f"{method} ({word})" for name, value, word in _QUALIFIERS if options.get(name) == value), method)
+@dataclass(frozen=True)
+class Columns:
+    """What a chapter reads of each record, by the part of the record that holds it.
+
+    Only these become columns, each from its own part. So no name that a user gives to an option or to a task's
+    parameter can stand in for one of them.
+
+    Attributes:
+        options: Of the method, in ``params["options"]``.
+        metrics: They become floats.
+        fields: Of the record itself, such as ``commit``.
+    """
+
+    params: Sequence[str] = ()
+    options: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    fields: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        repeated = [name for name, count in Counter(self.names()).items() if count > 1]
+        if repeated:
+            raise ValueError(f"Two columns would be named {repeated[0]!r}.")
+
+    def names(self) -> list[str]:
+        return [*CELL_COLUMNS, *self.params, *self.options, *self.labels, *self.metrics, *self.fields]
+
+
+def cell_frame(records: Sequence[Record], kinds: str | Collection[str], columns: Columns) -> pd.DataFrame:
+    """One row for each finished cell of these kinds, with ``CELL_COLUMNS`` and those asked for.
+
+    A value that a record lacks is NaN.
+    """
+    wanted = {kinds} if isinstance(kinds, str) else set(kinds)
+    rows = []
+    for record, machine in zip(records, machines(records), strict=True):
+        if record["kind"] in wanted and record["status"] == "ok":
+            rows.append(_identity(record, machine) | _declared(record, columns))
+    return pd.DataFrame(rows, columns=columns.names())
+
+
+def _identity(record: Record, machine: str) -> dict[str, Any]:
+    row = {name: record[name] for name in ("kind", "task", "method", "seed", "params")}
+    return row | {
+        "label": label_of(record),
+        "device": record.get("device", "cpu"),
+        "machine": machine,
+        "options": record["params"].get("options", {}),
+        "arrays": record.get("arrays", {}),
+    }
+
+
+def _declared(record: Record, columns: Columns) -> dict[str, Any]:
+    row = _picked(record["params"], columns.params)
+    row |= _picked(record["params"].get("options", {}), columns.options)
+    row |= _picked(record["labels"], columns.labels)
+    row |= _picked(record, columns.fields)
+    metrics = _picked(record["metrics"], columns.metrics)
+    return row | {name: float(value) for name, value in metrics.items()}
+
+
+def _picked(part: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: part.get(name, math.nan) for name in names}
+
+
+def label_of(record: Record) -> str:
+    """The method's name, with a word for its variant: ``hsic (biased)``."""
+    options = record["params"].get("options", {})
+    for name, value, word in _QUALIFIERS:
+        if options.get(name) == value:
+            return f"{record['method']} ({word})"
+    return record["method"]
+
+
+def matching(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
+    """The rows that have all these values: ``matching(runs, task="adult", label="hsic")``."""
+    is_kept = pd.Series(True, index=frame.index)
+    for name, value in values.items():
+        is_kept &= frame[name] == value
+    return frame[is_kept]
+
+
+def known_first(names: Collection[str], known: Collection[str]) -> list[str]:
+    """Each name once: the known ones in their order, and then the others as they come."""
+    present = dict.fromkeys(names)
+    return [name for name in known if name in present] + [name for name in present if name not in known]
+
+
+def machine_name(hardware: Mapping[str, Any]) -> str:
+    """``AMD EPYC, 2 cores``, and then the GPU if there is one."""
+    cores = hardware.get("cores")
+    counted = "1 core" if cores == 1 else f"{cores} cores"
+    parts = (hardware.get("cpu"), cores and counted, hardware.get("gpu"))
+    return ", ".join(str(part) for part in parts if part)
 
 
 def machines(records: Sequence[Record]) -> list[str]:
-    """A short name for each record's hardware: ``AMD EPYC, 2 cores``, and then its GPU if it used one."""
-
-    def name(hardware: Mapping[str, Any]) -> str:
-        cores = hardware.get("cores")
-        parts = (hardware.get("cpu"), cores and f"{cores} core{'' if cores == 1 else 's'}", hardware.get("gpu"))
-        return ", ".join(str(part) for part in parts if part)
-
-    pairs = [(name(each), each.get("system")) for each in (record.get("hardware", {}) for record in records)]
-    systems = Counter(short for short, _ in set(pairs))  # Named only where nothing else tells two machines apart.
-    return [short if systems[short] == 1 else f"{short}, {system}" for short, system in pairs]
-
-
-def cell_frame(records: Sequence[Record]) -> pd.DataFrame:
-    """The finished cells, with columns for their params, options, labels and metrics, ``arrays`` and ``machine``."""
-    rows = []
-    for record, machine in zip(records, machines(records), strict=True):
-        if record["status"] == "ok":
-            options = record["params"].get("options", {})
-            row = {name: record[name] for name in ("task", "method", "seed", "params")} | record["labels"]
-            row |= {"label": label(record["method"], options), "arrays": record.get("arrays", {}), "machine": machine}
-            row |= {"device": record.get("device", "cpu"), **options, **record["params"]}
-            rows.append(row | {name: float(value) for name, value in record["metrics"].items()})
-    return pd.DataFrame(rows)
-
-
-def with_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """The frame with these columns present, empty where no record had them."""
-    return frame.assign(**{name: float("nan") for name in names if name not in frame})
+    """The name of each record's machine. Its system is added only where nothing else tells two machines apart."""
+    hardware = [record.get("hardware", {}) for record in records]
+    pairs = [(machine_name(each), each.get("system")) for each in hardware]
+    systems = Counter(name for name, _ in set(pairs))
+    return [name if systems[name] == 1 else f"{name}, {system}" for name, system in pairs]
 
 
 def long_frame(records: Sequence[Record]) -> pd.DataFrame:
     """A cell without metrics keeps one row, which carries its reason."""
     rows = []
     for record, machine in zip(records, machines(records), strict=True):
-        names = [_as_text(record[name]) for name in ("suite", "task", "method")]
-        cell = [
-            *names,
-            json.dumps(record["params"], sort_keys=True),
-            record["seed"],
-            record["device"],
-            record["status"],
-        ]
-        note = _as_text(" ".join(record["notes"]))
-        for metric, value in record["metrics"].items() or [("", "nan")]:
-            shown = note if metric in ("", "estimate") else ""
-            rows.append([*cell, _as_text(metric), float(value), shown, _as_text(machine)])
+        names = [for_spreadsheet(record[name]) for name in ("suite", "task", "method")]
+        params = json.dumps(record["params"], sort_keys=True)
+        cell = [*names, params, record["seed"], record["device"], record["status"]]
+        note = for_spreadsheet(" ".join(record["notes"]))
+        metrics = record["metrics"] or {"": math.nan}
+        for metric, value in metrics.items():
+            shown = note if metric in _NOTED_METRICS else ""
+            rows.append([*cell, for_spreadsheet(metric), float(value), shown, for_spreadsheet(machine)])
     return pd.DataFrame(rows, columns=list(CSV_COLUMNS))
-
-
-def _as_text(text: str) -> str:
-    """Keep a spreadsheet from running text as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+_TAILS = (0.025, 0.975)  # Of a 95% interval.
+_BOOTSTRAP_DRAWS = 400  # Ten fall in each tail, which is enough for a band in a figure.
+
 
 class Mean(NamedTuple):
     """A mean with its 95% interval, whose ends are NaN for fewer than two values."""
@@ -14,6 +17,13 @@ class Mean(NamedTuple):
     value: float
     low: float
     high: float
+
+    @property
+    def has_interval(self) -> bool:
+        return self.low <= self.high
+
+
+UNDEFINED = Mean(math.nan, math.nan, math.nan)
 
 
 def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Mean:
@@ -24,9 +34,11 @@ def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Mean:
     """
     data = np.asarray(values, dtype=float)
     data = data[~np.isnan(data)]
-    if len(data) < 2:
-        return Mean(float(data[0]) if len(data) else math.nan, math.nan, math.nan)
-    margin = stats.t.ppf(0.975, len(data) - 1) * data.std(ddof=1) * math.sqrt(1 / len(data) + overlap)
+    if len(data) == 0:
+        return UNDEFINED
+    if len(data) == 1:
+        return Mean(float(data[0]), math.nan, math.nan)
+    margin = stats.t.ppf(_TAILS[1], len(data) - 1) * data.std(ddof=1) * math.sqrt(1 / len(data) + overlap)
     return Mean(float(data.mean()), float(data.mean() - margin), float(data.mean() + margin))
 
 
@@ -42,12 +54,17 @@ def rms(values: ArrayLike) -> float:
 def rms_band(values: ArrayLike) -> Mean:
     """The root mean square, with a bootstrap interval over the values."""
     data = np.asarray(values, dtype=float)
-    draws = np.random.default_rng(0).choice(data, (400, len(data)))
-    return Mean(rms(data), *np.quantile(np.sqrt(np.mean(draws**2, axis=1)), [0.025, 0.975]))
+    draws = np.random.default_rng(0).choice(data, (_BOOTSTRAP_DRAWS, len(data)))
+    low, high = np.quantile(np.sqrt(np.mean(draws**2, axis=1)), _TAILS)
+    return Mean(rms(data), low, high)
 
 
 def log_slope(sizes: ArrayLike, errors: ArrayLike) -> float:
     """The exponent of error against size: −½ is the Monte-Carlo rate."""
-    x, y = np.asarray(sizes, dtype=float), np.asarray(errors, dtype=float)
+    x = np.asarray(sizes, dtype=float)
+    y = np.asarray(errors, dtype=float)
     usable = np.isfinite(y) & (y > 0)
-    return float(np.polyfit(np.log(x[usable]), np.log(y[usable]), 1)[0]) if usable.sum() > 1 else math.nan
+    if usable.sum() < 2:
+        return math.nan
+    slope, _ = np.polyfit(np.log(x[usable]), np.log(y[usable]), 1)
+    return float(slope)

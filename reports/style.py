@@ -1,15 +1,22 @@
 """One look for every figure. Each estimator keeps one colour of the Okabe-Ito and Tol palettes, and one marker."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from depbench.harness.cells import NO_PENALTY
+from depbench.reports.escaping import printable
+
+# The colour and marker of the published methods, in the order of tables and legends. Any other gets a spare look.
 _LOOKS = {
+    NO_PENALTY: ("#000000", "*"),
+    "auto": ("#BB0000", "8"),
     "chi2-mc": ("#0072B2", "o"),
     "chi2-quad": ("#56B4E9", "s"),
     "chi2-kde": ("#E69F00", "^"),
@@ -23,8 +30,10 @@ _LOOKS = {
     "infonce": ("#999933", "p"),
     "smile": ("#AA4499", "d"),
     "club": ("#661100", "H"),
+    "adversary": ("#004488", "*"),
+    "leace": ("#117733", "s"),
+    "qleace": ("#7F5A00", "D"),
     "chi2-eq11": ("#56B4E9", "s"),
-    "none": ("#000000", "*"),
     "classifier": ("#666666", "X"),
     "svm": ("#666666", "X"),
     "fairlearn": ("#D55E00", "P"),
@@ -38,7 +47,14 @@ _LOOKS = {
     "cvib": ("#666666", "X"),
     "uai": ("#882255", "h"),
 }
-_OTHER_LOOKS = (("#117733", "8"), ("#EE3377", "p"), ("#7F5A00", "<"), ("#004488", ">"))
+_SPARE_LOOKS = (("#117733", "8"), ("#EE3377", "p"), ("#7F5A00", "<"), ("#004488", ">"))
+# From samples, chi2-quad often lies exactly on chi2-mc, so it is drawn wider and underneath.
+_UNDERNEATH = {"chi2-quad": {"linewidth": 3, "markersize": 7, "zorder": 1.9}}
+
+GUIDE = {"color": "#888888", "linewidth": 1, "linestyle": ":"}  # A line to read the data against.
+_SHORT_AXIS_RATIO = 200  # Over less than this, an axis would show only one or two powers of ten.
+_LEGEND_COLUMN_INCHES = 1.9
+_LEAST_FIGURE_INCHES = 6.0  # A legend or a caption needs this width, however few the panels.
 
 RC: dict[Any, Any] = {
     "font.size": 9.5,
@@ -59,22 +75,36 @@ RC: dict[Any, Any] = {
 def look(label: str, **changes: Any) -> dict[str, Any]:
     """Line and marker settings. A variant, such as "hsic (biased)", is dashed and hollow in the same colour."""
     method, _, variant = label.partition(" (")
-    colour, marker = _LOOKS.get(method) or _OTHER_LOOKS[zlib.crc32(method.encode()) % len(_OTHER_LOOKS)]
-    style = {"linestyle": "--", "mfc": "white"} if variant else {"linestyle": "-", "mfc": colour}
-    # From samples, chi2-quad often lies exactly on chi2-mc, so it is drawn wider and underneath.
-    under = {"linewidth": 3, "markersize": 7, "zorder": 1.9} if method == "chi2-quad" else {}
-    return {"color": colour, "marker": marker, **style, **under, **changes}
+    spare = _SPARE_LOOKS[zlib.crc32(method.encode()) % len(_SPARE_LOOKS)]
+    colour, marker = _LOOKS.get(method, spare)
+    style = {"color": colour, "marker": marker, "linestyle": "-", "mfc": colour}
+    if variant:
+        style |= {"linestyle": "--", "mfc": "white"}
+    return {**style, **_UNDERNEATH.get(method, {}), **changes}
 
 
 def plain(text: str) -> str:
     """Users' text, safe from being read as mathematics or as a hidden legend entry."""
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+    lines = [printable(line) for line in text.split("\n")]
+    shown = "\n".join(lines).replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
 
 
-def in_order(labels: Sequence[str]) -> list[str]:
-    order = ["none", *_LOOKS]
-    ranks = {label: [*order, label.partition(" (")[0]].index(label.partition(" (")[0]) for label in labels}
-    return sorted(ranks, key=lambda label: (ranks[label], label))
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Each label once: the published methods first, and a method's variants after it."""
+    ranks = {method: rank for rank, method in enumerate(_LOOKS)}
+
+    def place(label: str) -> tuple[int, str]:
+        method = label.partition(" (")[0]
+        return ranks.get(method, len(ranks)), label
+
+    return sorted(set(labels), key=place)
+
+
+def by_label(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each contender and its rows, in that order."""
+    for label in in_order(runs["label"]):
+        yield label, runs[runs["label"] == label]
 
 
 def log_axes(axes: Axes, which: str = "xy") -> None:
@@ -84,7 +114,7 @@ def log_axes(axes: Axes, which: str = "xy") -> None:
         axis = axes.xaxis if name == "x" else axes.yaxis
         axis.set_minor_formatter(NullFormatter())
         low, high = axes.get_xlim() if name == "x" else axes.get_ylim()
-        if high < 200 * low:
+        if high < _SHORT_AXIS_RATIO * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter("{x:,g}")
 
@@ -92,16 +122,18 @@ def log_axes(axes: Axes, which: str = "xy") -> None:
 def panels(
     rows: int, columns: int, width: float = 3.6, height: float = 3.0, **shared: Any
 ) -> tuple[Figure, np.ndarray]:
-    figure = Figure((max(6.0, width * columns), height * rows + 0.5), layout="constrained")
+    figure = Figure((max(_LEAST_FIGURE_INCHES, width * columns), height * rows + 0.5), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
 def shared_legend(figure: Figure, columns: int = 5) -> None:
-    entries = {
-        text: handle for axes in figure.axes for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    """One legend under the panels, with each entry once."""
+    entries = {}
+    for axes in figure.axes:
+        handles, texts = axes.get_legend_handles_labels()
+        entries.update(zip(texts, handles, strict=True))
     if entries:
-        columns = min(columns, int(figure.get_figwidth() // 1.9))
+        columns = min(columns, int(figure.get_figwidth() // _LEGEND_COLUMN_INCHES))
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, handlelength=3)
 
 

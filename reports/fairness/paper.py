@@ -16,12 +16,14 @@ COUNTERPARTS = {
     "NN + KDE": "chi2-kde (Mary)",
     "NN + CHI2MC": "chi2-mc",
 }
-_ROUNDING = 0.005
+OWN_ROW = "NN + CHI2MC"  # The method that the paper proposes.
+OWN_METHOD = COUNTERPARTS[OWN_ROW]
+_ROUNDING = 0.005  # The paper prints two places.
 
 
 def verdict(ours: Mean, theirs: float, higher_is_better: bool) -> str:
     """How a 95% interval stands to a figure that was printed to two places."""
-    if not ours.low <= ours.high:
+    if not ours.has_interval:
         return "too few runs"
     if ours.low > theirs + _ROUNDING or ours.high < theirs - _ROUNDING:
         return "better" if (ours.value > theirs) == higher_is_better else "worse"

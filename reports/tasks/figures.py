@@ -1,57 +1,38 @@
 """The leaderboard, and each estimator's estimates against the truth."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from depbench.reports.blocks import Picture, number
-from depbench.reports.style import log_axes, look, panels, plain
-from depbench.reports.tasks.summary import BAD, GOOD, by_problem, labels_of
+from depbench.reports.style import GUIDE, log_axes, look, panels, plain
+from depbench.reports.tasks.scores import BAD, GOOD, USUALLY, by_estimator, by_problem
 
 _REACH = 2.0  # The colours end at a factor of 2 to this power.
-
-
-def _square(row: pd.Series) -> tuple[float, str]:
-    """A square's shade, as log₂(estimate / truth), and its text."""
-    flag = "!" if row["flagged"] >= 0.5 else ""
-    if math.isinf(row["truth"]):
-        return -_REACH * (row["bad"] >= 0.5), f"[{_short(row['estimate'])}]{flag}"
-    if row["truth"] == 0:
-        return math.copysign(_REACH, row["estimate"]) * (row["bad"] >= 0.5), f"[{_short(row['estimate'])}]{flag}"
-    ratio = row["estimate"] / row["truth"]
-    return math.log2(np.clip(ratio, 2**-_REACH, 2**_REACH)), _short(ratio) + flag
-
-
-def _short(value: float) -> str:
-    return f"{value:z.2f}" if abs(value) < 10 else number(value, 2)
+_DARK_SHADE = 1.3  # On a deeper one, black text cannot be read.
+_LARGEST_WITH_DECIMALS = 10  # A square has room for four signs.
+_PROBLEM_LETTERS = 60  # A longer name would leave no room for the squares.
+_RATIO_LIMIT = 16  # One wild estimate must not flatten the rest.
 
 
 def leaderboard(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     if runs.empty:
         return []
-    labels, problems = labels_of(runs), runs.groupby("problem", sort=False).first()
-    figure = Figure((5.2 + 0.6 * max(3, len(labels)), 1.9 + 0.215 * max(6, len(problems))), layout="constrained")
-    axes, shades = figure.subplots(), np.full((len(problems), len(labels)), np.nan)
-    for column, label in enumerate(labels):
-        for _, row in by_problem(runs[runs["label"] == label]).iterrows():
-            place = problems.index.get_loc(row["problem"])
-            shades[place, column], text = _square(row)
-            colour = "white" if abs(shades[place, column]) > 1.3 else "black"
-            axes.text(column, place, text, ha="center", va="center", fontsize=7, color=colour, in_layout=False)
+    estimators = dict(by_estimator(runs))
+    families = runs.groupby("problem", sort=False)["family"].first()
+    measures = runs.groupby("label")["measure"].first()[list(estimators)]
+    width = 5.2 + 0.6 * max(3, len(measures))
+    height = 1.9 + 0.215 * max(6, len(families))
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    shades = _write_squares(axes, estimators, families.index)
     image = axes.imshow(shades, cmap="RdBu_r", vmin=-_REACH, vmax=_REACH, aspect="auto")
-    measures = runs.groupby("label")["measure"].first()[labels]
-    for draw, groups in ((axes.axvline, measures.values), (axes.axhline, problems["family"].values)):
-        for edge in np.flatnonzero(groups[1:] != groups[:-1]):
-            draw(edge + 0.5, color="black", linewidth=0.8)
-    titles = [plain(f"{label} · {measure}") for label, measure in measures.items()]
-    axes.set_xticks(range(len(labels)), titles, rotation=40, ha="left", rotation_mode="anchor", fontsize=8.5)
-    axes.set_yticks(range(len(problems)), [plain(problem[:60]) for problem in problems.index], fontsize=8)
-    axes.xaxis.tick_top()
-    axes.grid(False)
-    axes.set_facecolor("#d9d9d9")
-    bar = figure.colorbar(image, shrink=min(1, 12 / len(problems)), label="estimate / truth")
+    _frame_squares(axes, measures, families)
+    bar = figure.colorbar(image, shrink=min(1, 12 / len(families)), label="estimate / truth")
     bar.set_ticks([-2, -1, 0, 1, 2], labels=["≤ ¼", "½", "1", "2", "≥ 4"])
     caption = (
         f"{subject}, at {runs['size'].iloc[0]:,.0f} rows: the median estimate over the truth of its own measure. "
@@ -62,20 +43,83 @@ def leaderboard(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     return [Picture(name, figure, caption)]
 
 
+def _write_squares(axes: Axes, estimators: Mapping[str, pd.DataFrame], problems: pd.Index) -> np.ndarray:
+    """Write each square's text. Returns the shades, as problems × estimators."""
+    shades = np.full((len(problems), len(estimators)), np.nan)
+    for column, runs in enumerate(estimators.values()):
+        for _, problem in by_problem(runs).iterrows():
+            row = problems.get_loc(problem["problem"])
+            shade, text = _square(problem)
+            shades[row, column] = shade
+            if problem["flagged"] >= USUALLY:
+                text += "!"
+            colour = "white" if abs(shade) > _DARK_SHADE else "black"
+            axes.text(column, row, text, ha="center", va="center", fontsize=7, color=colour, in_layout=False)
+    return shades
+
+
+def _square(problem: pd.Series) -> tuple[float, str]:
+    """A square's shade, as log₂(estimate / truth), and its text."""
+    estimate = problem["estimate"]
+    truth = problem["truth"]
+    if truth == 0 or math.isinf(truth):
+        is_broken = problem["bad"] >= USUALLY
+        shade = _REACH if estimate > truth else -_REACH
+        return shade * is_broken, f"[{_short(estimate)}]"
+    ratio = estimate / truth
+    return math.log2(np.clip(ratio, 2**-_REACH, 2**_REACH)), _short(ratio)
+
+
+def _short(value: float) -> str:
+    return f"{value:z.2f}" if abs(value) < _LARGEST_WITH_DECIMALS else number(value, 2)
+
+
+def _frame_squares(axes: Axes, measures: pd.Series, families: pd.Series) -> None:
+    """Name the columns and rows, and rule off the measures and the families."""
+    for edge in _edges(measures):
+        axes.axvline(edge, color="black", linewidth=0.8)
+    for edge in _edges(families):
+        axes.axhline(edge, color="black", linewidth=0.8)
+    titles = [plain(f"{label} · {measure}") for label, measure in measures.items()]
+    axes.set_xticks(range(len(titles)), titles, rotation=40, ha="left", rotation_mode="anchor", fontsize=8.5)
+    problems = [plain(problem[:_PROBLEM_LETTERS]) for problem in families.index]
+    axes.set_yticks(range(len(problems)), problems, fontsize=8)
+    axes.xaxis.tick_top()
+    axes.grid(False)
+    axes.set_facecolor("#d9d9d9")
+
+
+def _edges(groups: pd.Series) -> np.ndarray:
+    """The places between two neighbours that differ."""
+    values = groups.to_numpy()
+    return np.flatnonzero(values[1:] != values[:-1]) + 0.5
+
+
 def against_truth(runs: pd.DataFrame, name: str) -> list[Picture]:
     """Of one estimator."""
-    if (runs := runs[runs["relative"].notna()]).empty:
+    runs = runs[runs["relative"].notna()]
+    if runs.empty:
         return []
-    figure, ((axes,),) = panels(1, 1, height=2.6)
-    ratios, style = (1 + runs["relative"]).clip(1 / 16, 16), look(runs["method"].iloc[0], linestyle="none", alpha=0.7)
-    for reliable, text in ((True, "marked reliable"), (False, "marked unreliable")):
-        if (rows := runs["reliable"] == reliable).any():
-            axes.plot(runs["truth"][rows], ratios[rows], label=text, **style | ({} if reliable else {"mfc": "white"}))
+    figure, grid = panels(1, 1, height=2.6)
+    axes = grid[0, 0]
+    ratios = (1 + runs["relative"]).clip(1 / _RATIO_LIMIT, _RATIO_LIMIT)
+    verdicts = (
+        ("marked reliable", runs["vouched"], {}),
+        ("marked unreliable", runs["flagged"], {"mfc": "white"}),
+        ("not marked either way", runs["reliable"].isna(), {"mfc": "#cccccc"}),
+    )
+    for text, rows, fill in verdicts:
+        if rows.any():
+            style = look(runs["method"].iloc[0], linestyle="none", alpha=0.7, **fill)
+            axes.plot(runs["truth"][rows], ratios[rows], label=text, **style)
     axes.axhspan(1 - GOOD, 1 + GOOD, color="#e4efe4", zorder=0)
     for edge in (1 - BAD, 1 + BAD):
-        axes.axhline(edge, color="#888888", linewidth=0.8, linestyle=":")
+        axes.axhline(edge, **GUIDE | {"linewidth": 0.8})
     log_axes(axes)
     axes.set(xlabel=plain(f"true {runs['measure'].iloc[0]}"), ylabel="estimate / truth")
     figure.legend(loc="outside lower center", ncols=2)
-    caption = "Each run whose truth is finite and above 0. The band is ±25%, and the dotted lines ±50%."
-    return [Picture(name, figure, caption + " Ratios beyond 16 or 1/16 are drawn there.")]
+    caption = (
+        "Each run whose truth is finite and above 0. The band is ±25%, and the dotted lines ±50%. "
+        f"Ratios beyond {_RATIO_LIMIT} or 1/{_RATIO_LIMIT} are drawn there."
+    )
+    return [Picture(name, figure, caption)]

@@ -1,95 +1,95 @@
-"""The findings, the figure and the order of the sections on time."""
+"""The order of the sections on time, with each machine's section and figure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import pandas as pd
+from depbench.harness.store import Run
+from depbench.reports.blocks import Chapter, Finding, Picture, Section, Table, listed
+from depbench.reports.style import by_label, log_axes, look, panels, plain, shared_legend
+from depbench.reports.timing.comparisons import gpu_findings, gpu_tables, step_table
+from depbench.reports.timing.machine_tables import tables_of
+from depbench.reports.timing.measurements import LADDERS, Machine, duels, host_of, rungs, timed_machines
+from depbench.reports.timing.units import times
 
-from depbench.reports.blocks import Chapter, Picture, Section, Table, number
-from depbench.reports.style import in_order, log_axes, look, panels, plain, shared_legend
-from depbench.reports.timing import summary, tables
-
-Finding = tuple[str, str]
 _METHOD = (
     "Cells ran one at a time, on one thread, after a warm-up. A time is the median of several calls, or one call if "
     "that is slow. On a virtual machine a time can vary by half, so compare only large differences."
 )
+_NO_GPU = Table("GPU", ["Time on a GPU"], [["not measured"]], "To measure it, run the suite with --device cuda.")
+_CLOCKS = {"process_time": "the process's own", "perf_counter": "by the wall clock"}
+_MILLION = 1e6
 
 
-def timing_chapter(cells: pd.DataFrame) -> Chapter:
-    if cells.empty:
-        return Chapter()
-    runs, chapter = summary.timing_runs(cells), Chapter()
-    places = [part for _, part in runs.groupby(["device", "machine"])]
-    hosts, gpus = ([part for part in places if (part["device"].iloc[0] == "cpu") == wanted] for wanted in (True, False))
-    for index, part in enumerate(places):
-        clock = (
-            "the process's own" if part["device"].iloc[0] == "cpu" else "by CUDA events, and includes the host's share"
-        )
-        blocks: list[Table | Picture] = [*tables.duels(part), *tables.estimates(part), *tables.penalties(part)]
-        blocks += _growth(part, index)
-        chapter.sections.append(Section(f"On {part['machine'].iloc[0]}", f"{_METHOD} Time is {clock}.", blocks))
-        chapter.findings += _against_peers(part)
-    chapter.sections.append(Section("Pipelines", "", tables.steps(runs)))
-    host = hosts[0] if hosts else runs.iloc[:0]
-    compared = [table for gpu in gpus for work in summary.USUAL for table in tables.against_gpu(host, gpu, work)]
-    absent = Table("GPU", ["Time on a GPU"], [["not measured"]], "To measure it, run the suite with --device cuda.")
-    chapter.sections.append(Section("CPU against GPU", "", compared or [absent]))
-    chapter.findings += [finding for gpu in gpus for finding in _on_gpu(host, gpu)]
+def timing_chapter(run: Run) -> Chapter:
+    machines = timed_machines(run.records)
+    chapter = Chapter()
+    for place, machine in enumerate(machines, 1):
+        blocks = [*tables_of(machine), *_growth(machine, f"timing-growth-{place}")]
+        chapter.sections.append(Section(f"On {machine.name}", _conditions(machine), blocks))
+        chapter.findings += _against_peers(machine)
+    chapter.sections.append(Section("Pipelines", "", step_table(machines)))
+    gpus = [machine for machine in machines if machine.is_gpu]
+    comparisons: list[Table] = []
+    for gpu in gpus:
+        cpu = host_of(gpu, machines)
+        comparisons += gpu_tables(gpu, cpu)
+        chapter.findings += gpu_findings(gpu, cpu)
     if not gpus:
+        comparisons.append(_NO_GPU)
         chapter.findings.append(("GPU: not measured.", "These records are all from a CPU."))
+    chapter.sections.append(Section("CPU against GPU", "", comparisons))
     return chapter
 
 
-def _against_peers(runs: pd.DataFrame) -> Iterator[Finding]:
-    duels = summary.of_kind(runs, "duel")
-    if (duels := duels[summary.targets(duels).notna()]).empty:
+def _conditions(machine: Machine) -> str:
+    sentences = [_METHOD]
+    if machine.is_gpu:
+        sentences.append("Time is by CUDA events, and includes the host's share.")
+        # A GPU is seldom at hand, so its records stay after the code has moved on.
+        sentences.append(f"The records are of the code at {listed(machine.commits) or 'an unknown commit'}.")
+    else:
+        sentences.append(f"Time is {listed([_CLOCKS.get(clock, clock) for clock in machine.clocks])}.")
+    sentences += [_arithmetic(precision, machine.is_gpu) for precision in machine.precisions]
+    return " ".join(sentences)
+
+
+def _arithmetic(precision: Mapping[str, Any], is_gpu: bool) -> str:
+    sentence = f"torch's float32 matmul precision was “{precision['matmul']}”"
+    if not is_gpu:
+        return f"{sentence}."
+    products, convolutions = ("on" if precision[name] else "off" for name in ("matmul_tf32", "convolution_tf32"))
+    return f"{sentence}; TF32 was {products} for matrix products and {convolutions} for convolutions."
+
+
+def _against_peers(machine: Machine) -> Iterator[Finding]:
+    held = duels(machine).dropna(subset="target")
+    if held.empty:
         return
-    duels = duels.assign(ratio=duels["peer_seconds"] / duels["seconds"])
-    met = int((duels["ratio"] >= summary.targets(duels)).sum())
-    yield (
-        f"On one thread of {runs['where'].iloc[0]}, {met} of {len(duels)} speed targets against peers are met.",
-        "; ".join(f"{duel.title}: {tables.times(duel.ratio, 3)} against {duel.peer}" for duel in duels.itertuples())
-        + ".",
-    )
+    met = int((held["ratio"] >= held["target"]).sum())
+    ratios = "; ".join(f"{duel.title}: {times(duel.ratio, 3)} against {duel.peer}" for duel in held.itertuples())
+    yield f"On one thread of {machine.where}, {met} of {len(held)} speed targets against peers are met.", f"{ratios}."
 
 
-def _on_gpu(cpu: pd.DataFrame, gpu: pd.DataFrame) -> Iterator[Finding]:
-    name, errors = gpu["where"].iloc[0], gpu.dropna(subset="error_against_cpu")
-    if len(errors):
-        worst = errors.loc[errors.groupby(["work", "dtype"])["error_against_cpu"].idxmax()]
-        yield (
-            f"On {name}, {len(errors)} results were checked against the CPU in float64.",
-            "The largest relative differences: "
-            + "; ".join(
-                f"{r.work}, {r.dtype}: {number(r.error_against_cpu, 1)} ({r.label})" for r in worst.itertuples()
-            )
-            + ".",
-        )
-    keys = ["work", "task", "label", "access", "dim", "size", "dtype", "style"]
-    both = gpu[gpu["work"].isin(["estimate", "penalty"])].merge(cpu[[*keys, "seconds"]], on=keys, suffixes=("", "_cpu"))
-    if len(both):
-        ratios = both["seconds_cpu"] / both["seconds"]
-        best = both.loc[ratios.idxmax()]
-        yield (
-            f"{name} is faster than one CPU thread in {int((ratios > 1).sum())} of {len(both)} calls.",
-            f"It gains most on the {best['label']} {best['work']} at n = {best['size']:,.0f}, d = {best['dim']:.0f}: "
-            f"{tables.times(ratios.max())}. Small work is bound by launching kernels, and is better left on the CPU.",
-        )
-
-
-def _growth(runs: pd.DataFrame, index: int) -> list[Picture]:
-    ladders = [(work, dim, part) for work in summary.USUAL for dim, part in summary.ladder(runs, work).groupby("dim")]
-    if not (ladders := [each for each in ladders if each[2]["size"].nunique() > 1]):
+def _growth(machine: Machine, name: str) -> list[Picture]:
+    climbs = {}
+    for ladder in LADDERS:
+        for dim, runs in rungs(machine.runs, ladder).groupby("dim"):
+            if runs["size"].nunique() > 1:
+                climbs[f"{ladder.name}, d = {dim:.0f}"] = runs
+    if not climbs:
         return []
-    figure, grid = panels(1, len(ladders), width=2.9, height=3.6)
-    for axes, (work, dim, part) in zip(grid[0], ladders, strict=True):
-        for label in in_order(list(part["label"])):
-            own = part[part["label"] == label]
+    figure, grid = panels(1, len(climbs), width=2.9, height=3.6)
+    for axes, (title, runs) in zip(grid[0], climbs.items(), strict=True):
+        for label, own in by_label(runs):
             axes.plot(own["size"], own["seconds"], label=plain(label), **look(label))
-        axes.set(title=f"{work}, d = {dim:.0f}", xlabel="rows")
+        axes.set(title=title, xlabel="rows")
         log_axes(axes)
-        sizes = sorted(set(part["size"]))
-        axes.set_xticks(sizes, [f"{size:,.0f}" if size < 1e6 else f"{size / 1e6:g}M" for size in sizes])
+        sizes = sorted(set(runs["size"]))
+        axes.set_xticks(sizes, [_short(size) for size in sizes])
     grid[0, 0].set_ylabel("seconds")
     shared_legend(figure, columns=7)
-    return [Picture(f"timing-growth-{index + 1}", figure, f"Time against size on {runs['where'].iloc[0]}.")]
+    return [Picture(name, figure, f"Time against size on {machine.where}.")]
+
+
+def _short(size: float) -> str:
+    return f"{size:,.0f}" if size < _MILLION else f"{size / _MILLION:g}M"

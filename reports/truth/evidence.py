@@ -1,51 +1,63 @@
 """The digest behind the recommendations of ``depbench measure``. Run it as a module on the results folder."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from depbench.harness.store import Run, Store
-from depbench.reports.frames import cell_frame
-from depbench.reports.tasks.summary import accuracy_runs
-from depbench.reports.truth.summary import CLEAR_RHO, truth_runs
+from depbench.harness.store import Record, Run, Store
+from depbench.reports.tasks.scores import accuracy_runs
+from depbench.reports.truth.errors import clearly_dependent, truth_runs
 
+_SUITES = ("gaussian", "tasks")
 _DISCRETE_SIDES = {"groups": 1, "table": 2}
-_KEYS = ["discrete_sides", "dim", "task", "rows", "estimator", "measure"]
+_KEYS = ["discrete_sides", "dim", "task", "rows", "estimator", "measure", "conditional"]
+_WHOLE_KEYS = ("discrete_sides", "dim", "rows", "conditional")
 
 
-def _of_gaussian(cells: pd.DataFrame) -> pd.DataFrame:
-    runs = truth_runs(cells)
+def _of_truth(records: Sequence[Record]) -> pd.DataFrame:
+    """Of each estimator's default variant, from samples."""
+    runs = clearly_dependent(truth_runs(records))
     runs = runs[(runs["access"] == "samples") & (runs["label"] == runs["method"])]
-    runs = runs[(runs["task"] != "gaussian") | (runs["rho"] >= CLEAR_RHO)]
-    sides = runs["task"].map(lambda task: _DISCRETE_SIDES.get(task, 0))
+    sides = runs["task"].map(_DISCRETE_SIDES).fillna(0)
     return runs.assign(discrete_sides=sides, dim=runs["dim"].fillna(1), conditional=0)
 
 
-def _of_tasks(cells: pd.DataFrame) -> pd.DataFrame:
+def _of_accuracy(records: Sequence[Record]) -> pd.DataFrame:
     """A family counts as one task, so that five margins of one Gaussian do not outvote the rest."""
-    runs = accuracy_runs(cells)
+    runs = accuracy_runs(records)
     return runs.assign(dim=runs["columns"], task=runs["family"])
 
 
+_READERS = {"truth": _of_truth, "accuracy": _of_accuracy}
+
+
+def _errors(runs: pd.DataFrame) -> pd.DataFrame:
+    """An estimator's ``error`` is its median relative error on each problem, averaged over a task's problems."""
+    runs = runs[runs["relative"].notna()]
+    runs = runs.assign(rows=runs["size"], estimator=runs["method"], off=runs["relative"].abs())
+    runs = runs.astype(dict.fromkeys(_WHOLE_KEYS, int))
+    table = runs.groupby(_KEYS).agg(runs=("seed", "size"))
+    by_problem = runs.groupby([*_KEYS, "problem"])["off"].median()
+    return table.assign(error=by_problem.groupby(_KEYS).mean())
+
+
 def evidence_table(*results: Run) -> str:
-    """CSV. An estimator's ``error`` is its median relative error on each problem, averaged over a task's problems."""
-    tables, keys = [], [*_KEYS, "conditional"]
+    """As CSV."""
+    tables = []
     for run in results:
-        runs = (_of_tasks if run.suite == "tasks" else _of_gaussian)(cell_frame(run.records))
-        runs = runs[runs["relative"].notna()]
-        runs = runs.assign(rows=runs["size"], estimator=runs["method"], relative=runs["relative"].abs())
-        runs = runs.astype(dict.fromkeys(("discrete_sides", "dim", "rows", "conditional"), int))
-        table = runs.groupby(keys).agg(runs=("seed", "size"))
-        table["error"] = runs.groupby([*keys, "problem"])["relative"].median().groupby(keys).mean()
-        tables.append(table.assign(suite=run.suite))
+        kinds = {record["kind"] for record in run.records}
+        for kind, read in _READERS.items():
+            if kind in kinds:
+                tables.append(_errors(read(run.records)).assign(suite=run.suite))
     return pd.concat(tables).to_csv(float_format="%.3g", lineterminator="\n")
 
 
 def published_evidence(results: Path) -> str:
     """Of the suites with known truth that have been published in this folder."""
-    folders = [results / suite for suite in ("gaussian", "tasks") if (results / suite / "run.json").exists()]
-    return evidence_table(*(Store(folder).load() for folder in folders))
+    stores = [Store(results / suite) for suite in _SUITES]
+    return evidence_table(*(store.load() for store in stores if store.has_manifest()))
 
 
 if __name__ == "__main__":

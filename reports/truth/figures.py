@@ -1,43 +1,43 @@
 """Figures of the runs on tasks with known truth."""
 
+import math
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from depbench.reports.blocks import Picture, fixed
+from depbench.reports.blocks import Picture, fixed, listed
+from depbench.reports.frames import matching
 from depbench.reports.statistics import log_slope, rms_band, share_interval
-from depbench.reports.style import in_order, label_rows, log_axes, look, panels, plain, shared_legend
-from depbench.reports.truth.summary import ACCESS_NAMES, CLEAR_RHO, at_reference
+from depbench.reports.style import by_label, in_order, label_rows, log_axes, look, panels, plain, shared_legend
+from depbench.reports.truth.errors import ACCESS_NAMES, CLEAR_RHO, TOP_RHO, at_reference, with_proposals
 
-
-def _curves(runs: pd.DataFrame, access: str) -> pd.DataFrame:
-    """The Gaussian runs of methods that were run at several sizes."""
-    part = runs[(runs["task"] == "gaussian") & (runs["access"] == access) & runs["relative"].notna()]
-    return part[part.groupby(["label", "problem"])["size"].transform("nunique") > 1]
+_MIDDLE_RHO = 0.5  # Convergence is drawn at the ρ nearest to it, and at the largest.
+_SIZE_TITLES = {"samples": "rows n", "known": "draws M"}
+_MOST_SIZES_ACROSS = 3
+_PROPOSAL_SHIFT = 0.016  # In ρ, either way: the two proposals' runs then stand side by side.
+_TRUTH_HALF_WIDTH = 0.045
+_NOMINAL_COVERAGE = 0.95
+_PAIR_SHIFT = 0.16  # In rows, either way.
 
 
 def convergence(runs: pd.DataFrame, access: str) -> list[Picture]:
-    if (part := _curves(runs, access)).empty:
+    """Of the Gaussian runs of methods that were run at several sizes."""
+    part = matching(runs[runs["relative"].notna()], is_gaussian=True, access=access)
+    part = part[part.groupby(["label", "problem"])["size"].transform("nunique") > 1]
+    if part.empty:
         return []
-    dims, every = sorted(part["dim"].unique()), sorted(part["rho"].unique())
-    rhos = sorted({min(every, key=lambda rho: abs(rho - 0.5)), every[-1]})
+    dims = sorted(part["dim"].unique())
+    every_rho = np.unique(part["rho"])
+    middle = every_rho[np.abs(every_rho - _MIDDLE_RHO).argmin()]
+    rhos = sorted({middle, every_rho[-1]})
     figure, grid = panels(len(dims), len(rhos), width=5.7, sharex=True)
     for (row, column), axes in np.ndenumerate(grid):
-        panel = part[(part["dim"] == dims[row]) & (part["rho"] == rhos[column])]
-        for label in in_order(panel["label"]):
-            bands = {
-                size: rms_band(group) for size, group in panel[panel["label"] == label].groupby("size")["relative"]
-            }
-            sizes, (errors, low, high) = list(bands), np.array(list(bands.values())).T
-            axes.plot(sizes, errors, label=f"{plain(label)}: {fixed(log_slope(sizes, errors), 2)}", **look(label))
-            axes.fill_between(sizes, low, high, color=look(label)["color"], alpha=0.12, linewidth=0)
-        log_axes(axes)
+        _error_curves(axes, matching(part, dim=dims[row], rho=rhos[column]))
         axes.set(title=f"D = {dims[row]:g}, ρ = {rhos[column]:g}", ylabel="relative RMSE")
-        axes.set_xlabel(("rows n" if access == "samples" else "draws M") if row == len(dims) - 1 else "")
-        if len(panel):
-            axes.legend(
-                title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, alignment="left"
-            )
+    for axes in grid[-1]:
+        axes.set_xlabel(_SIZE_TITLES[access])
     caption = (
         f"Error against size with {ACCESS_NAMES[access]}, each estimator against the truth of its own measure. "
         "Bands are 95% bootstrap intervals over seeds. A slope of −0.5 is the Monte-Carlo rate."
@@ -45,42 +45,67 @@ def convergence(runs: pd.DataFrame, access: str) -> list[Picture]:
     return [Picture(f"convergence-{access}", figure, caption)]
 
 
-def figure_one(runs: pd.DataFrame) -> list[Picture]:
-    part = runs[(runs["task"] == "gaussian") & (runs["access"] == "known") & (runs["method"] == "chi2-mc")]
-    if (part := part[part["rho"] <= 0.9]).empty:
+def _error_curves(axes: Axes, runs: pd.DataFrame) -> None:
+    for label, own in by_label(runs):
+        bands = {size: rms_band(errors) for size, errors in own.groupby("size")["relative"]}
+        sizes = list(bands)
+        errors, low, high = np.array(list(bands.values())).T
+        axes.plot(sizes, errors, label=f"{plain(label)}: {fixed(log_slope(sizes, errors), 2)}", **look(label))
+        axes.fill_between(sizes, low, high, color=look(label)["color"], alpha=0.12, linewidth=0)
+    log_axes(axes)
+    if len(runs):
+        axes.legend(
+            title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, alignment="left"
+        )
+
+
+def proposals(runs: pd.DataFrame) -> list[Picture]:
+    part = with_proposals(runs)
+    if part.empty:
         return []
-    dims, sizes = sorted(part["dim"].unique()), sorted(part["size"].unique())
-    sizes = sizes[:: -(-len(sizes) // 3)]
+    dims = sorted(part["dim"].unique())
+    every_size = sorted(part["size"].unique())
+    sizes = every_size[:: math.ceil(len(every_size) / _MOST_SIZES_ACROSS)]
     figure, grid = panels(len(dims), len(sizes), height=2.7, sharex=True, sharey="row")
     for (row, column), axes in np.ndenumerate(grid):
-        panel = part[(part["dim"] == dims[row]) & (part["size"] == sizes[column])]
-        truth = 1 + panel.groupby("rho")["truth"].first()
-        axes.hlines(truth, truth.index - 0.045, truth.index + 0.045, color="black", linewidth=1, label="truth")
-        for label, shift in (("chi2-mc", -0.016), ("chi2-mc (marginal)", 0.016)):
-            own, style = panel[panel["label"] == label], look(label) | {"linestyle": "none", "markersize": 4}
-            name = "marginal proposal (the paper's)" if shift > 0 else "adaptive proposal"
-            axes.plot(own["rho"] + shift, 1 + own["estimate"], alpha=0.7, mew=0.7, label=name, **style)
-        axes.set(title=f"D = {dims[row]:g}, M = {sizes[column]:,.0f}")
-        axes.set(xlabel="ρ" if row == len(dims) - 1 else "", ylabel="" if column else "1 + chi2")
+        _runs_by_proposal(axes, matching(part, dim=dims[row], size=sizes[column]))
+        axes.set_title(f"D = {dims[row]:g}, M = {sizes[column]:,.0f}")
+    for axes in grid[-1]:
+        axes.set_xlabel("ρ")
     for axes in grid[:, 0]:
+        axes.set_ylabel("1 + chi2")
         log_axes(axes, "y")
     shared_legend(figure)
-    caption = "After Figure 1 of the CHI2 paper: every run of chi2-mc with known conditionals. M leaves out the pilot."
+    methods = listed(in_order(part["method"]))
+    caption = (
+        f"After Figure 1 of the CHI2 paper: every run of {methods} with known conditionals. M leaves out the pilot."
+    )
     return [Picture("chi2-figure-1", figure, caption)]
+
+
+def _runs_by_proposal(axes: Axes, runs: pd.DataFrame) -> None:
+    truth = 1 + runs.groupby("rho")["truth"].first()
+    ends = (truth.index - _TRUTH_HALF_WIDTH, truth.index + _TRUTH_HALF_WIDTH)
+    axes.hlines(truth, *ends, color="black", linewidth=1, label="truth")
+    for label, own in by_label(runs):
+        is_adaptive = own["is_adaptive"].iloc[0]
+        name = "adaptive proposal" if is_adaptive else "marginal proposal (the paper's)"
+        shift = -_PROPOSAL_SHIFT if is_adaptive else _PROPOSAL_SHIFT
+        style = look(label, linestyle="none", markersize=4, alpha=0.7, mew=0.7)
+        axes.plot(own["rho"] + shift, 1 + own["estimate"], label=name, **style)
 
 
 def truncation(cuts: pd.DataFrame) -> list[Picture]:
     if cuts.empty:
         return []
-    rhos, colour = sorted(cuts["rho"].unique()), look("echo")["color"]
-    figure, grid = panels(1, len(rhos), sharex=True)
-    for rho, axes in zip(rhos, grid[0], strict=True):
-        for clip, part in cuts[cuts["rho"] == rho].groupby("clip"):
-            mean = part.groupby("depth")[["estimate", "measured", "truth"]].mean()
-            style = look("echo" if clip else "echo (cut)") | {"linestyle": "none"}
-            name = "with the clip (the default)" if clip else "without the clip"
-            axes.plot(mean.index, mean["truth"] / mean["estimate"], "-" if clip else "--", color=colour, linewidth=1)
-            axes.plot(mean.index, mean["measured"] / mean["estimate"], label=name, **style)
+    by_rho = list(cuts.groupby("rho"))
+    figure, grid = panels(1, len(by_rho), sharex=True)
+    for axes, (rho, part) in zip(grid[0], by_rho, strict=True):
+        for (method, is_clipped), own in part.groupby(["method", "clip"]):
+            if is_clipped:
+                _leak_by_depth(axes, own, method, "with the clip (the default)")
+            else:
+                _leak_by_depth(axes, own, f"{method} (cut)", "without the clip")
         axes.set(xscale="log", title=f"ρ = {rho:g}", xlabel="depth of the sum")
     grid[0, 0].set_ylabel("real information / claimed rate")
     shared_legend(figure)
@@ -91,24 +116,26 @@ def truncation(cuts: pd.DataFrame) -> list[Picture]:
     return [Picture("echo-truncation", figure, caption)]
 
 
+def _leak_by_depth(axes: Axes, cuts: pd.DataFrame, label: str, name: str) -> None:
+    mean = cuts.groupby("depth")[["estimate", "measured", "truth"]].mean()
+    style = look(label)
+    axes.plot(mean.index, mean["truth"] / mean["estimate"], style["linestyle"], color=style["color"], linewidth=1)
+    axes.plot(mean.index, mean["measured"] / mean["estimate"], label=name, **look(label, linestyle="none"))
+
+
 def coverage(runs: pd.DataFrame) -> list[Picture]:
     part = runs[runs["covered"].notna()]
-    kinds = [access for access in ("known", "samples") if (part["access"] == access).any()]
-    if not kinds:
+    accesses = [access for access in ("known", "samples") if access in set(part["access"])]
+    if not accesses:
         return []
-    figure, grid = panels(1, len(kinds), width=5.4, height=3.2, sharex=True)
-    for access, axes in zip(kinds, grid[0], strict=True):
-        own = part[part["access"] == access]
-        labels = in_order(own["label"])
-        for row, label in enumerate(labels):
-            every = own[own["label"] == label]
-            for shift, alpha, subset in ((-0.16, 0.35, every), (0.16, 1.0, every[every["reliable"] == 1])):
-                if len(subset):
-                    share = share_interval(int(subset["covered"].sum()), len(subset))
-                    axes.plot([share.low, share.high], [row + shift] * 2, color=look(label)["color"], alpha=alpha)
-                    axes.plot(share.value, row + shift, alpha=alpha, **look(label))
-        axes.axvline(0.95, color="black", linewidth=0.8)
-        label_rows(axes, labels)
+    figure, grid = panels(1, len(accesses), width=5.4, height=3.2, sharex=True)
+    for access, axes in zip(accesses, grid[0], strict=True):
+        contenders = dict(by_label(matching(part, access=access)))
+        for row, (label, own) in enumerate(contenders.items()):
+            _covered_share(axes, own, label, row - _PAIR_SHIFT, alpha=0.35)
+            _covered_share(axes, matching(own, reliable=1), label, row + _PAIR_SHIFT, alpha=1.0)
+        axes.axvline(_NOMINAL_COVERAGE, color="black", linewidth=0.8)
+        label_rows(axes, list(contenders))
         axes.set(title=ACCESS_NAMES[access].capitalize(), xlabel="share of intervals that hold the truth")
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     caption = (
@@ -118,27 +145,39 @@ def coverage(runs: pd.DataFrame) -> list[Picture]:
     return [Picture("coverage", figure, caption)]
 
 
+def _covered_share(axes: Axes, runs: pd.DataFrame, label: str, height: float, alpha: float) -> None:
+    if runs.empty:
+        return
+    share = share_interval(int(runs["covered"].sum()), len(runs))
+    axes.plot([share.low, share.high], [height, height], color=look(label)["color"], alpha=alpha)
+    axes.plot(share.value, height, alpha=alpha, **look(label))
+
+
 def error_against_time(runs: pd.DataFrame) -> list[Picture]:
-    part = runs[(runs["task"] == "gaussian") & runs["rho"].between(CLEAR_RHO, 0.9) & (runs["access"] != "channel")]
+    part = runs[runs["is_gaussian"] & runs["rho"].between(CLEAR_RHO, TOP_RHO) & (runs["access"] != "channel")]
     if part.empty:
         return []
-    dims, kinds = sorted(part["dim"].unique()), sorted(part["access"].unique())
-    figure, grid = panels(len(kinds), len(dims), width=5.4)
+    dims = sorted(part["dim"].unique())
+    accesses = sorted(part["access"].unique())
+    figure, grid = panels(len(accesses), len(dims), width=5.4)
     for (row, column), axes in np.ndenumerate(grid):
-        panel = part[(part["access"] == kinds[row]) & (part["dim"] == dims[column])]
-        for label in in_order(panel["label"]):
-            own = panel[panel["label"] == label].assign(relative=lambda frame: frame["relative"].abs())
-            path = own.groupby("size")[["seconds", "relative"]].median()
-            axes.plot(path["seconds"], path["relative"], label=plain(label), **look(label))
-            mark = path.loc[at_reference(own)["size"].iloc[0]]
-            axes.plot(*mark, **look(label) | {"markersize": 10})
+        panel = matching(part, access=accesses[row], dim=dims[column])
+        for label, own in by_label(panel):
+            _path_through_sizes(axes, own, label)
         log_axes(axes)
         axes.set(xlabel="seconds", ylabel="median relative error")
-        axes.set_title(f"{ACCESS_NAMES[kinds[row]].capitalize()}, D = {dims[column]:g}")
+        axes.set_title(f"{ACCESS_NAMES[accesses[row]].capitalize()}, D = {dims[column]:g}")
         axes.set_visible(len(panel) > 0)
     shared_legend(figure)
     caption = (
-        f"Each path runs through the sizes, over ρ from {CLEAR_RHO} to 0.9; the large marker is the size "
+        f"Each path runs through the sizes, over ρ from {CLEAR_RHO} to {TOP_RHO}; the large marker is the size "
         "of the tables. Time is for one thread, and includes the pilot, model selection and diagnostics."
     )
     return [Picture("error-against-time", figure, caption)]
+
+
+def _path_through_sizes(axes: Axes, runs: pd.DataFrame, label: str) -> None:
+    path = runs.assign(off=runs["relative"].abs()).groupby("size")[["seconds", "off"]].median()
+    axes.plot(path["seconds"], path["off"], label=plain(label), **look(label))
+    marked = path.loc[at_reference(runs)["size"].iloc[0]]
+    axes.plot(marked["seconds"], marked["off"], **look(label, markersize=10))

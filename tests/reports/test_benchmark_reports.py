@@ -13,28 +13,35 @@ from depbench.measurement import advice
 from depbench.measurement.findings import Entry
 from depbench.reports import published
 from depbench.reports.build import write_report
-from depbench.reports.frames import cell_frame
-from depbench.reports.penalties import summary as penalties
-from depbench.reports.penalties.beside import Score, agreement, beside_section, paragraph
-from depbench.reports.penalties.elsewhere import digest
+from depbench.reports.penalties import gaming
+from depbench.reports.penalties.digest import digest
+from depbench.reports.penalties.gradients import gradient_runs
+from depbench.reports.penalties.predictors import Score, agreement, paragraph, predictors_section
 from depbench.reports.statistics import Mean, share_interval
-from depbench.reports.tasks import summary
+from depbench.reports.tasks.rejections import level_verdict
+from depbench.reports.tasks.scores import accuracy_runs, scores
 from depbench.reports.truth.evidence import evidence_table
 
 ORIGIN = {"suite": "toy", "device": "cpu", "hardware": {}, "threads": 1, "commit": None, "versions": {}, "notes": []}
 
 
-def record(task, method, seed, params, metrics, measure="chi2", **rest):
-    own = {"task": task, "method": method, "seed": seed, "params": {"options": {}} | params, "status": "ok"}
+def record(kind, task, method, seed, params, metrics, measure="chi2", **rest):
+    own = {
+        "kind": kind,
+        "task": task,
+        "method": method,
+        "seed": seed,
+        "params": {"options": {}} | params,
+        "status": "ok",
+    }
     return ORIGIN | own | {"metrics": metrics, "labels": {"measure": measure}} | rest
 
 
 def estimate(task, method, truth, value, reliable=1, seed=0, family="scalar", measure="chi2", **extra):
     params = {"use": "accuracy", "family": family, "parameters": {}, "size": 5000}
     metrics = {"estimate": value, "truth": truth, "reliable": reliable, "seconds": 1}
-    return record(
-        task, method, seed, params, metrics | {"columns": 1, "discrete_sides": 0, "conditional": 0} | extra, measure
-    )
+    metrics |= {"columns": 1, "discrete_sides": 0, "conditional": 0} | extra
+    return record("accuracy", task, method, seed, params, metrics, measure)
 
 
 def test_scores_by_hand():
@@ -49,18 +56,38 @@ def test_scores_by_hand():
         estimate("zero", "a", 0, 0.01),
         estimate("not zero", "a", 0, -0.06),
     ]
-    runs = summary.accuracy_runs(cell_frame(records))
+    runs = accuracy_runs(records)
     assert set(runs.loc[runs["good"], "task"]) == {"good", "good, doubted", "zero"}
     assert set(runs.loc[runs["bad"], "task"]) == {"bad", "infinite", "blown up", "not zero"}
     expected = {"tasks": 5, "hits": 2, "bmi_tasks": 4, "bmi_hits": 2, "off": 0.4, "coverage": 0.5, "seconds": 1}
     expected |= {"bad_if_reliable": 2 / 6, "reliable_if_bad": 2 / 4, "reliable_if_good": 2 / 3}
-    assert summary.scores(runs) == pytest.approx(expected)
+    assert scores(runs) == pytest.approx(expected)
+
+
+def test_a_bare_number_is_marked_neither_way(tmp_path):
+    records = [estimate("good", "bare", 1, 1.1), estimate("bad", "bare", 1, 9)]
+    for each in records:
+        del each["metrics"]["reliable"]
+    write_report(Run("toy", "cpu", records), tmp_path)
+    summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
+    assert "| chi2 | bare | 1 of 2 | 1 of 2 | 405% | – | – | – | – | 1 |" in summary
+    assert "0 of 1 estimators flagged" in summary and "breaks without warning" in summary
+
+
+def test_options_and_parameters_may_have_any_name(tmp_path):
+    """These are all columns that some chapter reads, or once guessed its cells by."""
+    names = ["cosine", "true_mi", "criterion", "validation_margin", "chosen_epoch", "access", "use", "work", "kind"]
+    names += ["task", "method", "label", "seed", "size", "family", "measure", "truth", "estimate", "params", "low"]
+    settings = dict.fromkeys(names, "x")
+    own = estimate("one", "mine", 1, 1.1)
+    own["params"] |= {"options": settings, "parameters": settings}
+    assert scores(accuracy_runs([own]))["off"] == pytest.approx(0.1)
+    page = write_report(Run("own.toml", "own", [own]), tmp_path).read_text(encoding="utf-8")
+    assert "came within 25% on 1 of 1" in page and "Gradient" not in page
 
 
 def test_a_level_is_held_against_a_test_only_beyond_noise():
-    verdicts = [
-        summary.level_verdict(share_interval(*counts)) for counts in ((5, 100), (9, 100), (90, 1000), (9, 1000))
-    ]
+    verdicts = [level_verdict(share_interval(*counts)) for counts in ((5, 100), (9, 100), (90, 1000), (9, 1000))]
     assert verdicts == ["within", "outside, within noise", "too high", "too low"]
 
 
@@ -81,7 +108,7 @@ def test_an_own_estimator_is_shown_beside_the_published_ones(tmp_path, monkeypat
 
 def test_what_ships_is_what_is_published(root, tmp_path):
     published.publish(root / "results", tmp_path)
-    for name in ("tasks/published.jsonl.gz", "penalties/published.jsonl.gz", "penalties/elsewhere.csv"):
+    for name in ("tasks/published.jsonl.gz", "penalties/published.jsonl.gz", "penalties/digest.csv"):
         read = gzip.decompress if name.endswith(".gz") else lambda data: data.replace(b"\r", b"")
         made, shipped = (
             path.exists() and read(path.read_bytes()) for path in (tmp_path / name, root / "reports" / name)
@@ -93,11 +120,12 @@ def game(method, weight, mi, loss, reading, seed=0):
     metrics = {"true_mi": mi, "task_loss": loss, "fair_loss": 0.4, "reading": reading, "true_value": mi}
     curves = {"reading": [reading], "true_value": [mi]}
     params = {"code_dim": 1, "lambda": weight, "batch": 128}
-    return record("gaming", method, seed, params, metrics | {"unpenalised_value": 0.2}, "mi", arrays=curves)
+    return record("gaming", "gaming", method, seed, params, metrics | {"unpenalised_value": 0.2}, "mi", arrays=curves)
 
 
 GAMES = [game("hsic", 1, 0.1, 0.3, 0.09), game("hsic", 3, 0.05, 0.41, 0.0), game("hsic", 9, 0.001, 0.5, 0.01)]
 GRADIENT = record(
+    "gradient",
     "gradient",
     "hsic",
     0,
@@ -107,12 +135,12 @@ GRADIENT = record(
 
 
 def test_dependence_is_compared_within_the_allowed_loss(tmp_path):
-    runs = penalties.gaming_runs(cell_frame(GAMES))
+    runs = gaming.gaming_runs(GAMES)
     # The allowed loss, 0.42, lies a ninth of the way from λ = 3 to λ = 9.
-    assert penalties.at_equal_loss(runs)["true_mi"].tolist() == pytest.approx([0.05 * (0.001 / 0.05) ** (1 / 9)])
-    assert penalties.at_equal_loss(runs[runs["lambda"] < 9])["true_mi"].tolist() == [0.05]
-    assert penalties.most_gamed(runs)["gap"].tolist() == pytest.approx([0.25])
-    assert penalties.at_equal_loss(runs[runs["lambda"] == 9]).empty
+    assert gaming.at_equal_loss(runs)["true_mi"].tolist() == pytest.approx([0.05 * (0.001 / 0.05) ** (1 / 9)])
+    assert gaming.at_equal_loss(runs[runs["lambda"] < 9])["true_mi"].tolist() == [0.05]
+    assert gaming.most_gamed(runs)["gap"].tolist() == pytest.approx([0.25])
+    assert gaming.at_equal_loss(runs[runs["lambda"] == 9]).empty
     page = write_report(Run("toy", "cpu", [*GAMES, GRADIENT]), tmp_path).read_text(encoding="utf-8")
     assert "1 of 1 penalties read over a tenth too low" in page and "What predicts a good penalty" in page
 
@@ -125,15 +153,15 @@ def test_diva_joins_the_comparison_once_it_is_published():
         ("classifier", 0): (1, 1),
     }
     records = [
-        record("rotated-mnist", method, seed, {"lambda": weight}, {"accuracy": value})
+        record("diva", "rotated-mnist", method, seed, {"lambda": weight}, {"accuracy": value})
         for (method, weight), values in accuracies.items()
         for seed, value in enumerate(values)
     ]
-    records.append(record("malaria", "hsic", 0, {"lambda": 1}, {"auc": 0.9, "accuracy": 0.1}))
-    cells, titles = cell_frame([*GAMES, GRADIENT]), []
+    records.append(record("diva", "malaria", "hsic", 0, {"lambda": 1}, {"auc": 0.9, "accuracy": 0.1}))
+    titles = []
     for runs in ({}, {"diva": Run("diva", "cpu", records)}):
         table = pd.read_csv(io.StringIO(digest(runs)))
-        (section,) = beside_section(penalties.gradient_runs(cells), penalties.gaming_runs(cells), table)
+        section = predictors_section(gradient_runs([GRADIENT]), gaming.gaming_runs(GAMES), table)
         titles.append(" ".join(section.blocks[1].columns))
     assert table[["label", "value"]].values.tolist() == [["hsic", 0.015]]
     assert ["DIVA" in title for title in titles] == [False, True]

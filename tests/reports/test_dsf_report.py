@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from depbench.reports.dsf import claims, summary
+from depbench.harness.store import Run
+from depbench.reports.dsf import claims
+from depbench.reports.dsf.chapter import dsf_chapter
 from depbench.reports.dsf.paper import FIGURES
-from depbench.reports.frames import cell_frame
+from depbench.reports.dsf.settings import dsf_runs
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -13,7 +15,7 @@ SHARED = {"s_majority": 0.2, "test_rows": 10_000, "validation_margin": 0.5}
 
 
 def record(method, seed, metrics, params=None):
-    identity = {"task": "mnist-rot", "method": method, "seed": seed, "params": params or {}}
+    identity = {"kind": "dsf", "task": "mnist-rot", "method": method, "seed": seed, "params": params or {}}
     return identity | {"status": "ok", "labels": {}, "metrics": SHARED | metrics}
 
 
@@ -26,7 +28,7 @@ def verdicts(noise, change=lambda method, metrics: metrics):
         for seed in range(3):
             metrics = {name: value + noise * rng.normal() for name, value in change(method, figures).items()}
             records.append(record(method, seed, metrics))
-    return {claim: verdict for claim, verdict, _ in claims.claims(summary.dsf_runs(cell_frame(records)))}
+    return {claim: verdict for claim, verdict, _ in claims.claims(dsf_runs(records))}
 
 
 def test_the_papers_own_figures_bear_out_its_claims():
@@ -65,8 +67,20 @@ def test_the_report_marks_the_setting_that_the_run_repeated(r):
 
     first = [finished(cell, r.integers(3)) for cell in work.cells]  # With ties.
     repeats = work.sequel.choose(first)
-    runs = summary.dsf_runs(cell_frame(first + [finished(cell, -9) for cell in repeats]))
+    runs = dsf_runs(first + [finished(cell, -9) for cell in repeats])
     assert len(repeats) == work.sequel.count == 18
     assert runs[runs["chosen"]].groupby("method")["seed"].apply(list).tolist() == [[0, 1, 2]] * 9
     best = runs[runs["seed"] == 0].groupby("method")["validation_margin"].max()
     assert runs[runs["chosen"] & (runs["seed"] == 0)].set_index("method")["validation_margin"].sort_index().equals(best)
+
+
+def test_a_task_that_the_report_does_not_know_is_shown_with_its_leak():
+    budget = {"budget": {"style": "paper-chairs", "steps": 10, "batch": 8}}
+    metrics = {"y_accuracy": 0.9, "s_accuracy": 0.3, "s_accuracy_mean_code": 0.4, "rate_p": 2, "leak": 0.125}
+    records = [record("dsf-e", 0, metrics, budget | {"lambda": 0.1}) | {"task": "../Birds"}]
+    chapter = dsf_chapter(Run("dsf", "paper", records))
+    section = chapter.sections[0]
+    assert section.title == "DSF on ../Birds" and "on the published networks" in section.text
+    assert chapter.findings[0][0].startswith("On ../Birds, the DSF model that validates best is dsf-e (λ=0.1)")
+    _, leaks, frontier, _ = section.blocks
+    assert leaks.rows[0][:2] == ["dsf-e", "0.125"] and "/" not in frontier.name

@@ -5,23 +5,30 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from matplotlib.cbook import is_math_text
 
 from depbench.harness.store import Run
 from depbench.reports.build import write_report
-from depbench.reports.fairness import summary
+from depbench.reports.escaping import for_markdown
+from depbench.reports.fairness import folds
 from depbench.reports.fairness.paper import verdict
-from depbench.reports.frames import cell_frame
+from depbench.reports.frames import Columns, cell_frame
+from depbench.reports.registry import READERS
 from depbench.reports.statistics import Mean, log_slope, mean_interval
-from depbench.reports.style import look
+from depbench.reports.style import look, plain
+from depbench.reports.truth.errors import is_behind, summarize, truncation_runs, truth_runs
 from depbench.reports.truth.findings import findings
-from depbench.reports.truth.summary import is_behind, summarize, truth_runs
+from depbench.suites.registry import SUITES
 
 ORIGIN = {"suite": "toy", "device": "cpu", "hardware": {"cpu": "any"}, "threads": 1, "commit": None, "versions": {}}
 
 
-def record(method, seed, metrics, params, task="gaussian", status="ok", notes=()):
+def record(method, seed, metrics, params, task="gaussian", status="ok", notes=(), kind="truth"):
     own = {"task": task, "method": method, "seed": seed, "params": params, "status": status, "notes": list(notes)}
-    return ORIGIN | own | {"metrics": metrics, "labels": {"measure": "chi2"}}
+    return ORIGIN | own | {"kind": kind, "metrics": metrics, "labels": {"measure": "chi2", "size_unit": "rows"}}
 
 
 def truth_records(errors):
@@ -34,7 +41,7 @@ def truth_records(errors):
 
 
 def test_bias_spread_and_rmse():
-    found = summarize(truth_runs(cell_frame(truth_records({"a": [0.1, 0.3, 0.5]}))))
+    found = summarize(truth_runs(truth_records({"a": [0.1, 0.3, 0.5]})))
     expected = (0.3, 0.2, np.sqrt(0.35 / 3), 0.15)
     assert (found["bias"], found["spread"], found["rmse"], found["median_relative"]) == pytest.approx(expected)
     assert log_slope([10, 100, 1000], [1, 0.1**0.5, 0.1]) == pytest.approx(-0.5)
@@ -49,8 +56,22 @@ def test_bias_spread_and_rmse():
     ],
 )
 def test_findings_follow_the_records(errors, claim):
-    runs = truth_runs(cell_frame(truth_records(errors)))
-    assert claim in findings(runs, runs[:0])[0][0]
+    assert claim in findings(truth_runs(truth_records(errors)), truncation_runs([]))[0][0]
+
+
+def test_a_wrong_bare_number_did_not_say_so():
+    records = truth_records({"doubter": [1.0], "bare": [1.0]})
+    records[0]["metrics"]["reliable"] = 0
+    del records[1]["metrics"]["reliable"]
+    headline, evidence = findings(truth_runs(records), truncation_runs([]))[-1]
+    assert headline.startswith("50% of the estimates") and "by estimator: bare 1." in evidence
+
+
+def test_quadrature_is_known_by_its_nodes_and_not_by_its_name():
+    (own,) = truth_records({"my:Quadrature": [2e-9]})
+    own |= {"params": own["params"] | {"access": "known"}, "labels": {"measure": "chi2", "size_unit": "nodes"}}
+    ((headline, _),) = findings(truth_runs([own]), truncation_runs([]))
+    assert "my:Quadrature is right to 1e-09" in headline
 
 
 def test_equal_methods_on_five_seeds_rarely_have_a_winner(r):
@@ -72,11 +93,12 @@ def test_verdicts_allow_for_noise_and_rounding():
 def test_settings_are_chosen_on_validation_rows_not_test_rows():
     def fold(method, weight, accuracy, validation_deo, test_deo):
         metrics = {"validation_accuracy_last": accuracy, "validation_deo_last": validation_deo, "deo_last": test_deo}
-        return record(method, 0, metrics, {"criterion": "odds", "lambda": weight, "batch": 100, "options": {}}, "adult")
+        params = {"criterion": "odds", "lambda": weight, "batch": 100, "rounds": 5, "options": {}}
+        return record(method, 0, metrics, params, "adult", kind="fairness")
 
-    folds = [fold("none", 0, 0.85, 0.1, 0.1), fold("hsic", 1, 0.85, 0.03, 0.0), fold("hsic", 3, 0.848, 0.02, 0.09)]
-    runs = summary.fairness_runs(cell_frame([*folds, fold("hsic", 10, 0.75, 0.0, 0.0)]))
-    assert summary.tuned(runs, "adult", "hsic", "odds")["lambda"].tolist() == [3]
+    tried = [fold("none", 0, 0.85, 0.1, 0.1), fold("hsic", 1, 0.85, 0.03, 0.0), fold("hsic", 3, 0.848, 0.02, 0.09)]
+    runs = folds.fairness_runs([*tried, fold("hsic", 10, 0.75, 0.0, 0.0)])
+    assert folds.tuned(runs, "adult", "hsic", "odds")["lambda"].tolist() == [3]
 
 
 def test_each_estimator_keeps_one_colour():
@@ -98,3 +120,43 @@ def test_users_text_stays_text_and_the_page_stands_alone(tmp_path):
 
 def test_a_run_without_records_still_has_a_page(tmp_path):
     assert "Too few cells" in Path(write_report(Run("quick", "cpu", [], 5), tmp_path)).read_text(encoding="utf-8")
+
+
+@given(st.text(st.sampled_from(r"\`*_[]()<>|&$~#!:/.;wa1"), min_size=1))
+def test_markdown_shows_any_name_as_it_is(name):
+    (inline,) = MarkdownIt().enable("strikethrough").parseInline(for_markdown(name))
+    assert [(token.type, token.content) for token in inline.children] == [("text", name)]
+    assert not is_math_text(plain(name))
+
+
+def test_no_page_passes_on_mathematics_links_or_control_characters(tmp_path):
+    name = "$x^{$ \x1b[31m\u202e\x07 ~~a~~ https://a.test"
+    records = [*truth_records({name: [0.1, 0.2]}), record(name, 9, {}, {}, status="failed", notes=[name])]
+    page = write_report(Run(name, "cpu", records), tmp_path).read_text(encoding="utf-8")
+    summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
+    assert all(line.isprintable() for line in (page + summary).split("\n"))
+    assert not re.search(r"(?<!\\)([$~]|://)", summary)
+    assert r"$x^{$ \x1b[31m\u202e\x07 ~~a~~" in MarkdownIt().enable("table").render(summary)
+
+
+def test_each_part_of_a_record_has_its_own_columns():
+    params = {"size": 10, "options": {"size": "mine", "estimate": 7, "task": "other", "depth": 3}}
+    records = [record("a", 0, {"estimate": 1}, params), record("b", 0, {"estimate": 2}, params, kind="else")]
+    frame = cell_frame(records, "truth", Columns(params=["size"], options=["depth"], metrics=["estimate", "low"]))
+    assert frame[["task", "size", "estimate", "depth"]].values.tolist() == [["gaussian", 10, 1.0, 3]]
+    assert frame["low"].isna().all()
+    with pytest.raises(ValueError, match="'size'"):
+        Columns(params=["size"], metrics=["size"])
+
+
+def test_a_kind_without_a_chapter_is_listed(tmp_path):
+    records = [record("mine", seed, {"cosine": seed + 1}, {}, "new task", kind="future") for seed in (0, 1)]
+    write_report(Run("toy", "cpu", records), tmp_path)
+    summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
+    assert "| future | new task | mine | cosine | 1.5 | 2 |" in summary and "2 cells are of a kind" in summary
+
+
+def test_every_kind_of_a_suite_has_one_chapter():
+    read = [kind for reader in READERS for kind in reader.kinds]
+    assert len(read) == len(set(read))
+    assert {kind for suite in SUITES.values() for kind in suite.kinds} <= set(read)

@@ -1,8 +1,8 @@
 """The timing suite's checks, and its report on made-up records whose answers are known."""
 
 from depbench.core.options import load
+from depbench.harness.store import Run
 from depbench.reports.blocks import Table
-from depbench.reports.frames import cell_frame
 from depbench.reports.timing.chapter import timing_chapter
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -11,13 +11,14 @@ SMOKE = plan(Request("timing", "smoke")).cells
 DUELS = {cell.task: cell for cell in SMOKE if cell.params["work"] == "duel"}
 
 
-def ladder(device, seconds):
-    hardware = {"cpu": "Chip", "cores": 2} | ({"gpu": "Card"} if device == "cuda" else {})
+def ladder(device, seconds, cpu="Chip"):
+    hardware = {"cpu": cpu, "cores": 2} | ({"gpu": "Card"} if device.startswith("cuda") else {})
     shared = {"task": "gaussian", "method": "hsic", "seed": 0, "status": "ok", "labels": {}, "device": device}
     params = {"work": "estimate", "access": "samples", "dim": 10, "dtype": "float64"}
     return [
         shared
         | {
+            "kind": "timing-estimate",
             "hardware": hardware,
             "params": params | {"size": n},
             "metrics": {"seconds": seconds(n), "extra_mb": n / 100},
@@ -27,7 +28,7 @@ def ladder(device, seconds):
 
 
 def tables_of(records):
-    chapter = timing_chapter(cell_frame(records))
+    chapter = timing_chapter(Run("timing", "cpu", records))
     found = [block for section in chapter.sections for block in section.blocks if isinstance(block, Table)]
     return {table.title: dict(zip(table.columns, table.rows[0], strict=True)) for table in found}
 
@@ -44,11 +45,37 @@ def test_records_of_two_machines_are_set_side_by_side():
     assert [row[f"n = {n}"] for n in ("500", "5,000", "50,000")] == ["0.25×", "25×", "2,500×"] and "GPU" not in found
 
 
+def test_a_gpu_is_set_against_its_own_host():
+    records = ladder("cpu", lambda n: 9.0, cpu="Another") + ladder("cpu:0", lambda n: 0.03)
+    found = tables_of(records + ladder("cuda:1", lambda n: 0.01)[:1])
+    assert found["Estimates: Card against Chip, 2 cores"]["n = 500"] == "3×"
+
+
+def test_a_gpu_shows_its_own_time_its_arithmetic_and_its_commit():
+    precision = {"matmul": "high", "matmul_tf32": True, "convolution_tf32": False}
+    estimate = ladder("cuda", lambda n: 0.01)[0] | {"commit": "abc123", "precision": precision}
+    estimate["metrics"] |= {"device_seconds": 0.002, "host_seconds": 0.008}
+
+    def loop(mode, **metrics):
+        params = {"mode": mode, "size": 256, "dim": 1, "dtype": "float32"}
+        return estimate | {"kind": "timing-loop", "params": params, "metrics": metrics}
+
+    records = [estimate, loop("compiled", seconds=1e-4, compile_seconds=8, host_waits=0)]
+    records.append(loop("eager", seconds=1e-3, host_waits=2))
+    text = timing_chapter(Run("timing", "cpu", records)).sections[0].text
+    assert "code at abc123" in text and "“high”; TF32 was on for matrix products and off for convolutions" in text
+    found = tables_of(records)
+    assert list(found["The device's own time: Card"].values())[3:] == ["10 ms", "2 ms", "8 ms", "20%"]
+    assert list(found["A penalty in a training loop"].values()) == ["256", "hsic", "1 ms", "0.1 ms", "8 s", "2 / 0"]
+
+
 def test_every_kind_of_cell_runs_and_reaches_the_report():
-    kinds = {(cell.params["work"], cell.task): cell for cell in SMOKE if cell.method in ("hsic", "dsf-h", "floor")}
+    cells = [cell for cell in SMOKE if cell.method in ("hsic", "dsf-h", "floor")]
+    kinds = {(cell.params["work"], cell.task): cell for cell in cells if cell.params.get("mode") != "compiled"}
     records = []
     for cell in {**kinds, **{("duel", name): cell for name, cell in DUELS.items() if name[:4] != "dcor"}}.values():
         outcome = load(cell.runner)(cell)
-        identity = {name: getattr(cell, name) for name in ("task", "method", "params", "seed", "device")}
+        identity = {name: getattr(cell, name) for name in ("kind", "task", "method", "params", "seed", "device")}
+        identity["hardware"] = {"cpu": "Chip"}
         records.append(identity | {"status": "ok", "metrics": outcome.metrics, "labels": outcome.labels})
     assert {"Against peers", "Estimates", "Penalties", "A training step"} <= tables_of(records).keys()
