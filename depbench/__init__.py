@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from depbench.measurement.api import measure
     from depbench.measurement.auditing import audit
     from depbench.measurement.results import Measurement
+    from depbench.measurement.screening.api import screen
     from depbench.tasks.registry import task
 
 __version__ = "0.1.0"
@@ -58,6 +59,7 @@ __all__ = [
     "measure",
     "penalty",
     "run",
+    "screen",
     "task",
 ]
 
@@ -83,6 +85,7 @@ _HOMES = {
     "estimators.probes.result": ("Audit",),
     "measurement.auditing": ("audit",),
     "estimators.traits": ("Cost", "Traits"),
+    "measurement.screening.api": ("screen",),
     "tasks.registry": ("task",),
 }
 

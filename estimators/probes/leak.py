@@ -19,6 +19,7 @@ from depbench.estimators.probes.result import Audit
 from depbench.estimators.probes.splits import PARTS, make_splits
 from depbench.estimators.probes.target import Target, class_codes
 from depbench.estimators.probes.views import standardised
+from depbench.estimators.testing.neighbours import resembling_rows
 
 LEAST_ROWS = 40
 MAX_CLASSES = 200
@@ -43,6 +44,11 @@ RARE_LABELS = Doubt(
     "audit-rare-labels",
     "Left out {rows:,} of the rows, because their label of s occurs fewer than {threshold} times.",
     threshold=PARTS,  # Each part needs a row of each label.
+)
+NEIGHBOURING_ROWS = Doubt(
+    "audit-neighbouring-rows",
+    "The rows are not independent: neighbours resemble each other in the code and in s, so a probe may read s by "
+    "recognising a neighbour. Pass the subject, or a block of time, as groups.",
 )
 Z_FIXES_S = Doubt(
     "audit-z-fixes-s",
@@ -86,6 +92,7 @@ def audit_checked(data: Samples, seed: int | None = 0, groups: Tensor | None = N
     pvalue = significance.pvalue(target, baseline, reading.log_probs, folds, z, members, probe_seed)
     doubts = (
         RARE_LABELS.when(len(rows) < len(subset), rows=len(subset) - len(rows)),
+        _unlike_independent_rows(data) if groups is None else None,
         FEW_ROWS.if_below(len(rows), rows=len(rows)),
         MANY_COLUMNS.if_below(len(rows) / max(1, code.shape[1]), rows=len(rows), columns=code.shape[1]),
         Z_FIXES_S.if_below(_entropy_left(target, baseline)),
@@ -148,6 +155,10 @@ def _entropy_left(target: Target, baseline: np.ndarray) -> float:
     shares = np.bincount(target.labels) / len(target.labels)
     loss = -baseline[np.arange(len(baseline)), target.labels].mean()
     return float(loss / -(shares @ np.log(shares)))
+
+
+def _unlike_independent_rows(data: Samples) -> Doubt | None:
+    return NEIGHBOURING_ROWS.when(resembling_rows(data) is not None)
 
 
 def _notes(data: Samples, audited: int, target: Target) -> list[str]:

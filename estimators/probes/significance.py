@@ -26,7 +26,7 @@ def pvalue(
     groups: np.ndarray | None,
     seed: int,
 ) -> float:
-    """One-sided, for the covariance of the probe's evidence with what the baseline leaves of s.
+    """One-sided, for the covariance of the probe's evidence with what z leaves of s.
 
     What z explains is taken out of the evidence too. A code that only restates z can then add to the sum no more than
     the product of two fitting errors, as in the generalised covariance measure (Shah and Peters 2020).
@@ -39,11 +39,11 @@ def pvalue(
     evidence = (predictions - baseline).clip(-MAX_EVIDENCE, MAX_EVIDENCE)
     if np.ptp(evidence) < NO_EVIDENCE:  # The probe earned no trust, so its predictions are the baseline's.
         return 1.0
+    residuals = target.residuals(baseline)
     if not z.is_discrete:
-        evidence = evidence - _explained(evidence, target, z, seed)
+        evidence, residuals = _without_z(evidence, target, z, seed)
 
     strata = z.codes().cpu().numpy()
-    residuals = target.residuals(baseline)
     total = 0.0
     variance = 0.0
     for rows in folds:
@@ -71,10 +71,18 @@ def _centred_within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return values - sums[strata] / sizes[strata, None]
 
 
-def _explained(evidence: np.ndarray, target: Target, z: Variable, seed: int) -> np.ndarray:
-    """The projection of the evidence (n, classes) on the functions of z that the evidence or s follows."""
+def _without_z(evidence: np.ndarray, target: Target, z: Variable, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The evidence and the indicators of s (n, classes), less their projections on functions of z.
+
+    The baseline's own residuals will not do: its errors are in the evidence as well, and would count as a leak.
+    """
     device = z.continuous.device
     columns = torch.from_numpy(evidence.T).to(device)
-    indicators = torch.from_numpy(np.eye(target.classes)[1:, target.labels]).to(device)
-    conditioner = Conditioner.fit(z, [columns[1:] - columns[:1], indicators], Random(seed, device))
-    return conditioner.fitted(columns[:, :, None])[:, :, 0].T.cpu().numpy()
+    indicators = torch.from_numpy(np.eye(target.classes)[:, target.labels]).to(device)
+    conditioner = Conditioner.fit(z, [columns[1:] - columns[:1], indicators[1:]], Random(seed, device))
+
+    def left(side: torch.Tensor) -> np.ndarray:
+        fitted = conditioner.fitted(side[:, :, None])[:, :, 0]
+        return (side - fitted).T.cpu().numpy()
+
+    return left(columns), left(indicators)
