@@ -1,5 +1,6 @@
 """Methods by name. A built-in is one line of ``REGISTRY``, and is imported only when it is used."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, get_args
@@ -10,7 +11,7 @@ from depbench.core.plugins import installed, load_own
 from depbench.estimators.base import Estimator
 from depbench.estimators.function_penalty import FunctionPenalty
 from depbench.estimators.functions import Function, FunctionEstimator
-from depbench.estimators.penalty import Penalty
+from depbench.estimators.penalty import SHARED_OPTIONS, Penalty
 from depbench.estimators.traits import Role, Traits
 
 Method = str | Callable[..., Any]
@@ -108,7 +109,8 @@ def penalty(name: Method, /, **options: Any) -> Penalty:
     Args:
         name: A name from ``depbench list``, a differentiable function, a subclass of ``Penalty``, or the
             ``module:name`` of either.
-        **options: The penalty's own.
+        **options: ``levels``, ``whiten`` and ``stack``, which every penalty takes (see ``Penalty.declare``), and
+            the penalty's own.
 
     Returns:
         The penalty. Call its ``update`` on each batch, then call it for the loss.
@@ -127,6 +129,16 @@ def penalty(name: Method, /, **options: Any) -> Penalty:
     """
     label = _label(name)
     found = _load(name, "penalty")
+    # A plug-in that has an option of the same name keeps it.
+    shared = {key: options.pop(key) for key in SHARED_OPTIONS if key in options and not _takes(found, key)}
+    return _as_penalty(found, label, options).declare(**shared)
+
+
+def _takes(found: Any, option: str) -> bool:
+    return option in inspect.signature(found).parameters
+
+
+def _as_penalty(found: Any, label: str, options: dict[str, Any]) -> Penalty:
     if _is_subclass(found, Penalty):
         return construct(found, label, options)
     if _is_subclass(found, Estimator):

@@ -9,6 +9,23 @@ from depbench.core.devices import reads_are_free
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.samples import joint_codes, level_count
+from depbench.estimators.penalties.weights import RowWeights
+
+# A value is absurd if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
+_ABSURD_SPANS = 10
+_TAIL_ONE_IN = 100
+_TAMED_FROM = 8
+# An absurd value has a z-score above the first of these, or in a small batch above the second times √n.
+_ABSURD_SCORE = 4.8
+_ABSURD_SHARE_OF_ROOT = 0.6
+# Torch's fused z-scores keep their digits for deviations within this factor of 1, and means within so many deviations.
+_FUSED_SCALE = 1e12
+_FUSED_OFFSET = 100
+_FLAT_POWER = 0.75  # A column is constant if its span is below the smallest float to this power.
+_POWER_BOUND = 3  # Z-scores are squashed to ± this before powers are taken.
+# The ridge of a regression. The part for each row keeps collinear features solvable in float32 at any batch size.
+_RIDGE = 1e-2
+_RIDGE_A_ROW = 1e-6
 
 
 def ranks(columns: Tensor, random: Random) -> Tensor:
@@ -28,74 +45,128 @@ def normal_scores(columns: Tensor, random: Random) -> Tensor:
     return torch.special.ndtri((ranks(columns, random).double() + 0.5) / len(columns)).to(random.dtype)
 
 
-def one_hot(columns: Tensor, dtype: torch.dtype) -> Tensor:
-    """Indicators of the distinct rows of an integer matrix: (n, k) -> (n, levels)."""
-    codes = joint_codes(columns)
-    levels = level_count(codes)
-    refuse_above(len(codes) * levels, MAX_ELEMENTS, "rows × labels", "Merge rare labels, or use hsic.")
-    return (codes[:, None] == torch.arange(levels, device=codes.device)).to(dtype)
+def declared_codes(labels: Tensor, counts: tuple[int, ...]) -> Tensor:
+    """Number the rows of declared labels in sorted order, absent ones included: (..., n, k) -> (..., n)."""
+    codes = labels[..., 0]
+    for place in range(1, len(counts)):
+        codes = codes * counts[place] + labels[..., place]
+    return codes
 
 
-def standardize(columns: Tensor, robust: bool = True) -> Tensor:
-    """Differentiable z-scores of each column. A constant column gives zeros, with finite gradients.
+def one_hot(columns: Tensor, dtype: torch.dtype, counts: tuple[int, ...] | None = None) -> Tensor:
+    """Indicators of the distinct rows of an integer matrix, or of all that ``counts`` allow: (n, k) -> (n, levels)."""
+    if counts is None:
+        codes = joint_codes(columns)
+        levels = level_count(codes)
+    else:
+        codes = declared_codes(columns, counts)
+        levels = math.prod(counts)
+    refuse_above(codes.shape[-1] * levels, MAX_ELEMENTS, "rows × labels", "Merge rare labels, or use hsic.")
+    return (codes.unsqueeze(-1) == torch.arange(levels, device=codes.device)).to(dtype)
 
-    If ``robust``, a value so absurd that it would flatten the others is pulled in to the 1% or 99% quantile.
+
+def identity_like(matrix: Tensor) -> Tensor:
+    """With as many columns as the matrix, and its dtype and device."""
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
+def standardize(columns: Tensor, weights: RowWeights | None = None, *, robust: bool = True) -> Tensor:
+    """Differentiable z-scores of each column of (..., n, d). A constant column gives zeros, with finite gradients.
+
+    Args:
+        weights: Of the rows. Those of weight 0 come out as 0.
+        robust: Pull in a value so absurd that it would flatten the others, as ``tamed`` does.
     """
-    rows = len(columns)
+    rows = columns.shape[-2]
+    if weights is None:
+        weights = RowWeights.equal(rows)
     if not reads_are_free(columns):  # Then no shortcut is worth a look at the values.
-        return _careful_z_scores(_tamed(columns) if robust and rows >= 8 else columns)
-    scores = _z_scores(columns)
-    # An absurd value always has a z-score above this.
-    if not robust or rows < 8 or float(scores.detach().abs().max()) < min(4.8, 0.6 * math.sqrt(rows)):
+        return _careful_z_scores(tamed(columns, weights) if robust else columns, weights)
+    scores = _z_scores(columns, weights)
+    if not robust or not _may_hold_absurd(scores, weights):
         return scores
-    return scores if torch.equal(tamed := _tamed(columns), columns) else _z_scores(tamed)
+    inside = tamed(columns, weights)
+    return scores if torch.equal(inside, columns) else _z_scores(inside, weights)
 
 
-def _tamed(columns: Tensor) -> Tensor:
-    edge = math.ceil(len(columns) / 100)
-    low, high = (columns.topk(edge + 1, 0, largest=largest).values[-1] for largest in (False, True))
-    inside, reach = columns.clamp(low, high), 10 * (high - low).detach()
-    return torch.where(((columns - inside).detach().abs() > reach) & (reach > 0), inside, columns)
+def _may_hold_absurd(scores: Tensor, weights: RowWeights) -> bool:
+    sizes = scores.detach().abs()
+    if weights.values is None:
+        return not float(sizes.max()) < min(_ABSURD_SCORE, _ABSURD_SHARE_OF_ROOT * math.sqrt(weights.total))
+    return not (sizes < (_ABSURD_SHARE_OF_ROOT * weights.total.sqrt()).clamp(max=_ABSURD_SCORE)).all()
 
 
-def _z_scores(columns: Tensor) -> Tensor:
-    # One fused kernel serves all but extreme columns, at a quarter of the overhead of the steps below.
+def tamed(columns: Tensor, weights: RowWeights) -> Tensor:
+    """With each absurd value pulled in to its column's 1% or 99% quantile."""
+    has_rows = weights.total >= _TAMED_FROM
+    if has_rows is False:
+        return columns
+    low = -_inner_top(-columns, weights)
+    high = _inner_top(columns, weights)
+    inside = columns.clamp(low, high)
+    reach = _ABSURD_SPANS * (high - low).detach()
+    is_absurd = ((columns - inside).detach().abs() > reach) & (reach > 0) & has_rows
+    return torch.where(is_absurd, inside, columns)
+
+
+def _inner_top(columns: Tensor, weights: RowWeights) -> Tensor:
+    """The largest value of each column once its top 1% of rows, rounded up, is set aside: (..., 1, d)."""
+    rows = columns.shape[-2]
+    aside = (rows + _TAIL_ONE_IN - 1) // _TAIL_ONE_IN
+    if weights.values is None:
+        return columns.topk(aside + 1, -2).values[..., -1:, :]
+    candidates = weights.blank(columns, -math.inf)
+    top, places = candidates.topk(aside + 1 if weights.is_mask else rows, -2)
+    passed = weights.values.expand_as(candidates).gather(-2, places).cumsum(-2)
+    weight_aside = ((weights.total - 0.5) / _TAIL_ONE_IN).ceil()  # The half keeps rounding from adding a row.
+    place = (passed <= weight_aside).sum(-2, keepdim=True)
+    return top.gather(-2, place.clamp(max=top.shape[-2] - 1))
+
+
+def _z_scores(columns: Tensor, weights: RowWeights) -> Tensor:
+    if weights.values is not None or columns.ndim > 2:
+        return _careful_z_scores(columns, weights)
+    # One fused kernel serves all but extreme columns, at a quarter of the overhead of the careful steps.
     scores, means, precisions = torch.native_layer_norm(columns.T, columns.shape[:1], None, None, 0.0)
-    if all(
-        1e-12 < precision < 1e12 and abs(mean) * precision < 100
-        for (mean,), (precision,) in zip(means.tolist(), precisions.tolist(), strict=True)
-    ):
-        return scores.T
-    return _careful_z_scores(columns)
+    for (mean,), (precision,) in zip(means.tolist(), precisions.tolist(), strict=True):
+        if not (1 / _FUSED_SCALE < precision < _FUSED_SCALE and abs(mean) * precision < _FUSED_OFFSET):
+            return _careful_z_scores(columns, weights)
+    return scores.T
 
 
-def _careful_z_scores(columns: Tensor) -> Tensor:
+def _careful_z_scores(columns: Tensor, weights: RowWeights) -> Tensor:
     # Z-scores ignore shift and scale, so these two constants change no gradient. They make a constant
     # column exactly zero, and keep squares in range.
-    low, high = columns.detach().aminmax(dim=0)
-    span = high - low
-    flat = span < torch.finfo(columns.dtype).tiny ** 0.75
-    unit = (columns - low) / span.masked_fill(flat, math.inf)
-    centred = unit - unit.mean(0)
-    return centred * (centred.square().mean(0) + flat).rsqrt()
+    low = weights.blank(columns.detach(), math.inf).amin(-2, keepdim=True)
+    shifted = weights.blank(columns - low)
+    span = shifted.detach().amax(-2, keepdim=True)
+    is_flat = span < torch.finfo(columns.dtype).tiny ** _FLAT_POWER
+    centred = weights.centred(shifted / span.masked_fill(is_flat, math.inf))
+    return centred * (weights.mean(centred.square()) + is_flat).rsqrt()
 
 
-def design(side: Tensor, dtype: torch.dtype, degree: int) -> Tensor:
+def design(
+    side: Tensor, dtype: torch.dtype, degree: int, weights: RowWeights, counts: tuple[int, ...] | None = None
+) -> Tensor:
     """Centred regression features of a batch: indicators, or z-scores and their bounded powers."""
     if not side.is_floating_point():
-        indicators = one_hot(side, dtype)
-        return indicators - indicators.mean(0)
-    scores = standardize(side)
+        return weights.centred(one_hot(side, dtype, counts))
+    scores = standardize(side, weights)
     if degree == 1:
         return scores
-    bounded = 3 * torch.tanh(scores / 3)
-    powers = torch.cat([bounded**power / power for power in range(2, degree + 1)], 1)
-    return torch.cat([scores, powers - powers.mean(0)], 1)
+    bounded = _POWER_BOUND * torch.tanh(scores / _POWER_BOUND)
+    powers = [weights.centred(bounded**power / power) for power in range(2, degree + 1)]
+    return torch.cat([scores, *powers], -1)
 
 
-def residuals(target: Tensor, features: Tensor, ridge: float = 1e-2) -> Tensor:
+def damped_gram(features: Tensor, weights: RowWeights) -> tuple[Tensor, Tensor]:
+    """The weighted sum of the features' outer products, and the same with the ridge of ``residuals``."""
+    gram = features.mT @ weights.apply(features)
+    return gram, gram + (_RIDGE + _RIDGE_A_ROW * weights.total) * identity_like(gram)
+
+
+def residuals(target: Tensor, features: Tensor, weights: RowWeights) -> Tensor:
     """What a ridge regression on centred ``features`` leaves of a centred ``target``."""
-    gram = features.T @ features
-    # The second term keeps collinear features solvable in float32 at any batch size.
-    damping = (ridge + 1e-6 * len(features)) * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-    return target - features @ torch.linalg.solve_ex(gram + damping, features.T @ target).result
+    _, damped = damped_gram(features, weights)
+    coefficients = torch.linalg.solve_ex(damped, features.mT @ weights.apply(target)).result
+    return target - features @ coefficients

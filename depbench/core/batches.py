@@ -1,6 +1,7 @@
-"""The one place where a penalty's batch is checked. Unlike ``inputs``, it keeps the autograd graph."""
+"""Checks of the tensors that a training loop passes in. Unlike ``inputs``, they keep the autograd graph."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -8,45 +9,63 @@ from torch import Tensor
 from depbench.core.errors import InputError, NotFiniteError
 
 
-def check_batch(
-    code: Tensor, s: Tensor, z: Tensor | None, validate: bool = True
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Each side as a matrix: int64 if discrete, otherwise float32 or float64 (half precision is raised).
-
-    Values are looked at only to ``validate``.
-    """
-    given = {"code": code, "s": s} | ({} if z is None else {"z": z})
-    for name, side in given.items():
-        if not isinstance(side, Tensor):
-            raise InputError(f"A penalty takes torch tensors, but {name} is a {type(side).__name__}.")
-        if side.ndim not in (1, 2) or 0 in side.shape[1:] or side.is_complex():
-            raise InputError(
-                f"{name} must be real with shape (rows,) or (rows, columns); "
-                f"got {side.dtype} of shape {tuple(side.shape)}."
-            )
-        if len(side) != len(code):
-            raise InputError(f"code has {len(code)} rows but {name} has {len(side)}.")
-        if side.device != code.device:
-            raise InputError(f"code is on {code.device} but {name} is on {side.device}.")
-    dtype = torch.float64 if any(side.dtype == torch.float64 for side in given.values()) else torch.float32
-    sides = {name: _matrix(side, dtype) for name, side in given.items()}
-    if validate:
-        _check_finite(sides)
-    return sides["code"], sides["s"], sides.get("z")
+def check_matrices(given: Mapping[str, object], stack: int | None = None) -> dict[str, Tensor]:
+    """Each tensor as (rows, columns), or (stack, rows, columns), with the rows and the device of the first."""
+    matrices = {name: _matrix(name, side, stack) for name, side in given.items()}
+    first_name, first = next(iter(matrices.items()))
+    for name, side in matrices.items():
+        if side.shape[-2] != first.shape[-2]:
+            raise InputError(f"{first_name} has {first.shape[-2]} rows but {name} has {side.shape[-2]}.")
+        if side.device != first.device:
+            raise InputError(f"{first_name} is on {first.device} but {name} is on {side.device}.")
+    return matrices
 
 
-def _matrix(side: Tensor, dtype: torch.dtype) -> Tensor:
-    side = side.unsqueeze(1) if side.ndim == 1 else side
-    return side.to(dtype) if side.is_floating_point() else side.long()
+def _matrix(name: str, side: object, stack: int | None) -> Tensor:
+    if not isinstance(side, Tensor):
+        raise InputError(f"A penalty takes torch tensors, but {name} is a {type(side).__name__}.")
+    if stack is None:
+        own_axes = side.ndim
+        shapes = "(rows,) or (rows, columns)"
+    else:
+        own_axes = side.ndim - 1
+        shapes = f"({stack}, rows) or ({stack}, rows, columns), as stack={stack}"
+    has_shape = own_axes == 1 or (own_axes == 2 and side.shape[-1] > 0)
+    if not has_shape or side.is_complex() or (stack is not None and len(side) != stack):
+        raise InputError(f"{name} must be real with shape {shapes}; got {side.dtype} of shape {tuple(side.shape)}.")
+    return side.unsqueeze(-1) if own_axes == 1 else side
 
 
-def _check_finite(sides: dict[str, Tensor]) -> None:
+def check_finite(sides: Mapping[str, Tensor]) -> None:
+    """Raise ``NotFiniteError``, with the count of bad rows, if one of these matrices holds NaN or infinity."""
     # One cheap sum, read once, finds any NaN or infinity; only then are the rows counted.
     sums = [side.detach().sum() for side in sides.values() if side.is_floating_point()]
-    if sums and not math.isfinite(sum(sums[1:], sums[0])):
-        for name, side in sides.items():
-            if bad := int((~side.isfinite()).any(1).sum()):
-                raise NotFiniteError(f"{name} holds NaN or infinite values in {bad} of {len(side)} rows.")
+    if not sums or math.isfinite(sum(sums[1:], sums[0])):
+        return
+    for name, side in sides.items():
+        is_bad = ~side.isfinite().all(-1)
+        if is_bad.any():
+            raise NotFiniteError(
+                f"{name} holds NaN or infinite values in {int(is_bad.sum())} of {is_bad.numel()} rows."
+            )
+
+
+def check_weights(weight: Tensor) -> None:
+    """Require sample weights that are finite and not negative."""
+    is_bad = ~((weight >= 0) & weight.isfinite())
+    if is_bad.any():
+        raise InputError(
+            f"weight must be finite and at least 0, but is negative, NaN or infinite in {int(is_bad.sum())} of "
+            f"{is_bad.numel()} rows."
+        )
+
+
+def working_dtype(*sides: Tensor) -> torch.dtype:
+    """Float64 if a side has it. Otherwise float32, to which half precision is raised."""
+    for side in sides:
+        if side.dtype == torch.float64:
+            return torch.float64
+    return torch.float32
 
 
 def check_pair(validate: bool = True, /, **sides: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,8 +79,9 @@ def check_pair(validate: bool = True, /, **sides: Tensor) -> tuple[Tensor, Tenso
             f"{first_name} is {tuple(first.shape)} on {first.device}, "
             f"but {second_name} is {tuple(second.shape)} on {second.device}."
         )
-    dtype = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
-    first, second = first.to(dtype), second.to(dtype)
+    dtype = working_dtype(first, second)
+    first = first.to(dtype)
+    second = second.to(dtype)
     if validate:
-        _check_finite({first_name: first, second_name: second})
+        check_finite({first_name: first, second_name: second})
     return first, second

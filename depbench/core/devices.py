@@ -11,6 +11,7 @@ from depbench.core.errors import InputError
 from depbench.core.options import check_choice
 
 _DEVICE_NAMES = "Use 'cpu', 'cuda' or a numbered GPU such as 'cuda:1'."
+_AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")  # Before torch 2.13, the compiler cannot trace a call that asks.
 
 # The switches that let a float32 product round its factors to TF32 or bfloat16, and their settings that do not.
 _PRODUCT_SWITCHES = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
@@ -38,8 +39,19 @@ def is_cpu(device: str | torch.device) -> bool:
 
 
 def reads_are_free(tensor: torch.Tensor) -> bool:
-    """Whether Python can look at a value at no cost. On a GPU, each look waits for all the work queued there."""
+    """Whether Python can look at a value at no cost.
+
+    On a GPU, each look waits for all the work queued there. Under ``torch.compile`` it breaks the graph, and under
+    ``torch.func`` it is an error.
+    """
+    if torch.compiler.is_compiling() or is_transformed():
+        return False
     return tensor.is_cpu
+
+
+def is_transformed() -> bool:
+    """Whether this runs inside ``torch.func.vmap`` or one of its kin. Torch has no public name for it."""
+    return torch._C._are_functorch_transforms_active()
 
 
 def full_precision(place: torch.Tensor | torch.device) -> AbstractContextManager[object]:
@@ -58,7 +70,7 @@ def full_precision(place: torch.Tensor | torch.device) -> AbstractContextManager
 
 
 def _without_autocast(kind: str) -> AbstractContextManager[object]:
-    if torch.amp.is_autocast_available(kind):
+    if kind in _AUTOCAST_DEVICES and torch.is_autocast_enabled(kind):
         return torch.autocast(kind, enabled=False)
     return nullcontext()
 

@@ -1,29 +1,33 @@
 """Chi-square information as a penalty, with a conditional model that ``update`` keeps current."""
 
 import math
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from depbench.core.batches import check_batch
-from depbench.core.devices import full_precision
-from depbench.core.errors import InputError
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_choice, check_count, check_flag
-from depbench.estimators.chi2.bounds import batch_mixture, plug_in, rescaled_bound
+from depbench.estimators.chi2.penalty_ratios import from_class_probs, from_mixture
+from depbench.estimators.chi2.penalty_state import Models, ModelsByLevel, ModelShape, check_classes
 from depbench.estimators.models import online
-from depbench.estimators.models.softmax import class_log_probs
-from depbench.estimators.penalty import Penalty, Stratum, check_width, work_dtype
-from depbench.estimators.transforms import design, standardize
+from depbench.estimators.models.online import Labelled
+from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalties.tracing import Flag, at_least, choose, known
+from depbench.estimators.penalty import Layout, check_width
 
+_DEGREES = {"quadratic": 2, "linear": 1}
 _UPDATE_STEPS = 3
-_REFIT_STEPS = 10
-_MIXTURE_ROWS = 1024
+_USUAL_UPDATE_STEPS = 2
+_RULED_OUT = -1e4  # The logit of a class that a model is not to predict.
+_UNKNOWN_SHARE = 1e-4  # Of a batch, in classes that the model never met. Less may be rounding.
+# A model is stale if its score statistic is above so many times its degrees of freedom plus a margin, or if it reads
+# so many standard errors below 0, which is clearly worse than knowing nothing.
+_STALE_MISFIT = 3
+_STALE_MARGIN = 25
+_STALE_ERRORS = 4
 
 
-class Chi2MonteCarloPenalty(Penalty):
+class Chi2MonteCarloPenalty(ModelsByLevel):
     """CHI2 Eqs. 26 and 27 for a discrete s; for a continuous one, Eq. 11 normalised by the batch mixture.
 
     The model of s given the code is logistic or Gaussian, one for each level of z. An encoder exploits a
@@ -36,13 +40,18 @@ class Chi2MonteCarloPenalty(Penalty):
         model: ``"quadratic"`` sees shifts in each column's mean and spread; the paper's is ``"linear"``.
         memory: The rows over which old batches fade. By default 16 for each feature, and at least 128.
         refit_stale: With False, a stale model is counted but still used, as in the paper.
+
+    Example:
+        >>> import torch, depbench
+        >>> s = torch.arange(400) % 2
+        >>> code = torch.linspace(0, 1, 400) + 5 * s
+        >>> fair = depbench.penalty("chi2-mc")
+        >>> fair.update(code, s)
+        >>> round(float(fair(code, s)), 1)  # The code gives s away, which is as far as two groups go.
+        1.0
     """
 
-    levels: Tensor  # (strata, z columns): the level of z that each model belongs to
-    classes: Tensor  # (classes, s columns): the values of a discrete s seen so far
-    weights: Tensor  # logistic: (strata, classes, features); Gaussian: second moments (strata, m, m)
-    precision: Tensor  # logistic: (strata, classes, features, features), per remembered row
-    remembered: Tensor  # (strata,): log of the rows behind each model
+    has_fixed_shapes = True
 
     def __init__(
         self,
@@ -55,174 +64,159 @@ class Chi2MonteCarloPenalty(Penalty):
         super().__init__(strata)
         check_flag("debias", debias)
         check_flag("refit_stale", refit_stale)
-        check_choice("model", model, ("quadratic", "linear"))
+        check_choice("model", model, tuple(_DEGREES))
         if memory is not None:
             check_count("memory", memory)
-        self.debias, self.model, self.memory, self.refit_stale = debias, model, memory, refit_stale
-        for name in ("levels", "classes"):
-            self.register_buffer(name, torch.empty(0, dtype=torch.long))
-        for name in ("weights", "precision", "remembered"):
-            self.register_buffer(name, torch.empty(0))
-        self._known: tuple[Tensor | None, list[list[int]]] = None, []
+        self.debias = debias
+        self.model = model
+        self.memory = memory
+        self.refit_stale = bool(refit_stale)
 
-    def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
-        code, s, z = check_batch(code, s, z, self.validate)
-        if len(code) < self.min_rows:
-            return
-        # Buffers made in inference mode, as a validation pass may use, could never be updated outside it.
-        with torch.inference_mode(False), torch.no_grad(), full_precision(code):
-            for stratum in self.split(code, s, z)[0]:
-                self.learn(stratum)
+    def make_room(self, layout: Layout) -> None:
+        check_width("chi2-mc", layout.code_columns + layout.s_columns)
+        features = 1 + _DEGREES[self.model] * layout.code_columns
+        shape = ModelShape(features, layout.s_columns, bool(layout.s_counts), len(layout.level_counts))
+        like = torch.empty(0, dtype=layout.dtype, device=layout.device)
+        self.arrange(shape, layout.level_counts, layout.s_counts, like)
 
-    def learn(self, stratum: Stratum) -> None:
-        if not (stratum.code.is_floating_point() or stratum.s.is_floating_point()):
-            return  # Two discrete sides are a table, which needs no model.
-        features, target = self._sides(stratum)
-        slot, is_new = self._grow(stratum.level, features, target)
-        past = self.remembered[slot].exp() * online.retention(len(features), features.shape[1], self.memory)
-        rows, weights = past + len(features), self.weights[slot].to(features)
-        if target.is_floating_point():
-            weights = (past * weights + len(features) * online.mean_moments(features, target)) / rows
-        else:
-            targets, precision = self._indicators(target, features), past * self.precision[slot].to(features)
-            steps = _REFIT_STEPS if is_new else _UPDATE_STEPS
-            weights, precision = online.softmax_steps(features, targets, weights, precision, steps)
-            self.precision[slot] = precision / rows
-        self.weights[slot], self.remembered[slot] = weights, rows.log()
-
-    def score_batch(self, code: Tensor, s: Tensor, z: Tensor | None) -> Tensor:
-        self._met_stale = False
-        value = super().score_batch(code, s, z)
-        if self._met_stale:
-            self.count("stale_batches")
-        return value
-
-    def score(self, stratum: Stratum) -> Tensor:
-        features, target = self._sides(stratum)
-        slot = self._slot(stratum.level, features, target)
-        if target.is_floating_point():
-            return self._score_continuous(features, target, slot)
-        return self._score_discrete(features, target, slot)
-
-    def _sides(self, stratum: Stratum) -> tuple[Tensor, Tensor]:
+    def _features_and_target(self, strata: Strata) -> tuple[Tensor, Tensor]:
         """Features of the predicting side, and the predicted side: the discrete one, if there is one."""
-        source, target = stratum.code, stratum.s
-        check_width("chi2-mc", source, target)
-        if not source.is_floating_point() and target.is_floating_point():
-            source, target = target, source
-        features = design(source, work_dtype(source, target), 1 if self.model == "linear" else 2)
-        features = torch.nn.functional.pad(features, (1, 0), value=1.0)
-        return features, standardize(target) if target.is_floating_point() else target
+        check_width("chi2-mc", strata.code.shape[-1] + strata.s.shape[-1])
+        is_swapped = strata.s.is_floating_point() and not strata.code.is_floating_point()
+        source, target = (strata.s, strata.code) if is_swapped else (strata.code, strata.s)
+        features = torch.nn.functional.pad(strata.design(source, _DEGREES[self.model]), (1, 0), value=1.0)
+        if target.is_floating_point():
+            target = strata.standardized(target)
+        return strata.weights.blank(features), target
 
-    def _score_discrete(self, features: Tensor, labels: Tensor, slot: int | None) -> Tensor:
-        if slot is not None:
-            targets = self._indicators(labels, features)
-            sizes = targets.sum(1).tolist()
-            if sum(sizes) == len(labels):  # Otherwise the batch holds a class that the model never saw.
-                weights = self.weights[slot].to(features, copy=True)  # So that a later update cannot alter it.
-                if 0 in sizes:
-                    present = [index for index, size in enumerate(sizes) if size]
-                    weights, targets = weights[present], targets[present]
-                probs = (weights @ features.T).softmax(0)
-                value = self._from_class_probs(probs, targets)
-                misfit = online.softmax_misfit(features.detach(), targets, probs.detach())
-                if self._is_current(value, misfit, features, len(targets) - 1):
-                    return value
-        self._met_stale = True
-        _check_classes(len(classes := labels.unique(dim=0)), features)
-        targets = (labels == classes[:, None]).all(2).to(features)
-        start, width = features.new_zeros(len(targets), features.shape[1]), features.shape[1]
-        weights, _ = online.softmax_steps(
-            features, targets, start, start.new_zeros(len(start), width, width), _REFIT_STEPS
-        )
-        return self._from_class_probs(class_log_probs(features, weights).exp(), targets)
+    # Fitting.
 
-    def _from_class_probs(self, probs: Tensor, targets: Tensor) -> Tensor:
-        shares = targets.mean(1, keepdim=True)
-        if not self.debias:
-            return plug_in((probs * (targets / shares)).sum(0))
-        ratio = probs / (probs.mean(1, keepdim=True) + 1e-12)
-        return rescaled_bound((ratio * targets).sum(0), ((ratio - 1).square() * shares).sum(0))
+    def update_strata(self, strata: Strata) -> None:
+        if not (strata.code.is_floating_point() or strata.s.is_floating_point()):
+            return  # Two discrete sides are a table, which needs no model.
+        features, target = self._features_and_target(strata)
+        models = self.grown(strata, features, target)
+        new_rows = strata.weights.total
+        past = models.remembered.to(features).exp() * online.retention(new_rows, features.shape[-1], self.memory)
+        rows = past + new_rows
+        if target.is_floating_point():
+            moments = online.mean_moments(features, target, strata.weights)
+            weights = (past * models.weights.to(features) + new_rows * moments) / rows
+            self._store(strata, models, Models(weights, models.precision, rows.log()))
+            return
+        labelled = self._labelled(strata, features, target)
+        models = self.grown(strata, features, target)  # New classes have replaced the buffers.
+        precision = past.unsqueeze(-1) * models.precision.to(features)
+        steps = choose(_lacks_model(models), online.MOST_STEPS, _UPDATE_STEPS)
+        fit = online.softmax_steps(labelled, models.weights.to(features), precision, steps, _USUAL_UPDATE_STEPS)
+        self._store(strata, models, Models(fit.coefficients, (precision + fit.curvature) / rows[..., None], rows.log()))
 
-    def _score_continuous(self, features: Tensor, target: Tensor, slot: int | None) -> Tensor:
-        def scored(moments: Tensor, rows: float | Tensor) -> tuple[Tensor, Tensor]:
-            coefficients, whitener = online.gaussian_model(moments, features.shape[1], rows)
-            means, white = features @ (coefficients @ whitener), target @ whitener
-            blocks = math.ceil(len(white) / _MIXTURE_ROWS)  # Interleaved, so a sorted batch still mixes.
-            # Many blocks are recomputed in the backward pass, so that only one is in memory at a time.
-            mix = batch_mixture if blocks <= 4 else partial(checkpoint, batch_mixture, use_reentrant=False)
-            values = [mix(means[start::blocks], white[start::blocks], self.debias) for start in range(blocks)]
-            return torch.stack(values).mean(), (white - means).detach()
+    def _labelled(self, strata: Strata, features: Tensor, labels: Tensor) -> Labelled:
+        """The rows to fit, over every class that has been met so far."""
+        targets = self.class_indicators(strata, labels)
+        if strata.level is not None and targets.sum() < strata.rows:
+            self.add_classes(labels[targets.sum(0) == 0], features)
+            targets = self.class_indicators(strata, labels)
+        is_met = known(self.fitted_classes(strata))
+        if is_met is not True:
+            is_present = strata.weights.sum(targets.mT).mT > 0
+            if strata.level is None:  # As if the levels were fitted one after the other.
+                is_present = is_present.cumsum(-3) > 0
+            is_met = known(is_present | is_met)
+        return Labelled(features, targets, strata.weights.values, _ruling_out(is_met, features.dtype))
 
-        if slot is not None:
-            value, errors = scored(self.weights[slot].to(features).clone(), self.remembered[slot].exp())
-            if self._is_current(value, online.gaussian_misfit(features.detach(), errors), features, target.shape[1]):
-                return value
-        self._met_stale = True
-        return scored(online.mean_moments(features, target), len(features))[0]
+    def _store(self, strata: Strata, models: Models, fitted: Models) -> None:
+        """One NaN would stay in a model for good, so a fit that is not finite is dropped."""
+        is_kept = known(fitted.weights.sum((-2, -1), keepdim=True).abs() < math.inf) & strata.is_usable
+        models.weights.copy_(choose(is_kept, fitted.weights, models.weights))
+        models.remembered.copy_(choose(is_kept, fitted.remembered, models.remembered))
+        if fitted.precision is not models.precision:
+            models.precision.copy_(choose(is_kept, fitted.precision, models.precision, trailing=1))
 
-    def _is_current(self, value: Tensor, misfit: Tensor, features: Tensor, outputs: int) -> bool:
-        """A current model passes the score test, and is not clearly worse than knowing nothing."""
-        freedom = features.shape[1] * outputs
-        negative = value.detach() < -4 * (math.sqrt(freedom) + 1) / len(features)
-        stale = bool(negative | ~(misfit <= 3 * freedom + 25))  # The one look that a step with a continuous s needs.
-        self._met_stale |= stale
-        return not (stale and self.refit_stale)
+    # Scoring.
 
-    def _indicators(self, labels: Tensor, like: Tensor) -> Tensor:
-        return (labels == self.classes.to(labels.device)[:, None]).all(2).to(like)
+    def assess(self, strata: Strata) -> tuple[Tensor, Flag]:
+        features, target = self._features_and_target(strata)
+        models = self.stored(strata, features, target)
+        if target.is_floating_point():
+            value, is_stale = self._assess_continuous(strata, features, target, models)
+        else:
+            value, is_stale = self._assess_discrete(strata, features, target, models)
+        return value.reshape(value.shape[:-2]), is_stale
 
-    def _slot(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> int | None:
-        """Which stored model serves this level of z, if any."""
-        if len(self.levels) == 0:
-            return None
-        discrete = not target.is_floating_point()
-        width = features.shape[1] + (0 if discrete else target.shape[1])
-        fits = self.weights.shape[2] == width and self.levels.shape[1] == len(level)
-        if not fits or discrete != (len(self.classes) > 0) or (discrete and self.classes.shape[1] != target.shape[1]):
-            raise InputError(
-                "This penalty took its shapes from its first batch, and the columns or types of code, s or z "
-                "have changed since. Use a new penalty for each pair of variables."
-            )
-        if self._known[0] is not self.levels:  # The buffer is replaced whenever it changes, and read only then.
-            self._known = self.levels, self.levels.tolist()
-        return self._known[1].index(list(level)) if list(level) in self._known[1] else None
+    def _assess_discrete(
+        self, strata: Strata, features: Tensor, labels: Tensor, models: Models | None
+    ) -> tuple[Tensor, Flag]:
+        if models is None:
+            return self._refitted_discrete(strata, features, labels, True), True
+        targets = self.class_indicators(strata, labels)
+        shares = strata.weights.mean(targets.mT)
+        is_present = known(shares.mT > 0)
+        rows = Labelled(features, targets, strata.weights.values, _ruling_out(is_present, features.dtype))
+        probs = rows.probs(models.weights.to(features, copy=True))  # A copy, so that a later update cannot alter it.
+        value = from_class_probs(probs.mT, targets.mT, shares, strata.weights, self.debias)
 
-    def _grow(self, level: tuple[int, ...], features: Tensor, target: Tensor) -> tuple[int, bool]:
-        """The slot of this level and whether it is new, after making room for it and for new classes."""
-        slot, width = self._slot(level, features, target), features.shape[1]
-        discrete, is_new = not target.is_floating_point(), slot is None
-        if len(self.levels) == 0:
-            size = width + target.shape[1]
-            self.levels, self.remembered = (
-                features.new_empty(0, len(level), dtype=torch.long),
-                features.new_empty(0),
-            )
-            self.classes = self.levels.new_empty(0, target.shape[1])
-            self.weights = features.new_empty((0, 0, width) if discrete else (0, size, size))
-            self.precision = features.new_empty(0, 0, width, width)
-        if slot is None:
-            slot, self.levels = len(self.levels), torch.cat([self.levels, self.levels.new_tensor([level])])
-            self.weights, self.precision = _extended(self.weights, 0, 1), _extended(self.precision, 0, 1)
-            self.remembered = torch.cat([self.remembered, self.remembered.new_full((1,), -math.inf)])
-        if discrete and not (known := self._indicators(target, features).sum(0) > 0).all():
-            new = target[~known].unique(dim=0).to(self.classes.device)
-            _check_classes(len(self.classes) + len(new), features)
-            self.classes = torch.cat([self.classes, new])
-            self.weights, self.precision = (
-                _extended(self.weights, 1, len(new)),
-                _extended(self.precision, 1, len(new)),
-            )
-        return slot, is_new
+        classes = targets.shape[-2] if isinstance(is_present, bool) else is_present.sum(-2, keepdim=True)
+        misfit = online.softmax_misfit(rows._replace(features=features.detach()), probs.detach(), classes)
+        is_stale = _is_stale(value, misfit, features.shape[-1] * (classes - 1), strata)
+        is_unfit = _lacks_model(models) | known(shares @ self.fitted_classes(strata).to(shares) < 1 - _UNKNOWN_SHARE)
+        is_refitted = known((is_unfit | (is_stale & self.refit_stale)) & strata.is_usable)
+        if is_refitted is not False:
+            value = choose(is_refitted, self._refitted_discrete(strata, features, labels, is_refitted), value)
+        return value, is_unfit | is_stale
+
+    def _refitted_discrete(self, strata: Strata, features: Tensor, labels: Tensor, is_wanted: Flag) -> Tensor:
+        """By a model of this batch alone, with gradients through the fit."""
+        check_classes(len(labels.unique(dim=0)) if strata.counts is None else math.prod(strata.counts), features)
+        members = strata.indicators(labels)
+        shares = strata.weights.mean(members)
+        offset = _ruling_out(known(shares.mT > 0), features.dtype)
+        rows = Labelled(features, members.mT, strata.weights.values, offset)
+        start = features.new_zeros(*features.shape[:-2], members.shape[-1], features.shape[-1])
+        precision = start.new_zeros(*start.shape, features.shape[-1])
+        fit = online.softmax_steps(rows, start, precision, choose(is_wanted, online.MOST_STEPS, 0))
+        return from_class_probs(rows.probs(fit.coefficients).mT, members, shares, strata.weights, self.debias)
+
+    def _assess_continuous(
+        self, strata: Strata, features: Tensor, target: Tensor, models: Models | None
+    ) -> tuple[Tensor, Flag]:
+        def scored(moments: Tensor, rows: Any) -> tuple[Tensor, Tensor]:
+            """The value, and the white residuals."""
+            coefficients, whitener = online.gaussian_model(moments, features.shape[-1], rows)
+            means = features @ (coefficients @ whitener)
+            white = target @ whitener
+            return from_mixture(means, white, strata.weights, self.debias), (white - means).detach()
+
+        def refitted() -> Tensor:
+            return scored(online.mean_moments(features, target, strata.weights), strata.weights.total)[0]
+
+        if models is None:
+            return refitted(), True
+        rows = models.remembered.to(features).exp().clamp(min=1)
+        value, errors = scored(models.weights.to(features, copy=True), rows)
+        misfit = online.gaussian_misfit(features.detach(), errors, strata.weights)
+        is_stale = _is_stale(value, misfit, features.shape[-1] * target.shape[-1], strata)
+        is_unfit = _lacks_model(models)
+        is_refitted = known((is_unfit | (is_stale & self.refit_stale)) & strata.is_usable)
+        if is_refitted is not False:
+            value = choose(is_refitted, refitted(), value)
+        return value, is_unfit | is_stale
 
 
-def _check_classes(classes: int, features: Tensor) -> None:
-    """Newton's method weighs the features once for each class, and keeps a curvature for each."""
-    size = classes * features.shape[1] * max(features.shape)
-    refuse_above(size, MAX_ELEMENTS, "numbers in the chi2-mc penalty's model", "Merge rare labels, or use hsic.")
+def _lacks_model(models: Models) -> Flag:
+    return known(models.remembered == -math.inf)
 
 
-def _extended(tensor: Tensor, axis: int, count: int) -> Tensor:
-    shape = list(tensor.shape)
-    shape[axis] = count
-    return torch.cat([tensor, tensor.new_zeros(shape)], axis)
+def _ruling_out(is_allowed: Flag, dtype: torch.dtype) -> Tensor | None:
+    """The offset of the logits that leaves only these classes (..., classes, 1)."""
+    if isinstance(is_allowed, bool):
+        return None
+    return (~is_allowed).to(dtype) * _RULED_OUT
+
+
+def _is_stale(value: Tensor, misfit: Tensor, freedom: Any, strata: Strata) -> Flag:
+    if isinstance(freedom, Tensor):
+        freedom = freedom.to(value.dtype)
+    standard_error = (at_least(freedom, 0) ** 0.5 + 1) / strata.weights.total
+    is_negative = value.detach() < -_STALE_ERRORS * standard_error
+    return known(is_negative | ~(misfit <= _STALE_MISFIT * freedom + _STALE_MARGIN))

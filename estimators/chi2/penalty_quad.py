@@ -1,5 +1,7 @@
 """Chi-square information as a penalty, by quadrature over a scalar side."""
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,11 +9,29 @@ from depbench.core.errors import UnsupportedError
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.options import check_count
 from depbench.estimators.chi2.penalty_mc import Chi2MonteCarloPenalty
-from depbench.estimators.penalty import Stratum, check_width
-from depbench.estimators.transforms import design, one_hot, residuals, standardize
+from depbench.estimators.penalties.batch import Batch
+from depbench.estimators.penalties.chance import chance_spread, fitted_columns
+from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalties.tracing import Flag
+from depbench.estimators.penalty import Layout, check_width
+from depbench.estimators.transforms import damped_gram, residuals
 
-_REACH = 5.0
+_MOST_NODES = 4096
+_REACH = 5.0  # The nodes cover so many deviations on either side of each Gaussian.
 _MIN_VARIANCE = 1e-2
+_LEAST_EXPONENT = -30.0
+# So many imagined rows at the pooled variance keep a tiny group from looking infinitely sharp.
+_IMAGINED_ROWS = 4
+_NO_MASS = 1e-30
+_LEAST_KEPT = 0.25  # Of the signal, when chance alone explains most of what groups can differ by.
+
+
+class _Mixture(NamedTuple):
+    """Gaussians for the scalar side. ``shares`` is a number if they are equal; each tensor is (..., k or 1, 1)."""
+
+    means: Tensor
+    variances: Tensor
+    shares: Any
 
 
 class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
@@ -23,51 +43,102 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
 
     Args:
         nodes: Nodes of the midpoint rule.
+        debias: Take away what so few rows read by chance, so that the mean over small batches is the value of a
+            large one. It can then be negative.
+
+    Example:
+        >>> import torch, depbench
+        >>> s = torch.arange(400) % 2
+        >>> round(float(depbench.penalty("chi2-quad")(torch.linspace(0, 1, 400) + 5 * s, s)), 1)
+        1.0
     """
 
-    def __init__(self, nodes: int = 64, strata: str = "frequency") -> None:
-        super().__init__(strata=strata)
+    def __init__(self, nodes: int = 64, strata: str = "frequency", debias: bool = False) -> None:
+        super().__init__(debias=debias, strata=strata)
         check_count("nodes", nodes, least=4)
-        refuse_above(nodes, 4096, "nodes", "The default is exact enough to train with.")
+        refuse_above(nodes, _MOST_NODES, "nodes", "The default is exact enough to train with.")
         self.nodes = nodes
 
-    def learn(self, stratum: Stratum) -> None:
-        if _scalar_and_other(stratum) is None:
-            super().learn(stratum)
+    def fits_model(self, batch: Batch) -> bool:
+        return _scalar_and_other(batch.code, batch.attribute) is None
 
-    def score(self, stratum: Stratum) -> Tensor:
-        if (sides := _scalar_and_other(stratum)) is None:
-            return super().score(stratum)
-        scalar, other = standardize(sides[0]), sides[1]
-        if other.is_floating_point():
-            check_width("chi2-quad", other)
-            refuse_above(len(scalar) * self.nodes, MAX_ELEMENTS, "rows × nodes", "Use smaller batches, or fewer nodes.")
-            errors = residuals(scalar, design(other, scalar.dtype, 2))
-            means, variances, shares = scalar - errors, errors.square().mean(), scalar.new_full((), 1 / len(scalar))
-        else:
-            members = one_hot(other, scalar.dtype).T
-            sizes = members.sum(1, keepdim=True)
-            means, shares = members @ scalar / sizes, sizes / len(scalar)
-            scatter = members @ scalar.square() - sizes * means.square()
-            # Four imagined rows at the pooled variance keep a tiny group from looking infinitely sharp.
-            variances = (scatter + 4 * scatter.sum() / len(scalar)) / (sizes + 4)
-        return self._integrate(means, (variances + _MIN_VARIANCE).sqrt(), shares)
+    def make_room(self, layout: Layout) -> None:
+        if layout.code_columns > 1 and layout.s_counts:
+            super().make_room(layout)
 
-    def _integrate(self, means: Tensor, scales: Tensor, shares: Tensor) -> Tensor:
-        """∫ Σ_i w_i p_i(t)² / Σ_i w_i p_i(t) dt − 1, for Gaussians p_i with ``means`` (k, 1)."""
-        low, high = (means - _REACH * scales).min(), (means + _REACH * scales).max()
-        nodes = (
-            low + (high - low) * (torch.arange(self.nodes, dtype=means.dtype, device=means.device) + 0.5) / self.nodes
-        )
-        masses = (-0.5 * ((nodes - means) / scales).square()).clamp(min=-30).softmax(1)
+    def update_strata(self, strata: Strata) -> None:
+        if _scalar_and_other(strata.code, strata.s) is None:
+            super().update_strata(strata)
+
+    def assess(self, strata: Strata) -> tuple[Tensor, Flag]:
+        sides = _scalar_and_other(strata.code, strata.s)
+        if sides is None:
+            return super().assess(strata)
+        scalar = strata.standardized(sides[0])
+        given = self._given_quantities if sides[1].is_floating_point() else self._given_labels
+        value = given(scalar, sides[1], strata)
+        return value.reshape(value.shape[:-2]), False
+
+    def _given_quantities(self, scalar: Tensor, other: Tensor, strata: Strata) -> Tensor:
+        """A Gaussian for each row, around its regression."""
+        check_width("chi2-quad", other.shape[-1])
+        refuse_above(strata.rows * self.nodes, MAX_ELEMENTS, "rows × nodes", "Use smaller batches, or fewer nodes.")
+        weights = strata.weights
+        features = strata.design(other, 2)
+        errors = residuals(scalar, features, weights)
+        shares = (1 if weights.values is None else weights.values) / weights.total
+        chi2 = self._integrated(_Mixture(scalar - errors, weights.mean(errors.square()), shares))
+        if not self.debias:
+            return chi2
+        # 1 + chi2 is the total over the residual sum of squares, whose mean for Gaussian errors is known.
+        fitted = fitted_columns(*damped_gram(features, weights))
+        return (chi2 * (strata.freedom - 2 - fitted).clamp(min=1) - fitted) / strata.freedom
+
+    def _given_labels(self, scalar: Tensor, labels: Tensor, strata: Strata) -> Tensor:
+        """A Gaussian for each group."""
+        weights = strata.weights
+        members = strata.indicators(labels)
+        weighted = weights.apply(members).mT
+        sizes = weighted.sum(-1, keepdim=True)
+        means = weighted @ scalar / sizes.masked_fill(sizes == 0, 1)
+        scatter = weighted @ scalar.square() - sizes * means.square()
+        pooled = scatter.sum(-2, keepdim=True) / weights.total
+        variances = (scatter + _IMAGINED_ROWS * pooled) / (sizes + _IMAGINED_ROWS)
+        shares = sizes / weights.total
+        chi2 = self._integrated(_Mixture(means, variances, shares))
+        if not self.debias:
+            return chi2
+        # Near independence, chi2 is the mean over groups of their squared shift plus half their squared change of
+        # variance. It cannot exceed the groups less 1, and chance takes its share of what is left of that.
+        most = ((sizes > 0).sum(-2, keepdim=True) - 1).clamp(min=1).to(chi2.dtype)
+        shrinkage = (sizes / (sizes + _IMAGINED_ROWS)).square()
+        by_spreads = shares * shrinkage * chance_spread(scalar - members @ means, sizes, weights) / 2
+        by_chance = most / strata.freedom + by_spreads.sum(-2, keepdim=True)
+        return (chi2 - by_chance) / (1 - by_chance / most).clamp(min=_LEAST_KEPT)
+
+    def _integrated(self, mixture: _Mixture) -> Tensor:
+        """∫ Σ_i w_i p_i(t)² / Σ_i w_i p_i(t) dt − 1, shape (..., 1, 1)."""
+        means, variances, shares = mixture
+        scales = (variances + _MIN_VARIANCE).sqrt()
+        lows = means - _REACH * scales
+        highs = means + _REACH * scales
+        if isinstance(shares, Tensor):  # The scalar is centred, so 0 is within the range of the others.
+            lows = lows.masked_fill(shares == 0, 0)
+            highs = highs.masked_fill(shares == 0, 0)
+        low = lows.amin(-2, keepdim=True)
+        high = highs.amax(-2, keepdim=True)
+        steps = torch.linspace(0.5 / self.nodes, 1 - 0.5 / self.nodes, self.nodes, dtype=low.dtype, device=low.device)
+        nodes = torch.addcmul(low, high - low, steps)
+        masses = (-0.5 * ((nodes - means) / scales).square()).clamp(min=_LEAST_EXPONENT).softmax(-1)
         weighted = masses * shares
-        return ((weighted * masses).sum(0) / weighted.sum(0)).sum() - 1
+        by_node = (weighted * masses).sum(-2, keepdim=True) / weighted.sum(-2, keepdim=True).clamp(min=_NO_MASS)
+        return by_node.sum(-1, keepdim=True) - 1
 
 
-def _scalar_and_other(stratum: Stratum) -> tuple[Tensor, Tensor] | None:
-    for scalar, other in ((stratum.s, stratum.code), (stratum.code, stratum.s)):
-        if scalar.is_floating_point() and scalar.shape[1] == 1:
+def _scalar_and_other(code: Tensor, s: Tensor) -> tuple[Tensor, Tensor] | None:
+    for scalar, other in ((s, code), (code, s)):
+        if scalar.is_floating_point() and scalar.shape[-1] == 1:
             return scalar, other
-    if stratum.code.is_floating_point() and stratum.s.is_floating_point():
+    if code.is_floating_point() and s.is_floating_point():
         raise UnsupportedError("chi2-quad needs a scalar or discrete side, but both have several columns. Use chi2-mc.")
     return None

@@ -1,13 +1,20 @@
 """The rate of an echo channel fitted to the batch, as a penalty."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
-from depbench.estimators.penalty import Penalty, Stratum, check_width
-from depbench.estimators.transforms import design, one_hot, residuals, standardize
+from depbench.core.options import check_flag
+from depbench.estimators.penalties.chance import chance_information, chance_spread, crowding_ridge, fitted_columns
+from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalty import Penalty, check_width
+from depbench.estimators.transforms import damped_gram, identity_like, residuals
 
 _MIN_VARIANCE = 1e-3
+# So many imagined rows at the pooled variance keep a tiny group from looking infinitely sharp.
+_IMAGINED_ROWS = 4
 
 
 class EchoPenalty(Penalty):
@@ -16,29 +23,75 @@ class EchoPenalty(Penalty):
     It sees what s does to the code's mean and, for a discrete s, to each column's spread. Gradients flow
     through the fit, so there is no model to lag. To bound what a code holds about its own input, use
     ``EchoChannel``, whose rate is exact.
+
+    Args:
+        debias: Take away what so few rows read by chance, so that the mean over small batches is the value of a
+            large one. It can then be negative.
+
+    Example:
+        >>> import torch, depbench
+        >>> s = torch.arange(200) % 2
+        >>> code = torch.linspace(-1, 1, 200) * (1 + 3 * s)  # The groups differ in spread alone.
+        >>> round(float(depbench.penalty("echo")(code, s)), 1)
+        0.3
     """
 
-    def score(self, stratum: Stratum) -> Tensor:
-        code, s = stratum.code, stratum.s
-        if not code.is_floating_point():
-            code, s = s, code
-        if not code.is_floating_point():
-            raise UnsupportedError("echo needs a continuous side, but both are discrete. Use chi2-mc or hsic.")
-        check_width("echo", code, s)
-        code = standardize(code)
-        errors = residuals(code, design(s, code.dtype, 2))
-        rate = _log_volume(code) - _log_volume(errors)
-        if s.is_floating_point():
+    has_fixed_shapes = True
+
+    def __init__(self, strata: str = "frequency", debias: bool = False) -> None:
+        super().__init__(strata)
+        check_flag("debias", debias)
+        self.debias = debias
+
+    def score_strata(self, strata: Strata) -> Tensor:
+        output, cause = _output_and_cause(strata)
+        check_width("echo", output.shape[-1] + cause.shape[-1])
+        weights = strata.weights
+        output = strata.standardized(output)
+        features = strata.design(cause, 2)
+        errors = residuals(output, features, weights)
+
+        covariance = weights.moments(output, output)
+        floor = self._floor(output.shape[-1], strata) * identity_like(covariance)
+        rate = _log_volume(covariance + floor) - _log_volume(weights.moments(errors, errors) + floor)
+        if self.debias:
+            outputs = fitted_columns(covariance, covariance + floor)
+            causes = fitted_columns(*damped_gram(features, weights))
+            rate = rate - chance_information(outputs, causes, strata.freedom)[..., 0, 0]
+        if cause.is_floating_point():
             return rate
-        members = one_hot(s, code.dtype).T
-        sizes, squares = members.sum(1, keepdim=True), errors.square() + _MIN_VARIANCE
-        # Four imagined rows at the pooled variance keep a tiny group from looking infinitely sharp.
-        relative = (members @ squares / squares.mean(0) + 4) / (sizes + 4)
-        return rate + 0.5 * (sizes * (relative - 1 - relative.log())).sum() / len(code)
+        return rate + self._rate_of_spreads(errors, strata.indicators(cause), strata)
+
+    def _floor(self, columns: int, strata: Strata) -> Any:
+        """What is added to each variance, so that the rate is finite when columns outnumber rows."""
+        if self.debias:
+            return _MIN_VARIANCE + crowding_ridge(columns, strata.freedom)
+        return _MIN_VARIANCE + (columns - 1) / strata.weights.total
+
+    def _rate_of_spreads(self, errors: Tensor, members: Tensor, strata: Strata) -> Tensor:
+        """The mean divergence of each group's Gaussian from the pooled one, summed over columns."""
+        weights = strata.weights
+        sizes = weights.sum(members).mT
+        squares = errors.square()
+        pooled = weights.mean(squares) + _MIN_VARIANCE
+        by_group = members.mT @ weights.apply(squares + _MIN_VARIANCE)
+        relative = (by_group / pooled + _IMAGINED_ROWS) / (sizes + _IMAGINED_ROWS)
+        divergence = relative - 1 - relative.log()
+        if self.debias:
+            # Near 1, a divergence is half a square, which the imagined rows have shrunk.
+            shrinkage = (sizes.clamp(min=1) / (sizes.clamp(min=1) + _IMAGINED_ROWS)).square()
+            divergence = divergence / shrinkage - chance_spread(errors, sizes, weights) / 2
+        return (divergence * (sizes / (2 * weights.total))).sum((-2, -1))
 
 
-def _log_volume(centred: Tensor) -> Tensor:
-    """½ log det of the covariance, with a floor that keeps it finite when columns outnumber rows."""
-    rows, width = centred.shape
-    floor = (_MIN_VARIANCE + (width - 1) / rows) * torch.eye(width, dtype=centred.dtype, device=centred.device)
-    return torch.linalg.cholesky_ex(centred.T @ centred / rows + floor).L.diagonal().log().sum()
+def _output_and_cause(strata: Strata) -> tuple[Tensor, Tensor]:
+    if strata.code.is_floating_point():
+        return strata.code, strata.s
+    if strata.s.is_floating_point():
+        return strata.s, strata.code
+    raise UnsupportedError("echo needs a continuous side, but both are discrete. Use chi2-mc or hsic.")
+
+
+def _log_volume(covariance: Tensor) -> Tensor:
+    """½ log det."""
+    return torch.linalg.cholesky_ex(covariance).L.diagonal(dim1=-2, dim2=-1).log().sum(-1)

@@ -1,6 +1,6 @@
 """The sums and the gradient of ``tiles`` as Numba kernels, whose tiles never leave the first cache.
 
-Only ``tiles`` imports this, and only where Numba works. A tile has ``_ROWS`` rows, and as many columns as a vector has
+Only ``fusion`` imports this, and only where Numba works. A tile has ``_ROWS`` rows, and as many columns as a vector has
 lanes. Arrays are passed flat.
 """
 
@@ -14,14 +14,15 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from depbench.estimators.hsic.kernels import Kernel
+from depbench.estimators.hsic.kernels import BITS, Kernel
 from depbench.estimators.hsic.lanes import BYTES, exp2, load, spread, store, where_equal, zeros
 
 MAX_COLUMNS = 256 if BYTES == 128 else 32  # Of both sides. Beyond it, a BLAS's blocked products win.
 _ROWS = 32
-_BITS = 1 / math.log(2)
 # Large work is cut into a fixed number of shares, so that the number of threads does not change its rounding.
-_SHARES, _SHARED_FROM = 16, 1024
+_SHARES = 16
+_SHARED_FROM = 1024
+_PADDING_SQUARE = 1e4  # The squared length given to a padding row, so that its kernel is 0 with every row.
 
 _kernel = njit(cache=True, nogil=True, error_model="numpy")
 _inlined = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -36,17 +37,29 @@ class Side(NamedTuple):
     depth: int
 
 
-def packed(kernel: Kernel) -> tuple[Side, float]:
-    """Also the largest squared length of a point."""
-    n, dtype = len(kernel), np.float64 if kernel.dtype == torch.float64 else np.float32
-    rows, lanes = -(-n // _ROWS) * _ROWS, BYTES // np.dtype(dtype).itemsize
+class Packed(NamedTuple):
+    side: Side
+    largest_square: float  # Of a point's length
+
+
+def packed(kernel: Kernel) -> Packed:
+    n = len(kernel)
+    dtype = _numpy_dtype(kernel.dtype)
+    rows = math.ceil(n / _ROWS) * _ROWS
+    lanes = BYTES // np.dtype(dtype).itemsize
     points = np.empty((n, 0), dtype) if kernel.points is None else kernel.points.detach().contiguous().numpy()
-    labels, depth = np.zeros(0 if kernel.labels is None else rows, dtype), points.shape[1] + 2
+    depth = points.shape[1] + 2
+    labels = np.zeros(0 if kernel.labels is None else rows, dtype)
     if kernel.labels is not None:
         labels[:n] = np.unique(kernel.labels.numpy(), return_inverse=True)[1]
-    # The spare zeros let the gradient take the columns four at a time.
-    left, right = _aligned(rows * depth + 4, dtype), _aligned(rows * depth, dtype)
-    return Side(left, right, labels, depth), _pack(points, left, right, rows, lanes)
+    left = _aligned(rows * depth + 4, dtype)  # The spare zeros let the gradient take the columns four at a time.
+    right = _aligned(rows * depth, dtype)
+    largest_square = _pack(points, left, right, rows, lanes)
+    return Packed(Side(left, right, labels, depth), largest_square)
+
+
+def _numpy_dtype(dtype: torch.dtype) -> Any:
+    return np.float64 if dtype == torch.float64 else np.float32
 
 
 def _aligned(size: int, dtype: Any) -> np.ndarray:
@@ -56,16 +69,23 @@ def _aligned(size: int, dtype: Any) -> np.ndarray:
 
 @_kernel
 def _pack(points: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, lanes: int) -> float:
-    (n, dim), largest = points.shape, 0.0
+    n, dim = points.shape
+    largest = 0.0
     for i in range(rows):
-        a, b, square = i * (dim + 2), i // lanes * lanes * (dim + 2) + i % lanes, 0.0 if i < n else 1e4
+        in_left = i * (dim + 2)
+        in_right = i // lanes * lanes * (dim + 2) + i % lanes
+        square = _PADDING_SQUARE
         if i < n:
+            square = 0.0
             for k in range(dim):
-                left[a + k], right[b + k * lanes] = _BITS * points[i, k], points[i, k]
+                left[in_left + k] = BITS * points[i, k]
+                right[in_right + k * lanes] = points[i, k]
                 square += points[i, k] ** 2
             largest = math.inf if math.isnan(square) else max(largest, square)
-        left[a + dim], right[b + dim * lanes] = _BITS, -0.5 * square
-        left[a + dim + 1], right[b + (dim + 1) * lanes] = -0.5 * _BITS * square, 1
+        left[in_left + dim] = BITS
+        right[in_right + dim * lanes] = -0.5 * square
+        left[in_left + dim + 1] = -0.5 * BITS * square
+        right[in_right + (dim + 1) * lanes] = 1
     return largest
 
 
@@ -180,8 +200,8 @@ def _gradients(
                 _pull(first_pulls, first, gram, other, second_halves, tile, top, start)
             if found[1].size:
                 _pull(second_pulls, second, other, gram, first_halves, tile, top, start)
-        _finish(found[0], first_pulls, first, factor / _BITS, start)
-        _finish(found[1], second_pulls, second, factor / _BITS, start)
+        _finish(found[0], first_pulls, first, factor / BITS, start)
+        _finish(found[1], second_pulls, second, factor / BITS, start)
 
 
 def _in_shares(work: Callable[[int, int], Any], n: int) -> list[Any]:
@@ -193,27 +213,33 @@ def _in_shares(work: Callable[[int, int], Any], n: int) -> list[Any]:
         return list(pool.map(work, range(_SHARES), [_SHARES] * _SHARES))
 
 
-def sums(first: Side, second: Side, n: int) -> tuple[Tensor, Tensor]:
-    """Σ K∘L, Σ K∘K and Σ L∘L; and the row sums of K and L, shape (2, n). All in float64."""
-    rows, dtype = first.right.size // first.depth, first.right.dtype
+def sums(first: Side, second: Side, n: int, precision: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Σ K∘L, Σ K∘K and Σ L∘L; and the row sums of K and L, shape (2, n)."""
+    rows = first.right.size // first.depth
+    dtype = first.right.dtype
+    scratch = 5 * _ROWS * BYTES // dtype.itemsize + 2 * rows
 
     def work(share: int, shares: int) -> np.ndarray:
         found = np.zeros(3 + 2 * rows)
-        _sums(first, second, _aligned(5 * _ROWS * BYTES // dtype.itemsize + 2 * rows, dtype), found, share, shares)
+        _sums(first, second, _aligned(scratch, dtype), found, share, shares)
         return found
 
-    found = sum(_in_shares(work, n), np.zeros(()))
+    found = sum(_in_shares(work, n), np.zeros(())).astype(_numpy_dtype(precision))
     return torch.from_numpy(found[:3]), torch.from_numpy(found[3:].reshape(2, rows)[:, :n])
 
 
 def gradients(first: Side, second: Side, slopes: Tensor, factor: float, wanted: Sequence[bool]) -> list[Tensor | None]:
     """``factor`` Σ_j M_ij (u_j − u_i) at each point of each wanted side."""
-    n, rows, dtype = slopes.shape[1], first.right.size // first.depth, first.right.dtype
+    n = slopes.shape[1]
+    rows = first.right.size // first.depth
+    dtype = first.right.dtype
+    scratch = (3 * _ROWS + first.depth + second.depth + 6) * BYTES // dtype.itemsize
     halves = np.zeros((2, rows), dtype)
     halves[:, :n] = 0.5 * slopes.numpy()
     found = tuple(np.empty((n * on, side.depth - 2), dtype) for side, on in zip((first, second), wanted, strict=True))
-    size = (3 * _ROWS + first.depth + second.depth + 6) * BYTES // dtype.itemsize
-    _in_shares(
-        lambda *share: _gradients(first, second, _aligned(size, dtype), halves.ravel(), factor, found, *share), n
-    )
+
+    def work(share: int, shares: int) -> None:
+        _gradients(first, second, _aligned(scratch, dtype), halves.ravel(), factor, found, share, shares)
+
+    _in_shares(work, n)
     return [torch.from_numpy(gradient) if on else None for gradient, on in zip(found, wanted, strict=True)]

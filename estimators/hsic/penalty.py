@@ -1,13 +1,13 @@
 """HSIC as a training penalty."""
 
-import torch
 from torch import Tensor
 
 from depbench.core.options import check_between, check_flag
-from depbench.core.samples import joint_codes
-from depbench.estimators.hsic.kernels import Kernel, label_points, scaled_points
+from depbench.estimators.hsic.kernels import Kernel, scaled_points
 from depbench.estimators.hsic.statistic import hsic
-from depbench.estimators.penalty import Penalty, Stratum, work_dtype
+from depbench.estimators.hsic.weighted import weighted_hsic
+from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalty import Penalty
 
 
 class HsicPenalty(Penalty):
@@ -15,7 +15,16 @@ class HsicPenalty(Penalty):
 
     Gradients flow through the default bandwidth, so shrinking a code gains nothing. A fixed ``bandwidth``
     gives that up.
+
+    Example:
+        >>> import torch, depbench
+        >>> code = torch.linspace(-1, 1, 100)
+        >>> round(float(depbench.penalty("hsic", normalize=True)(code, 3 * code)), 3)
+        1.0
     """
+
+    has_fixed_shapes = True
+    is_isotropic = True
 
     def __init__(
         self,
@@ -29,16 +38,21 @@ class HsicPenalty(Penalty):
             check_between("bandwidth", bandwidth)
         check_flag("unbiased", unbiased)
         check_flag("normalize", normalize)
-        self.bandwidth, self.unbiased, self.normalize = bandwidth, unbiased, normalize
+        self.bandwidth = bandwidth
+        self.unbiased = unbiased
+        self.normalize = normalize
 
-    def score(self, stratum: Stratum) -> Tensor:
-        dtype = work_dtype(stratum.code, stratum.s)
-        first, second = self._kernel(stratum.code, dtype), self._kernel(stratum.s, dtype)
-        return hsic(first, second, self.unbiased, self.normalize).to(dtype)
+    def score_strata(self, strata: Strata) -> Tensor:
+        first = self._kernel(strata, strata.code, is_white=self._whitens)
+        second = self._kernel(strata, strata.s, is_white=False)
+        if strata.level is not None and strata.weights.values is None and not first.fits_one_device_tile():
+            # Plain rows have the estimate's faster sums, with their hand-written gradient.
+            return hsic(first, second, self.unbiased, self.normalize, strata.dtype)
+        return weighted_hsic(first, second, strata.weights, self.unbiased, self.normalize)
 
-    def _kernel(self, side: Tensor, dtype: torch.dtype) -> Kernel:
-        if side.is_floating_point():
-            return Kernel(scaled_points(side, self.bandwidth), None, dtype)
-        if self.bandwidth is not None:
-            return Kernel(label_points(side, self.bandwidth, dtype), None, dtype)
-        return Kernel(None, side[:, 0] if side.shape[1] == 1 else joint_codes(side), dtype)
+    def _kernel(self, strata: Strata, side: Tensor, is_white: bool) -> Kernel:
+        if not side.is_floating_point():
+            if self.bandwidth is None:
+                return Kernel(None, strata.codes(side), strata.dtype)
+            side = (side - side[..., :1, :]).to(strata.dtype)  # Shifted before they can lose digits.
+        return Kernel(scaled_points(side, self.bandwidth, strata.weights, is_white), None, strata.dtype)

@@ -1,107 +1,179 @@
 """Kernel density tables as differentiable tensor functions. Estimates and penalties share them.
 
-The kernel is separable, so a joint table is one product of two (rows, nodes) matrices.
+The kernel is separable, so a joint table is one product of two (rows, nodes) matrices, which are called factors here.
+A table has shape (..., levels of z, i, j), with one level if there is no z.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
+from depbench.estimators.penalties.weights import RowWeights
 from depbench.estimators.transforms import one_hot, standardize
 
-_CHUNK = 16384
+_CHUNK = 16384  # Rows at a time: with z, a chunk makes a matrix of rows × nodes².
+_EMPTY_POWER = 0.4  # The smallest float to this power is added to each margin, so that an empty one can be divided by.
+
+# The published recipe's grid: ±2.5 deviations, with a node for each bandwidth, and at most 50.
+_MARY_REACH = 2.5
+_MARY_NODES = 50
+_MARY_FLOOR = -30.0  # Of an exponent.
+_UNDERFLOW_SHARE = 0.3  # Of the smallest float's logarithm, for each of three factors.
+
+# The repaired grid reaches two bandwidths beyond the data.
+_NODES = 48
+_NODES_OF_Z = 16
+_MARGIN = 2
+_LEAST_SPREAD = 0.6  # In grid steps. A kernel narrower than the grid would have no gradient between nodes.
+_FLOOR = -25.0
 
 
-def rule_of_thumb(rows: int, dim: int) -> float:
-    """Silverman's bandwidth, in standard deviations."""
+def rule_of_thumb(rows: Any, dim: int) -> Any:
+    """Silverman's bandwidth, in standard deviations. ``rows`` is a number or a tensor."""
     return (rows * (dim + 2) / 4) ** (-1 / (dim + 4))
 
 
 def check_scalar(name: str, side: Tensor) -> None:
-    if side.shape[1] > 1:
+    if side.shape[-1] > 1:
         raise UnsupportedError(
-            f"chi2-kde needs scalar sides, but {name} has {side.shape[1]} columns. Use chi2-mc or hsic."
+            f"chi2-kde needs scalar sides, but {name} has {side.shape[-1]} columns. Use chi2-mc or hsic."
         )
 
 
 def joint_table(factors: Sequence[Tensor]) -> Tensor:
-    """Σ over rows of the outer product of two or three factors, shape (levels of z, i, j); 1 level without z."""
+    """Σ over rows of the outer product of two or three factors."""
     first, second, *given = factors
     if not given:
-        return (first.T @ second)[None]
-    pairs = (given[0][:, :, None] * second[:, None]).flatten(1)
-    return (pairs.T @ first).view(given[0].shape[1], second.shape[1], -1).mT
+        return (first.mT @ second).unsqueeze(-3)
+    pairs = (given[0].unsqueeze(-1) * second.unsqueeze(-2)).flatten(-2)
+    return (pairs.mT @ first).unflatten(-2, (given[0].shape[-1], second.shape[-1])).mT
 
 
-def _chunks(values: Tensor) -> Sequence[Tensor]:
-    return values.split(_CHUNK) if len(values) > _CHUNK else [values]
-
-
-def _summed(chunks: Iterable[Sequence[Tensor]]) -> Tensor:
-    return reduce(torch.add, map(joint_table, chunks))
+def _chunks(parts: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+    rows = parts[0].shape[-2]
+    if rows <= _CHUNK:
+        yield parts
+        return
+    for start in range(0, rows, _CHUNK):
+        yield [part[..., start : start + _CHUNK, :] for part in parts]
 
 
 def normalized(table: Tensor) -> Tensor:
     """Q_ij = P_ij / √(P_i· P_·j) at each level. chi2 is ΣQ² − 1, and HGR is Q's second singular value."""
-    floor = torch.finfo(table.dtype).tiny ** 0.4
-    return table * (table.sum(2, keepdim=True) + floor).rsqrt() * (table.sum(1, keepdim=True) + floor).rsqrt()
+    floor = torch.finfo(table.dtype).tiny ** _EMPTY_POWER
+    return table * (table.sum(-1, keepdim=True) + floor).rsqrt() * (table.sum(-2, keepdim=True) + floor).rsqrt()
 
 
 def chi2_by_level(table: Tensor) -> Tensor:
-    return normalized(table).square().sum((1, 2)) - 1
+    return normalized(table).square().sum((-2, -1)) - 1
 
 
 def hgr_by_level(table: Tensor) -> Tensor:
     return torch.linalg.svdvals(normalized(table))[:, 1]
 
 
-def mary_table(sides: Sequence[Tensor]) -> Tensor:
-    """The published recipe: z-scores, a fixed grid on ±2.5, and the same kernel for binary variables."""
-    rows = len(sides[0])
+def mary_grid(sides: Sequence[Tensor], weights: RowWeights) -> tuple[Tensor, Tensor | None]:
+    """The nodes, and which of them are in use. That is None for equal weights, whose count of rows is known."""
+    like = sides[0]
+    count = 2 * _MARY_REACH / rule_of_thumb(weights.total, len(sides))
+    if weights.values is None:
+        nodes = int(min(_MARY_NODES, count))
+        return torch.linspace(-_MARY_REACH, _MARY_REACH, nodes, dtype=like.dtype, device=like.device), None
+    most = _MARY_NODES
+    if weights.is_mask:
+        most = min(most, math.ceil(2 * _MARY_REACH / rule_of_thumb(like.shape[-2], len(sides))))
+    steps = torch.arange(most, dtype=like.dtype, device=like.device)
+    last = count.floor().clamp(2, _MARY_NODES) - 1
+    return _MARY_REACH * (2 * steps / last - 1), steps <= last
+
+
+def mary_table(sides: Sequence[Tensor], weights: RowWeights | None = None) -> Tensor:
+    """The published recipe: z-scores, a fixed grid, and the same kernel for binary variables. Each level sums to 1."""
+    if weights is None:
+        weights = RowWeights.equal(sides[0].shape[-2])
+    rows = weights.total
     width = rule_of_thumb(rows, len(sides))
-    grid = torch.linspace(-2.5, 2.5, int(min(50, 5 / width)), dtype=sides[0].dtype, device=sides[0].device)
+    grid, is_used = mary_grid(sides, weights)
     # The recipe divides by the unbiased deviation.
-    scores = [standardize(side, robust=False) * math.sqrt((rows - 1) / rows) for side in sides]
+    scores = [standardize(side, weights, robust=False) * ((rows - 1) / rows) ** 0.5 for side in sides]
     # Far nodes matter: a level of z that no row is near still counts in full. Only underflow is cut off.
-    floor = 0.3 * math.log(torch.finfo(grid.dtype).tiny) if len(sides) == 3 else -30.0
-    table = _summed(
-        [((part - grid).square() * (-0.5 / width**2)).clamp(min=floor).exp() for part in chunk]
-        for chunk in zip(*map(_chunks, scores), strict=True)
-    )
-    return table / table.detach().sum((1, 2), keepdim=True)
+    floor = _UNDERFLOW_SHARE * math.log(torch.finfo(grid.dtype).tiny) if len(sides) == 3 else _MARY_FLOOR
+
+    tables = []
+    for chunk in _chunks(scores if weights.values is None else [*scores, weights.values]):
+        factors = [((part - grid).square() * (-0.5 / width**2)).clamp(min=floor).exp() for part in chunk[: len(sides)]]
+        if is_used is not None:
+            factors[0] = factors[0] * is_used * chunk[-1]
+            factors[1] = factors[1] * is_used
+        tables.append(joint_table(factors))
+    table = sum(tables[1:], tables[0])
+    mass = table.detach().sum((-2, -1), keepdim=True)
+    return table / mass.masked_fill(mass == 0, 1)
 
 
-def mary_chi2(table: Tensor) -> Tensor:
-    """The unweighted mean over the grid levels of z."""
-    return chi2_by_level(table).mean()
+def mary_chi2(table: Tensor, is_used: Tensor | None = None) -> Tensor:
+    """The unweighted mean over the grid levels of z, or over those that ``mary_grid`` says are in use."""
+    by_level = chi2_by_level(table)
+    if is_used is None or table.shape[-3] == 1:
+        return by_level.mean(-1)
+    return (by_level * is_used[..., 0, :]).sum(-1) / is_used[..., 0, :].sum(-1)
+
+
+def smoothed(side: Tensor, weights: RowWeights, width: Any, is_z: bool) -> Tensor:
+    """Each row's kernel on a grid that covers all the data: (..., rows, 1) -> (..., rows, nodes). Rows sum to 1."""
+    count = _NODES_OF_Z if is_z else _NODES
+    scores = standardize(side, weights)
+    low = scores.amin(-2, keepdim=True) - _MARGIN * width
+    span = scores.amax(-2, keepdim=True) + _MARGIN * width - low
+    grid = torch.addcmul(low, span, torch.linspace(0, 1, count, dtype=scores.dtype, device=side.device))
+    spread = (span * (_LEAST_SPREAD / count)).clamp(min=width)
+    return ((scores - grid).square() * (-0.5 / spread**2)).clamp(min=_FLOOR).softmax(-1)
+
+
+def repaired_factors(
+    sides: Sequence[Tensor], dtype: torch.dtype, weights: RowWeights, rows: Any, counts: tuple[int, ...] | None = None
+) -> list[Tensor]:
+    """Kernels with the bandwidth for so many ``rows``, and indicators for discrete sides."""
+    continuous = sum(side.is_floating_point() for side in sides)
+    width = rule_of_thumb(rows, max(1, continuous))
+    factors = []
+    for place, side in enumerate(sides):
+        if side.is_floating_point():
+            factors.append(smoothed(side, weights, width, is_z=place == 2))
+        else:
+            factors.append(one_hot(side, dtype, counts))
+    return factors
+
+
+def mean_table(factors: Sequence[Tensor], weights: RowWeights) -> Tensor:
+    """The weighted mean over rows of the factors' outer product."""
+    first, second, *given = factors
+    if weights.values is not None:
+        second = second * (weights.values / weights.total)
+    tables = [joint_table(chunk) for chunk in _chunks([first, second, *given])]
+    table = sum(tables[1:], tables[0])
+    return table / weights.total if weights.values is None else table
 
 
 def repaired_table(sides: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
     """Grids that cover all the data, and indicators for discrete sides. The table sums to 1."""
-    continuous = sum(side.is_floating_point() for side in sides)
-    width = rule_of_thumb(len(sides[0]), max(1, continuous))
-    factors = []
-    for index, side in enumerate(sides):
-        if not side.is_floating_point():
-            factors.append(one_hot(side, dtype))
-            continue
-        scores, count = standardize(side), 16 if index == 2 else 48
-        low, high = scores.aminmax()
-        span = high - low + 4 * width
-        grid = torch.addcmul(low - 2 * width, span, torch.linspace(0, 1, count, dtype=dtype, device=side.device))
-        # A kernel narrower than the grid would have no gradient between nodes.
-        spread = (span * (0.6 / count)).clamp(min=width)
-        factors.append(((scores - grid).square() * (-0.5 / spread**2)).clamp(min=-25).softmax(1))
-    return _summed(zip(*(_chunks(factor) for factor in factors), strict=True)) / len(sides[0])
+    weights = RowWeights.equal(len(sides[0]))
+    return mean_table(repaired_factors(sides, dtype, weights, weights.total), weights)
+
+
+def by_level(table: Tensor) -> tuple[Tensor, Tensor]:
+    """chi2 at each level of z, and the level's mass: both (..., levels)."""
+    mass = table.sum((-2, -1))
+    return chi2_by_level(table / mass.masked_fill(mass == 0, 1)[..., None, None]), mass
 
 
 def repaired_chi2(table: Tensor) -> Tensor:
     """Levels of z are weighted by their mass (CHI2 Eq. 4)."""
-    if len(table) == 1:
-        return chi2_by_level(table)[0]
-    mass = table.sum((1, 2))
-    return chi2_by_level(table / mass[:, None, None]) @ mass
+    if table.shape[-3] == 1:
+        return chi2_by_level(table).squeeze(-1)
+    chi2, mass = by_level(table)
+    return (chi2 * mass).sum(-1)

@@ -1,22 +1,29 @@
 """The conditional models inside the chi-square penalty, kept current from batch to batch.
 
-Each holds one stratum's state as plain tensors. Old batches fade over about ``memory`` rows.
+A model's state is plain tensors, with any leading axes for strata. Old batches fade over about ``memory`` rows.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from depbench.estimators.models.softmax import class_curvatures, class_log_probs
+from depbench.estimators.models.softmax import class_curvatures
+from depbench.estimators.penalties.tracing import choose, is_compiling_for_cpu, known
+from depbench.estimators.penalties.weights import RowWeights
+from depbench.estimators.transforms import identity_like
+
+MOST_STEPS = 10
 
 _RIDGE = 0.1
-_MAX_LOGIT_STEP = 4.0
-_MIN_VARIANCE = 1e-2
-
-
-def _identity(like: Tensor) -> Tensor:
-    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+_RIDGE_A_ROW = 1e-5
+_LEAST_MEMORY = 128  # Rows.
+_MEMORY_A_FEATURE = 16  # Wide codes need a longer memory.
+# A Newton decrement below this is within a standard error of the optimum, where one full step lands.
+_LANDED = 1.0
+_MAX_LOGIT_STEP = 4.0  # A saturated model has no curvature, and an unbounded step would overshoot wildly.
+_MIN_VARIANCE = 1e-2  # It keeps a gradient alive when the code predicts the target perfectly.
 
 
 def _solve(matrix: Tensor, right: Tensor) -> Tensor:
@@ -24,59 +31,200 @@ def _solve(matrix: Tensor, right: Tensor) -> Tensor:
     return torch.linalg.solve_ex(matrix, right).result
 
 
-def retention(rows: int, width: int, memory: int | None) -> float:
-    """The share of the past that survives a batch. Wide codes need a longer memory."""
-    return math.exp(-rows / (memory or max(128, 16 * width)))
+def retention(rows: Any, width: int, memory: int | None) -> Any:
+    """The share of the past that survives a batch. ``rows`` is a number or a tensor."""
+    exponent = -rows / (memory or max(_LEAST_MEMORY, _MEMORY_A_FEATURE * width))
+    return exponent.exp() if isinstance(exponent, Tensor) else math.exp(exponent)
 
 
-def softmax_steps(
-    features: Tensor, targets: Tensor, weights: Tensor, precision: Tensor, steps: int
-) -> tuple[Tensor, Tensor]:
-    """Newton steps on a batch, tied to ``weights`` by ``precision`` (classes, f, f). Differentiable.
+class Labelled(NamedTuple):
+    """The rows that a logistic model is fitted to. Classes come first: a softmax over a short last axis is slow.
 
-    Returns the new weights, and the precision with this batch added.
+    Attributes:
+        features: (..., n, f), and 0 in a row without weight.
+        targets: Indicators, (..., classes, n).
+        row_weights: (..., n, 1), or None.
+        offset: Added to the logits to rule classes out, (..., classes, 1); or None.
     """
-    anchor, prior = weights, precision + _RIDGE * _identity(precision)
-    for _ in range(steps):
-        probs = class_log_probs(features, weights).exp()
-        pull = (precision @ (weights - anchor)[:, :, None])[:, :, 0] + _RIDGE * weights
-        gradient = torch.addmm(pull, probs - targets, features)
-        curvature = class_curvatures(features, probs)
-        step = _solve(curvature + prior, gradient[:, :, None])[:, :, 0]
-        if (step * gradient).sum() < 1.0:  # Within a standard error, where one full step lands.
-            return weights - step, precision + curvature
-        # A saturated model has no curvature, and an unbounded step would overshoot wildly.
-        weights = weights - step / ((step @ features.T).abs().max() / _MAX_LOGIT_STEP).clamp(min=1)
-    return weights, precision + curvature
+
+    features: Tensor
+    targets: Tensor
+    row_weights: Tensor | None
+    offset: Tensor | None
+
+    @property
+    def weighted(self) -> Tensor:
+        return self.features if self.row_weights is None else self.features * self.row_weights
+
+    def probs(self, coefficients: Tensor) -> Tensor:
+        """(..., classes, f) -> (..., classes, n)."""
+        logits = coefficients @ self.features.mT
+        return (logits if self.offset is None else logits + self.offset).softmax(-2)
 
 
-def softmax_misfit(features: Tensor, targets: Tensor, probs: Tensor) -> Tensor:
-    """The score statistic of a model on a batch: near its degrees of freedom if the model is current."""
-    gradient = (probs - targets) @ features
-    if len(probs) == 2:  # One class says it all, in one small solve.
-        curvature = torch.addmm(_identity(features), features.T * probs.prod(0), features)
-        return gradient[0] @ _solve(curvature, gradient[0])
-    curvature = class_curvatures(features, probs) + _identity(features)
-    return (gradient * _solve(curvature, gradient[:, :, None])[:, :, 0]).sum()
+class Fit(NamedTuple):
+    """Newton's method under way.
+
+    Attributes:
+        coefficients: (..., classes, f).
+        curvature: The batch's own, at the last step: (..., classes, f, f).
+        steps_left: A number, or one for each model (..., 1, 1).
+    """
+
+    coefficients: Tensor
+    curvature: Tensor
+    steps_left: Any
 
 
-def mean_moments(features: Tensor, target: Tensor) -> Tensor:
+def softmax_steps(rows: Labelled, anchor: Tensor, precision: Tensor, steps: Any, usual_steps: int = 0) -> Fit:
+    """Up to ``steps`` Newton steps from ``anchor``, tied to it by ``precision`` (..., classes, f, f).
+
+    It is differentiable in the features. Where values cannot be read, all ``MOST_STEPS`` are made, and a model that has
+    landed stays. A graph compiled for a CPU holds the ``usual_steps``, and calls an operator that stops early.
+    """
+    fit = Fit(anchor, precision, steps)
+    if not is_compiling_for_cpu(anchor):
+        return _descended(rows, anchor, precision, fit, MOST_STEPS)
+    fit = _descended(rows, anchor, precision, fit, usual_steps)
+    return Fit(*torch.ops.depbench.softmax_steps(*rows, anchor, precision, *fit), 0)
+
+
+def _descended(rows: Labelled, anchor: Tensor, precision: Tensor, fit: Fit, most_steps: int) -> Fit:
+    coefficients, curvature, steps_left = fit
+    is_going = known(steps_left > 0)
+    if is_going is False:
+        return fit
+    prior = precision + _RIDGE * identity_like(precision)
+    weighted = rows.weighted
+    for _ in range(most_steps):
+        probs = rows.probs(coefficients)
+        pull = (precision @ (coefficients - anchor).unsqueeze(-1)).squeeze(-1).add(coefficients, alpha=_RIDGE)
+        gradient = (probs - rows.targets) @ weighted + pull
+        own_curvature = class_curvatures(rows.features, probs, weighted)
+        step = _solve(own_curvature + prior, gradient.unsqueeze(-1)).squeeze(-1)
+
+        is_far = known((step * gradient).sum((-2, -1), keepdim=True) >= _LANDED)
+        if is_far is not False:
+            logit_step = (step @ rows.features.mT).abs().amax((-2, -1), keepdim=True)
+            step = choose(is_far, step / (logit_step / _MAX_LOGIT_STEP).clamp(min=1), step)
+        coefficients = choose(is_going, coefficients - step, coefficients)
+        curvature = choose(is_going, own_curvature, curvature, trailing=1)
+        steps_left = choose(is_far, steps_left - 1, 0)
+        is_going = known(steps_left > 0)
+        if is_going is False:
+            break
+    return Fit(coefficients, curvature, steps_left)
+
+
+@torch.library.custom_op("depbench::softmax_steps", mutates_args=())
+def _remaining_steps(
+    features: Tensor,
+    targets: Tensor,
+    row_weights: Tensor | None,
+    offset: Tensor | None,
+    anchor: Tensor,
+    precision: Tensor,
+    coefficients: Tensor,
+    curvature: Tensor,
+    steps_left: Tensor,
+) -> tuple[Tensor, Tensor]:
+    rows = Labelled(features, targets, row_weights, offset)
+    fit = _descended(rows, anchor, precision, Fit(coefficients, curvature, steps_left), MOST_STEPS)
+    return _own_copy(fit.coefficients), _own_copy(fit.curvature)
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    """An operator must return new tensors, with the strides that it has announced."""
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+@torch.library.custom_op("depbench::softmax_steps_backward", mutates_args=())
+def _remaining_steps_backward(
+    slope: Tensor,
+    features: Tensor,
+    targets: Tensor,
+    row_weights: Tensor | None,
+    offset: Tensor | None,
+    anchor: Tensor,
+    precision: Tensor,
+    coefficients: Tensor,
+    curvature: Tensor,
+    steps_left: Tensor,
+) -> Tensor:
+    """The gradient in the features, from that in the coefficients, by making the steps again."""
+    if not (steps_left > 0).any():
+        return features.new_zeros(features.shape)
+
+    def fitted(leaf: Tensor) -> Tensor:
+        start = Fit(coefficients, curvature, steps_left)
+        return _descended(Labelled(leaf, targets, row_weights, offset), anchor, precision, start, MOST_STEPS)[0]
+
+    pull_back = torch.func.vjp(fitted, features)[1]  # Plain autograd is off inside an operator.
+    return _own_copy(pull_back(slope)[0])
+
+
+def _fit_shapes(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+    *_, coefficients, curvature, _ = inputs
+    return coefficients.new_empty(coefficients.shape), curvature.new_empty(curvature.shape)
+
+
+def _gradient_shape(_slope: Tensor, features: Tensor, *_: Tensor) -> Tensor:
+    return features.new_empty(features.shape)
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Any) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _pull_back(ctx: Any, slope: Tensor, _by_curvature: Tensor) -> tuple[Tensor | None, ...]:
+    inputs = ctx.saved_tensors
+    return _remaining_steps_backward(slope, *inputs), *[None] * (len(inputs) - 1)
+
+
+_remaining_steps.register_fake(_fit_shapes)
+_remaining_steps.register_autograd(_pull_back, setup_context=_save_inputs)
+_remaining_steps_backward.register_fake(_gradient_shape)
+
+
+def softmax_misfit(rows: Labelled, probs: Tensor, classes: Any) -> Tensor:
+    """The score statistic of a model on a batch, (..., 1, 1): near its degrees of freedom if the model is current.
+
+    ``classes`` counts those that the offset leaves: a number, or (..., 1, 1).
+    """
+    weighted = rows.weighted
+    gradient = (probs - rows.targets) @ weighted
+    if probs.shape[-2] == 2:  # One class says it all, in one small solve.
+        curvature = (rows.features.mT * (probs[..., :1, :] * probs[..., 1:, :])) @ weighted + identity_like(weighted)
+        first = gradient[..., :1, :]
+        return first @ _solve(curvature, first.mT)
+    ridge = identity_like(weighted)
+    if isinstance(classes, Tensor):  # Two classes are counted twice below, so this gives the statistic above.
+        ridge = ridge * (1 + (classes == 2)).unsqueeze(-1)
+    steps = _solve(class_curvatures(rows.features, probs, weighted) + ridge, gradient.unsqueeze(-1)).squeeze(-1)
+    return (gradient * steps).sum((-2, -1), keepdim=True)
+
+
+def mean_moments(features: Tensor, target: Tensor, weights: RowWeights) -> Tensor:
     """The second moments of [features, target] per row, from which ``gaussian_model`` is solved."""
-    both = torch.cat([features, target], 1)
-    return both.T @ both / len(both)
+    both = torch.cat([features, target], -1)
+    return weights.moments(both, both)
 
 
-def gaussian_model(moments: Tensor, width: int, rows: float | Tensor) -> tuple[Tensor, Tensor]:
-    """Ridge coefficients (f, d), and the whitener (d, d) of the residuals. Differentiable."""
-    gram, cross, own = moments[:width, :width], moments[:width, width:], moments[width:, width:]
-    coefficients = _solve(gram + (_RIDGE / rows + 1e-5) * _identity(gram), cross)
-    # The floor keeps a gradient alive when the code predicts the target perfectly.
-    covariance = own - cross.T @ coefficients + _MIN_VARIANCE * _identity(own)
-    root = torch.linalg.cholesky_ex((covariance + covariance.T) / 2).L
-    return coefficients, torch.linalg.solve_triangular(root, _identity(own), upper=False).T
+def gaussian_model(moments: Tensor, width: int, rows: Any) -> tuple[Tensor, Tensor]:
+    """Ridge coefficients (..., f, d), and the whitener (..., d, d) of the residuals. Differentiable."""
+    gram = moments[..., :width, :width]
+    cross = moments[..., :width, width:]
+    own = moments[..., width:, width:]
+    identity = identity_like(own)
+    coefficients = _solve(gram + (_RIDGE / rows + _RIDGE_A_ROW) * identity_like(gram), cross)
+    covariance = own - cross.mT @ coefficients + _MIN_VARIANCE * identity
+    root = torch.linalg.cholesky_ex((covariance + covariance.mT) / 2).L
+    return coefficients, torch.linalg.solve_triangular(root, identity, upper=False).mT
 
 
-def gaussian_misfit(features: Tensor, white_residuals: Tensor) -> Tensor:
+def gaussian_misfit(features: Tensor, white_residuals: Tensor, weights: RowWeights) -> Tensor:
     """As ``softmax_misfit``, for a Gaussian model."""
-    gradient = features.T @ white_residuals
-    return (gradient * _solve(features.T @ features + _identity(features), gradient)).sum()
+    weighted = weights.apply(features).mT
+    gradient = weighted @ white_residuals
+    steps = _solve(weighted @ features + identity_like(features), gradient)
+    return (gradient * steps).sum((-2, -1), keepdim=True)

@@ -19,7 +19,14 @@ from depbench.estimators.neural.bounds import Bound
 _HIDDEN = 48
 _MAX_CORRELATION = 0.995
 _MAX_LOG_VARIANCE = 8.0
-_SHRINKAGE, _TRIAL_ROWS = (1.0, 0.6, 0.2), 256
+_LEAST_VARIANCE = 1e-3
+# A warm start is tried with its correlations times each of these, on so many rows.
+_SHRINKAGE = (1.0, 0.6, 0.2)
+_TRIAL_ROWS = 256
+# The rank of a separable critic is that of the narrower side plus a few, within these limits.
+_SPARE_RANK = 4
+_LEAST_RANK = 12
+_MOST_RANK = 64
 
 
 @dataclass(frozen=True)
@@ -31,8 +38,9 @@ class _Network:
 
     @cached_property
     def sizes(self) -> list[int]:
-        wide, narrow = self.inputs, self.outputs
-        return [wide * _HIDDEN, _HIDDEN, _HIDDEN**2, _HIDDEN, _HIDDEN * narrow, wide * narrow, narrow]
+        """Of the hidden layers' weights and offsets, then of the last layer, the linear path and their offset."""
+        hidden = [self.inputs * _HIDDEN, _HIDDEN, _HIDDEN**2, _HIDDEN]
+        return [*hidden, _HIDDEN * self.outputs, self.inputs * self.outputs, self.outputs]
 
     def initial(self, linear: Tensor, offset: Tensor, random: Random) -> Tensor:
         """Weights that give nearly ``rows @ linear + offset``."""
@@ -41,12 +49,14 @@ class _Network:
         return torch.cat([*hidden, linear.flatten(), offset])
 
     def __call__(self, parts: tuple[Tensor, ...], rows: Tensor) -> Tensor:
-        def layer(offset: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
-            return torch.baddbmm(offset, inputs, weights.view(len(weights), inputs.shape[-1], -1))
+        first, first_offset, second, second_offset, last, linear, offset = parts[: len(self.sizes)]
+        hidden = silu(_layer(first_offset[:, None], rows, first))
+        hidden = silu(_layer(second_offset[:, None], hidden, second))
+        return _layer(_layer(offset[:, None], rows, linear), hidden, last)
 
-        hidden = silu(layer(parts[1][:, None], rows, parts[0]))
-        hidden = silu(layer(parts[3][:, None], hidden, parts[2]))
-        return layer(layer(parts[6][:, None], rows, parts[5]), hidden, parts[4])
+
+def _layer(offset: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
+    return torch.baddbmm(offset, inputs, weights.view(len(weights), inputs.shape[-1], -1))
 
 
 @dataclass(frozen=True)
@@ -54,16 +64,22 @@ class Critic:
     x_width: int
     y_width: int
 
-    def initial(self, bound: Bound, x: Tensor, y: Tensor, warm: bool, random: Random) -> Tensor:
-        """One copy's weights. If ``warm``, they start at the Gaussian that fits these rows.
+    def initial(
+        self, bound: Bound, x: Tensor, y: Tensor, warm: bool, random: Random, precision: torch.dtype = torch.float64
+    ) -> Tensor:
+        """One copy's weights. If ``warm``, they start at the Gaussian that fits these rows, in ``precision``.
 
         Correlations that chance could explain are dropped. The rest are shrunk if that lowers the loss, since a
         Gaussian is far too sure of itself on labels.
         """
-        found, seed = canonical(*((side - side.mean(0)).double() for side in (x, y))), random.seed()
+        found = canonical(*((side - side.mean(0)).to(precision) for side in (x, y)))
         rho = found.correlations.clamp(max=_MAX_CORRELATION) * found.significant(len(x))
-        fits = [found._replace(correlations=rho * share) for share in (_SHRINKAGE if warm else (0.0,))]
-        starts = torch.stack([self.at(fit, x, y, Random(seed, x.device)) for fit in fits])
+        seed = random.seed()
+        candidates = []
+        for share in _SHRINKAGE if warm else (0.0,):
+            same_draws = type(random)(seed, x.device, precision)
+            candidates.append(self.at(found._replace(correlations=rho * share), x, y, same_draws))
+        starts = torch.stack(candidates)
         tried = (side[None, :_TRIAL_ROWS].float().expand(len(starts), -1, -1) for side in (x, y))
         return starts[self.loss(bound, starts, *tried).nan_to_num(math.inf).argmin()]
 
@@ -96,16 +112,17 @@ class Separable(Critic):
 
     @cached_property
     def _network(self) -> _Network:
-        rank = min(64, max(12, min(self.x_width, self.y_width) + 4))
+        rank = min(_MOST_RANK, max(_LEAST_RANK, min(self.x_width, self.y_width) + _SPARE_RANK))
         return _Network(max(self.x_width, self.y_width), rank + 1)
 
     def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
-        network, (rho, *directions) = self._network, fit
-        rho = rho[: network.outputs - 1]
-        spare, towers = network.outputs - len(rho), []
-        for side, direction in zip((x, y), directions, strict=True):
+        network = self._network
+        rho = fit.correlations[: network.outputs - 1]
+        spare = network.outputs - len(rho)
+        towers = []
+        for side, direction in ((x, fit.left), (y, fit.right)):
             linear = direction[:, : len(rho)] * (rho / (1 - rho.square())).sqrt()
-            offset = pad(-side.double().mean(0) @ linear, (0, spare))
+            offset = pad(-side.to(rho).mean(0) @ linear, (0, spare))
             offset[-1] = -0.25 * torch.log1p(-rho.square()).sum()
             weights = network.initial(pad(linear, (0, spare, 0, network.inputs - len(linear))), offset, random)
             towers += [weights, pad(rho / 2, (0, spare - 1))]
@@ -113,12 +130,14 @@ class Separable(Critic):
 
     def embed(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         # Both towers have one shape, so they run as twice the copies.
-        network, rank = self._network, self._network.outputs - 1
+        network = self._network
+        rank = network.outputs - 1
         both = torch.stack([pad(side, (0, network.inputs - side.shape[-1])) for side in (x, y)], 1).flatten(0, 1)
         parts = weights.view(len(both), -1).split([*network.sizes, rank], 1)
         shared, own = network(parts, both).split([rank, 1], -1)
         own = own - (shared.square() * parts[-1][:, None]).sum(-1, keepdim=True)
-        (f, g), (a, b) = (part.unflatten(0, (-1, 2)).unbind(1) for part in (shared, own))
+        f, g = shared.unflatten(0, (-1, 2)).unbind(1)
+        a, b = own.unflatten(0, (-1, 2)).unbind(1)
         ones = torch.ones_like(a)
         return torch.cat([f, a, ones], -1), torch.cat([g, ones, b], -1)
 
@@ -133,11 +152,11 @@ class Gaussian(Critic):
 
     def at(self, fit: Canonical, x: Tensor, y: Tensor, random: Random) -> Tensor:
         rho, left, right = fit
-        centred = (y - y.mean(0)).double()
+        centred = (y - y.mean(0)).to(rho)
         loadings = rho[:, None] * (centred @ right).T @ centred / len(y)
-        variances = (centred.square().mean(0) - loadings.square().sum(0)).clamp(min=1e-3)
+        variances = (centred.square().mean(0) - loadings.square().sum(0)).clamp(min=_LEAST_VARIANCE)
         linear = left @ loadings
-        offset = torch.cat([y.mean(0) - x.double().mean(0) @ linear, variances.log()])
+        offset = torch.cat([y.mean(0) - x.to(rho).mean(0) @ linear, variances.log()])
         return self._network.initial(pad(linear, (0, self.y_width)), offset, random).float()
 
     def _law(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

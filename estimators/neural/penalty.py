@@ -6,31 +6,45 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from depbench.core.batches import check_batch
-from depbench.core.errors import InputError
 from depbench.core.options import check_between, check_count
-from depbench.core.randomness import Random
 from depbench.estimators.neural import estimator as neural
 from depbench.estimators.neural.critics import Critic
+from depbench.estimators.neural.draws import NarrowRandom
 from depbench.estimators.neural.fitting import State, adam_step, training
-from depbench.estimators.penalty import _COUNTERS, Penalty, Stratum, work_dtype
+from depbench.estimators.penalties.batch import Batch
+from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalties.tracing import choose, known
+from depbench.estimators.penalty import Penalty, Reading, changed_shapes_error
 from depbench.estimators.transforms import standardize
 
 _LABEL_FEATURES = 16
+# A label is hashed by so many rounds of a Lehmer generator and a square, modulo this prime.
 _PRIME = 2**31 - 1
+_MULTIPLIER = 48271
+_INCREMENT = 12345
+_ROUNDS = 3
 _MAX_BLOCK = 1024
+_STALE_BELOW = -0.1  # No true value is negative, so one that is well below 0 shows a critic that has been left behind.
 
 
 class NeuralPenalty(Penalty):
     """A bound on the batch's mutual information, from a critic of standardised columns. Each level of z has its own.
 
     The first ``update`` starts the critic at the Gaussian that fits the batch. A lower bound falls when its critic
-    lags, so an encoder can lower it without removing anything: update it at every step.
+    lags, so an encoder can lower it without removing anything: update it at every step. Weights repeat rows.
 
     Args:
         steps: Adam steps in each ``update``.
         rate: Their learning rate.
         seed: Fixes the critic's initial weights.
+
+    Example:
+        >>> import torch, depbench
+        >>> code = torch.linspace(-1, 1, 64)
+        >>> fair = depbench.penalty("infonce")
+        >>> fair.update(code, code + 0.3 * torch.sin(40 * code))
+        >>> bool(fair(code, code + 0.3 * torch.sin(40 * code)) > 0.5)
+        True
     """
 
     family: ClassVar[type[neural.Neural]]
@@ -43,7 +57,10 @@ class NeuralPenalty(Penalty):
         check_count("steps", steps)
         check_between("rate", rate)
         check_count("seed", seed, least=0)
-        self.steps, self.rate, self.seed, self._method = steps, rate, seed, self.family()
+        self.steps = steps
+        self.rate = rate
+        self.seed = seed
+        self._method = self.family()
         self.register_buffer("_levels", torch.zeros(0, 0, dtype=torch.long))
         self.register_buffer("_form", torch.zeros(0, dtype=torch.long))
         # The bits of float32 numbers, held as integers so that ``.half()`` on a parent module leaves Adam intact.
@@ -52,57 +69,60 @@ class NeuralPenalty(Penalty):
         self._places: dict[tuple[int, ...], int] = {}
         self._known_form: list[int] = []
 
-    def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
-        code, s, z = check_batch(code, s, z, self.validate)
-        if len(code) < self.min_rows:
-            return
-        with training(), torch.autocast(code.device.type, enabled=False):
-            code, s, z = (side if side is None else side.detach().clone() for side in (code, s, z))  # type: ignore[assignment]
-            # A copy: the last call's graph may still need the old weights.
-            self._states = self._states.to(code.device, copy=True)
-            for stratum in self.split(code, s, z)[0]:
-                critic, x, y = self._prepared(stratum, torch.float32)
-                if stratum.level not in self._places:
-                    self._add(stratum, self._initial(critic, x, y))
-                for _ in range(self.steps):
-                    for part in _blocks(x, y):
-                        adam_step(critic, self._method.bound(), self._state(stratum), *part, self.rate)
+    def update_strata(self, strata: Strata) -> None:
+        level = _level(strata)
+        critic, x, y = self._critic_and_features(strata, torch.float32)
+        is_finite = known((x.sum() + y.sum()).isfinite())
+        if level not in self._places:
+            if not is_finite:
+                return
+            self._add(strata, self._initial(critic, x, y))
+        before = self._states.to(x.device)
+        self._states = before.clone()  # The last call's graph may still need the old weights.
+        with training():
+            for _ in range(self.steps):
+                for part in _blocks(x, y):
+                    adam_step(critic, self._method.bound(), self._state(level), *part, self.rate)
+        self._states = choose(is_finite, self._states, before)
 
-    def score(self, stratum: Stratum) -> Tensor:
-        critic, x, y = self._prepared(stratum, work_dtype(stratum.code, stratum.s))
-        is_known = stratum.level in self._places
-        weights = self._state(stratum).weights if is_known else self._initial(critic, x.detach(), y.detach())
+    def score_strata(self, strata: Strata) -> Tensor:
+        level = _level(strata)
+        critic, x, y = self._critic_and_features(strata, strata.dtype)
+        if level in self._places:
+            weights = self._state(level).weights
+        else:
+            weights = self._initial(critic, x.detach().nan_to_num(0, 0, 0), y.detach().nan_to_num(0, 0, 0))
         terms = [self._method.bound().terms(critic.scores(weights.to(x), *part))[0] for part in _blocks(x, y)]
         return torch.cat(terms).mean()
 
-    def score_batch(self, code: Tensor, s: Tensor, z: Tensor | None) -> Tensor:
-        value = super().score_batch(code, s, z)
-        # No true value is negative, so one that is well below 0 shows a critic that the code has left behind.
-        self._counts[_COUNTERS.index("stale_batches")] += (value.detach() < -0.1).to(self._counts)
-        return value
+    def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Reading:
+        reading = super().score_batch(batch, model)
+        return reading._replace(is_stale=known(reading.value.detach() < _STALE_BELOW))
 
-    def _prepared(self, stratum: Stratum, dtype: torch.dtype) -> tuple[Critic, Tensor, Tensor]:
-        if self._known_form and _form_of(stratum) != self._known_form:
-            raise InputError(
-                "The columns or kinds of code, s and z differ from those of this penalty's first batch. "
-                "Make a new penalty for them."
-            )
-        x, y = (_features(side, dtype) for side in (stratum.code, stratum.s))
-        return self._method.critic(x.shape[1], y.shape[1], not stratum.s.is_floating_point()), x, y
+    def _critic_and_features(self, strata: Strata, dtype: torch.dtype) -> tuple[Critic, Tensor, Tensor]:
+        if self._known_form and _form_of(strata) != self._known_form:
+            raise changed_shapes_error()
+        strata = strata.repeated()
+        x = _features(strata.code, dtype)
+        y = _features(strata.s, dtype)
+        return self._method.critic(x.shape[1], y.shape[1], not strata.s.is_floating_point()), x, y
 
     def _initial(self, critic: Critic, x: Tensor, y: Tensor) -> Tensor:
-        return critic.initial(self._method.bound(), x, y, True, Random(self.seed, x.device))[None]
+        random = NarrowRandom(self.seed, x.device, x.dtype)
+        return critic.initial(self._method.bound(), x, y, True, random, x.dtype)[None]
 
-    def _add(self, stratum: Stratum, weights: Tensor) -> None:
+    def _add(self, strata: Strata, weights: Tensor) -> None:
         row = torch.cat([part.flatten() for part in State.at(weights)]).view(torch.int32)[None]
-        self._states = torch.cat([self._states, row]) if self._places else row
-        self._places[stratum.level], self._known_form = len(self._places), _form_of(stratum)
+        self._states = torch.cat([self._states.to(row.device), row]) if self._places else row
+        self._places[_level(strata)] = len(self._places)
+        self._known_form = _form_of(strata)
         self._levels = torch.tensor(list(self._places), device=row.device)
         self._form = torch.tensor(self._known_form, device=row.device)
 
-    def _state(self, stratum: Stratum) -> State:
-        row = self._states[self._places[stratum.level], None].view(torch.float32)
-        weights, momentum, power, steps, memory = row.split([(row.shape[1] - 2) // 3] * 3 + [1, 1], 1)
+    def _state(self, level: tuple[int, ...]) -> State:
+        row = self._states[self._places[level], None].view(torch.float32)
+        size = (row.shape[1] - 2) // 3
+        weights, momentum, power, steps, memory = row.split([size, size, size, 1, 1], 1)
         return State(weights, momentum, power, steps, memory[0])
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
@@ -111,9 +131,15 @@ class NeuralPenalty(Penalty):
         self._known_form = self._form.tolist()
 
 
-def _form_of(stratum: Stratum) -> list[int]:
-    """The widths, negative for labels."""
-    return [*(side.shape[1] * (1 if side.is_floating_point() else -1) for side in stratum[:2]), len(stratum.level)]
+def _level(strata: Strata) -> tuple[int, ...]:
+    assert strata.level is not None
+    return strata.level
+
+
+def _form_of(strata: Strata) -> list[int]:
+    """The widths of the sides, negative for labels, and that of the level."""
+    widths = [side.shape[1] if side.is_floating_point() else -side.shape[1] for side in (strata.code, strata.s)]
+    return [*widths, len(_level(strata))]
 
 
 def _features(side: Tensor, dtype: torch.dtype) -> Tensor:
@@ -122,10 +148,10 @@ def _features(side: Tensor, dtype: torch.dtype) -> Tensor:
         return standardize(side).to(dtype)
     mixed = torch.arange(1, _LABEL_FEATURES + 1, device=side.device).expand(len(side), -1)
     for column in side.T:
-        for _ in range(3):
-            mixed = (mixed * 48271 + column[:, None] % _PRIME + 12345) % _PRIME
+        for _ in range(_ROUNDS):
+            mixed = (mixed * _MULTIPLIER + column[:, None] % _PRIME + _INCREMENT) % _PRIME
             mixed = mixed * mixed % _PRIME
-    return (mixed.to(dtype) / _PRIME - 0.5) * math.sqrt(12)
+    return (mixed.to(dtype) / _PRIME - 0.5) * math.sqrt(12)  # Uniform, with a variance of 1.
 
 
 def _blocks(x: Tensor, y: Tensor) -> list[tuple[Tensor, Tensor]]:

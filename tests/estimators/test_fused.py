@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import depbench
-from depbench.estimators.hsic import tiles
+from depbench.estimators.hsic import fusion, tiles
 from depbench.estimators.hsic.kernels import Kernel
 
 pytestmark = pytest.mark.fused
@@ -40,7 +40,7 @@ def side(rows, dim, labelled, dtype):
 def test_sums_and_gradients_match_dense_autograd(rows, dim, other_dim, labelled, dtype):
     torch.manual_seed(rows + dim)
     kernels = side(rows, dim, labelled, dtype), side(rows, other_dim, False, dtype)
-    assert tiles._fuse(*kernels) is not None
+    assert fusion.fuse(*kernels) is not None
     (a, b), tolerance = map(dense, kernels), 1e-12 if dtype == torch.float64 else 2e-5
     expected = torch.stack([(a * b).sum(), (a * a).sum(), (b * b).sum()]), torch.stack([a.sum(1), b.sum(1)])
     torch.testing.assert_close(tiles.all_sums(*kernels, squares=True), expected, rtol=tolerance, atol=0)
@@ -55,7 +55,7 @@ def test_only_the_second_side_may_want_a_gradient(monkeypatch):
     code, s = torch.randn(300, 3), torch.randn(300, 2, requires_grad=True)
     (fused,) = torch.autograd.grad(depbench.penalty("hsic")(code, s), s)
     monkeypatch.setenv("DEPBENCH_FUSED", "0")
-    assert tiles._fuse(*(Kernel(each, None, each.dtype) for each in (code, s))) is None
+    assert fusion.fuse(*(Kernel(each, None, each.dtype) for each in (code, s))) is None
     (plain,) = torch.autograd.grad(depbench.penalty("hsic")(code, s), s)
     assert (fused - plain).norm() < 1e-4 * plain.norm()
 
@@ -75,7 +75,7 @@ def test_threads_do_not_change_a_digit():
 def test_points_that_would_lose_digits_are_left_to_torch(value):
     points = torch.randn(300, 2)
     points[7, 0] = value
-    assert tiles._fuse(*(Kernel(each, None, each.dtype) for each in (points, torch.randn(300, 2)))) is None
+    assert fusion.fuse(*(Kernel(each, None, each.dtype) for each in (points, torch.randn(300, 2)))) is None
 
 
 @pytest.mark.slow

@@ -1,0 +1,158 @@
+"""A user's tensors as one checked batch."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from depbench.core.batches import check_finite, check_matrices, check_weights, working_dtype
+from depbench.core.errors import InputError
+from depbench.estimators.penalties.levels import Levels, Side, by_kind, in_range, out_of_range_error
+from depbench.estimators.penalties.tracing import known, outside_graph
+from depbench.estimators.penalties.weights import RowWeights, are_whole
+
+
+class Batch(NamedTuple):
+    """Tensors of shape (rows, columns), or (stack, rows, columns). A row of weight 0 holds zeros in all of them.
+
+    Attributes:
+        code: Floats in the working precision, or int64 labels.
+        weight: (..., rows, 1), or None if all rows count once.
+        is_mask: Whether each weight is known to be 0 or 1.
+        dtype: The working precision.
+    """
+
+    code: Tensor
+    s: Side
+    z: Side
+    weight: Tensor | None
+    is_mask: bool
+    dtype: torch.dtype
+
+    @property
+    def rows(self) -> int:
+        return self.code.shape[-2]
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether every shape that scoring needs is known without a look at the values."""
+        return self.code.is_floating_point() and self.s.counts is not None and self.z.counts is not None
+
+    @property
+    def attribute(self) -> Tensor:
+        """The columns of an s that is of one kind."""
+        columns = self.s.quantities if self.s.labels is None else self.s.labels
+        assert columns is not None
+        return columns
+
+    @property
+    def level_counts(self) -> tuple[int, ...]:
+        """The counts of z's declared labels. Without labels there is one level."""
+        return self.z.counts or (1,)
+
+    @property
+    def strata_count(self) -> int:
+        return math.prod(self.level_counts)
+
+    @property
+    def row_weights(self) -> RowWeights:
+        if self.weight is None:
+            return RowWeights.equal(self.rows)
+        return RowWeights.counting(self.weight, are_whole(self.weight))
+
+    def is_finite(self) -> bool:
+        parts = (self.code, self.s.quantities, self.z.quantities, self.weight)
+        return all(part is None or bool(part.isfinite().all()) for part in parts)
+
+    def take(self, index: Tensor | int) -> "Batch":
+        """Along the first axis: some rows, or one model of a stack."""
+        return self._replace(
+            code=self.code[index],
+            s=Side(_taken(self.s.labels, index), _taken(self.s.quantities, index), self.s.counts),
+            z=Side(_taken(self.z.labels, index), _taken(self.z.quantities, index), self.z.counts),
+            weight=_taken(self.weight, index),
+        )
+
+    def chained(self) -> tuple["Batch", "Batch"]:
+        """For an s of both kinds: the batch of its labels, and that of its quantities given those labels."""
+        assert self.s.labels is not None and self.s.counts is not None
+        labels = self.s.labels
+        if self.z.labels is not None:
+            labels = torch.cat([self.z.labels, labels], -1)
+        counts = None if self.z.counts is None else self.z.counts + self.s.counts
+        of_labels = self._replace(s=Side(self.s.labels, None, self.s.counts))
+        of_quantities = self._replace(s=Side(None, self.s.quantities), z=Side(labels, self.z.quantities, counts))
+        return of_labels, of_quantities
+
+
+def _taken(columns: Tensor | None, index: Tensor | int) -> Tensor | None:
+    return None if columns is None else columns[index]
+
+
+def read_batch(given: dict[str, object], levels: Levels, stack: int | None, validate: bool) -> Batch:
+    """Check ``code``, ``s``, and ``z`` and ``weight`` where given. Values are looked at only to ``validate``.
+
+    Without that, a row whose label is out of range, or whose weight is negative or NaN, is given weight 0.
+    """
+    matrices = check_matrices(given, stack)
+    code = matrices["code"]
+    weight = matrices.get("weight")
+    if weight is not None and weight.shape[-1] != 1:
+        raise InputError(f"weight must hold one number a row, but it has {weight.shape[-1]} columns.")
+    sides = {name: by_kind(name, matrices[name], levels) for name in ("s", "z") if name in matrices}
+    if validate:
+        outside_graph(_check_values)(code, sides, weight)
+
+    is_counted = None if weight is None else weight > 0
+    if not validate:
+        is_counted = _without_strays(is_counted, sides)
+    dtype = working_dtype(code, *[side.quantities for side in sides.values() if side.quantities is not None])
+    code = _converted(code, dtype if code.is_floating_point() else torch.long, is_counted)
+    s = _converted_side(sides["s"], dtype, is_counted)
+    z = _converted_side(sides.get("z", Side()), dtype, is_counted)
+    if is_counted is None:
+        return Batch(code, s, z, None, True, dtype)
+    if weight is None or weight.dtype == torch.bool:
+        return Batch(code, s, z, is_counted.to(dtype), True, dtype)
+    return Batch(code, s, z, _converted(weight.detach(), dtype, is_counted), False, dtype)
+
+
+def _check_values(code: Tensor, sides: dict[str, Side], weight: Tensor | None) -> None:
+    is_counted = None
+    if weight is not None:
+        check_weights(weight)
+        is_counted = weight > 0
+    numbers = {"code": code} | {name: side.quantities for name, side in sides.items() if side.quantities is not None}
+    check_finite({name: _converted(columns, columns.dtype, is_counted) for name, columns in numbers.items()})
+    for name, side in sides.items():
+        if side.labels is None or side.counts is None:
+            continue
+        labels = _converted(side.labels, side.labels.dtype, is_counted)
+        is_valid = in_range(labels, side.counts)
+        if not is_valid.all():
+            check_finite({name: labels})
+            raise out_of_range_error(name, labels, side.counts, is_valid)
+
+
+def _without_strays(is_counted: Tensor | None, sides: dict[str, Side]) -> Tensor | None:
+    """Leave out the rows with a label outside its declared range."""
+    for side in sides.values():
+        if side.labels is None or side.counts is None:
+            continue
+        is_valid = in_range(side.labels, side.counts)
+        if known(is_valid) is not True:
+            is_counted = is_valid if is_counted is None else is_counted & is_valid
+    return is_counted
+
+
+def _converted(columns: Tensor, dtype: torch.dtype, is_counted: Tensor | None) -> Tensor:
+    if is_counted is not None:
+        columns = torch.where(is_counted, columns, columns.new_zeros(()))
+    return columns if columns.dtype == dtype else columns.to(dtype)
+
+
+def _converted_side(side: Side, dtype: torch.dtype, is_counted: Tensor | None) -> Side:
+    labels = None if side.labels is None else _converted(side.labels, torch.long, is_counted)
+    quantities = None if side.quantities is None else _converted(side.quantities, dtype, is_counted)
+    return Side(labels, quantities, side.counts)

@@ -1,0 +1,262 @@
+"""A batch as strata, one for each level of z's labels: split into rows, or as weights of a fixed shape.
+
+A penalty's formula is the same for both. Splitting reads the labels, and spares the work on other strata's rows.
+Masks read nothing, so they compile, run on a stack of models, and never wait for a GPU.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
+from depbench.core.samples import joint_codes
+from depbench.estimators.penalties.batch import Batch
+from depbench.estimators.penalties.tracing import Flag, at_least, choose
+from depbench.estimators.penalties.weights import RowWeights, are_whole
+from depbench.estimators.strata import stratum_weights
+from depbench.estimators.transforms import declared_codes, design, one_hot, residuals, standardize
+
+_CUBIC_FROM = 12  # Rows for each column of a continuous z. With fewer, only a straight line is regressed out.
+# For a penalty that takes no weights, whole weights repeat rows until the batch is this many times its size.
+_MOST_REPEATS = 16
+
+
+class Strata(NamedTuple):
+    """What a penalty scores: one stratum with only its rows, or all strata along a leading axis.
+
+    Attributes:
+        code, s: (..., rows, columns). Floats are quantities, and int64 are labels.
+        given: The quantities of z, if they have not been regressed out.
+        weights: Of the rows. They are 0 for a row of another stratum.
+        share: The weight of each stratum in the batch's value: a number, or (...).
+        level: For one stratum, its row of z's labels, or a single 0. In a stack, the model's number comes first.
+            None with leading axes.
+        counts: With leading axes, the declared counts of s's labels.
+        is_usable: Whether a stratum has enough rows and two groups, (..., 1, 1). If not, its weights are all 0, and
+            its score need only be finite.
+        spent: The degrees of freedom that regressing z out has used.
+        dtype: The working precision.
+    """
+
+    code: Tensor
+    s: Tensor
+    given: Tensor | None
+    weights: RowWeights
+    share: Any
+    level: tuple[int, ...] | None
+    counts: tuple[int, ...] | None
+    is_usable: Flag
+    spent: Any
+    dtype: torch.dtype
+
+    @property
+    def rows(self) -> int:
+        return self.code.shape[-2]
+
+    @property
+    def freedom(self) -> Any:
+        """The independent rows that are left once means and z are fitted, and at least 1."""
+        return at_least(self.weights.effective - 1 - self.spent, 1)
+
+    def for_model(self, flag: Flag) -> Flag:
+        """Whether a flag (..., 1, 1) holds in any usable stratum: one element for each model."""
+        if isinstance(self.is_usable, bool):
+            return flag if isinstance(flag, bool) else flag.reshape(())
+        return (self.is_usable & flag).flatten(-3).any(-1)
+
+    def standardized(self, side: Tensor) -> Tensor:
+        """Z-scores within each stratum, and 0 in the other rows."""
+        return standardize(side, self.weights)
+
+    def indicators(self, labels: Tensor) -> Tensor:
+        """(..., rows, classes). A declared class has its column even if it is absent."""
+        return one_hot(labels, self.dtype, self.counts)
+
+    def codes(self, labels: Tensor) -> Tensor:
+        """One number for each combination of labels, shape (..., rows)."""
+        if labels.shape[-1] == 1:
+            return labels[..., 0]
+        return joint_codes(labels) if self.counts is None else declared_codes(labels, self.counts)
+
+    def design(self, side: Tensor, degree: int) -> Tensor:
+        """Centred regression features: indicators, or z-scores and their bounded powers up to ``degree``."""
+        return design(side, self.dtype, degree, self.weights, self.counts)
+
+    def regressed(self) -> "Strata":
+        """With a cubic in each of z's quantities removed from the continuous sides."""
+        if self.given is None:
+            return self
+        code = self.code
+        if not (code.is_floating_point() or self.s.is_floating_point()):
+            code = self.design(code, 1)
+        width = self.given.shape[-1]
+        has_rows = self.weights.total >= _CUBIC_FROM * width
+        features = self.design(self.given, 1 if has_rows is False else 3)
+        if isinstance(has_rows, Tensor):
+            is_linear = torch.arange(3 * width, device=features.device) < width
+            features = features * (has_rows | is_linear)
+        return self._replace(
+            code=self._residuals(code, features),
+            s=self._residuals(self.s, features),
+            given=None,
+            spent=choose(has_rows, 3 * width, width),
+        )
+
+    def _residuals(self, side: Tensor, features: Tensor) -> Tensor:
+        if not side.is_floating_point():
+            return side
+        return residuals(self.standardized(side), features, self.weights)
+
+    def repeated(self) -> "Strata":
+        """One stratum with its rows repeated by their weights, for a penalty that takes none."""
+        if self.weights.values is None:
+            return self
+        rows = repeated_rows(self.weights.values)
+        return self._replace(code=self.code[rows], s=self.s[rows], weights=RowWeights.equal(len(rows)))
+
+
+class Partition(NamedTuple):
+    """The strata of a batch. A flag is a tensor with one element a model, or a bool.
+
+    Attributes:
+        is_tiny: Too few rows count.
+        is_incomplete: It is not tiny, but a stratum is not usable or lacks a group that the batch has.
+    """
+
+    strata: list[Strata]
+    is_tiny: Flag
+    is_incomplete: Flag
+
+
+def repeated_rows(weight: Tensor) -> Tensor:
+    """Row numbers, each as often as its weight (rows, 1) says.
+
+    Other weights than small whole numbers are scaled to a mean of 1, and rounded so that the errors do not add up.
+    """
+    counted = int((weight > 0).sum())
+    total = float(weight.sum())
+    if total > _MOST_REPEATS * counted or not are_whole(weight):
+        weight = weight * (counted / total)
+    ends = weight[:, 0].cumsum(0).round().long()
+    return torch.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
+
+
+def split(batch: Batch, weighting: str, min_rows: int, model: tuple[int, ...], checks_spread: bool) -> Partition:
+    """The usable strata of one model's batch, each with only its own rows.
+
+    Args:
+        model: What each level starts with: the model's number in a stack, or nothing.
+        checks_spread: With False, a continuous s is taken to vary in a batch without strata, and is not read.
+    """
+    batch = _counted_rows(batch)
+    is_whole = None if batch.weight is None else are_whole(batch.weight)
+    if batch.row_weights.total < min_rows:
+        return Partition([], True, False)
+    parts = _by_level(batch)
+    sizes = [part.rows if part.weight is None else float(part.weight.sum()) for part in parts]
+    is_trusted = not checks_spread and batch.z.labels is None and batch.s.labels is None
+    group_counts = [2 if is_trusted else _group_count(part.attribute) for part in parts]
+
+    usable = []
+    for part, share, groups in zip(parts, stratum_weights(sizes, weighting), group_counts, strict=True):
+        weights = _row_weights(part, is_whole)
+        if groups < 2 or weights.total < min_rows:
+            continue
+        level = model + ((0,) if part.z.labels is None else tuple(part.z.labels[0].tolist()))
+        given = part.z.quantities
+        usable.append(Strata(part.code, part.attribute, given, weights, share, level, None, True, 0, batch.dtype))
+    lacks_group = len(parts) > 1 and min(group_counts) < _group_count(batch.attribute)
+    return Partition(usable, False, len(usable) < len(parts) or lacks_group)
+
+
+def _counted_rows(batch: Batch) -> Batch:
+    if batch.weight is None:
+        return batch
+    batch = batch.take(batch.weight[:, 0].nonzero()[:, 0])
+    assert batch.weight is not None
+    return batch._replace(weight=None) if (batch.weight == 1).all() else batch
+
+
+def _row_weights(batch: Batch, is_whole: Tensor | None) -> RowWeights:
+    if batch.weight is None or is_whole is None:
+        return RowWeights.equal(batch.rows)
+    return RowWeights.counting(batch.weight, is_whole)
+
+
+def _by_level(batch: Batch) -> list[Batch]:
+    if batch.z.labels is None:
+        return [batch]
+    codes = joint_codes(batch.z.labels)
+    return [batch.take(rows) for rows in codes.argsort(stable=True).split(codes.bincount().tolist())]
+
+
+def _group_count(s: Tensor) -> int:
+    """The number of groups; for a continuous s, 1 if it is constant and otherwise 2."""
+    if s.is_floating_point():
+        return 1 + int((s != s[:1]).any())
+    return len(s.unique()) if s.shape[1] == 1 else len(joint_codes(s).unique())
+
+
+def masked(batch: Batch, weighting: str, min_rows: int) -> Partition:
+    """Every declared stratum at once, along a new axis before the rows. No value is read."""
+    classes = math.prod(batch.s.counts or ())
+    size = batch.strata_count * max(classes * batch.rows, batch.code.numel())
+    refuse_above(size, MAX_ELEMENTS, "levels of z × rows × columns or labels", "Merge rare labels.")
+    everyone = batch.weight is None and batch.z.labels is None
+    members = _members(batch)
+    weights = RowWeights.of(members, is_mask=True)
+    pooled = weights.total.sum(-3)
+    if not batch.is_mask:
+        assert batch.weight is not None
+        is_whole = are_whole(batch.weight)
+        weights = RowWeights.counting(members, is_whole.unsqueeze(-3))
+        pooled = batch.row_weights.total
+
+    s = _for_each_stratum(batch.attribute, batch)
+    has_groups, lacks_group = _groups(s, batch, weights)
+    is_usable = has_groups & (weights.total >= min_rows)
+    sizes = members.sum(-2, keepdim=True)
+    is_present = sizes > 0
+    is_tiny = pooled[..., 0, 0] < min_rows
+    is_flawed = (is_present & (lacks_group | ~is_usable)).flatten(-3).any(-1)
+
+    claims = sizes if weighting == "frequency" else is_present.to(batch.dtype)
+    shares = torch.where(is_usable, claims / claims.sum(-3, keepdim=True), 0.0)[..., 0, 0]
+    if everyone:
+        weights = RowWeights.equal(batch.rows)
+    else:
+        # A stratum that is not usable keeps a total that every formula can divide by.
+        weights = RowWeights(weights.apply(is_usable), weights.total.clamp(min=min_rows), batch.is_mask)
+    code = _for_each_stratum(batch.code, batch)
+    given = None if batch.z.quantities is None else _for_each_stratum(batch.z.quantities, batch)
+    strata = Strata(code, s, given, weights, shares, None, batch.s.counts, is_usable, 0, batch.dtype)
+    return Partition([strata], is_tiny, is_flawed & ~is_tiny)
+
+
+def _for_each_stratum(columns: Tensor, batch: Batch) -> Tensor:
+    return columns.unsqueeze(-3).expand(*columns.shape[:-2], batch.strata_count, -1, -1)
+
+
+def _members(batch: Batch) -> Tensor:
+    """The weight of each row in each stratum, (..., strata, rows, 1)."""
+    if batch.z.labels is None:
+        members = torch.ones_like(batch.code[..., :1]).unsqueeze(-3)
+    else:
+        levels = torch.arange(batch.strata_count, device=batch.code.device)
+        codes = declared_codes(batch.z.labels, batch.level_counts)
+        members = (codes[..., None, :, None] == levels[:, None, None]).to(batch.dtype)
+    return members if batch.weight is None else members * batch.weight.unsqueeze(-3)
+
+
+def _groups(s: Tensor, batch: Batch, weights: RowWeights) -> tuple[Tensor, Tensor]:
+    """Whether s varies in each stratum, and whether the stratum lacks a group that another has: (..., 1, 1)."""
+    if s.is_floating_point():
+        low = weights.blank(s.detach(), math.inf).amin(-2, keepdim=True)
+        high = weights.blank(s.detach(), -math.inf).amax(-2, keepdim=True)
+        is_constant = (high <= low).all(-1, keepdim=True)
+        return ~is_constant, is_constant
+    is_present = weights.sum(one_hot(s, batch.dtype, batch.s.counts)) > 0
+    is_missing = is_present.any(-3, keepdim=True) & ~is_present
+    return is_present.sum(-1, keepdim=True) > 1, is_missing.any(-1, keepdim=True)
