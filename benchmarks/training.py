@@ -61,7 +61,7 @@ def _declared(name):
 
 
 def _compile(penalty):
-    if not penalty.fixed_shapes:
+    if not penalty.has_fixed_shapes:
         raise NotImplementedError("It does not compile whole.")
     penalty.compile(fullgraph=True)
     if penalty.has_model:

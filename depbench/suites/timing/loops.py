@@ -18,7 +18,7 @@ from depbench.suites.timing.gauges import profiled, with_device_share
 from depbench.suites.timing.penalties import Batch, error_against_cpu
 
 # "eager" reads the sides from their dtypes, and validates them. The others declare them, and do not.
-MODES = ("eager",)
+MODES = ("eager", "declared", "weighted", "compiled")
 LEVELS = {"s": 2, "z": 2}
 
 _SECONDS_EACH = 0.3

@@ -132,7 +132,7 @@ def _loops(request: Request) -> Iterator[_Job]:
 
 
 def compiles_whole(name: str) -> bool:
-    return getattr(registry.penalty(name), "fixed_shapes", False)
+    return registry.penalty(name).has_fixed_shapes
 
 
 def _duels(request: Request) -> Iterator[_Job]:
