@@ -9,7 +9,7 @@ import signal
 import sys
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -83,7 +83,8 @@ def run(
         run_and_report(work, folder or request.default_folder, jobs, scheduler)
 
 
-for command in (*measuring.COMMANDS, *auditing.COMMANDS):
+_ON_USERS_FILES: list[Any] = [*measuring.COMMANDS, *auditing.COMMANDS]
+for command in _ON_USERS_FILES:
     app.command()(command)
 
 

@@ -35,7 +35,7 @@ def _as_result(outcome: Outcome) -> Result:
     undefined = [name for name, value in metrics.items() if math.isnan(value)]
     if undefined:
         return without_result("failed", f"NaN in place of {', '.join(undefined)}.")
-    result = {
+    result: Result = {
         "status": "ok",
         "metrics": {name: _storable(value) for name, value in metrics.items()},
         "labels": dict(outcome.labels),

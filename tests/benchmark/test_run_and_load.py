@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 import depbench
+from depbench import load, run
 from depbench.benchmark import staleness
-from depbench.benchmark.api import run
-from depbench.benchmark.table import cell_table, load
+from depbench.benchmark.table import cell_table
 from depbench.cli.main import app
 from depbench.harness import workers
 from depbench.harness.execution import execute

@@ -29,7 +29,6 @@ from depbench.harness import cluster, fingerprint, runner, workers
 from depbench.harness.cells import Cell, Plan
 from depbench.harness.execution import execute
 from depbench.harness.store import Store
-from depbench.reports.blocks import Chapter
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -185,7 +184,7 @@ def test_an_interrupt_stops_the_cell_on_its_worker_and_keeps_the_finished_ones(d
 def test_the_table_is_the_local_one_although_a_worker_is_killed(dask, tmp_path, monkeypatch):
     victim, advance, seen = dask.add_worker(), RunProgress.advance, []
     arguments = ("gaussian", "--preset", "smoke", "--estimator", "hsic")
-    monkeypatch.setattr("depbench.reports.build.truth_chapter", lambda _: Chapter())  # Figures cost seconds.
+    monkeypatch.setattr("depbench.reports.registry.READERS", ())  # Figures cost seconds.
     # The local cells run in this process, which saves starting another.
     monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
     assert run_command(*arguments, "--out", tmp_path / "local", "--jobs", 1).exit_code == 0

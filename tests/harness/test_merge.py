@@ -21,7 +21,7 @@ from depbench.harness.manifest import machine_id
 from depbench.harness.merge import merge
 from depbench.harness.provenance import hardware
 from depbench.harness.store import Store
-from depbench.reports.frames import cell_frame, long_frame
+from depbench.reports.frames import long_frame, machines
 
 HERE, SERVER = hardware("cpu"), {"cpu": "=Xeon", "cores": 16, "system": "Linux x86_64", "gpu": "H100"}
 
@@ -167,8 +167,8 @@ def test_the_command_reports_the_published_timings_of_two_machines(root, tmp_pat
 
 def test_machines_have_short_names_that_tell_them_apart():
     small = {"cpu": "M1", "cores": 1, "system": "Darwin"}
-    frame = cell_frame([record(0, each) for each in (SERVER, small, small | {"system": "Linux"})])
-    assert list(frame["machine"]) == ["=Xeon, 16 cores, H100", "M1, 1 core, Darwin", "M1, 1 core, Linux"]
+    names = machines([record(0, each) for each in (SERVER, small, small | {"system": "Linux"})])
+    assert names == ["=Xeon, 16 cores, H100", "M1, 1 core, Darwin", "M1, 1 core, Linux"]
 
 
 def test_a_run_parses_each_record_once(tmp_path, instant, monkeypatch):

@@ -11,6 +11,7 @@ from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.collections import COLLECTIONS, find
 from depbench.downstream.data.files import read_checked
 from depbench.downstream.data.own_images import load_own
+from depbench.downstream.dsf.networks import published_style
 from depbench.downstream.dsf.trainer import Budget
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
@@ -140,7 +141,7 @@ def _budget(preset: str, task: str) -> Budget:
     is_large = task.startswith(("chairs", "multipie"))
     widths = (32, 32) if is_large else (10, 20)
     if preset == "paper":
-        return Budget("paper", 100_000, 100, 1e-4, 1e-4, widths, probe_steps=5000)
+        return Budget(published_style(task), 100_000, 100, 1e-4, 1e-4, widths, probe_steps=5000)
     light = Budget("light", steps=400, batch=64, rate=0.01, weight_decay=0.05, widths=widths, probe_steps=500)
     if preset == "smoke":
         return replace(light, steps=30, probe_steps=50)

@@ -6,7 +6,7 @@ from typing import Any
 
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.files import read_checked
-from depbench.downstream.fairness.metrics import CRITERIA
+from depbench.downstream.fairness.criteria import CRITERIA
 from depbench.downstream.fairness.training import MODEL_STEPS
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
@@ -39,7 +39,7 @@ class _Protocol:
 
     threshold: float = 0.65
     validation: float = 0.3
-    criteria: Sequence[str] = CRITERIA
+    criteria: Sequence[str] = tuple(CRITERIA)
 
 
 _PROTOCOLS = {

@@ -39,7 +39,7 @@ _ALTERNATIVES = (
     "flipped-strata",
 )
 
-# For each kind of record, the role in which it uses its method. The runner has the kind's name.
+# For each kind of record, the role in which it uses its method. The runner and its module have the kind's name.
 _ROLES: dict[str, Role] = {"accuracy": "number", "rejections": "test"}
 
 
@@ -131,7 +131,7 @@ def _cells(
     seeds: int,
     sizes: dict[str, Any],
 ) -> list[Cell]:
-    runner = f"depbench.suites.tasks.runners:{kind}"
+    runner = f"depbench.suites.tasks.{kind}:{kind}"
     cells = []
     for problem, (method, options) in product(problems, variants):
         family = FAMILY_OF.get(problem.name, "other")

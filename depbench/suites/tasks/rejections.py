@@ -1,9 +1,8 @@
-"""The cell runners of ``tasks``, and of a user's own suite.
+"""The cell runner that counts a test's rejections on a task, in ``tasks`` and in a user's own suite.
 
-A cell's ``params`` hold the task's ``parameters``, the estimator's ``options``, and the ``size`` in rows.
+A cell's ``params`` hold the task's ``parameters``, the method's ``options``, and the ``size`` in rows.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -17,27 +16,9 @@ from depbench.estimators.testing.permutation import permutation_test, rejects
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
 from depbench.suites.problems import Problem
-from depbench.suites.scoring import score_on_rows
 
 # A test rejects at or below this p-value.
 LEVEL = 0.05
-
-
-def accuracy(cell: Cell) -> Outcome:
-    """One estimate beside its truth, with the shape of the data that it was made from."""
-    problem = Problem(cell.task, cell.params["parameters"])
-    method = registry.estimator(cell.method, **cell.params["options"])
-    sides = problem.build().sample(cell.params["size"], problem.seed(cell.seed, "data"))
-    outcome = score_on_rows(cell, problem, method, sides)
-    return replace(outcome, metrics={**outcome.metrics, **_shape(check_samples(*sides))})
-
-
-def _shape(data: Samples) -> dict[str, float]:
-    return {
-        "columns": max(data.x.width, data.y.width),
-        "discrete_sides": data.x.is_discrete + data.y.is_discrete,
-        "conditional": data.z.width > 0,
-    }
 
 
 def rejections(cell: Cell) -> Outcome:
