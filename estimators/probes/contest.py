@@ -24,10 +24,19 @@ MAX_INTERACTING = 12
 
 
 class Reading(NamedTuple):
-    """The winner's name, and its log-probabilities (n, classes) for rows that it was not fitted on."""
+    """The winner's name, and its log-probabilities (n, classes) for rows that it was not fitted on.
+
+    ``without_code`` holds those with a twin's code, or the baseline's for a row that has no twin.
+    """
 
     probe: str
     log_probs: np.ndarray
+    without_code: np.ndarray
+
+    def fill(self, split: Split, answers: np.ndarray) -> None:
+        own = len(answers) - len(split.twins)
+        self.log_probs[split.asked[:own]] = answers[:own]
+        self.without_code[split.asked[own:]] = answers[own:]
 
 
 View = Callable[[Split], np.ndarray]
@@ -60,12 +69,12 @@ class Contest:
                 winner = (name, probe, view, log_probs)
 
         name, probe, view, log_probs = winner
-        predictions = np.empty_like(self.baseline)
-        predictions[first.asked] = log_probs
+        reading = Reading(name, self.baseline.copy(), self.baseline.copy())
+        reading.fill(first, log_probs)
         for split in splits[1:]:
             lesson = self._lesson(view, split)
-            predictions[split.asked] = self._tempered(probe(lesson), lesson, split)[1]
-        return Reading(name, predictions)
+            reading.fill(split, self._tempered(probe(lesson), lesson, split)[1])
+        return reading
 
     def _entrants(self, split: Split) -> Iterator[tuple[str, Probe, View, Lesson]]:
         """Simple probes come first, since the earlier one wins a tie."""
@@ -116,11 +125,10 @@ class Contest:
 
     def _lesson(self, view: View, split: Split) -> Lesson:
         features = view(split)
-        asked = split.asked
         return Lesson(
             train=np.hstack([features[split.train], self.given[split.train]], dtype=np.float32),
             train_labels=self.target.labels[split.train],
-            asked=np.hstack([features[asked], self.given[asked]], dtype=np.float32),
+            asked=np.hstack([features[split.asked_codes], self.given[split.asked]], dtype=np.float32),
             choosing_labels=self.target.labels[split.choosing],
             classes=self.target.classes,
             seed=self.seed,

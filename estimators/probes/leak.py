@@ -81,15 +81,19 @@ def audit_checked(data: Samples, seed: int | None = 0, groups: Tensor | None = N
     baseline = _shares_within(z.codes().cpu().numpy(), target)
     if not z.is_discrete:
         baseline = Contest(given, given[:, :0], target, baseline, probe_seed).run(splits).log_probs
+        # This baseline has errors of its own, and a probe that merely mends them would seem to have evidence.
+        # So the evidence is taken against the same probe, with the code of a row that has much the same z.
+        splits = [split.with_twins(given) for split in splits]
     if z.width:  # So that a probe need not learn again what z tells.
         given = np.hstack([given, standardised(baseline[:, 1:] - baseline[:, :1])])
     code = features_of(data.x.take(used), as_labels=False)
-    reading = Reading("none: the code is constant", baseline)
+    reading = Reading("none: the code is constant", baseline, baseline)
     if code.shape[1]:
         reading = Contest(code, given, target, baseline, probe_seed).run(splits)
 
     folds = [split.scored for split in splits]
-    pvalue = significance.pvalue(target, baseline, reading.log_probs, folds, z, members, probe_seed)
+    evidence = reading.log_probs - reading.without_code
+    pvalue = significance.pvalue(target, baseline, evidence, folds, z, members, probe_seed)
     doubts = (
         RARE_LABELS.when(len(rows) < len(subset), rows=len(subset) - len(rows)),
         _unlike_independent_rows(data) if groups is None else None,

@@ -20,7 +20,7 @@ NO_VARIANCE = 1e-12
 def pvalue(
     target: Target,
     baseline: np.ndarray,
-    predictions: np.ndarray,
+    evidence: np.ndarray,
     folds: list[np.ndarray],
     z: Variable,
     groups: np.ndarray | None,
@@ -32,16 +32,20 @@ def pvalue(
     the product of two fitting errors, as in the generalised covariance measure (Shah and Peters 2020).
 
     Args:
-        baseline, predictions: (n, classes) log-probabilities without and with the code.
+        baseline: (n, classes) log-probabilities from z alone.
+        evidence: (n, classes) what a row's own code adds to the probe's log-probabilities.
         folds: The scored rows of each fitted probe.
         groups: Codes (n,) of the rows that belong together, if any do.
     """
-    evidence = (predictions - baseline).clip(-MAX_EVIDENCE, MAX_EVIDENCE)
+    evidence = evidence.clip(-MAX_EVIDENCE, MAX_EVIDENCE)
     if np.ptp(evidence) < NO_EVIDENCE:  # The probe earned no trust, so its predictions are the baseline's.
         return 1.0
     residuals = target.residuals(baseline)
     if not z.is_discrete:
-        evidence, residuals = _without_z(evidence, target, z, seed)
+        scored = np.sort(np.concatenate(folds))
+        scored_z = z.take(torch.from_numpy(scored).to(z.continuous.device))
+        indicators = np.eye(target.classes)[target.labels[scored]]
+        evidence[scored], residuals[scored] = _without_z(evidence[scored], indicators, scored_z, seed)
 
     strata = z.codes().cpu().numpy()
     total = 0.0
@@ -71,18 +75,14 @@ def _centred_within(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return values - sums[strata] / sizes[strata, None]
 
 
-def _without_z(evidence: np.ndarray, target: Target, z: Variable, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The evidence and the indicators of s (n, classes), less their projections on functions of z.
-
-    The baseline's own residuals will not do: its errors are in the evidence as well, and would count as a leak.
-    """
+def _without_z(evidence: np.ndarray, indicators: np.ndarray, z: Variable, seed: int) -> list[np.ndarray]:
+    """The evidence and the indicators of s (n, classes), less their projections on functions of z."""
     device = z.continuous.device
-    columns = torch.from_numpy(evidence.T).to(device)
-    indicators = torch.from_numpy(np.eye(target.classes)[:, target.labels]).to(device)
-    conditioner = Conditioner.fit(z, [columns[1:] - columns[:1], indicators[1:]], Random(seed, device))
-
-    def left(side: torch.Tensor) -> np.ndarray:
+    sides = [torch.from_numpy(side.T).to(device) for side in (evidence, indicators)]
+    contrasts = [side[1:] - side[:1] for side in sides]
+    conditioner = Conditioner.fit(z, contrasts, Random(seed, device))
+    left = []
+    for side in sides:
         fitted = conditioner.fitted(side[:, :, None])[:, :, 0]
-        return (side - fitted).T.cpu().numpy()
-
-    return left(columns), left(indicators)
+        left.append((side - fitted).T.cpu().numpy())
+    return left

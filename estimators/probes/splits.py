@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.neighbors import NearestNeighbors
 
 from depbench.core.errors import InputError
 
@@ -13,15 +14,30 @@ LEAST_GROUPS = 2 * PARTS
 
 
 class Split(NamedTuple):
-    """Row numbers: to fit on, to choose on, and to be scored on."""
+    """Row numbers: to fit on, to choose on, and to be scored on.
+
+    With ``twins``, each scored row is asked about a second time, with the code of its twin in place of its own.
+    """
 
     train: np.ndarray
     choosing: np.ndarray
     scored: np.ndarray
+    twins: np.ndarray = np.empty(0, dtype=np.int64)
 
     @property
     def asked(self) -> np.ndarray:
-        return np.concatenate([self.choosing, self.scored])
+        """The rows that a probe predicts."""
+        return np.concatenate([self.choosing, self.scored, self.scored[: len(self.twins)]])
+
+    @property
+    def asked_codes(self) -> np.ndarray:
+        """The rows that lend those their code."""
+        return np.concatenate([self.choosing, self.scored, self.twins])
+
+    def with_twins(self, z: np.ndarray) -> "Split":
+        """A row's twin is the scored row nearest to it in z (n, k)."""
+        nearest = NearestNeighbors(n_neighbors=1).fit(z[self.scored]).kneighbors(return_distance=False)
+        return self._replace(twins=self.scored[nearest[:, 0]])
 
 
 def make_splits(labels: np.ndarray, groups: np.ndarray | None, generator: np.random.Generator) -> list[Split]:
