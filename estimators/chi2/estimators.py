@@ -14,11 +14,29 @@ from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, m
 from depbench.estimators.chi2.integrals import Band, Integral, known_chi2
 from depbench.estimators.chi2.learned import learned_chi2
 from depbench.estimators.chi2.quadrature import check_integrable, quadrature_integral
-from depbench.estimators.models.cost import model_rows
+from depbench.estimators.models.cost import model_rows, too_slow
+from depbench.estimators.models.validation import needed_rows
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 
-_COST = Cost(estimate_rows=model_rows, linear_on_scalars=True, permutation="slow-refit")
+_PROPOSALS = {"adaptive": adaptive_integral, "marginal": marginal_integral}
+
+# The pilot's time grows with the cube of the columns, and passes ten seconds here.
+_MAX_QUICK_COLUMNS = 150
+# The inner rule has four nodes for each outer one, so this many make a table of 2²⁶ points.
+_MAX_NODES = 4096
+
+
+def _estimate_rows(data: Samples) -> int:
+    """A model's tails are integrated only where the rows are enough to trust it."""
+    rows = model_rows(data)
+    is_continuous = not (data.x.is_discrete or data.y.is_discrete)
+    if is_continuous and data.width > _MAX_QUICK_COLUMNS and min(rows, len(data)) >= needed_rows(data):
+        raise too_slow(f"An integral over {data.width} columns")
+    return rows
+
+
+_COST = Cost(estimate_rows=_estimate_rows, linear_on_scalars=True, permutation="slow-refit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +82,12 @@ class Chi2MonteCarlo(_FromConditionals):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("proposal", self.proposal, ("adaptive", "marginal"))
+        check_choice("proposal", self.proposal, list(_PROPOSALS))
         if self.proposal == "adaptive":
             check_count("samples", self.samples, least=REPLICATES)
 
     def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
-        method = adaptive_integral if self.proposal == "adaptive" else marginal_integral
-        return method(model, random, band, self.samples)
+        return _PROPOSALS[self.proposal](model, random, band, self.samples)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +110,7 @@ class Chi2Quadrature(_FromConditionals):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("nodes", self.nodes, least=4)
-        refuse_above(self.nodes, 4096, "nodes", "Use the default, or chi2-mc.")
+        refuse_above(self.nodes, _MAX_NODES, "nodes", "Use the default, or chi2-mc.")
 
     def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
         return quadrature_integral(model, random, band, self.nodes, self.samples)

@@ -39,7 +39,7 @@ def model_inputs(*sides: Variable) -> Tensor:
     parts = [template[:, :0]]
     for side in sides:
         parts += [_tied_normal_scores(column).to(template) for column in side.continuous.T]
-        parts += [_centred_indicators(column, template.dtype) for column in side.discrete.T]
+        parts += [centred_indicators(column, template.dtype) for column in side.discrete.T]
     return torch.cat(parts, 1)
 
 
@@ -49,7 +49,7 @@ def _tied_normal_scores(column: Tensor) -> Tensor:
     return torch.special.ndtri(mid_ranks)[codes, None]
 
 
-def _centred_indicators(column: Tensor, dtype: torch.dtype) -> Tensor:
+def centred_indicators(column: Tensor, dtype: torch.dtype) -> Tensor:
     check_levels(len(column.unique()), len(column))
     indicators = one_hot(column[:, None], dtype)
     return indicators - indicators.mean(0)

@@ -124,8 +124,13 @@ def held_out_interval(
     return centre - margin, centre + margin + fitting_error
 
 
+def needed_rows(data: Samples, rank: int | None = None) -> int:
+    """The fewest rows on which a learned model of these columns can be trusted."""
+    return max(int(FEW_ROWS.limit), _ROWS_PER_COLUMN * data.width, _ROWS_PER_PARAMETER * _freedom(data, rank))
+
+
 def too_few_rows(data: Samples, rank: int | None = None) -> Doubt | None:
-    needed = max(FEW_ROWS.limit, _ROWS_PER_COLUMN * data.width, _ROWS_PER_PARAMETER * _freedom(data, rank))
+    needed = needed_rows(data, rank)
     return FEW_ROWS.when(len(data) < needed, rows=len(data), columns=data.width, needed=needed)
 
 
