@@ -5,6 +5,7 @@ of z on both, which reads as strong dependence. A discrete z needs no check: suc
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -16,16 +17,19 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.diagnostics.saturation import CHECKED_ROWS, FAR_NEIGHBOUR, SATURATED, near_and_far, views
 from depbench.estimators.transforms import ranks
 
-# Of the share of a column's variance that a smooth function of z leaves: noise of 2% of its deviation.
+# Of the share of a column's spread that a smooth function of z leaves. Rounding to two decimals leaves less.
 FIXED_BY_Z = Doubt(
     "fixed-by-z",
     "z fixes {sides} as far as these rows can tell. Nothing is then left to depend given z, so the true value is 0, "
     "and any other reading is what the method failed to remove of z.",
-    threshold=4e-4,
+    threshold=0.02,
 )
 # Neighbours in z that differ by under this share of what any two rows do, are equal but for the steps of a function.
 _EQUAL_NEIGHBOURS = 0.01
-# Rare labels give few gaps to go by, so a ratio of gaps must be low by so many standard errors.
+# However few the rows, one step parts so many of them from their nearest neighbour.
+_ONE_STEP = 2
+# A rare label gives few gaps to go by. So that takes so many unequal pairs, and a low ratio so many standard errors.
+_LEAST_UNEQUAL_PAIRS = 20
 _STANDARD_ERRORS = 2
 
 # The smooth function is a cubic spline in each column, plus products of pairs, while z has at most so many columns.
@@ -33,6 +37,23 @@ _SMOOTH_COLUMNS = 10
 _KNOT_QUANTILES = np.linspace(0.05, 0.95, 9)
 # With fewer rows for each feature, a close fit says little.
 _ROWS_PER_FEATURE = 3
+
+
+class _Neighbourhood(NamedTuple):
+    """The ratio of gaps below which it shows a function; and each row's nearest neighbour in z, and its far one."""
+
+    ratio: float
+    near: np.ndarray
+    far: np.ndarray
+
+
+class _Columns(NamedTuple):
+    ranks: np.ndarray
+    labels: np.ndarray
+
+    def gaps(self, partners: np.ndarray) -> np.ndarray:
+        """(rows, columns): how far each row is from its partner, in ranks, or as 1 for another label."""
+        return np.hstack([np.abs(self.ranks - self.ranks[partners]), self.labels != self.labels[partners]])
 
 
 def blame_condition(result: Estimate, data: Samples, random: Random) -> Estimate:
@@ -59,32 +80,46 @@ def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
     return FIXED_BY_Z.when(bool(fixed), sides=" and ".join(fixed))
 
 
-def _is_fixed(side: Variable, neighbourhoods: list[tuple[np.ndarray, float]], basis: np.ndarray) -> bool:
-    """Neighbours show any function of a few columns of z, and regression a smooth one of many."""
+def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], basis: np.ndarray) -> bool:
+    """Regression shows a smooth function of many columns of z, and neighbours show any function of a few."""
     numbers = side.continuous.double().cpu().numpy()
     labels = side.discrete.cpu().numpy()
-    places = rankdata(numbers, axis=0)
-    fixed = np.concatenate([_is_fitted(numbers, basis), np.zeros(labels.shape[1], dtype=bool)])
-    any_two = _gaps(places, labels, np.roll(np.arange(len(places)), 1)).mean(0)  # The rows are in random order.
-    for neighbours, ratio in neighbourhoods:
-        near = _gaps(places, labels, neighbours[:, 0])
-        margins = ratio * _gaps(places, labels, neighbours[:, 1]) - near
-        fixed |= margins.mean(0) > _STANDARD_ERRORS * margins.std(0) / math.sqrt(len(margins))
-        fixed |= near.mean(0) < _EQUAL_NEIGHBOURS * any_two
+    residuals = numbers - basis @ (basis.T @ numbers)
+    fixed = np.concatenate([_is_fitted(numbers, residuals), np.zeros(labels.shape[1], dtype=bool)])
+
+    values = _Columns(rankdata(numbers, axis=0), labels)
+    left = _Columns(rankdata(residuals, axis=0), labels)
+    for neighbourhood in neighbourhoods:
+        fixed |= _equals_its_neighbours(values, neighbourhood)
+        # Slight noise on a steep trend passes the first test too, but what the regression leaves of it does not.
+        fixed |= _closes_in(values, neighbourhood) & _closes_in(left, neighbourhood)
     return side.width > 0 and bool(fixed.all())
 
 
-def _gaps(places: np.ndarray, labels: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """(rows, columns): how far each row is from its partner, in ranks, or as 1 for another label."""
-    return np.hstack([np.abs(places - places[partners]), labels != labels[partners]])
+def _is_fitted(numbers: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """For each column, whether nearly nothing is left. By medians, since a fit can chase one absurd value."""
+    spread = np.median(np.abs(numbers - np.median(numbers, axis=0)), axis=0)
+    return np.median(np.abs(residuals), axis=0) < FIXED_BY_Z.limit * spread
 
 
-def _neighbourhoods(z: Variable, random: Random) -> list[tuple[np.ndarray, float]]:
-    """For each view of z's numbers, each row's near and far neighbour within its level, and the view's ratio."""
+def _equals_its_neighbours(columns: _Columns, neighbourhood: _Neighbourhood) -> np.ndarray:
+    any_two = columns.gaps(np.roll(np.arange(len(neighbourhood.near)), 1))  # The rows are in random order.
+    is_equal = columns.gaps(neighbourhood.near).sum(0) <= _ONE_STEP + _EQUAL_NEIGHBOURS * any_two.sum(0)
+    return is_equal & (np.count_nonzero(any_two, axis=0) >= _LEAST_UNEQUAL_PAIRS)
+
+
+def _closes_in(columns: _Columns, neighbourhood: _Neighbourhood) -> np.ndarray:
+    """For each column, whether the nearest neighbour is clearly closer than the far one, as under a function."""
+    margins = neighbourhood.ratio * columns.gaps(neighbourhood.far) - columns.gaps(neighbourhood.near)
+    return margins.mean(0) > _STANDARD_ERRORS * margins.std(0) / math.sqrt(len(margins))
+
+
+def _neighbourhoods(z: Variable, random: Random) -> list[_Neighbourhood]:
+    """One for each view of z's numbers. A row's neighbours share its labels of z, if enough rows do."""
     places = ranks(z.continuous, random).cpu().numpy()
     # A step between levels that is longer than any way within one.
     levels = z.codes().cpu().numpy()[:, None] * places.size
-    return [(near_and_far(np.hstack([view, levels])), ratio) for view, ratio in views(places)]
+    return [_Neighbourhood(ratio, *near_and_far(np.hstack([view, levels])).T) for view, ratio in views(places)]
 
 
 def _smooth_basis(z: Variable) -> np.ndarray:
@@ -102,10 +137,3 @@ def _smooth_basis(z: Variable) -> np.ndarray:
         if _ROWS_PER_FEATURE * (features.shape[1] + block.shape[1]) <= rows:
             features = np.hstack([features, block])
     return np.linalg.qr(features).Q
-
-
-def _is_fitted(numbers: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """For each column, whether the basis leaves nearly nothing. By medians, since a fit can chase one absurd value."""
-    centred = numbers - np.median(numbers, axis=0)
-    left = centred - basis @ (basis.T @ centred)
-    return np.median(np.abs(left), axis=0) < math.sqrt(FIXED_BY_Z.limit) * np.median(np.abs(centred), axis=0)
