@@ -62,10 +62,10 @@ PENALTIES = paths("penalty")
 
 
 def modules(name: str, role: Role) -> tuple[str, ...]:
-    """The module that serves a name in this role, for a cell's fingerprint. Empty if the name stands for none."""
+    """The ``module:name`` that serves a name in this role, for a cell's fingerprint. Empty if there is none."""
     table = paths(role) if name in REGISTRY else installed()
-    module, colon, _ = table.get(name, name).partition(":")
-    return (module,) if colon else ()
+    path = table.get(name, name)
+    return (path,) if ":" in path else ()
 
 
 def is_known(name: str) -> bool:

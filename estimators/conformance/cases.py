@@ -14,6 +14,8 @@ from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 
 ROWS = 160
+# On independent data a method must read under this share of what it reads at ρ = 0.85.
+_CHANCE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,15 @@ class CheckResult:
     """One check of ``depbench.check``.
 
     Attributes:
+        name: The check, such as ``"seeding"``.
         role: ``"estimator"`` or ``"penalty"``.
         status: ``"passed"``, ``"failed"``, or ``"skipped"`` where the method refused the check's data.
         message: Why it did not pass.
+
+    Example:
+        >>> import depbench
+        >>> depbench.check("cca")[0]
+        CheckResult(name='result', role='estimator', status='passed', message='')
     """
 
     name: str
@@ -65,19 +73,23 @@ class Data:
     def draw(self, rho: float = 0.85, seed: int = 0, rows: int = ROWS) -> tuple[Tensor, Tensor]:
         x, noise = Random(seed, self.device).normal(2, rows, self.columns)
         y = rho * x + (1 - rho**2) ** 0.5 * noise
-        return x.clone(), (y > 0).long() if self.labels else y
+        return x.clone(), self._second_side(y)
 
     def confounded(self) -> tuple[Tensor, Tensor, Tensor]:
         """x and y that are independent given a binary z, and strongly dependent otherwise."""
         x, noise = Random(1, self.device).normal(2, 2 * ROWS, self.columns)
         z = torch.arange(2 * ROWS, device=self.device) % 2
         y = noise + 3 * z[:, None] - 1.5
-        return x + 3 * z[:, None], (y > 0).long() if self.labels else y, z
+        return x + 3 * z[:, None], self._second_side(y), z
+
+    def _second_side(self, y: Tensor) -> Tensor:
+        return (y > 0).long() if self.labels else y
 
     def awkward(self) -> dict[str, tuple[Tensor, Tensor]]:
         x, y = self.draw(rows=64)
-        outlier, rare = x.clone(), (torch.arange(64, device=self.device) < 2).long()
+        outlier = x.clone()
         outlier[0] = 1e6
+        rare = (torch.arange(len(x), device=self.device) < 2).long()
         wide = Random(2, self.device).normal(2, 20, 24)
         return {
             "tied values": (x.round(), y),
@@ -104,7 +116,10 @@ def suitable(device: torch.device, attempt: Callable[[Data], object]) -> Data:
 def check_independence(dependent: float, independent: list[float]) -> None:
     require(dependent > 0, f"It reads {dependent:.3g} on strongly dependent data.")
     chance = sum(map(abs, independent)) / len(independent)
-    require(chance < dependent / 3, f"It reads {chance:.3g} on independent data, against {dependent:.3g} on dependent.")
+    require(
+        chance < _CHANCE_SHARE * dependent,
+        f"It reads {chance:.3g} on independent data, against {dependent:.3g} on dependent.",
+    )
 
 
 def check_seeding(run: Callable[[], Any]) -> None:
@@ -123,7 +138,8 @@ def check_seeding(run: Callable[[], Any]) -> None:
 
 @contextmanager
 def kept_generators() -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), python_random.getstate()  # noqa: NPY002
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    python_state = python_random.getstate()
     try:
         with torch.random.fork_rng(_cuda_devices()):
             yield

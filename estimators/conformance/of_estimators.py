@@ -12,6 +12,11 @@ from depbench.estimators.api import estimate, estimate_checked
 from depbench.estimators.base import Estimator
 from depbench.estimators.conformance.cases import Data, case, check_independence, check_seeding, require
 
+# Precision may change a model's choices, and so the value by this share.
+_DTYPE_TOLERANCE = 0.1
+# Given a z that explains everything, a method must read under this share of what it reads without it.
+_CONFOUNDED_SHARE = 0.5
+
 
 def result(method: Estimator, data: Data) -> None:
     found = estimate(method, *data.draw())
@@ -27,7 +32,8 @@ def seeding(method: Estimator, data: Data) -> None:
 
 def unchanged_inputs(method: Estimator, data: Data) -> None:
     # A permutation test hands over the same checked rows again and again.
-    given, kept = (check_samples(*data.draw(), device=data.device) for _ in range(2))
+    given = check_samples(*data.draw(), device=data.device)
+    kept = check_samples(*data.draw(), device=data.device)
     estimate_checked(method, given, Random(0, data.device))
     for name, side, original in (("x", given.x, kept.x), ("y", given.y, kept.y)):
         require(all(map(torch.equal, astuple(side), astuple(original))), f"It changes {name} in place.")
@@ -38,7 +44,8 @@ def dtypes(method: Estimator, data: Data) -> None:
     expected = estimate(method, x, y).value
     with case("dtype=float32"):
         found = estimate(method, x, y, dtype="float32").value
-        require(math.isclose(found, expected, rel_tol=0.1), f"it reads {found:.3g}, and {expected:.3g} in float64.")
+        is_close = math.isclose(found, expected, rel_tol=_DTYPE_TOLERANCE)
+        require(is_close, f"it reads {found:.3g}, and {expected:.3g} in float64.")
 
 
 def independence(method: Estimator, data: Data) -> None:
@@ -48,9 +55,10 @@ def independence(method: Estimator, data: Data) -> None:
 
 def conditioning(method: Estimator, data: Data) -> None:
     x, y, z = data.confounded()
-    given, plain = estimate(method, x, y, z).value, estimate(method, x, y).value
+    given = estimate(method, x, y, z).value
+    plain = estimate(method, x, y).value
     require(
-        abs(given) < 0.5 * plain,
+        abs(given) < _CONFOUNDED_SHARE * plain,
         f"It reads {given:.3g} given a z that explains everything, and {plain:.3g} without it. "
         "Use z, or raise depbench.UnsupportedError.",
     )

@@ -11,55 +11,89 @@ from depbench.core.errors import InputError, UnsupportedError
 from depbench.estimators import registry
 from depbench.estimators.api import estimate
 from depbench.estimators.base import Estimator
+from depbench.estimators.calls import configured
 from depbench.estimators.conformance import of_estimators, of_penalties
 from depbench.estimators.conformance.cases import CheckError, CheckResult, Data, kept_generators, suitable
 from depbench.estimators.penalty import Penalty
+
+Check = Callable[[Any, Data], None]
 
 
 def check(method: Any, /, *, device: str | torch.device = "cpu", **options: Any) -> list[CheckResult]:
     """Run the conformance suite on a method: as an estimator, as a penalty, or as both, whichever it is.
 
+    Passing shows that a method behaves, not that it is accurate.
+
     Args:
         method: A name, a ``module:name``, a function, a class, or an ``Estimator`` or ``Penalty`` object.
+        device: Where the checks' data lies.
         **options: The method's own.
 
+    Returns:
+        One result for each check, in each role.
+
     Raises:
-        InputError: The method cannot be loaded or made.
+        InputError: The method cannot be loaded or made, or is neither an estimator nor a penalty.
+
+    Example:
+        >>> import depbench
+        >>> def always_one(x, y):
+        ...     return 1.0
+        >>> [result.name for result in depbench.check(always_one) if result.status == "failed"]
+        ['independence', 'conditioning']
     """
-    place, results = check_device(device), []
-    if isinstance(method, Estimator | Penalty) and options:
-        raise InputError(f"Options {sorted(options)} go to the constructor when you pass an object.")
+    place = check_device(device)
+    results = []
     with kept_generators(), torch.enable_grad():
-        if isinstance(method, Estimator | Penalty):
-            roles: list[type] = [Estimator if isinstance(method, Estimator) else Penalty]
-        else:
-            roles = registry.roles(method, **options)
+        roles = _roles(method, options)
         if Estimator in roles:
-            made = method if isinstance(method, Estimator) else registry.estimator(method, **options)
-            data = suitable(place, lambda data: estimate(made, *data.draw()))
-            results += _run(of_estimators.CHECKS, "estimator", made, data)
+            results += _check_estimator(configured(method, options, registry.estimator), place)
         if Penalty in roles:
-
-            def make() -> Penalty:
-                fresh = copy.deepcopy(method) if isinstance(method, Penalty) else registry.penalty(method, **options)
-                return fresh.to(place)
-
-            make()  # A bad option is bad input, and not nine failures.
-            data = suitable(place, lambda data: of_penalties.scored(make(), *data.draw()))
-            results += _run(of_penalties.CHECKS, "penalty", make, data)
+            results += _check_penalty(method, options, place)
     return results
 
 
-def _run(checks: Sequence[Callable[[Any, Data], None]], role: str, subject: Any, data: Data) -> list[CheckResult]:
-    def outcome(run: Callable[[Any, Data], None]) -> tuple[str, str]:
-        try:
-            run(subject, data)
-        except UnsupportedError as error:
-            return "skipped", str(error)
-        except CheckError as error:
-            return "failed", str(error)[:1].upper() + str(error)[1:]
-        except Exception as error:
-            return "failed", f"{type(error).__name__}: {error}"
-        return "passed", ""
+def _roles(method: Any, options: dict[str, Any]) -> list[type]:
+    if isinstance(method, Estimator | Penalty):
+        if options:
+            raise InputError(f"Options {sorted(options)} go to the constructor when you pass an object.")
+        return [base for base in (Estimator, Penalty) if isinstance(method, base)]
+    roles = registry.roles(method, **options)
+    if not roles:
+        raise InputError(f"{method} is only a test, and the checks are of estimators and penalties.")
+    return roles
 
-    return [CheckResult(run.__name__.replace("_", "-"), role, *outcome(run)) for run in checks]
+
+def _check_estimator(method: Estimator, place: torch.device) -> list[CheckResult]:
+    data = suitable(place, lambda data: estimate(method, *data.draw()))
+    return _run(of_estimators.CHECKS, "estimator", method, data)
+
+
+def _check_penalty(method: Any, options: dict[str, Any], place: torch.device) -> list[CheckResult]:
+    """A penalty learns, so each check makes a fresh one."""
+
+    def make() -> Penalty:
+        if isinstance(method, Penalty):
+            return copy.deepcopy(method).to(place)
+        return registry.penalty(method, **options).to(place)
+
+    make()  # A bad option is bad input, and not a failure of every check.
+    data = suitable(place, lambda data: of_penalties.scored(make(), *data.draw()))
+    return _run(of_penalties.CHECKS, "penalty", make, data)
+
+
+def _run(checks: Sequence[Check], role: str, subject: Any, data: Data) -> list[CheckResult]:
+    return [CheckResult(run.__name__.replace("_", "-"), role, *_outcome(run, subject, data)) for run in checks]
+
+
+def _outcome(run: Check, subject: Any, data: Data) -> tuple[str, str]:
+    """The status and the message."""
+    try:
+        run(subject, data)
+    except UnsupportedError as error:
+        return "skipped", str(error)
+    except CheckError as error:
+        return "failed", str(error)[:1].upper() + str(error)[1:]
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {error}"
+    return "passed", ""

@@ -22,8 +22,10 @@ from depbench.estimators.models.margins import MARGINS, standard_scores
 from depbench.estimators.traits import Cost, Traits
 
 # Of the share of the rows that have no k-th neighbour with their labels.
-LONE_ROWS = Doubt(
-    "lone-rows", "{share:.0%} of the rows have too few others with the same labels. Merge rare labels.", threshold=0.05
+RARE_LABELS = Doubt(
+    "rare-labels",
+    "{share:.0%} of the rows have too few others with the same labels. Merge rare labels.",
+    threshold=0.05,
 )
 # Of the share of each column that a neighbourhood spans. The method takes the density to be flat across it.
 FAR_NEIGHBOURS = Doubt(
@@ -74,7 +76,7 @@ class Ksg(Estimator):
         value = float(terms.mean())
         margin = Z_95 * math.sqrt(variance)
         result = Estimate(value, "mi", (value - margin, value + margin))
-        return result.doubted(self._lone_rows(joint) or self._far_neighbours(joint), saturation(data, random))
+        return result.doubted(self._rare_labels(joint) or self._far_neighbours(joint), saturation(data, random))
 
     def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         x, y, z = self._spaces(data, random)
@@ -105,10 +107,10 @@ class Ksg(Estimator):
         np.put_along_axis(points, order, np.sort(noise, 0), 0)
         return points
 
-    def _lone_rows(self, joint: Space) -> Doubt | None:
+    def _rare_labels(self, joint: Space) -> Doubt | None:
         others_needed = self.neighbours if joint.width else 1
         share = float((joint.sizes() <= others_needed).mean())
-        return LONE_ROWS.if_above(share, share=share)
+        return RARE_LABELS.if_above(share, share=share)
 
     def _far_neighbours(self, joint: Space) -> Doubt | None:
         if joint.width == 0:

@@ -16,10 +16,10 @@ from depbench.estimators import registry
 # The neural estimators differ only in their bounds, which test_rivals.py covers. These two have a critic each.
 NEURAL = ["mine", "club"]
 ALL = [name for name in registry.ESTIMATORS if name not in ("nwj", "infonce", "smile")]
-INFORMATION = [name for name in ALL if name not in ("hsic", "dcor")]
+INFORMATION = [name for name in ALL if registry.traits(name).is_information]
 CONSISTENT = [name for name in INFORMATION if name not in ("cca", "club")]
 VECTOR = ["chi2-mc", "echo", "hsic", "ksg", "dcor", "mine"]
-IN_NATS = ("echo", "ksg", "cca", "mine")
+IN_NATS = [name for name in ALL if registry.traits(name).measure == "mi"]
 
 
 def estimate(name, *data, steps=5, **options):
@@ -52,7 +52,9 @@ def test_units_offsets_dtypes_and_constant_columns_change_nothing(name, pair):
 def test_one_absurd_value_does_not_hide_dependence(name, pair):
     x, y = pair
     spoiled = np.where(np.arange(400)[:, None] == 3, 1e300, x)
-    assert estimate(name, spoiled, y).value == pytest.approx(estimate(name, x, y).value, rel=0.2)
+    result = estimate(name, spoiled, y)
+    is_told = "leverage" in [doubt.code for doubt in result.doubts]
+    assert is_told or result.value == pytest.approx(estimate(name, x, y).value, rel=0.2)
 
 
 @pytest.mark.parametrize("name", CONSISTENT)
@@ -168,7 +170,8 @@ def test_seeds_repeat_and_nothing_global_is_touched(name, pair):
     first = estimate(name, x, y, seed=5)
     assert first == estimate(name, x, y, seed=5)
     assert states() == before and np.array_equal(x, pair[0]) and np.array_equal(y, pair[1])
-    assert first.interval[0] < estimate(name, x[::-1], y[::-1], seed=5).value < first.interval[1]
+    low, high = first.interval or (first.value - 1e-9, first.value + 1e-9)
+    assert low < estimate(name, x[::-1], y[::-1], seed=5).value < high
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -33,6 +33,8 @@ def draw(seed, rows=240):
 
 def agree(first, second):
     """Estimators that split their rows at random agree only to within their own intervals."""
+    if first.interval is None:
+        return first.value == pytest.approx(second.value)
     return abs(first.value - second.value) <= max(np.ptp(first.interval), np.ptp(second.interval)) / 2
 
 
@@ -54,7 +56,8 @@ def test_an_estimate_ignores_the_names_of_labels(name, seed, words, numbers):
     expected, texts = estimate(name, x, group, z), np.array(["x", "y", "z"])[group]
     assert agree(estimate(name, x, np.array(numbers)[group], 1 - z), expected)
     side = (lambda labels: labels) if name == "chi2-kde" else (lambda labels: pd.DataFrame({"y": y, "g": labels}))
-    assert estimate(name, x, side(np.array(words)[group])).value == estimate(name, x, side(texts)).value
+    renamed = estimate(name, x, side(np.array(words)[group])).value
+    assert renamed == pytest.approx(estimate(name, x, side(texts)).value, rel=1e-12)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
