@@ -21,9 +21,6 @@ from depbench.estimators.calls import check_suited, checked_rows, computing, con
 from depbench.estimators.diagnostics.condition import blame_condition
 from depbench.estimators.diagnostics.repeats import repeated_rows
 from depbench.estimators.testing.api import independence_test as independence_test
-from depbench.estimators.testing.permutation import permutation_test as permutation_test
-from depbench.estimators.testing.permutation import rejects as rejects
-from depbench.estimators.testing.permutation import shuffle_within as shuffle_within
 
 NOT_FINITE = Doubt("not-finite", "The computation left the range of floating point.")
 

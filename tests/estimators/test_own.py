@@ -50,8 +50,8 @@ def test_the_pages_examples_pass(folder, root):
 def test_a_named_method_gets_cells_that_know_its_code(folder, suite, name):
     cells = plan(Request(suite, "smoke", estimators=(name,))).cells
     own = [cell for cell in cells if cell.method not in ("none", "classifier", "floor")]
-    modules = {path.partition(":")[0] for cell in own for path in cell.code}
-    assert modules == {"depbench.estimators.cca.estimator" if name == "cca" else "my_method"}
+    home = "depbench.estimators.cca." if name == "cca" else "my_method:"
+    assert own and all(cell.code and all(path.startswith(home) for path in cell.code) for cell in own)
     assert any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells) == (suite == "timing")
 
 

@@ -2,6 +2,7 @@ import copy
 import math
 import subprocess
 import sys
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -41,7 +42,7 @@ def test_neighbour_counts_equal_a_naive_count_for_any_mix_of_columns(seed, shape
     spaces = [neighbours.Space(rng.normal(size=(60, width)), rng.integers(levels, size=60)) for width, levels in shapes]
     x, y, z = (
         np.where(labels[:, None] == labels, np.abs(points[:, None] - points).max(2, initial=0), np.inf)
-        for points, labels in spaces
+        for points, labels in map(astuple, spaces)
     )
     joint = np.max([x, y, z], 0)
     radius = np.sort(joint)[:, 3, None] if any(width for width, _ in shapes) else np.inf
@@ -54,7 +55,7 @@ def test_ksg_on_vectors_and_where_it_gives_up(r):
     found = estimate("ksg", *task.sample(3000))
     assert found.reliable and found.value == pytest.approx(task.truth("mi"), abs=0.05)
     assert not estimate("ksg", *depbench.task("gaussian", dim=12, rho=0.6).sample(500)).reliable
-    assert "rare labels" in estimate("ksg", r.normal(size=300), (np.arange(300) // 2).astype(str)).warnings[0]
+    assert "rare labels" in estimate("ksg", r.normal(size=300), [f"pair {row // 2}" for row in range(300)]).warnings[0]
 
 
 def test_work_past_the_limits_is_refused_with_a_cheaper_way(r, monkeypatch):
