@@ -8,7 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.stats import rankdata
+from torch import Tensor
 
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
@@ -28,13 +30,15 @@ FIXED_BY_Z = Doubt(
 _EQUAL_NEIGHBOURS = 0.01
 # However few the rows, one step parts so many of them from their nearest neighbour.
 _ONE_STEP = 2
-# A rare label gives few gaps to go by. So that takes so many unequal pairs, and a low ratio so many standard errors.
+# A rare label gives few gaps to go by. So it must part so many pairs, and a ratio be low by so many standard errors.
 _LEAST_UNEQUAL_PAIRS = 20
 _STANDARD_ERRORS = 2
 
 # The smooth function is a cubic spline in each column, plus products of pairs, while z has at most so many columns.
 _SMOOTH_COLUMNS = 10
 _KNOT_QUANTILES = np.linspace(0.05, 0.95, 9)
+# A value is far if it lies beyond these quantiles by more than they span.
+_BULK = (0.05, 0.95)
 # With fewer rows for each feature, a close fit says little.
 _ROWS_PER_FEATURE = 3
 
@@ -71,13 +75,27 @@ def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
     if data.z.is_discrete or len(data) < 2 * FAR_NEIGHBOUR:
         return None
     part = data.take(random.permutation(len(data))[:CHECKED_ROWS])
-    if part.z.is_discrete:
+    part = part.take(_ordinary_rows(part))
+    if part.z.is_discrete or len(part) <= FAR_NEIGHBOUR:
         return None
     neighbourhoods = _neighbourhoods(part.z, random)
     basis = _smooth_basis(part.z)
     sides = {"x": part.x, "y": part.y}
     fixed = [name for name, side in sides.items() if _is_fixed(side, neighbourhoods, basis)]
     return FIXED_BY_Z.when(bool(fixed), sides=" and ".join(fixed))
+
+
+def _ordinary_rows(data: Samples) -> Tensor:
+    """A regression would chase a far value, and leave a smooth function of z on all other rows."""
+    numbers = torch.cat([data.x.continuous, data.y.continuous, data.z.continuous], 1)
+    low, high = numbers.sort(0).values[[int(share * len(data)) for share in _BULK]]
+    span = high - low
+    is_far = ((numbers < low - span) | (numbers > high + span)) & (span > 0)
+    # With many columns most rows may hold some far value, and then none is left out.
+    is_ordinary = ~is_far.any(1)
+    if 2 * is_ordinary.sum() < len(data):
+        is_ordinary[:] = True
+    return is_ordinary.nonzero()[:, 0]
 
 
 def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], basis: np.ndarray) -> bool:
@@ -89,23 +107,20 @@ def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], basis: np.nd
 
     values = _Columns(rankdata(numbers, axis=0), labels)
     left = _Columns(rankdata(residuals, axis=0), labels)
+    any_two = values.gaps(np.roll(np.arange(len(numbers)), 1))  # The rows are in random order.
+    varies_enough = np.count_nonzero(any_two, axis=0) >= _LEAST_UNEQUAL_PAIRS
     for neighbourhood in neighbourhoods:
-        fixed |= _equals_its_neighbours(values, neighbourhood)
+        is_equal = values.gaps(neighbourhood.near).sum(0) <= _ONE_STEP + _EQUAL_NEIGHBOURS * any_two.sum(0)
         # Slight noise on a steep trend passes the first test too, but what the regression leaves of it does not.
-        fixed |= _closes_in(values, neighbourhood) & _closes_in(left, neighbourhood)
+        closes_in = _closes_in(values, neighbourhood) & _closes_in(left, neighbourhood)
+        fixed |= varies_enough & (is_equal | closes_in)
     return side.width > 0 and bool(fixed.all())
 
 
 def _is_fitted(numbers: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """For each column, whether nearly nothing is left. By medians, since a fit can chase one absurd value."""
+    """For each column, whether nearly nothing is left."""
     spread = np.median(np.abs(numbers - np.median(numbers, axis=0)), axis=0)
     return np.median(np.abs(residuals), axis=0) < FIXED_BY_Z.limit * spread
-
-
-def _equals_its_neighbours(columns: _Columns, neighbourhood: _Neighbourhood) -> np.ndarray:
-    any_two = columns.gaps(np.roll(np.arange(len(neighbourhood.near)), 1))  # The rows are in random order.
-    is_equal = columns.gaps(neighbourhood.near).sum(0) <= _ONE_STEP + _EQUAL_NEIGHBOURS * any_two.sum(0)
-    return is_equal & (np.count_nonzero(any_two, axis=0) >= _LEAST_UNEQUAL_PAIRS)
 
 
 def _closes_in(columns: _Columns, neighbourhood: _Neighbourhood) -> np.ndarray:
