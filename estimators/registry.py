@@ -27,6 +27,7 @@ REGISTRY: dict[str, dict[Role, str]] = {
     "ksg": {"number": "ksg.estimator:Ksg"},
     "cca": {"number": "cca.estimator:Cca", "penalty": "cca.penalty:CcaPenalty"},
     "dcor": {"number": "dcor.estimator:Dcor", "penalty": "dcor.penalty:DcorPenalty"},
+    "cka": {"number": "cka:Cka"},
     "mine": {"number": "neural.estimator:Mine", "penalty": "neural.penalty:MinePenalty"},
     "nwj": {"number": "neural.estimator:Nwj", "penalty": "neural.penalty:NwjPenalty"},
     "infonce": {"number": "neural.estimator:InfoNce", "penalty": "neural.penalty:InfoNcePenalty"},

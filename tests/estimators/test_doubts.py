@@ -5,15 +5,12 @@ import math
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-import torch
 
 import depbench
 from depbench import Doubt, Estimate, estimate, task
-from depbench.core.mixture import GaussianMixture
 from depbench.estimators.strata import combine
 
 
@@ -73,18 +70,6 @@ def wave(x):
     return 1.5 * np.sin(2 * x)
 
 
-class TwoBlobs(NamedTuple):
-    """Known conditionals that no one Student-t covers, once the blobs are far apart."""
-
-    gap: float
-
-    def conditionals(self):
-        means = torch.tensor([[0, 0], [self.gap, self.gap]]).double()
-        return GaussianMixture(torch.ones(2).double() / 2, means, torch.eye(2).double().repeat(2, 1, 1)).conditionals(
-            1, 1
-        )
-
-
 # For each code: a call, an argument on which the doubt fires, and one on which it does not.
 CASES = {
     "absurd-values": (lambda value: estimate("dcor", *with_first(value)), 1e6, 1e3),
@@ -105,6 +90,7 @@ CASES = {
         0.1,
     ),
     "joint-extremes": (curved, cubic, wave),
+    "leverage": (lambda value: estimate("cka", *with_first(value)), 30, 8),
     "loose-bound": (lambda name: estimate(name, *pair(), steps=2), "club", "infonce"),
     "many-columns": (lambda rows: estimate("cca", *pair(rows, 3, 10)), 50, 70),
     "mostly-bias": (lambda noise: estimate("hsic", *pair(60, noise), unbiased=False), 100, 0.5),
@@ -128,7 +114,11 @@ CASES = {
     "strong-labels": (lambda shift: estimate("cca", *groups(shift=shift)), 2, 0.3),
     "thin-tails": (lambda noise: estimate("chi2-kde", *pair(400, noise)), 0.2, 3),
     "unfinished-critic": (lambda steps: estimate("infonce", *pair(400), steps=steps, warm_start=False), 8, 160),
-    "unsettled-proposal": (lambda gap: estimate("chi2-mc", TwoBlobs(gap), samples=64), 1000, 2),
+    "unsettled-proposal": (
+        lambda rho: estimate("chi2-mc", task("gaussian", dim=12, rho=rho), samples=64),
+        1 - 1e-7,
+        0.3,
+    ),
     "unsteady-model": (curved, cubic, wave),
     "within-chance": (lambda rows: estimate("dcor", *pair(rows, 3)), 25, 1000),
     "wrong-shape": (lambda sides: estimate("echo", *sides), cross(600, 0.95), pair(600)),
