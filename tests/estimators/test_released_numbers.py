@@ -68,4 +68,5 @@ def test_a_seeded_result_is_that_of_the_release(entry):
     tolerance = TOLERANCES[registry.traits(entry["call"]["method"]).cost.permutation]
     found = outcome(**entry["call"])
     for name, expected in entry["result"].items():
-        assert found[name] == pytest.approx(expected, **tolerance), name
+        is_number = name in ("value", "interval") and expected is not None
+        assert found[name] == (pytest.approx(expected, **tolerance) if is_number else expected), name
