@@ -62,7 +62,7 @@ class Column:
 
     def codes(self) -> np.ndarray:
         """Each row's place among the distinct values, shape (n,)."""
-        return np.unique(self.values, return_inverse=True)[1]
+        return pd.factorize(self.values, sort=True)[0]
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])

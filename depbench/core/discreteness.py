@@ -119,7 +119,8 @@ def acts_as_codes(column: Column, others: Iterable[Column]) -> bool:
     """
     if column.declared is not None or column.is_time or LEAST_REPEATS * column.levels > column.filled:
         return False
-    if is_discrete(column) or (column.values[~column.missing] % 1).any():
+    present = column.values[~column.missing]
+    if is_discrete(column) or (present != present.round()).any():
         return False
     return any(_is_rough(column, other) for other in islice(others, 2 * _MOST_CHECKED_COLUMNS))
 

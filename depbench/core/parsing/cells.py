@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
 from depbench.core.parsing.labels import label_notes
-from depbench.core.parsing.numerals import as_numbers
+from depbench.core.parsing.numerals import as_numbers, as_plain_numbers
 from depbench.core.parsing.spelling import CellError, Spelling
 from depbench.core.parsing.times import as_times
 
@@ -54,9 +54,8 @@ def parse_cells(name: str, cells: pd.Series, spelling: Spelling, as_labels: bool
     texts = as_texts(cells)
     is_missing = texts.str.lower().isin(spelling.missing_words).to_numpy(dtype=bool)
     missing = {text or "empty": int(count) for text, count in texts[is_missing].value_counts(sort=False).items()}
-    counts = texts[~is_missing].value_counts(sort=False).astype(int)
     try:
-        quantities = _as_quantities(counts, spelling)
+        quantities = _as_quantities(texts.reset_index(drop=True)[~is_missing], spelling)
     except CellError:
         if not as_labels:
             raise
@@ -64,20 +63,27 @@ def parse_cells(name: str, cells: pd.Series, spelling: Spelling, as_labels: bool
     if quantities is None:
         labels = texts.mask(is_missing)
         return Parsed(labels, missing, label_notes(name, labels, as_labels))
-    parsed = _with_gaps(quantities.reindex(texts).set_axis(cells.index), spelling)
+    parsed = _with_gaps(quantities.reindex(range(len(cells))).set_axis(cells.index), spelling)
     others = {kind: count for kind, count in parsed.missing.items() if kind != "NaN"}
     return Parsed(parsed.values, missing | others)
 
 
-def _as_quantities(counts: pd.Series, spelling: Spelling) -> pd.Series | None:
-    if counts.empty:
-        return counts.astype(float)
-    numbers = as_numbers(counts, spelling)
-    if numbers is None:
-        return as_times(counts, spelling)
-    if numbers.dtype.kind in "iu":
-        return numbers.convert_dtypes()  # Unlike NumPy's integers, these keep their digits beside a gap.
-    return numbers
+def _as_quantities(texts: pd.Series, spelling: Spelling) -> pd.Series | None:
+    """The number or the time in each cell, or None for labels."""
+    if texts.empty:
+        return texts.astype(float)
+    quantities = as_plain_numbers(texts, spelling)
+    if quantities is None:
+        counts = texts.value_counts(sort=False).astype(int)
+        by_text = as_numbers(counts, spelling)
+        if by_text is None:
+            by_text = as_times(counts, spelling)
+        if by_text is None:
+            return None
+        quantities = by_text.reindex(texts).set_axis(texts.index)
+    if quantities.dtype.kind in "iu":
+        return quantities.convert_dtypes()  # Unlike NumPy's integers, these keep their digits beside a gap.
+    return quantities
 
 
 def _with_gaps(values: pd.Series, spelling: Spelling) -> Parsed:

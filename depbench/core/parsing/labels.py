@@ -4,8 +4,6 @@ import unicodedata
 
 import pandas as pd
 
-from depbench.core.parsing.numerals import PLAIN_NUMBER
-
 # Fewer labels than this are no identifier, however short the table is.
 _LEAST_IDENTIFIERS = 11
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
@@ -58,7 +56,7 @@ def _subtotals(name: str, labels: pd.Index) -> str | None:
 
 
 def _numbers_among_words(name: str, labels: pd.Index) -> str | None:
-    numbers = labels[labels.str.fullmatch(PLAIN_NUMBER)]
+    numbers = labels[pd.to_numeric(labels, errors="coerce").notna()]
     if not len(numbers):
         return None
     return f"{name} is mostly words, so its numbers, such as {numbers[0]!r}, are taken as labels too."

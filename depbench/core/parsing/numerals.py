@@ -8,7 +8,6 @@ import pandas as pd
 from depbench.core.discreteness import looks_discrete
 from depbench.core.parsing.spelling import CellError, Spelling
 
-PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _WHOLE_NUMBER = r"[-+]?[0-9]{1,30}"
 # Thousands are grouped in threes, or in twos before the last three as in India.
 _GROUPED = r"[1-9][0-9]{0,2}([GROUP '][0-9]{2,3})*[GROUP '][0-9]{3}"
@@ -33,6 +32,17 @@ _LEAST_DISTINCT_SHARE = 0.2
 _MOST_UNITS = 5
 
 
+def as_plain_numbers(texts: pd.Series, spelling: Spelling) -> pd.Series | None:
+    """The commonest column, and the quickest to read: nothing but numbers as a program writes them. Else None."""
+    if spelling.decimal == "," or (spelling.decimal is None and not spelling.point_is_usual):
+        return None
+    try:
+        numbers = texts.astype("double[pyarrow]").astype(float)
+    except ValueError:
+        return None
+    return _converted(texts) if (numbers % 1 == 0).all() else numbers
+
+
 def as_numbers(counts: pd.Series, spelling: Spelling) -> pd.Series | None:
     """The number that each text stands for, or None for a column of words.
 
@@ -43,9 +53,6 @@ def as_numbers(counts: pd.Series, spelling: Spelling) -> pd.Series | None:
         CellError: They are numbers but for a stray cell, their units differ, or their marks are ambiguous.
     """
     texts = counts.index.to_series()
-    point_is_decimal = spelling.decimal == "." or (spelling.decimal is None and spelling.point_is_usual)
-    if point_is_decimal and texts.str.fullmatch(PLAIN_NUMBER).all():
-        return _converted(texts)
     digits, units = _digits_and_units(texts)
     readings = [_read_with(mark, digits) for mark in spelling.decimal or ".,"]
     best = max(readings, key=lambda reading: counts[reading.index].sum())
