@@ -97,7 +97,7 @@ def _codes_among(side: str, sides: Mapping[str, Sequence[Column]]) -> list[int]:
     """The places of a side's columns that act as codes towards the other sides."""
     if len(sides[side]) > _MOST_CHECKED_COLUMNS:
         return []
-    others = []
+    others: list[Column] = []
     for name, columns in sides.items():
         if name != side:
             others += columns[:_MOST_CHECKED_COLUMNS]

@@ -79,7 +79,7 @@ def _records(content: bytes, separator: str, path: Path | None = None) -> Iterat
 
 def _sniff(content: bytes, wanted: Sequence[str]) -> str:
     """Of the separators that cut most lines alike, the one that finds most of the wanted names in one line."""
-    hits = {}
+    hits: dict[str, int] = {}
     for separator in f"{_SEPARATORS} ":
         filled = (cells for _, cells in _records(content, separator) if any(cells))
         sample = list(islice(filled, SAMPLED_ROWS))

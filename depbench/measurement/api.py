@@ -165,7 +165,7 @@ def _concluded(
         dropped_rows=chosen.dropped,
         columns=chosen.columns,
         skipped=skipped,
-        warnings=(*samples.notes, *test_warnings),
+        warnings=tuple(dict.fromkeys([*test_warnings, *samples.notes])),
         pvalue=decision.pvalue,
         doubts=decision.doubts,
         entropy_share=share.share if share and not share.is_upper_bound else None,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from depbench.core.devices import check_device
 from depbench.core.discreteness import Kind
+from depbench.core.doubts import Doubt
 from depbench.core.inputs import build_samples, group_codes
 from depbench.core.options import check_flag
 from depbench.core.samples import Samples
@@ -30,6 +31,7 @@ class Chosen:
         columns: For each column of a side, plain values that say how it was read.
         dropped: The number of rows left out for a missing value.
         is_counted: The rows were expanded from counts, so their order and their repeats mean nothing.
+        doubts: Those of the remarks that put any verdict in doubt.
         selection: The same rows as the user knows them, for plots.
     """
 
@@ -38,6 +40,7 @@ class Chosen:
     columns: tuple[Mapping[str, Any], ...]
     dropped: int
     is_counted: bool
+    doubts: tuple[Doubt, ...]
     selection: Selection
 
 
@@ -70,7 +73,7 @@ def choose(
     role_of = find_roles(table, all_roles)
     selection = select(table, role_of, FieldReader(table, reading, discrete, continuous))
     is_counted = bool(selection.side(COUNTS))
-    hints = [] if is_counted else unclaimed_counts(table, role_of, len(selection))
+    doubts = [] if is_counted else unclaimed_counts(table, role_of, len(selection))
     selection = selection.complete(dropna)
     if is_counted:
         selection = expanded(selection, seed)
@@ -78,12 +81,12 @@ def choose(
     place = check_device(device)
     dtype = torch.float64 if len(selection) * len(role_of) <= _MOST_FLOAT64_CELLS else torch.float32
     sides = {role: [field.column for field in selection.side(role)] for role in roles}
-    samples, kinds = build_samples(sides, [*selection.notes, *hints], place, dtype)
-    columns = []
+    samples, kinds = build_samples(sides, [*selection.notes, *map(str, doubts)], place, dtype)
+    columns: list[Mapping[str, Any]] = []
     for role in roles:
         columns += map(_described, selection.side(role), kinds[role])
     subjects = group_codes([field.column for field in selection.side(GROUPS)], place)
-    return Chosen(samples, subjects, tuple(columns), selection.dropped, is_counted, selection)
+    return Chosen(samples, subjects, tuple(columns), selection.dropped, is_counted, tuple(doubts), selection)
 
 
 def _described(field: Field, kind: Kind) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.io.names import folded
 from depbench.io.table import Table
@@ -17,6 +18,11 @@ MAX_EXPANDED_ROWS = 1_000_000
 _MAX_EXPANDED_CELLS = 50_000_000
 _MAX_TOTAL = 2**53
 
+UNCLAIMED_COUNTS = Doubt(
+    "unclaimed-counts",
+    "This looks like a table of counts, with one row for each combination of labels. If {name!r} counts the cases, "
+    "pass --counts {name} (counts={name!r}): each row was taken as one case.",
+)
 _COUNT_NAME = re.compile(r"\b(freq(uency)?|counts?|n|num(ber)?|cases|weights?|total|size|anzahl)\b")
 # A table of counts is small: a few columns of labels, and their combinations.
 _MOST_COLUMNS = 12
@@ -58,8 +64,8 @@ def _sampled(counts: np.ndarray, rows: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).binomial(counts, rows / counts.sum())
 
 
-def unclaimed_counts(table: Table, chosen: Collection[int], rows: int) -> list[str]:
-    """A warning, if each row is another combination of labels and a column that was not chosen could count it."""
+def unclaimed_counts(table: Table, chosen: Collection[int], rows: int) -> list[Doubt]:
+    """A doubt, if each row is another combination of labels and a column that was not chosen could count it."""
     if len(table.names) > _MOST_COLUMNS or rows > _MOST_ROWS:
         return []
     try:
@@ -73,11 +79,7 @@ def unclaimed_counts(table: Table, chosen: Collection[int], rows: int) -> list[s
         keys = [key for key in range(len(columns)) if key != place and 2 * levels[key] <= rows]
         is_full = rows >= _LEAST_COVERAGE * math.prod(levels[key] for key in keys)
         if set(chosen) <= set(keys) and (is_named or is_full) and _are_unique([columns[key] for key in keys]):
-            name = table.names[place]
-            return [
-                f"This looks like a table of counts, with one row for each combination of labels. If {name!r} counts "
-                f"the cases, pass --counts {name} (counts={name!r}): each row was taken as one case."
-            ]
+            return [UNCLAIMED_COUNTS.about(name=table.names[place])]
     return []
 
 

@@ -82,7 +82,7 @@ def x_is_wider(samples: Samples) -> bool:
 def _tested(samples: Samples, chosen: Chosen, serial: bool, seed: int) -> Decision:
     random = Random(seed, samples.x.continuous.device)
     try:
-        test = auto_test(samples, random, groups=chosen.groups, serial=serial)
+        test = auto_test(samples, random, groups=chosen.groups, serial=serial).doubted(*chosen.doubts)
     except InputError as error:
         return Decision(None, f"There is no test: {error}")
     if chosen.is_counted:

@@ -9,8 +9,8 @@ import matplotlib
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
-from depbench.measurement.plain_text import printable
 from depbench.reports.blocks import Picture, Section
+from depbench.reports.escaping import printable
 from depbench.reports.pages import as_png, render_page
 from depbench.reports.style import RC, plain
 
@@ -45,7 +45,7 @@ def save_page(
     """Write ``path``, or COMMAND.html in it unless it ends in .html. Only a page of this command is overwritten."""
     if path.suffix.lower() not in (".html", ".htm"):
         path = path / f"{command}.html"
-    images = {}
+    images: dict[str, bytes] = {}
     for section in sections:
         images |= {block.name: as_png(block) for block in section.blocks if isinstance(block, Picture)}
     title = f"depbench {command}"

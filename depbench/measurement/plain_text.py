@@ -5,15 +5,12 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from depbench.reports.escaping import printable
+
 _WIDTH = 100
 _LISTED_NAMES = 4
 # The far tail of a p-value is approximate, and its digits there say nothing more.
 _LEAST_SHOWN_PVALUE = 1e-12
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def name_list(names: Sequence[str]) -> str:

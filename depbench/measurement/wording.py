@@ -10,10 +10,10 @@ from depbench.measurement.plain_text import (
     bullets,
     name_list,
     paragraph,
-    printable,
     shown_interval,
     shown_pvalue,
 )
+from depbench.reports.escaping import printable
 
 HEADINGS = ["Estimator", "Measure", "Value", "95% interval", "Shuffled", "p-value", "Reliable"]
 COLUMN_HEADINGS = ["Column", "Role", "Taken as", "Distinct", "First value", "Missing"]

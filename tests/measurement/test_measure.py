@@ -104,7 +104,11 @@ def test_counts_give_the_answer_of_the_expanded_rows(tmp_path):
 @pytest.mark.parametrize("name", ["Freq", "applicants"])
 def test_a_table_of_counts_is_noticed_though_a_cell_is_absent(name):
     table = ADMISSIONS[ADMISSIONS["Freq"] > 0].rename(columns={"Freq": name})
-    assert f"--counts {name}" in depbench.measure(table, "sex", "result", estimators="hsic").warnings[0]
+    result = depbench.measure(table, "sex", "result", estimators="hsic", permutations=9)
+    assert f"--counts {name}" in result.summary and "unclaimed-counts" in [doubt.code for doubt in result.doubts]
+    assert result.ruled_out is None
+    cases = pd.concat([table] * 3)
+    assert depbench.measure(cases, "sex", "result", estimators="hsic", permutations=9).doubts == ()
 
 
 def test_counts_are_checked_and_huge_ones_are_sampled(monkeypatch):

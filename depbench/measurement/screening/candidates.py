@@ -112,7 +112,8 @@ def _check_lengths(columns: Sequence[pd.Series]) -> None:
 
 def _count_hints(table: Table, role_of: Mapping[int, str], rows: int) -> list[str]:
     """A screened column may itself be the counts."""
-    return unclaimed_counts(table, [place for place, role in role_of.items() if role != SCREENED], rows)
+    named = [place for place, role in role_of.items() if role != SCREENED]
+    return [doubt.message for doubt in unclaimed_counts(table, named, rows)]
 
 
 def _with_codes_declared(selection: Selection, notes: Sequence[str]) -> Selection:

@@ -11,9 +11,9 @@ from depbench.measurement.plain_text import (
     bullets,
     name_list,
     paragraph,
-    printable,
     shown_pvalue,
 )
+from depbench.reports.escaping import printable
 
 KEY = (
     "The strength runs from 0 to 1, and is the size of the correlation where two columns are Gaussian. The q-value is "
