@@ -11,7 +11,7 @@ from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.inputs import check_samples
 from depbench.downstream.training import descend, seeded
 from depbench.estimators.dcor.distances import Metric, squared_correlation, tiled_sums
-from depbench.estimators.probes.leak import audit_checked
+from depbench.estimators.probes.leak import FEW_ROWS, audit_checked
 
 Labelled = tuple[Tensor, Tensor]  # Codes (n, columns), and their labels (n,).
 
@@ -93,6 +93,8 @@ def leak_metrics(code: Tensor, s: Tensor, z: Tensor | None, rows: int, seed: int
 
     The metrics are absent where the rows are too few for an audit, or s has too many labels.
     """
+    if min(rows, len(code)) < FEW_ROWS.limit:  # The audit would doubt its own answer, and a metric cannot say so.
+        return {}
     kept = torch.randperm(len(code), generator=torch.Generator().manual_seed(seed))[:rows]
     given = None if z is None else z.cpu()[kept]
     try:

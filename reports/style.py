@@ -51,7 +51,8 @@ _SPARE_LOOKS = (("#117733", "8"), ("#EE3377", "p"), ("#7F5A00", "<"), ("#004488"
 # From samples, chi2-quad often lies exactly on chi2-mc, so it is drawn wider and underneath.
 _UNDERNEATH = {"chi2-quad": {"linewidth": 3, "markersize": 7, "zorder": 1.9}}
 
-GUIDE = {"color": "#888888", "linewidth": 1, "linestyle": ":"}  # A line to read the data against.
+# A line to read the data against.
+GUIDE: dict[str, Any] = {"color": "#888888", "linewidth": 1, "linestyle": ":"}
 _SHORT_AXIS_RATIO = 200  # Over less than this, an axis would show only one or two powers of ten.
 _LEGEND_COLUMN_INCHES = 1.9
 _LEAST_FIGURE_INCHES = 6.0  # A legend or a caption needs this width, however few the panels.
@@ -128,7 +129,7 @@ def panels(
 
 def shared_legend(figure: Figure, columns: int = 5) -> None:
     """One legend under the panels, with each entry once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, texts = axes.get_legend_handles_labels()
         entries.update(zip(texts, handles, strict=True))

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from depbench.harness.store import Run
-from depbench.reports.blocks import Chapter, Section, Table, listed
+from depbench.reports.blocks import Chapter, Picture, Section, Table, listed
 from depbench.reports.fairness import figures, fold_tables, folds
 from depbench.reports.fairness.findings import findings
 
@@ -25,7 +25,7 @@ _AUDIT = (
 def fairness_chapter(run: Run) -> Chapter:
     runs = folds.fairness_runs(run.records)
     table_1 = _filled(fold_tables.beside_the_paper(runs), fold_tables.every_method(runs), fold_tables.noise_floor(runs))
-    paired = [*figures.paired_differences(runs), fold_tables.every_setting(runs)]
+    paired: list[Table | Picture] = [*figures.paired_differences(runs), fold_tables.every_setting(runs)]
     audits = _filled(fold_tables.audit(runs), fold_tables.leaks(runs), fold_tables.step_times(runs))
     sections = [
         Section("Fairness: Table 1", f"{_scale(runs)} {_GAPS}", table_1),

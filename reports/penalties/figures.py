@@ -44,7 +44,8 @@ def _gradient_row(row: Sequence[Axes], runs: pd.DataFrame) -> None:
     for label, own in by_label(runs):
         by_batch = own.groupby("batch")
         biases = pd.Series({batch: bias(part) for batch, part in by_batch})
-        style = look(label, markersize=4, linewidth=1.2) | {"label": plain(label)}
+        style = look(label, markersize=4, linewidth=1.2)
+        style["label"] = plain(label)
         cosine.plot(by_batch["cosine"].mean(), **style)
         relative_bias.plot(biases.clip(lower=_LEAST_BIAS), **style)
         variance.plot(by_batch["variance"].mean(), **style)

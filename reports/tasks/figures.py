@@ -15,7 +15,9 @@ from depbench.reports.tasks.scores import BAD, GOOD, USUALLY, by_estimator, by_p
 _REACH = 2.0  # The colours end at a factor of 2 to this power.
 _DARK_SHADE = 1.3  # On a deeper one, black text cannot be read.
 _LARGEST_WITH_DECIMALS = 10  # A square has room for four signs.
-_PROBLEM_LETTERS = 60  # A longer name would leave no room for the squares.
+_MOST_LETTERS = 60  # A longer name would leave no room for the squares.
+_USUAL_LETTERS = 24  # The margins hold so many, and grow with each further one.
+_INCHES_A_LETTER = 0.05
 _RATIO_LIMIT = 16  # One wild estimate must not flatten the rest.
 
 
@@ -25,8 +27,10 @@ def leaderboard(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     estimators = dict(by_estimator(runs))
     families = runs.groupby("problem", sort=False)["family"].first()
     measures = runs.groupby("label")["measure"].first()[list(estimators)]
-    width = 5.2 + 0.6 * max(3, len(measures))
-    height = 1.9 + 0.215 * max(6, len(families))
+    longest = min(_MOST_LETTERS, max(map(len, estimators)))
+    margin = _INCHES_A_LETTER * max(0, longest - _USUAL_LETTERS)
+    width = 5.2 + 0.6 * max(3, len(measures)) + margin
+    height = 1.9 + 0.215 * max(6, len(families)) + margin
     figure = Figure((width, height), layout="constrained")
     axes = figure.subplots()
     shades = _write_squares(axes, estimators, families.index)
@@ -80,13 +84,21 @@ def _frame_squares(axes: Axes, measures: pd.Series, families: pd.Series) -> None
         axes.axvline(edge, color="black", linewidth=0.8)
     for edge in _edges(families):
         axes.axhline(edge, color="black", linewidth=0.8)
-    titles = [plain(f"{label} · {measure}") for label, measure in measures.items()]
+    titles = [plain(f"{_shortened(label)} · {measure}") for label, measure in measures.items()]
     axes.set_xticks(range(len(titles)), titles, rotation=40, ha="left", rotation_mode="anchor", fontsize=8.5)
-    problems = [plain(problem[:_PROBLEM_LETTERS]) for problem in families.index]
+    problems = [plain(_shortened(problem)) for problem in families.index]
     axes.set_yticks(range(len(problems)), problems, fontsize=8)
     axes.xaxis.tick_top()
     axes.grid(False)
     axes.set_facecolor("#d9d9d9")
+
+
+def _shortened(name: str) -> str:
+    """The middle goes, because the points of a sweep differ at their ends."""
+    if len(name) <= _MOST_LETTERS:
+        return name
+    half = _MOST_LETTERS // 2
+    return f"{name[:half]}…{name[1 - half :]}"
 
 
 def _edges(groups: pd.Series) -> np.ndarray:
@@ -103,14 +115,16 @@ def against_truth(runs: pd.DataFrame, name: str) -> list[Picture]:
     figure, grid = panels(1, 1, height=2.6)
     axes = grid[0, 0]
     ratios = (1 + runs["relative"]).clip(1 / _RATIO_LIMIT, _RATIO_LIMIT)
+    method = runs["method"].iloc[0]
+    colour = look(method)["color"]
     verdicts = (
-        ("marked reliable", runs["vouched"], {}),
-        ("marked unreliable", runs["flagged"], {"mfc": "white"}),
-        ("not marked either way", runs["reliable"].isna(), {"mfc": "#cccccc"}),
+        ("marked reliable", runs["vouched"], colour),
+        ("marked unreliable", runs["flagged"], "white"),
+        ("not marked either way", runs["reliable"].isna(), "#cccccc"),
     )
     for text, rows, fill in verdicts:
         if rows.any():
-            style = look(runs["method"].iloc[0], linestyle="none", alpha=0.7, **fill)
+            style = look(method, linestyle="none", alpha=0.7, mfc=fill)
             axes.plot(runs["truth"][rows], ratios[rows], label=text, **style)
     axes.axhspan(1 - GOOD, 1 + GOOD, color="#e4efe4", zorder=0)
     for edge in (1 - BAD, 1 + BAD):

@@ -24,7 +24,7 @@ def timing_chapter(run: Run) -> Chapter:
     machines = timed_machines(run.records)
     chapter = Chapter()
     for place, machine in enumerate(machines, 1):
-        blocks = [*tables_of(machine), *_growth(machine, f"timing-growth-{place}")]
+        blocks: list[Table | Picture] = [*tables_of(machine), *_growth(machine, f"timing-growth-{place}")]
         chapter.sections.append(Section(f"On {machine.name}", _conditions(machine), blocks))
         chapter.findings += _against_peers(machine)
     chapter.sections.append(Section("Pipelines", "", step_table(machines)))

@@ -124,7 +124,7 @@ def test_the_leak_is_conditioned_as_the_criterion_asks(r):
     scores = target + 0.1 * r.normal(size=600)  # They show the group only through the label.
     assert leak(scores, part, "parity", 0)["leak"] > 0.15
     assert max(leak(scores, part, criterion, 0)["leak"] for criterion in ("odds", "opportunity")) < 0.02
-    assert leak(scores[:20], Part(np.empty((20, 0)), target[:20], group[:20], np.arange(20)), "parity", 0) == {}
+    assert leak(scores[:99], Part(np.empty((99, 0)), target[:99], group[:99], np.arange(99)), "parity", 0) == {}
 
 
 def test_baselines(split):

@@ -74,6 +74,7 @@ def test_a_bare_number_is_marked_neither_way(tmp_path):
     assert "0 of 1 estimators flagged" in summary and "breaks without warning" in summary
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
 def test_options_and_parameters_may_have_any_name(tmp_path):
     """These are all columns that some chapter reads, or once guessed its cells by."""
     names = ["cosine", "true_mi", "criterion", "validation_margin", "chosen_epoch", "access", "use", "work", "kind"]
