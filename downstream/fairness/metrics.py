@@ -3,8 +3,6 @@
 import numpy as np
 from scipy.stats import binom
 
-from depbench.downstream.fairness.criteria import CRITERIA as CRITERIA
-
 
 def _counts(predicted: np.ndarray, target: np.ndarray, group: np.ndarray) -> np.ndarray:
     """The number of rows, indexed by [group, label, prediction]."""
