@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from depbench.core.samples import Samples, Variable
     from depbench.estimators.api import estimate
     from depbench.estimators.base import Estimator
+    from depbench.estimators.budget.budget import Budget
     from depbench.estimators.conformance.cases import CheckResult
     from depbench.estimators.conformance.suite import check
     from depbench.estimators.echo.channel import EchoChannel
@@ -34,6 +35,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Audit",
+    "Budget",
     "CheckResult",
     "Cost",
     "DepbenchWarning",
@@ -86,6 +88,7 @@ _HOMES = {
     "measurement.auditing": ("audit",),
     "estimators.traits": ("Cost", "Traits"),
     "measurement.screening.api": ("screen",),
+    "estimators.budget.budget": ("Budget",),
     "tasks.registry": ("task",),
 }
 
