@@ -30,11 +30,11 @@ class Joint:
     Attributes:
         basis: As of one column. Its resolutions add the leading principal axes, the other axes, the products of two
             columns, and then random waves.
-        summaries: Two columns that stand for the side: its first principal axis, and the distance from its centre.
+        radius: Of the distance from the side's centre, which shows a scale that its columns share.
     """
 
     basis: Basis
-    summaries: Basis
+    radius: Basis
 
 
 def joint(side: Side, expander: Expander, most: int) -> Joint:
@@ -55,7 +55,7 @@ def joint(side: Side, expander: Expander, most: int) -> Joint:
     ends += [ends[-1]] * (len(RESOLUTIONS) - len(ends))
     basis = Basis.of(functions[None], tuple(max(1, end) for end in ends))
     radius = torch.linalg.vector_norm(scores, dim=1)
-    return Joint(basis, expander.of_numbers(torch.stack([functions[:, 0], radius])))
+    return Joint(basis, expander.of_numbers(radius[None]))
 
 
 def _scores(side: Side, expander: Expander) -> Tensor:

@@ -18,10 +18,12 @@ from depbench.estimators.auto.scoring.units import Rows
 from depbench.estimators.auto.scoring.views import simes
 from depbench.estimators.auto.sides import Expander, Side
 
-# The shares of the level that go to a side as a whole, to its summaries and to its columns one by one.
-_TIER_SHARES = (0.5, 0.15, 0.35)
-# Two sides are most often related on the same tier, so that pairing counts this many times.
-_SAME_TIER = 2.5
+# A side of several columns is tested on three tiers: as a whole, by its radius, and column by column.
+_WHOLE, _RADIUS, _COLUMNS = range(3)
+# The shares of the level, by tier of one side and of the other. Two sides are most often related on the same tier.
+_TIER_SHARES = ((0.52, 0.02, 0.06), (0.02, 0.14, 0.01), (0.06, 0.01, 0.16))
+# The same against a single column.
+_TIER_SHARES_AGAINST_ONE = ((0, 0, 0.48), (0, 0, 0.1), (0, 0, 0.42))
 # The functions of a number: so many for the whole side, within these bounds for each column.
 _FUNCTIONS_PER_SIDE = 256
 _LEAST_FUNCTIONS = 2
@@ -98,14 +100,13 @@ def _by_tiers(sides: list[Side], conditioner: Conditioner | None, null: Null, si
         for second, right in narrow.bases():
             scan = findings.setdefault((first, second), _Scan(wide.count(first) * narrow.count(second)))
             scan.add(Pairs(left, right, null))
-    shares = [
-        _TIER_SHARES[first] * _TIER_SHARES[second] * _SAME_TIER ** (first == second) for first, second in findings
-    ]
+    table = _TIER_SHARES if sides[1].width > 1 else _TIER_SHARES_AGAINST_ONE
+    shares = [table[first][second] for first, second in findings]
     return combined([scan.finding for scan in findings.values()], shares)
 
 
 class _Tiers:
-    """A side's bases by tier: 0 is the side as a whole, 1 its summaries, 2 its columns. One column has only tier 2."""
+    """A side's bases by tier. A single column has only the last."""
 
     def __init__(self, side: Side, conditioner: Conditioner | None, sizes: Sizes, random: Random) -> None:
         functions = max(_LEAST_FUNCTIONS, min(sizes.functions, _FUNCTIONS_PER_SIDE // side.width))
@@ -114,18 +115,18 @@ class _Tiers:
         self._whole: list[tuple[int, Basis]] = []
         if side.width > 1:
             whole = joint(side, self._expander, sizes.joint)
-            self._whole = [(0, whole.basis), (1, whole.summaries)]
+            self._whole = [(_WHOLE, whole.basis), (_RADIUS, whole.radius)]
         self._columns: list[Basis] | None = None
         if side.rows * (len(side.numbers) * functions + len(side.labels) * sizes.contrasts) <= _KEPT_ELEMENTS:
             self._columns = list(self._expander.batches(side))
 
     def count(self, tier: int) -> int:
-        return self._side.width if tier == 2 else len(self._whole[tier][1])
+        return self._side.width if tier == _COLUMNS else 1
 
     def bases(self) -> Iterable[tuple[int, Basis]]:
         yield from self._whole
         for basis in self._columns or self._expander.batches(self._side):
-            yield 2, basis
+            yield _COLUMNS, basis
 
 
 class _Scan:

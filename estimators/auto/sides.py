@@ -85,9 +85,11 @@ class Expander:
         if self.conditioner is None:
             return number_basis(numbers, count)
         is_lumpy = _are_lumpy(numbers)
+        is_coarse = is_lumpy & (not self.conditioner.is_exact)
+        if is_coarse.all():
+            count = min(count, _LUMPY_FUNCTIONS)
         basis = number_basis(self._errors(numbers, is_lumpy), count)
-        if not self.conditioner.is_exact:
-            basis.values[is_lumpy, :, _LUMPY_FUNCTIONS:] = 0
+        basis.values[is_coarse, :, _LUMPY_FUNCTIONS:] = 0
         return self._without_z(basis)
 
     def of_labels(self, labels: Tensor) -> Basis:

@@ -21,6 +21,8 @@ _TRIAL_SPLINE = 5
 _SURFACE_SPLINE = 9
 # A trial is kept if noise would explain as much with at most this probability.
 _TRIAL_LEVEL = 0.05
+# The first regression has taken about this many of a trial's degrees of freedom out of the residuals.
+_FITTED_ALREADY = 6
 _MOST_SURFACES = 2
 
 
@@ -55,8 +57,14 @@ def _unfitted_variance(axes: Tensor) -> Tensor:
 
 def fine_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
     """Fine splines of those coordinates along which the residuals still have a pattern."""
-    trials = [affordable_spline(column, FINE_SPLINE) for column in coordinates.T]
-    return [block for trial in trials if _surplus(trial, residuals) > 0 for block in octaves(trial)]
+    blocks = []
+    for column in coordinates.T:
+        trial = affordable_spline(column, FINE_SPLINE)
+        halves = (trial[:, : FINE_SPLINE // 2], trial)
+        # A single coordinate can afford its fine spline whatever the evidence.
+        if coordinates.shape[1] == 1 or any(_surplus(part, residuals) > 0 for part in halves):
+            blocks += octaves(trial)
+    return blocks
 
 
 def surface_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
@@ -78,7 +86,7 @@ def _surplus(trial: Tensor, residuals: Tensor) -> float:
     gram.diagonal().add_(1)
     moments = trial.T @ residuals
     explained = float((moments * torch.linalg.solve(gram, moments)).sum(0).max())
-    return explained - chdtri(trial.shape[1], _TRIAL_LEVEL)
+    return explained - chdtri(max(1, trial.shape[1] - _FITTED_ALREADY), _TRIAL_LEVEL)
 
 
 def _surface(first: Tensor, second: Tensor) -> list[Tensor]:

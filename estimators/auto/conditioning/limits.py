@@ -16,7 +16,6 @@ from depbench.core.samples import Variable
 from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
 from depbench.estimators.auto.conditioning.model import PatchModel
 from depbench.estimators.auto.conditioning.terms import standardised, tamed
-from depbench.estimators.auto.scoring.bases import bounded_scores, mid_ranks
 
 # Of the score of the correlation between the residuals of rows that are near in z: the lesser of the two sides'.
 Z_NOT_REMOVED = Doubt(
@@ -97,9 +96,10 @@ def _patch_scores(model: PatchModel, z: Variable) -> Tensor:
     expected = -shared / (left[rows] * left[neighbours])
     scores = []
     for guides in model.guides:
-        residuals = (guides - projection.fitted(guides)) / left[:, None]
-        bounded = standardised(bounded_scores(mid_ranks(residuals.T)).T)
-        excess = bounded[rows] * bounded[neighbours] - expected[:, None]
+        residuals = standardised((guides - projection.fitted(guides)) / left[:, None])
+        first = residuals[rows]
+        second = residuals[neighbours]
+        excess = first * second - expected[:, None] * (first.square() + second.square()) / 2
         scores.append((excess.sum(0) / torch.linalg.vector_norm(excess, dim=0).clamp(min=1)).max())
     return torch.stack(scores)
 

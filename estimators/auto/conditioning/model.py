@@ -82,9 +82,8 @@ def base_blocks(patch: Patch, leading: Tensor) -> list[Tensor]:
     width = patch.coordinates.shape[1]
     raw = terms.standardised(patch.numbers)
     blocks = [part / max(1, width) ** 0.5 for part in (raw, terms.standardised(raw.square()), patch.coordinates)]
-    size = terms.FINE_SPLINE if width == 1 else terms.COARSE_SPLINE
     for column in leading.T:
-        blocks += terms.spline_blocks(column, size)
+        blocks += terms.spline_blocks(column, terms.COARSE_SPLINE)
     blocks += terms.interaction_blocks(leading)
     blocks += [terms.indicators(column, _MOST_LABEL_TERMS) for column in patch.labels.T]
     blocks += terms.by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, _MOST_LEADING)])
@@ -173,9 +172,11 @@ def _grown(strata: Strata, offered: list[Tensor], targets: Tensor, leading: Tens
     """Fit, add the terms that the residuals ask for, and fit again. ``along`` holds the directions to look in."""
     chosen = weighted_terms(offered, targets, strata.free_rows)
     smoother = _smoother(strata, chosen)
-    for _ in range(_GROWTH_ROUNDS):
+    for growth in range(_GROWTH_ROUNDS):
         left = terms.standardised(targets - smoother.curve(targets))
-        more = jump_blocks(along, left, smoother) + fine_blocks(along, left) + surface_blocks(leading, left)
+        more = jump_blocks(along, left, smoother)
+        if growth == 0:
+            more += fine_blocks(along, left) + surface_blocks(leading, left)
         if not more:
             break
         chosen = weighted_terms(chosen + _centred(strata, more), targets, strata.free_rows)

@@ -15,7 +15,7 @@ _NORMAL_SPAN = 2.563
 _SPLINE_DEGREE = 3
 # A spline's functions go from smooth to rough. They are cut into blocks here, so that each octave has its own prior.
 _OCTAVES = (3, 7, 15, 31)
-# A first regression on several coordinates gets coarse splines, and fine ones only where its residuals ask.
+# A first regression gets coarse splines, and fine ones only where its residuals ask.
 COARSE_SPLINE = 12
 FINE_SPLINE = 48
 _ROWS_PER_FUNCTION = 8

@@ -32,13 +32,15 @@ class Basis:
     Attributes:
         values: (columns, rows, functions), float32, with mean square 1 over the rows that are present.
         ends: For each resolution, how many of the leading functions it uses.
-        sizes: (columns, resolutions), how many of those were not dropped.
+        is_live: (columns, functions), False for a dropped one.
+        sizes: (columns, resolutions), how many live functions each resolution uses.
         unevenness: (columns, resolutions), the variance over rows of their sum of squares. Rare values raise it.
         present: (columns, rows), or None if no value is missing. The functions are 0 on missing rows.
     """
 
     values: Tensor
     ends: tuple[int, ...]
+    is_live: Tensor
     sizes: Tensor
     unevenness: Tensor
     present: Tensor | None = None
@@ -50,7 +52,7 @@ class Basis:
         is_live = squares.sum(1) > 0
         sizes = is_live.to(values.dtype) @ used.T
         unevenness = (squares @ used.T).var(1, correction=0)
-        return cls(values, ends, sizes.double(), unevenness.double(), present)
+        return cls(values, ends, is_live, sizes.double(), unevenness.double(), present)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -103,7 +105,8 @@ def number_basis(columns: Tensor, count: int) -> Basis:
     if _are_untied(ranks):
         # Every column then holds the same values, which are orthonormal already.
         one = Basis.of(values[:1], ends)
-        return Basis(values, ends, one.sizes.expand(len(values), -1), one.unevenness.expand(len(values), -1))
+        shared = (part.expand(len(values), -1) for part in (one.is_live, one.sizes, one.unevenness))
+        return Basis(values, ends, *shared)
     present = presence(columns)
     return Basis.of(orthonormalised(centred(values, present), present), ends, present)
 
@@ -171,7 +174,11 @@ def orthonormalised(values: Tensor, present: Tensor | None, least_variance: floa
     gram = (values.mT @ values).double()
     gram /= rows if present is None else present.sum(1).clamp(min=1)[:, None, None]
     needed = (_LEAST_NEW_SHARE * gram.diagonal(dim1=1, dim2=2)).clamp(min=least_variance)
-    mixing = torch.eye(count, dtype=gram.dtype, device=gram.device).repeat(columns, 1, 1)
+    factor, failures = torch.linalg.cholesky_ex(gram, upper=True)
+    identity = torch.eye(count, dtype=gram.dtype, device=gram.device)
+    if not failures.any() and (factor.diagonal(dim1=1, dim2=2).square() > needed).all():
+        return values @ torch.linalg.solve_triangular(factor, identity, upper=True).to(values.dtype)
+    mixing = identity.repeat(columns, 1, 1)
     for index in range(count):
         variance = gram[:, index, index]
         scale = torch.where(variance > needed[:, index], variance.rsqrt(), 0.0)[:, None]

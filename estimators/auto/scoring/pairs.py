@@ -10,7 +10,7 @@ from torch import Tensor
 from depbench.estimators.auto.scoring.bases import Basis, used_functions
 from depbench.estimators.auto.scoring.nulls import Null, by_view
 from depbench.estimators.auto.scoring.units import cross
-from depbench.estimators.auto.scoring.views import LEFT_RESOLUTIONS, RIGHT_RESOLUTIONS, SHARES, simes
+from depbench.estimators.auto.scoring.views import LEFT_RESOLUTIONS, PEAK_WIDTH, RIGHT_RESOLUTIONS, SHARES, simes
 
 # A p-value above this decides nothing, so no care is spent on it.
 WORTH_CARE = 0.3
@@ -47,8 +47,8 @@ class Pairs:
         pvalues = self._by_view[first, second].copy()
         known: dict[tuple[int, ...], float] = {}
         for view in np.flatnonzero(pvalues[:-1] < WORTH_CARE):
-            left = _live(self._left, first, LEFT_RESOLUTIONS[view])
-            right = _live(self._right, second, RIGHT_RESOLUTIONS[view])
+            left = _live(self._left, first, 0, self._left.ends[LEFT_RESOLUTIONS[view]])
+            right = _live(self._right, second, 0, self._right.ends[RIGHT_RESOLUTIONS[view]])
             shape = (len(left), len(right))
             if shape not in known:
                 known[shape] = self._careful_block(first, second, left, right)
@@ -84,9 +84,16 @@ class Pairs:
     def _view_pvalues(self) -> np.ndarray:
         squares = self._scores.square()
         blocks = self._null.pvalues(self._block_sums(squares), self._left, self._right)
-        count = torch.outer(self._left.sizes[:, -1], self._right.sizes[:, -1]).clamp(min=1).cpu().numpy()
-        peak = count * chdtrc(1, squares.amax((2, 3)).double().cpu().numpy())
-        return np.concatenate([blocks, peak[:, :, None]], -1).clip(max=1.0)
+        first, second = (side.sizes[:, -1].clamp(min=1).cpu().numpy() for side in (self._left, self._right))
+        freedom = np.outer(first.clip(max=PEAK_WIDTH), second.clip(max=PEAK_WIDTH))
+        peak = chdtrc(freedom, _window_sums(squares).amax((2, 3)).double().cpu().numpy())
+        return np.concatenate([blocks, (self._windows * peak)[:, :, None]], -1).clip(max=1.0)
+
+    @cached_property
+    def _windows(self) -> np.ndarray:
+        """(a, b), among how many places the peak is sought."""
+        first, second = ((side.sizes[:, -1] - PEAK_WIDTH + 1).clamp(min=1) for side in (self._left, self._right))
+        return torch.outer(first, second).cpu().numpy()
 
     def _block_sums(self, squares: Tensor) -> np.ndarray:
         sums = used_functions(self._left.ends, squares) @ squares @ used_functions(self._right.ends, squares).T
@@ -94,22 +101,32 @@ class Pairs:
 
     def _careful_block(self, first: int, second: int, left: Tensor, right: Tensor) -> float:
         scores = self._scores[first, second][left][:, right]
+        if scores.numel() == 0:
+            return 1.0
         return self._null.careful_pvalue(
             scores, self._left.values[first][:, left], self._right.values[second][:, right]
         )
 
     def _careful_peak(self, first: int, second: int) -> float:
-        scores = self._scores[first, second]
-        place = scores.abs().argmax()[None]
-        left = place // scores.shape[1]
-        right = place % scores.shape[1]
-        count = float(self._left.sizes[first, -1] * self._right.sizes[second, -1])
-        return min(1.0, count * self._careful_block(first, second, left, right))
+        sums = _window_sums(self._scores[first, second].square())
+        left_start, right_start = divmod(int(sums.argmax()), sums.shape[1])
+        left = _live(self._left, first, left_start, left_start + PEAK_WIDTH)
+        right = _live(self._right, second, right_start, right_start + PEAK_WIDTH)
+        return min(1.0, self._windows[first, second] * self._careful_block(first, second, left, right))
 
 
-def _live(basis: Basis, column: int, resolution: int) -> Tensor:
-    """The numbers of the functions that a resolution uses, without the dropped ones."""
-    return basis.values[column, :, : basis.ends[resolution]].any(0).nonzero()[:, 0]
+def _window_sums(squares: Tensor) -> Tensor:
+    """Of (..., p, q), over every square of neighbours that is as wide as a peak."""
+    for axis in (-2, -1):
+        width = min(PEAK_WIDTH, squares.shape[axis])
+        places = squares.shape[axis] - width + 1
+        squares = torch.stack([squares.narrow(axis, start, places) for start in range(width)]).sum(0)
+    return squares
+
+
+def _live(basis: Basis, column: int, start: int, stop: int) -> Tensor:
+    """The numbers of a column's functions from ``start`` to ``stop``, without the dropped ones."""
+    return start + basis.is_live[column, start:stop].nonzero()[:, 0]
 
 
 def _centred_totals(left: Basis, right: Basis) -> tuple[Tensor, Tensor]:

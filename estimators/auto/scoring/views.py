@@ -11,7 +11,9 @@ from depbench.estimators.auto.scoring.bases import RESOLUTIONS
 _SQUARE_VIEWS = {1: 0.32, 2: 0.14, 4: 0.06, 8: 0.03, 16: 0.01}
 # One side's functions against the other's score, for a mean that is a curve. Each is tested both ways round.
 _CURVE_VIEWS = {2: 0.09, 4: 0.035, 8: 0.025, 16: 0.02, 32: 0.015, 64: 0.01}
-# The largest single score, for a pattern that repeats on both sides.
+# The strongest square of neighbouring scores, for a pattern that repeats on both sides. A wave of any phase lies
+# mostly in three neighbouring cosines.
+PEAK_WIDTH = 3
 _PEAK_SHARE = 0.05
 
 _SHARE_BY_VIEW = (
