@@ -76,7 +76,8 @@ def independent_rows(conditioner: Conditioner) -> Rows:
 
 
 def uncorrelated(conditioner: Conditioner, units: Rows) -> Uncorrelated:
-    return Uncorrelated(conditioner.fitted, 1 / (1 - conditioner.leverage).clamp(min=LEAST_RESIDUAL_SHARE), units)
+    inflation = 1 / (1 - conditioner.leverage).clamp(min=LEAST_RESIDUAL_SHARE)
+    return Uncorrelated(conditioner.fitted, inflation, units, conditioner.margin)
 
 
 def product_test(data: Samples, random: Random, units_of: UnitsOf | None = None) -> Finding:

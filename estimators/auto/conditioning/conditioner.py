@@ -19,16 +19,18 @@ from depbench.estimators.auto.scoring.bases import mid_ranks
 # The regressions are fitted to this many columns of each side: those that z predicts best.
 _GUIDES_PER_SIDE = 3
 # Normal scores replace a column if z leaves less than this times as much of them, held out.
-_SCORES_MUST_LEAVE = 0.9
-# Least squares suffers from heavy tails, so there the scores may leave more.
+_SCORES_MUST_LEAVE = 0.85
+# Least squares suffers from heavy tails, so there the scores need only be as good.
 _HEAVY_KURTOSIS = 9.0
-_SCORES_MAY_LEAVE_IF_HEAVY = 1.5
+_SCORES_MAY_LEAVE_IF_HEAVY = 1.0
 # The root of a spread is at least this share of its mean, so that no row is blown up.
 _LEAST_ROOT_SPREAD = 0.5
 # A stratum's spread is drawn towards the common one as by this many rows.
 _SPREAD_PRIOR_ROWS = 10.0
 # A row keeps at least this share of its error in its residual, or else its residual is next to zero anyway.
 LEAST_RESIDUAL_SHARE = 0.05
+# Where z acted outside the regression's terms, each degree of freedom left 0.3 to 0.8 in the sum of products.
+_BIAS_PER_FREEDOM = 0.33
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,15 @@ class Conditioner:
         """What the projection is expected to leave in a score, in standard deviations."""
         return sum(each.bias for each in self.models) / math.sqrt(self.rows)
 
+    @property
+    def margin(self) -> float:
+        """A bias to allow for, in standard deviations of a score, as the regression may lack terms that z needs.
+
+        The more a regression has to fit, the more it can miss, so this grows with its degrees of freedom.
+        """
+        margins = [each.freedom / math.sqrt(len(each.rows)) for each in self.models if each.acts_on_every_side]
+        return _BIAS_PER_FREEDOM * sum(margins) / len(self.models)
+
     def errors(self, columns: Tensor) -> Tensor:
         """Numbers (columns, rows) less their fitted means, over their fitted spreads; NaN on rows in no patch."""
         errors = torch.full_like(columns, math.nan, dtype=torch.float64)
@@ -108,12 +119,18 @@ def best_scale(smoother: Smoother, columns: Tensor) -> tuple[Tensor, Tensor]:
     plain = standardised(columns.T.double())
     scores = standardised(torch.special.ndtri(mid_ranks(columns)).T)
     widening = 1 / (1 - smoother.leverage).clamp(min=LEAST_RESIDUAL_SHARE)[:, None]
-    plain_squares = ((plain - smoother.fitted(plain)) * widening).square()
-    plain_left = plain_squares.mean(0)
-    scores_left = ((scores - smoother.fitted(scores)) * widening).square().mean(0)
-    is_heavy = plain_squares.square().mean(0) > _HEAVY_KURTOSIS * plain_left.square()
-    use_scores = scores_left < plain_left * torch.where(is_heavy, _SCORES_MAY_LEAVE_IF_HEAVY, _SCORES_MUST_LEAVE)
-    return torch.where(use_scores, scores, plain), torch.where(use_scores, scores_left, plain_left)
+    plain_errors = (plain - smoother.fitted(plain)) * widening
+    score_errors = (scores - smoother.fitted(scores)) * widening
+    is_heavy = plain_errors.pow(4).mean(0) > _HEAVY_KURTOSIS * plain_errors.square().mean(0).square()
+    allowed = torch.where(is_heavy, _SCORES_MAY_LEAVE_IF_HEAVY, _SCORES_MUST_LEAVE)
+    use_scores = _typical_share(score_errors, scores) < allowed * _typical_share(plain_errors, plain)
+    return torch.where(use_scores, scores, plain), torch.where(use_scores, score_errors, plain_errors).square().mean(0)
+
+
+def _typical_share(errors: Tensor, columns: Tensor) -> Tensor:
+    """The errors over the columns in size, by mean roots, so that a poor fit of a few rows hardly counts."""
+    deviations = columns - columns.median(0).values
+    return (errors.abs().sqrt().mean(0) / deviations.abs().sqrt().mean(0)).square()
 
 
 def _patch_model(patch: Patch, sides: list[Tensor], all_rows: int, random: Random) -> PatchModel:

@@ -24,12 +24,12 @@ Z_NOT_REMOVED = Doubt(
     "other. What is left of z can read as dependence, so a small p-value may be spurious.",
     threshold=2.0,
 )
-# Of the bias that a score is expected to have, in standard deviations. At the threshold, a 5% test rejects 6%.
+# Of the bias that a score may have, in standard deviations: what the projection leaves, and the margin beside it.
 Z_TOO_COMPLEX = Doubt(
     "z-too-complex",
     "z acts in more ways than {rows} rows can follow, so a small p-value may be spurious. Give more rows, or fewer "
     "columns of z.",
-    threshold=0.3,
+    threshold=0.9,
 )
 # Of the columns of z that have no exact strata.
 WIDE_Z = Doubt(
@@ -50,8 +50,6 @@ LONE_ROWS = Doubt(
     "{share:.0%} of the rows are alone in their level of z, and say nothing. Merge rare levels, or make z continuous.",
     threshold=0.5,
 )
-# z acts on a side if its regression explains more than this share of it.
-_LEAST_EXPLAINED = 0.05
 _CHECKED_ROWS = 1024
 _CHECKED_PATCHES = 8
 _NEIGHBOURS = 2
@@ -66,16 +64,12 @@ def conditioning_doubts(conditioner: Conditioner, z: Variable) -> tuple[Doubt, .
     if fitted:
         doubts += [
             Z_NOT_REMOVED.if_above(_resemblance(fitted, z)),
-            Z_TOO_COMPLEX.if_above(conditioner.bias, rows=conditioner.rows),
+            Z_TOO_COMPLEX.if_above(conditioner.bias + conditioner.margin, rows=conditioner.rows),
             FEW_ROWS_FOR_Z.if_below(conditioner.rows, rows=conditioner.rows),
         ]
-        if _acts_on_both(fitted[0]):
+        if fitted[0].acts_on_every_side:
             doubts.append(WIDE_Z.if_above(z.continuous.shape[1], columns=z.continuous.shape[1]))
     return tuple(doubt for doubt in doubts if doubt)
-
-
-def _acts_on_both(model: PatchModel) -> bool:
-    return all(float(model.mean.curve(guides).square().mean(0).max()) > _LEAST_EXPLAINED for guides in model.guides)
 
 
 def _resemblance(models: list[PatchModel], z: Variable) -> float:

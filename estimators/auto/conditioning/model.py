@@ -18,7 +18,7 @@ _MOST_LEADING = 8
 _MOST_RIDGE_INPUTS = 32
 _MOST_QUADRATIC_INPUTS = 6
 _LEAST_PURSUIT_ROWS = 100
-_MEAN_RIDGES = 3
+_MEAN_RIDGES = 2
 # Two ridges whose indexes correlate more than this are one, and the first one's turns make up the difference.
 _SAME_DIRECTION = 0.998
 _MOST_LABEL_TERMS = 128
@@ -30,6 +30,8 @@ _ROWS_PER_FORCED_CURVE = 16
 _TOLERATED_BIAS = 0.05
 # The projection leaves at least this share of the free rows.
 _LEAST_FREE_SHARE = 0.4
+# z acts on a side if its curves explain more than this share of a guide.
+_LEAST_EXPLAINED = 0.05
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,16 @@ class PatchModel:
     projection: Smoother
     bias: float = 0.0
     guides: tuple[Tensor, ...] = ()
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of the mean's curves."""
+        return float((self.mean.weights / (1 + self.mean.weights)).sum())
+
+    @property
+    def acts_on_every_side(self) -> bool:
+        explained = [float(self.mean.curve(guides).square().mean(0).max()) for guides in self.guides]
+        return min(explained, default=0.0) > _LEAST_EXPLAINED
 
     def on(self, present: Tensor) -> "PatchModel":
         """For the rows where ``present``, a mask of all rows, holds."""
@@ -102,10 +114,7 @@ def fitted_model(
     strata = patch.strata
     guides = torch.cat(sides, 1)
     targets = strata.centred(guides)
-    ridges = _distinct(_ridges(patch, targets, _MEAN_RIDGES, random) + _quadratic_ridges(patch, targets, random))
-    offered = base + _centred(strata, [block for ridge in ridges for block in ridge.blocks()])
-    along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
-    mean = _grown(strata, offered, targets, leading, along)
+    mean = _mean_smoother(patch, leading, base, targets, random)
 
     means = mean.fitted(guides)
     links = _centred(strata, _link_blocks(means))
@@ -168,17 +177,24 @@ def _distinct(ridges: list[Ridge]) -> list[Ridge]:
     return kept
 
 
-def _grown(strata: Strata, offered: list[Tensor], targets: Tensor, leading: Tensor, along: Tensor) -> Smoother:
-    """Fit, add the terms that the residuals ask for, and fit again. ``along`` holds the directions to look in."""
+def _mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Tensor, random: Random) -> Smoother:
+    """Fit, add the terms that the residuals ask for, and fit again."""
+    strata = patch.strata
+    ridges = _distinct(_ridges(patch, targets, _MEAN_RIDGES, random))
+    offered = base + _centred(strata, [block for ridge in ridges for block in ridge.blocks()])
     chosen = weighted_terms(offered, targets, strata.free_rows)
     smoother = _smoother(strata, chosen)
     for growth in range(_GROWTH_ROUNDS):
         left = terms.standardised(targets - smoother.curve(targets))
+        along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
         more = jump_blocks(along, left, smoother)
         if growth == 0:
             more += fine_blocks(along, left) + surface_blocks(leading, left)
+        found = _distinct(_ridges(patch, left, 1, random) + _quadratic_ridges(patch, left, random))
+        more += [block for ridge in found for block in ridge.blocks()]
         if not more:
             break
+        ridges += found
         chosen = weighted_terms(chosen + _centred(strata, more), targets, strata.free_rows)
         smoother = _smoother(strata, chosen)
     return smoother

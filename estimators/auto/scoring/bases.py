@@ -100,34 +100,61 @@ def number_basis(columns: Tensor, count: int) -> Basis:
     steps = min(columns.shape[1], _TABLE_STEPS)
     ranks = mid_ranks(columns)
     table = _function_table(steps, count, columns.device)
-    values = torch.nn.functional.embedding((2 * steps * ranks.nan_to_num()).round().long(), table)
+    places = (2 * steps * ranks).round().nan_to_num(len(table) - 1).long()
     ends = nested_ends(count)
-    if _are_untied(ranks):
-        # Every column then holds the same values, which are orthonormal already.
-        one = Basis.of(values[:1], ends)
-        shared = (part.expand(len(values), -1) for part in (one.is_live, one.sizes, one.unevenness))
-        return Basis(values, ends, *shared)
-    present = presence(columns)
-    return Basis.of(orthonormalised(centred(values, present), present), ends, present)
+    if not _are_untied(ranks):
+        return _tied_basis(places, table, ends, presence(columns))
+    # Every column then holds the table's own values, which are orthonormal already.
+    values = torch.nn.functional.embedding(places, table)
+    one = Basis.of(table[None, 1:-1:2], ends)
+    is_live, sizes, unevenness = (part.expand(len(values), -1) for part in (one.is_live, one.sizes, one.unevenness))
+    return Basis(values, ends, is_live, sizes, unevenness, presence(columns))
 
 
 def _are_untied(ranks: Tensor) -> bool:
-    """Whether no value is missing, and no ties matter: they lower the mean square of ranks from 1/3 − 1/(12 n²)."""
-    rows = ranks.shape[1]
-    shortfall = 1 / 3 - 1 / (12 * rows**2) - ranks.square().mean(1)
-    return bool((shortfall < _HARMLESS_TIES).all())
+    """Whether each column has enough values, and no ties that matter: they lower the mean square of the ranks."""
+    rows = ranks.isnan().logical_not().sum(1).double()
+    shortfall = 1 / 3 - 1 / (12 * rows.square()) - ranks.square().nanmean(1)
+    return bool((shortfall < _HARMLESS_TIES).all() and 2 * rows.min() > ranks.shape[1])
+
+
+def _tied_basis(places: Tensor, table: Tensor, ends: tuple[int, ...], present: Tensor | None) -> Basis:
+    """Orthonormalised on the distinct values, which may be far fewer than the rows. ``places`` point into the table."""
+    columns = len(places)
+    counts = table.new_zeros(columns, len(table)).scatter_add_(1, places, table.new_ones(places.shape))
+    counts[:, -1] = 0
+    # Each value that occurs gets a slot from 1 on. Slot 0, which has no weight, takes the rest and the missing.
+    slots = (counts > 0).cumsum(1) * (counts > 0)
+    width = int(slots.max()) + 1
+    every_place = torch.arange(len(table), device=places.device).expand_as(slots)
+    slot_places = slots.new_zeros(columns, width).scatter_(1, slots, every_place)
+    shares = counts.new_zeros(columns, width).scatter_(1, slots, counts) / counts.sum(1, keepdim=True).clamp(min=1)
+
+    levels = table[slot_places].double()
+    weights = shares[:, :, None].double()
+    levels = (levels - weights.mT @ levels) * (weights > 0)
+    levels = (levels @ _gram_schmidt(levels.mT @ (weights * levels), _ROUNDING_VARIANCE)).float()
+
+    used = used_functions(ends, levels)
+    is_live = levels.any(1)
+    sizes = is_live.double() @ used.T.double()
+    unevenness = (weights * ((levels.square() @ used.T) - sizes[:, None]).square()).sum(1)
+    offsets = width * torch.arange(columns, device=places.device)[:, None]
+    values = torch.nn.functional.embedding(slots.gather(1, places) + offsets, levels.flatten(0, 1))
+    return Basis(values, ends, is_live, sizes, unevenness, present)
 
 
 @lru_cache(maxsize=4)
 def _function_table(rows: int, count: int, device: torch.device) -> Tensor:
-    """The functions at the ranks j / (2 rows), made orthonormal over odd j: (2 rows + 1, count)."""
+    """The functions at the ranks j / (2 rows), made orthonormal over odd j, and last zeros for a missing value."""
     ranks = torch.linspace(0, 1, 2 * rows + 1, dtype=torch.float64, device=device)
     table = (math.pi * ranks[:, None] * torch.arange(count + 1, device=device)).cos()
     scores = bounded_scores(ranks)
     table[:, 1:3] = torch.stack([scores, scores.square()], 1)[:, :count]
     untied = table[1::2]
     factor = torch.linalg.cholesky(untied.T @ untied / rows, upper=True)
-    return torch.linalg.solve_triangular(factor, table, upper=True, left=False)[:, 1:].float().contiguous()
+    functions = torch.linalg.solve_triangular(factor, table, upper=True, left=False)[:, 1:]
+    return torch.nn.functional.pad(functions.float(), (0, 0, 0, 1)).contiguous()
 
 
 def label_basis(columns: Tensor, most: int, random: Random) -> Basis:
@@ -159,32 +186,28 @@ def presence(columns: Tensor) -> Tensor | None:
     return None if present.all() else present
 
 
-def centred(values: Tensor, present: Tensor | None) -> Tensor:
-    """Functions (columns, rows, functions) less their means over the rows present, and 0 on the others."""
-    if present is None:
-        return values - values.mean(1, keepdim=True)
-    weights = present[:, :, None].to(values.dtype)
-    means = weights.mT @ values / weights.sum(1, keepdim=True).clamp(min=1)
-    return (values - means) * weights
-
-
-def orthonormalised(values: Tensor, present: Tensor | None, least_variance: float = _ROUNDING_VARIANCE) -> Tensor:
-    """Gram-Schmidt within each column, dropping a function that adds little: (columns, rows, functions)."""
-    columns, rows, count = values.shape
+def orthonormalised(values: Tensor, present: Tensor | None, least_variance: float) -> Tensor:
+    """Centred functions (columns, rows, functions) made orthonormal within each column."""
     gram = (values.mT @ values).double()
-    gram /= rows if present is None else present.sum(1).clamp(min=1)[:, None, None]
+    gram /= values.shape[1] if present is None else present.sum(1).clamp(min=1)[:, None, None]
+    return values @ _gram_schmidt(gram, least_variance).to(values.dtype)
+
+
+def _gram_schmidt(gram: Tensor, least_variance: float) -> Tensor:
+    """The triangular matrices that orthonormalise functions with these covariances, dropping any that adds little."""
+    columns, count, _ = gram.shape
     needed = (_LEAST_NEW_SHARE * gram.diagonal(dim1=1, dim2=2)).clamp(min=least_variance)
     factor, failures = torch.linalg.cholesky_ex(gram, upper=True)
     identity = torch.eye(count, dtype=gram.dtype, device=gram.device)
     if not failures.any() and (factor.diagonal(dim1=1, dim2=2).square() > needed).all():
-        return values @ torch.linalg.solve_triangular(factor, identity, upper=True).to(values.dtype)
+        return torch.linalg.solve_triangular(factor, identity, upper=True)
     mixing = identity.repeat(columns, 1, 1)
     for index in range(count):
         variance = gram[:, index, index]
         scale = torch.where(variance > needed[:, index], variance.rsqrt(), 0.0)[:, None]
         overlaps = gram[:, index] * scale
         direction = mixing[:, :, index] * scale
-        gram = gram - overlaps[:, :, None] * overlaps[:, None, :]
+        gram = gram.baddbmm(overlaps[:, :, None], overlaps[:, None, :], alpha=-1)
         mixing[:, :, index] = direction
         mixing[:, :, index + 1 :] -= direction[:, :, None] * overlaps[:, None, index + 1 :]
-    return values @ mixing.to(values.dtype)
+    return mixing

@@ -73,19 +73,26 @@ class Uncorrelated:
         fitted: The regression on z of functions (columns, rows, functions).
         inflation: (rows,), 1 / (1 − leverage), since a residual is smaller than its error.
         units: What is independent.
+        margin: The bias that an imperfect regression may leave, in standard deviations. It counts as variance of the
+            scores that it moves: first function with first, and second with second.
     """
 
     fitted: Callable[[Tensor], Tensor]
     inflation: Tensor
     units: Rows = field(default_factory=Rows)
+    margin: float = 0.0
 
     def variance(self, left: Basis, right: Basis) -> Tensor:
-        weights = self.inflation.sqrt().to(left.values.dtype)[:, None]
-        first = left.values.square() * weights
-        second = right.values.square() * weights
-        variance = torch.maximum(cross(first, second), cross(first, self.fitted(second)))
+        inflation = self.inflation.to(left.values.dtype)[:, None]
+        first = left.values.square()
+        second = right.values.square() * inflation
+        by_rows, by_model = cross(first, torch.cat([second, self.fitted(second)], 2)).chunk(2, -1)
+        variance = torch.maximum(by_rows, by_model)
         by_units = self.units.variance(left.values, right.values)
-        return variance if by_units is None else torch.maximum(variance, by_units)
+        if by_units is not None:
+            variance = torch.maximum(variance, by_units)
+        variance[:, :, :2, :2].diagonal(dim1=2, dim2=3).mul_(1 + self.margin**2)
+        return variance
 
     def pvalues(self, squares: np.ndarray, left: Basis, right: Basis) -> np.ndarray:
         first, second = by_view(left.sizes, right.sizes)

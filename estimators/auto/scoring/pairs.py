@@ -13,9 +13,9 @@ from depbench.estimators.auto.scoring.units import cross
 from depbench.estimators.auto.scoring.views import LEFT_RESOLUTIONS, PEAK_WIDTH, RIGHT_RESOLUTIONS, SHARES, simes
 
 # A p-value above this decides nothing, so no care is spent on it.
-WORTH_CARE = 0.3
-# A view's part in the strength must stand this many standard deviations above chance.
-_STRENGTH_MARGIN = 2.0
+WORTH_CARE = 0.12
+# The strength is read from the view that stands highest above chance plus this many standard deviations.
+_STRENGTH_MARGIN = 4.0
 _TINY_VARIANCE = 1e-20
 
 
@@ -35,6 +35,7 @@ class Pairs:
         self._null = null
         self._totals, self._rows = _centred_totals(left, right)
         self._scores = self._totals / null.variance(left, right).clamp(min=_TINY_VARIANCE).sqrt()
+        self._view_squares = self._block_sums(self._scores.square())
         self._by_view = self._view_pvalues()
         self._needs_care = null.needs_care(left, right)
         self.rows = self._rows.cpu().numpy().round().astype(int)
@@ -71,19 +72,19 @@ class Pairs:
         c is the chi-square information in the best view: its squared correlations, less what chance gives. It cannot
         exceed k, the number of functions of the simpler column.
         """
-        rows = self._rows.clamp(min=1)
-        squares = self._block_sums((self._totals / rows[:, :, None, None]).square())
         first, second = by_view(self._left.sizes, self._right.sizes)
-        chance = first * second / self.rows.clip(min=1)[:, :, None]
-        margin = _STRENGTH_MARGIN * chance * np.sqrt(2 / (first * second).clip(min=1))
-        best = (squares - chance - margin).argmax(-1)[:, :, None]
-        information = np.take_along_axis(squares - chance, best, -1)[:, :, 0].clip(min=0)
+        chance = first * second
+        beyond_chance = self._view_squares - chance
+        best = (beyond_chance - _STRENGTH_MARGIN * np.sqrt(2 * chance)).argmax(-1)[:, :, None]
+        correlations = self._block_sums((self._totals / self._rows.clamp(min=1)[:, :, None, None]).square())
+        by_views = correlations * beyond_chance.clip(min=0) / self._view_squares.clip(min=1)
+        information = np.take_along_axis(by_views, best, -1)[:, :, 0]
         most = np.minimum(first, second).max(-1).clip(min=1)
         return np.sqrt(information / (1 + information - information / most)).clip(max=1.0)
 
     def _view_pvalues(self) -> np.ndarray:
         squares = self._scores.square()
-        blocks = self._null.pvalues(self._block_sums(squares), self._left, self._right)
+        blocks = self._null.pvalues(self._view_squares, self._left, self._right)
         first, second = (side.sizes[:, -1].clamp(min=1).cpu().numpy() for side in (self._left, self._right))
         freedom = np.outer(first.clip(max=PEAK_WIDTH), second.clip(max=PEAK_WIDTH))
         peak = chdtrc(freedom, _window_sums(squares).amax((2, 3)).double().cpu().numpy())
@@ -137,7 +138,8 @@ def _centred_totals(left: Basis, right: Basis) -> tuple[Tensor, Tensor]:
     first = _presence(left)
     second = _presence(right)
     rows = cross(first, second)
-    totals -= cross(left.values, second) * cross(first, right.values) / rows.clamp(min=1)
+    if left.present is not None and right.present is not None:  # Otherwise one side is centred on those rows already.
+        totals -= cross(left.values, second) * cross(first, right.values) / rows.clamp(min=1)
     return totals, rows[:, :, 0, 0]
 
 
