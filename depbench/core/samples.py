@@ -109,7 +109,7 @@ class Samples:
         >>> import depbench
         >>> class Describe(depbench.Estimator):
         ...     def from_samples(self, data: depbench.Samples, random):
-        ...         print(len(data), data.x.is_discrete, data.y.is_discrete, [len(rows) for rows in data.strata()])
+        ...         print(len(data), data.x.is_discrete, data.y.is_discrete, sorted(map(len, data.strata())))
         ...         return depbench.Estimate(0.0, "mi")
         >>> _ = depbench.estimate(Describe(), [0.1, 0.7, 0.4, 0.2, 0.9], list("ababb"), z=list("uuvvv"))
         5 False True [2, 3]
