@@ -1,0 +1,196 @@
+"""``penalty("auto")``: its formulas against plain references, its memory, and what it does to an encoder."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import chi2_contingency
+
+import depbench
+from depbench.core.errors import InputError
+from depbench.estimators.auto.loss.gaps import Contrasts
+from depbench.estimators.auto.loss.memory import blank_memory
+from depbench.estimators.auto.loss.moments import moment_gap
+from depbench.estimators.auto.loss.network import Units
+from depbench.estimators.auto.loss.waves import Waves
+from depbench.estimators.auto.loss.white import label_contrasts
+from depbench.estimators.penalties.weights import RowWeights
+
+
+def batch(seed, rows=128, columns=3, strength=1.0, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(seed)
+    s = torch.randint(3, (rows,), generator=generator)
+    z = torch.randint(2, (rows,), generator=generator)
+    code = torch.randn(rows, columns, generator=generator, dtype=dtype)
+    code[:, 0] *= 1 + strength * s
+    return code, s, z
+
+
+def trained(steps=3, uses_z=False, **options):
+    penalty = depbench.penalty("auto", **options)
+    for seed in range(steps):
+        penalty.update(*batch(seed, dtype=torch.float64)[: 2 + uses_z])
+    return penalty
+
+
+@pytest.fixture
+def parts():
+    white, s, _ = batch(0, rows=40, dtype=torch.float64)
+    weights = RowWeights.of(torch.linspace(0.2, 2, 40, dtype=torch.float64)[:, None])
+    of_s = label_contrasts(torch.eye(3, dtype=torch.float64)[s], weights)
+    return white, of_s, Contrasts.of(of_s, weights), blank_memory(3, 3, torch.float64, white.device)
+
+
+def test_the_moments_are_those_of_the_products_written_out(parts):
+    white, _, contrasts, _ = parts
+    products = (white[:, :, None] * white[:, None, :]).flatten(1) / 2
+    features = contrasts.weights.centred(torch.cat([white, products], 1))
+    expected = (contrasts.weighted @ features).square().sum() - contrasts.sizes @ features.square().sum(1)
+    assert moment_gap(white, contrasts).information.item() == pytest.approx(expected.item())
+
+
+def test_contrasts_of_two_labels_give_pearsons_statistic():
+    _, s, z = batch(1, rows=300)
+    z = torch.where(s == 0, 0, z)
+    first, second = (label_contrasts(torch.eye(3)[side], RowWeights.equal(300)) for side in (s, z))
+    table = torch.eye(3)[s].T @ torch.eye(2)[z]
+    assert (first.T @ second).square().sum() / 300 == pytest.approx(chi2_contingency(table).statistic, rel=0.01)
+
+
+def test_the_written_gradient_of_the_frames_is_autograds(parts):
+    white, _, contrasts, memory = parts
+    frames = memory.frames[0].requires_grad_()
+    difference = torch.randn_like(memory.past_waves, generator=torch.Generator().manual_seed(0))
+    waves = Waves.along(frames, white)
+    (expected,) = torch.autograd.grad((difference * waves.gap(contrasts).covariance).sum(), frames)
+    torch.testing.assert_close(waves.ascent(difference, white, contrasts), expected)
+
+
+def test_the_written_gradients_of_the_network_are_autograds(parts):
+    white, of_s, contrasts, memory = parts
+    layers = [
+        layer.clone().requires_grad_() for layer in (memory.first[0], memory.second[0], memory.second[0, :3, :33])
+    ]
+    first, second, head = layers
+    units = Units.of(white, first, second)
+    misfit = contrasts.weights.mean((units.last @ head[:, :-1].T + head[:, -1] - of_s).square()).sum()
+    expected = torch.autograd.grad(-misfit / 2, layers)
+    torch.testing.assert_close(units.ascent(second, head, of_s, contrasts.weights), list(expected))
+
+
+def test_the_gradient_is_that_of_the_value_in_the_code_and_in_a_quantity():
+    code, s, _ = batch(0, rows=24, dtype=torch.float64)
+    quantity = s + code[:, 1]
+    penalty = depbench.penalty("auto")
+    penalty.update(code, quantity)
+    assert torch.autograd.gradcheck(penalty, (code.requires_grad_(), quantity.requires_grad_()), fast_mode=True)
+
+
+def test_it_reads_zero_on_average_under_independence():
+    penalty = depbench.penalty("auto")
+    values = torch.stack([penalty(*batch(seed, rows=64, strength=0)[:2]) for seed in range(150)])
+    assert values.mean().abs() < 3 * values.std() / 150**0.5
+    assert penalty(*batch(0, rows=512, strength=2)[:2]) > 2 * values.std()
+
+
+def test_a_thin_direction_hides_nothing():
+    code, s, _ = batch(0, rows=256, columns=2, dtype=torch.float64)
+    hidden = torch.stack([code[:, 1], code[:, 1] + 1e-3 * code[:, 0]], 1)
+    penalty = depbench.penalty("auto")
+    assert penalty(hidden, s).item() == pytest.approx(penalty(code.flip(1), s).item(), rel=0.01)
+
+
+def test_updates_find_a_shape_that_one_axis_of_eight_has():
+    generator = torch.Generator().manual_seed(0)
+    axis = torch.full((8,), 8**-0.5)
+    penalty = depbench.penalty("auto")
+    for _ in range(150):
+        s = torch.randint(2, (256,), generator=generator)
+        code = torch.randn(256, 8, generator=generator)
+        along = code @ axis
+        peaks = 0.95 * along.sign() + 0.31 * torch.randn(256, generator=generator)
+        penalty.update(code + (s * (peaks - along))[:, None] * axis, s)
+    frames = penalty.state_dict()["_frames"][0, 0]
+    assert (axis @ frames).abs().max() > 0.97
+    torch.testing.assert_close(frames.mT @ frames, torch.eye(8).expand(2, 8, 8), atol=1e-3, rtol=0)
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.integers(1, 40), st.floats(0.01, 100), st.floats(-50, 50))
+def test_units_and_rows_of_weight_zero_change_nothing(extra, scale, shift):
+    code, s, z = batch(9, dtype=torch.float64)
+    penalty = trained(uses_z=True)
+    padded = [torch.cat([side, side[:extra].flip(0) * 0 - 1]) for side in (code * scale + shift, s, z)]
+    weight = torch.arange(128 + extra) < 128
+    assert penalty(*padded, weight=weight).item() == pytest.approx(penalty(code, s, z).item(), rel=1e-6)
+
+
+def test_labels_that_arrive_late_under_any_numbers_are_as_declared_ones():
+    declared = depbench.penalty("auto", levels={"s": 3, "z": 2})
+    undeclared = depbench.penalty("auto")
+    for seed in range(4):
+        code, s, z = batch(seed, dtype=torch.float64)
+        if seed < 2:
+            s = s.clamp(min=1)
+            z = torch.ones_like(z)
+        declared.update(code, s, z)
+        undeclared.update(code, 7 - 100 * s, 5 * z)
+    assert undeclared(code, 7 - 100 * s, 5 * z).item() == pytest.approx(declared(code, s, z).item(), rel=1e-6)
+
+
+def test_a_stack_is_its_models_one_by_one():
+    levels = {"s": 3, "z": 2}
+    stacked = depbench.penalty("auto", levels=levels, stack=2)
+    singles = [depbench.penalty("auto", levels=levels) for _ in range(2)]
+    for step in range(3):
+        batches = [batch(10 * step + model, dtype=torch.float64) for model in range(2)]
+        sides = [torch.stack(side) for side in zip(*batches, strict=True)]
+        stacked.update(*sides)
+        for single, own in zip(singles, batches, strict=True):
+            single.update(*own)
+    expected = torch.stack([single(*own) for single, own in zip(singles, batches, strict=True)])
+    torch.testing.assert_close(stacked(*sides), expected)
+
+
+@pytest.mark.parametrize("stack", [None, 1])
+def test_a_batch_with_nan_leaves_no_trace(stack):
+    penalty = depbench.penalty("auto", levels={"s": 3}, stack=stack)
+    penalty.validate = False
+    code, s = (side[None] if stack else side for side in batch(0)[:2])
+    penalty.update(code, s)
+    before = copy.deepcopy(penalty)
+    spoilt = code.clone()
+    spoilt[..., 5, 1] = torch.nan
+    penalty.update(spoilt, s)
+    for each in (penalty, before):
+        each.update(code, s)
+    assert torch.equal(penalty(code, s), before(code, s))
+
+
+def test_in_a_code_wider_than_the_batch_the_pull_is_on_the_column_that_differs():
+    penalty = depbench.penalty("auto")
+    for seed in range(30):
+        code, s, _ = batch(seed, rows=64, columns=96, strength=0)
+        code[:, 7] += 2 * s
+        penalty.update(code, s)
+    (gradient,) = torch.autograd.grad(penalty(code.requires_grad_(), s), code)
+    assert ((s - 1.0) @ gradient).argmax() == 7
+
+
+@pytest.mark.parametrize("change", ["columns", "kind of s"])
+def test_other_variables_are_refused_and_nothing_is_lost(change):
+    penalty = trained()
+    code, s, _ = batch(5, dtype=torch.float64)
+    before = penalty(code, s)
+    changed = (code[:, :2], s) if change == "columns" else (code, code[:, 0])
+    with pytest.raises(InputError, match="Use a new penalty"):
+        penalty.update(*changed)
+    assert penalty(code, s) == before
+
+
+def test_it_draws_on_no_global_generator():
+    before = torch.get_rng_state()
+    trained()
+    assert torch.equal(torch.get_rng_state(), before)
