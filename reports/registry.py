@@ -7,6 +7,7 @@ from depbench.harness.store import Run
 from depbench.reports.blocks import Chapter
 from depbench.reports.diva.chapter import diva_chapter
 from depbench.reports.dsf.chapter import dsf_chapter
+from depbench.reports.erasure.chapter import erasure_chapter
 from depbench.reports.fairness.chapter import fairness_chapter
 from depbench.reports.penalties.chapter import penalties_chapter
 from depbench.reports.tasks.chapter import tasks_chapter
@@ -27,6 +28,7 @@ READERS = (
     Reader(("truth", "truncation"), truth_chapter),
     Reader(("accuracy", "rejections"), tasks_chapter),
     Reader(("gradient", "gaming"), penalties_chapter),
+    Reader(("erasure",), erasure_chapter),
     Reader(("fairness",), fairness_chapter),
     Reader(("dsf",), dsf_chapter),
     Reader(("diva",), diva_chapter),

@@ -20,6 +20,7 @@ _FOLDERS = (
     "tasks",
     "tests",
     "penalties",
+    "erasure",
     "timing",
     "fairness",
     "dsf",

@@ -1,0 +1,1 @@
+"""The chapter on losses against an encoder that fights back."""
