@@ -9,7 +9,7 @@ from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.files import read_checked
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
-from depbench.harness.cells import Cell, Plan
+from depbench.harness.cells import NO_PENALTY, Cell, Plan
 from depbench.suites.erasure.leace import PEERS
 from depbench.suites.selection import Request
 from depbench.tasks.erasure.catalog import DEVELOPMENT, SHAPE_ALONE, TASKS
@@ -63,15 +63,18 @@ _BARE_CODE = _arenas("bare-code", "moments")
 _FAIRNESS = _arenas("classify", "parity")
 _REAL = _arenas("edit", *_FILES_OF)
 _EVERYWHERE = _EDITS + _CODES + _BARE_CODE + _FAIRNESS + _REAL
-# Where every loss is compared: one held-out task of moments, one of a quantity, one of shape, and fairness.
-_CORE = _arenas("edit", "correlation", "circle", "skew") + _FAIRNESS
-# Where the strongest rivals run as well.
-_CONTESTED = _arenas("edit", "shape") + _CODES[:1] + _BARE_CODE + _REAL
+# Where losses are compared, all on held-out tasks. The neural bounds cost three times as much as the others and differ
+# little, so only infonce goes beyond the first two.
+_COMMON = _arenas("edit", "correlation", "skew")
+_CORE = _COMMON + _arenas("edit", "circle") + _FAIRNESS
+# Where the rivals run as well.
+_CONTESTED = _CODES[:1] + _BARE_CODE + _REAL + _arenas("edit", "shape")
 _REPEATED = [arena for arena in _EDITS if arena.task != "wide"] + _CODES + _FAIRNESS
 
-_BASELINES = ("none", "adversary", *PEERS)
+_BASELINES = (NO_PENALTY, "adversary", *PEERS)
 _METHODS = (*registry.PENALTIES, *_BASELINES)
-_RIVALS = ("hsic", "infonce", "adversary")
+_OTHER_BOUNDS = ("mine", "nwj", "smile", "club")
+_RIVALS = ("hsic", "adversary")
 
 
 class Round(NamedTuple):
@@ -96,7 +99,7 @@ class _Grid:
 _SMOKE_ARENAS = _arenas("edit", "moments", "continuous") + _arenas("code", "moments") + _FAIRNESS
 _GRIDS = {
     "smoke": _Grid(
-        [Round(["auto", "hsic", "none"], _SMOKE_ARENAS, [0]), Round(_BASELINES, _SMOKE_ARENAS[:1], [0])],
+        [Round(["auto", "hsic", NO_PENALTY], _SMOKE_ARENAS, [0]), Round(_BASELINES, _SMOKE_ARENAS[:1], [0])],
         weights=(4.0, 64.0),
         steps=20,
         train_rows=2048,
@@ -104,11 +107,13 @@ _GRIDS = {
     ),
     "cpu": _Grid(
         [
-            Round(["auto", "none"], _EVERYWHERE, [0]),
-            Round(_METHODS, _CORE, [0]),
+            Round(["auto", NO_PENALTY], _EVERYWHERE, [0]),
+            Round([method for method in _METHODS if method not in _OTHER_BOUNDS], _CORE, [0]),
             Round([*_RIVALS, *PEERS], _CONTESTED, [0]),
             Round(list(PEERS), _arenas("edit", "mean", "moments"), [0]),
             Round(["auto"], _REPEATED, range(3)),
+            Round(_OTHER_BOUNDS, _COMMON, [0]),
+            Round(["infonce"], _CODES[:1], [0]),
             Round(_RIVALS, _CORE, range(3)),
         ],
         weights=(4.0, 16.0, 64.0, 256.0),
@@ -147,7 +152,7 @@ def _rounds(request: Request, grid: _Grid) -> Sequence[Round]:
     seeds = sorted(set().union(*[each.seeds for each in grid.rounds]))
     named = [name for name, _ in request.select([(name, {}) for name in _METHODS], Penalty)]
     # The others are read against no loss at all.
-    return [Round(named, widest.arenas, seeds), Round(["none"], widest.arenas, [0])]
+    return [Round(named, widest.arenas, seeds), Round([NO_PENALTY], widest.arenas, [0])]
 
 
 def _cells(request: Request, grid: _Grid) -> Iterator[Cell]:
@@ -155,7 +160,7 @@ def _cells(request: Request, grid: _Grid) -> Iterator[Cell]:
         for seed, arena, method in product(seeds, arenas, methods):
             if method in PEERS and arena.setting != "edit":
                 continue
-            has_weight = method != "none" and method not in PEERS
+            has_weight = method != NO_PENALTY and method not in PEERS
             params = {
                 "setting": arena.setting,
                 "origin": arena.origin,

@@ -7,7 +7,7 @@ import torch
 
 from depbench.core.randomness import derive_seed
 from depbench.downstream.training import seeded
-from depbench.harness.cells import Cell, Outcome
+from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import timed
 from depbench.suites.erasure.adversary import Adversary
 from depbench.suites.erasure.leace import PEERS, fitted_peer
@@ -22,7 +22,7 @@ from depbench.tasks.erasure.catalog import erasure_task
 Eraser = Callable[[Rows], Views]
 
 # The losses that are not penalties, each made from the size of the stack and the levels.
-_BASELINES: dict[str, Callable[[int, Levels], Loss]] = {"none": lambda *_: NoLoss(), "adversary": Adversary}
+_BASELINES: dict[str, Callable[[int, Levels], Loss]] = {NO_PENALTY: lambda *_: NoLoss(), "adversary": Adversary}
 _DIGITS = 4  # Of the numbers that only a figure needs.
 
 
