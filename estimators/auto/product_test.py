@@ -9,7 +9,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
 from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
-from depbench.estimators.auto.conditioning.limits import conditioning_doubts
+from depbench.estimators.auto.conditioning.limits import conditioning_doubts, fixed_side
 from depbench.estimators.auto.joint import joint
 from depbench.estimators.auto.scoring.bases import Basis
 from depbench.estimators.auto.scoring.nulls import Exchangeable, Null, Uncorrelated
@@ -90,7 +90,8 @@ def product_test(data: Samples, random: Random, units_of: UnitsOf | None = None)
     if data.z.width == 0:
         return _by_tiers(sides, None, null, UNCORRELATED_SIZES, random)
     found = _by_tiers(sides, conditioner, null, UNCORRELATED_SIZES, random)
-    return Finding(found.pvalue, found.strength, conditioning_doubts(conditioner, data.z))
+    doubts = (fixed_side(conditioner, data, random), *conditioning_doubts(conditioner, data.z))
+    return Finding(found.pvalue, found.strength, tuple(filter(None, doubts)))
 
 
 def _by_tiers(sides: list[Side], conditioner: Conditioner | None, null: Null, sizes: Sizes, random: Random) -> Finding:

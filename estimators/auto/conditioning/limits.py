@@ -12,10 +12,12 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
-from depbench.core.samples import Variable
+from depbench.core.randomness import Random
+from depbench.core.samples import Samples, Variable
 from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
 from depbench.estimators.auto.conditioning.model import PatchModel
 from depbench.estimators.auto.conditioning.terms import standardised, tamed
+from depbench.estimators.diagnostics.condition import fixed_by_z
 
 # Of the score of the correlation between the residuals of rows that are near in z: the lesser of the two sides'.
 Z_NOT_REMOVED = Doubt(
@@ -50,6 +52,7 @@ LONE_ROWS = Doubt(
     "{share:.0%} of the rows are alone in their level of z, and say nothing. Merge rare levels, or make z continuous.",
     threshold=0.5,
 )
+_NEARLY_FIXED = 0.9
 _CHECKED_ROWS = 1024
 _CHECKED_PATCHES = 8
 _NEIGHBOURS = 2
@@ -70,6 +73,14 @@ def conditioning_doubts(conditioner: Conditioner, z: Variable) -> tuple[Doubt, .
         if fitted[0].acts_on_every_side:
             doubts.append(WIDE_Z.if_above(z.continuous.shape[1], columns=z.continuous.shape[1]))
     return tuple(doubt for doubt in doubts if doubt)
+
+
+def fixed_side(conditioner: Conditioner, data: Samples, random: Random) -> Doubt | None:
+    """Whether z leaves nothing of a side. That takes a search, which is spared unless z explains most of one."""
+    explained = [share for model in conditioner.models for share in model.explained]
+    if max(explained, default=0.0) < _NEARLY_FIXED:
+        return None
+    return fixed_by_z(data, random)
 
 
 def _resemblance(models: list[PatchModel], z: Variable) -> float:

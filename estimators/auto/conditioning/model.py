@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ _MOST_RIDGE_INPUTS = 32
 _MOST_QUADRATIC_INPUTS = 6
 _LEAST_PURSUIT_ROWS = 100
 _MEAN_RIDGES = 2
+_ROWS_PER_SIMPLE_TERM = 4
 # Two ridges whose indexes correlate more than this are one, and the first one's turns make up the difference.
 _SAME_DIRECTION = 0.998
 _MOST_LABEL_TERMS = 128
@@ -60,10 +62,14 @@ class PatchModel:
         """The degrees of freedom of the mean's curves."""
         return float((self.mean.weights / (1 + self.mean.weights)).sum())
 
+    @cached_property
+    def explained(self) -> list[float]:
+        """For each side, the largest share of a guide's variance that the mean's curves explain."""
+        return [float(self.mean.curve(guides).square().mean(0).max()) for guides in self.guides]
+
     @property
     def acts_on_every_side(self) -> bool:
-        explained = [float(self.mean.curve(guides).square().mean(0).max()) for guides in self.guides]
-        return min(explained, default=0.0) > _LEAST_EXPLAINED
+        return min(self.explained, default=0.0) > _LEAST_EXPLAINED
 
     def on(self, present: Tensor) -> "PatchModel":
         """For the rows where ``present``, a mask of all rows, holds."""
@@ -119,7 +125,7 @@ def fitted_model(
     means = mean.fitted(guides)
     links = _centred(strata, _link_blocks(means))
     sizes = strata.centred(terms.standardised(root_sizes(residuals(mean, guides))))
-    spread_ridges = [block for ridge in _distinct(_ridges(patch, sizes, 1, random)) for block in ridge.blocks()]
+    spread_ridges = [block for ridge in _distinct(_ridges(patch, sizes, random), leading) for block in ridge.blocks()]
     offered = base + links + _centred(strata, spread_ridges)
     spread = _smoother(strata, weighted_terms(offered, sizes, strata.free_rows))
 
@@ -153,11 +159,12 @@ def _smoother(strata: Strata, blocks: list[Tensor]) -> Smoother:
     return Smoother.of(strata, torch.cat([nothing, *blocks], 1))
 
 
-def _ridges(patch: Patch, targets: Tensor, most: int, random: Random) -> list[Ridge]:
+def _ridges(patch: Patch, targets: Tensor, random: Random, known: Tensor | None = None, most: int = 1) -> list[Ridge]:
+    """Beyond a plane, or beyond the ``known`` terms."""
     if patch.coordinates.shape[1] < 2 or len(targets) < _LEAST_PURSUIT_ROWS:
         return []
     inputs = whitened(patch.coordinates[:, :_MOST_RIDGE_INPUTS])
-    return [ridge for target in targets.T for ridge in pursue(inputs, target, most, random, axes_are_known=True)]
+    return pursue(inputs, inputs if known is None else torch.cat([inputs, known], 1), targets, most, random)
 
 
 def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Ridge]:
@@ -166,21 +173,37 @@ def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Rid
     if not 2 <= patch.continuous <= _MOST_QUADRATIC_INPUTS or len(targets) < _LEAST_PURSUIT_ROWS:
         return []
     inputs = whitened(torch.cat([coordinates, terms.monomials(coordinates, 2)], 1))
-    return [ridge for target in targets.T for ridge in pursue(inputs, target, 1, random, axes_are_known=False)]
+    return pursue(inputs, inputs, targets, 1, random)
 
 
-def _distinct(ridges: list[Ridge]) -> list[Ridge]:
-    kept: list[Ridge] = []
+def _simple_terms(leading: Tensor) -> Tensor:
+    """Each coordinate's curve, and low products: as many of them as leave most of the rows free."""
+    blocks = [terms.monomials(leading, 2), *(terms.spline(column, terms.COARSE_SPLINE) for column in leading.T)]
+    if leading.shape[1] <= terms.MOST_CUBIC_COORDINATES:
+        blocks.append(terms.monomials(leading, 3))
+    return torch.cat(blocks, 1)[:, : len(leading) // _ROWS_PER_SIMPLE_TERM]
+
+
+def _distinct(ridges: list[Ridge], known: Tensor) -> list[Ridge]:
+    """Without those that run along another, or along one of the ``known`` columns, which have their splines."""
+    kept = []
+    directions = terms.standardised(known)
     for ridge in ridges:
-        if all(torch.cosine_similarity(ridge.index, other.index, dim=0).abs() < _SAME_DIRECTION for other in kept):
+        index = terms.standardised(ridge.index[:, None])
+        if (directions * index).mean(0).abs().max() < _SAME_DIRECTION:
             kept.append(ridge)
+            directions = torch.cat([directions, index], 1)
     return kept
 
 
 def _mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Tensor, random: Random) -> Smoother:
     """Fit, add the terms that the residuals ask for, and fit again."""
     strata = patch.strata
-    ridges = _distinct(_ridges(patch, targets, _MEAN_RIDGES, random))
+    ridges: list[Ridge] = []
+    if leading.shape[1] > 1:
+        # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a plane it shows more often.
+        exact = _ridges(patch, targets, random, _simple_terms(leading), _MEAN_RIDGES)
+        ridges = _distinct(exact + _ridges(patch, targets, random), leading)
     offered = base + _centred(strata, [block for ridge in ridges for block in ridge.blocks()])
     chosen = weighted_terms(offered, targets, strata.free_rows)
     smoother = _smoother(strata, chosen)
@@ -190,7 +213,7 @@ def _mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: T
         more = jump_blocks(along, left, smoother)
         if growth == 0:
             more += fine_blocks(along, left) + surface_blocks(leading, left)
-        found = _distinct(_ridges(patch, left, 1, random) + _quadratic_ridges(patch, left, random))
+        found = _distinct(_quadratic_ridges(patch, left, random), along)
         more += [block for ridge in found for block in ridge.blocks()]
         if not more:
             break

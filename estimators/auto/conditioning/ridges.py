@@ -24,8 +24,7 @@ _DIRECTIONS_PER_INPUT = 32
 _MOST_DIRECTIONS = 160
 # A ridge must explain this many times the variance that its parameters would explain of noise.
 _LEAST_F_RATIO = 2.5
-# A direction this close to one input adds nothing to that input's own spline.
-_ALONG_AN_AXIS = 0.995
+_LINK_RIDGE = 1e-5
 # Over the variance of the residual, the scan's best power. Noise alone gives about this much.
 _LEAST_POWER = 9.0
 
@@ -53,34 +52,46 @@ def whitened(inputs: Tensor) -> Tensor:
     return scores @ (axes * (variances + 0.01).rsqrt()) @ axes.T
 
 
-def pursue(inputs: Tensor, target: Tensor, most: int, random: Random, axes_are_known: bool) -> list[Ridge]:
-    """Up to ``most`` ridges of whitened inputs (rows, k) that explain more of a target (rows,) than a plane does.
+def pursue(inputs: Tensor, known: Tensor, targets: Tensor, most: int, random: Random) -> list[Ridge]:
+    """For each of the targets (rows, any), up to ``most`` ridges of whitened inputs (rows, k).
 
-    ``axes_are_known`` leaves out those along a single input, which has a spline already.
+    A ridge must explain what the ``known`` terms (rows, any) do not. They are fitted along with it, so that they do not
+    pull its direction aside.
     """
     rows = random.permutation(len(inputs))[:_SEARCH_ROWS]
     seen = inputs[rows]
-    plane = torch.nn.functional.pad(seen, (1, 0), value=1.0)
+    basis = _orthonormal(torch.nn.functional.pad(known[rows], (1, 0), value=1.0))
     parameters = _LINK_COSINES + inputs.shape[1]
-    free_rows = len(rows) - parameters - plane.shape[1]
-    slopes = _least_squares(plane, target[rows])
-    residual = target[rows] - plane @ slopes
+    free_rows = len(rows) - parameters - basis.shape[1]
     ridges = []
-    for _ in range(most):
-        start = _best_start(seen, residual, slopes[1:], random)
-        if start is None:
-            break
-        direction, link, remainder = _refined(plane, residual, start)
-        error = float(remainder.square().sum())
-        explained = float(residual.square().sum()) - error
-        if not explained * free_rows > _LEAST_F_RATIO * parameters * error:
-            break
-        residual = remainder
-        if not (axes_are_known and direction.abs().max() > _ALONG_AN_AXIS):
+    for target in targets[rows].T:
+        slopes = seen.T @ target
+        residual = _beyond(basis, target)
+        for _ in range(most):
+            start = _best_start(seen, residual, slopes, random)
+            if start is None:
+                break
+            direction, link, remainder = _refined(seen, basis, residual, start)
+            error = float(remainder.square().sum())
+            explained = float(residual.square().sum()) - error
+            if not explained * free_rows > _LEAST_F_RATIO * parameters * error:
+                break
+            residual = remainder
             index = inputs @ direction
             steepness = _link_slopes(index, link)
             ridges.append(Ridge(index, inputs * (steepness / steepness.square().mean().sqrt())[:, None]))
     return ridges
+
+
+def _orthonormal(terms: Tensor) -> Tensor:
+    """Nearly: a slight ridge lets collinear terms through."""
+    gram = terms.T @ terms
+    gram.diagonal().mul_(1 + 1e-8).add_(1e-9)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky(gram, upper=True), terms, upper=True, left=False)
+
+
+def _beyond(basis: Tensor, values: Tensor) -> Tensor:
+    return values - basis @ (basis.T @ values)
 
 
 def _best_start(inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random) -> Tensor | None:
@@ -101,16 +112,14 @@ def _best_start(inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random
     return directions[:, power.argmax()]
 
 
-def _refined(plane: Tensor, target: Tensor, direction: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _refined(inputs: Tensor, basis: Tensor, target: Tensor, direction: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Gauss-Newton steps on a direction. Gives the best one, the coefficients of its link, and the residual."""
-    inputs = plane[:, 1:]
     least_error = math.inf
     for _ in range(_NEWTON_STEPS):
         index = inputs @ direction
-        design = torch.cat([plane, _link_angles(index).cos()], 1)
-        coefficients = _least_squares(design, target)
-        residual = target - design @ coefficients
-        link = coefficients[-_LINK_COSINES:]
+        design = _beyond(basis, _link_angles(index).cos())
+        link = _least_squares(design, target)
+        residual = target - design @ link
         error = float(residual.square().sum())
         if error < least_error:
             best = (direction, link, residual)
@@ -118,7 +127,7 @@ def _refined(plane: Tensor, target: Tensor, direction: Tensor) -> tuple[Tensor, 
             break
         least_error = error
         across = inputs - index[:, None] * direction
-        turns = across * _link_slopes(index, link)[:, None]
+        turns = _beyond(basis, across * _link_slopes(index, link)[:, None])
         step = _least_squares(torch.cat([turns, design], 1), residual)[: len(direction)]
         direction = torch.nn.functional.normalize(direction + step, dim=0)
     return best
@@ -137,7 +146,7 @@ def _link_slopes(index: Tensor, link: Tensor) -> Tensor:
 
 
 def _least_squares(design: Tensor, target: Tensor) -> Tensor:
-    """With a slight ridge, since a link is nearly collinear with the plane."""
+    """With a slight ridge, since a link is nearly collinear with the known terms."""
     gram = design.T @ design
-    gram.diagonal().mul_(1 + 1e-4).add_(1e-9)
+    gram.diagonal().add_(_LINK_RIDGE * len(design))
     return torch.linalg.solve(gram, design.T @ target)

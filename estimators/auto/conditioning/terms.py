@@ -19,7 +19,7 @@ _OCTAVES = (3, 7, 15, 31)
 COARSE_SPLINE = 12
 FINE_SPLINE = 48
 _ROWS_PER_FUNCTION = 8
-_MOST_CUBIC_COORDINATES = 5
+MOST_CUBIC_COORDINATES = 5
 _BUMPS_PER_COORDINATE = 12
 _MOST_BUMPS = 60
 # Slopes and curves that differ by label share this many terms.
@@ -95,7 +95,7 @@ def interaction_blocks(coordinates: Tensor) -> list[Tensor]:
         return []
     pairs = torch.tensor(list(combinations(range(width), 2)), device=coordinates.device)
     blocks = [coordinates[:, pairs].prod(2) / len(pairs) ** 0.5]
-    if width <= _MOST_CUBIC_COORDINATES:
+    if width <= MOST_CUBIC_COORDINATES:
         cubics = monomials(coordinates, 3)
         blocks.append(cubics / (4 * cubics.shape[1] ** 0.5))
     centres = coordinates[_spread_out(coordinates, min(_MOST_BUMPS, _BUMPS_PER_COORDINATE * width, rows // 4))]
