@@ -1,6 +1,8 @@
 """What a release wrote must open in every later one. Never regenerate a fixture: add one for each new format."""
 
 import gzip
+import io
+import json
 import math
 import shutil
 
@@ -11,6 +13,7 @@ import torch
 import depbench
 from depbench.downstream.checkpoints import load_checkpoint
 from depbench.downstream.training import Checkpointing, fit
+from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.reports.build import write_report
 from depbench.reports.frames import long_frame
@@ -22,6 +25,30 @@ def test_result_format_1_opens_whole(root, tmp_path):
     expected, run = pd.read_csv(folder / "results.csv.gz"), Store(folder).load()
     assert (run.missing, run.stale) == (0, 0) and write_report(run, folder).exists()
     pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv")[expected.columns], expected)
+
+
+def test_result_format_2_opens_whole(root):
+    folder = root / "tests" / "fixtures" / "results-2"
+    expected, run = pd.read_csv(folder / "results.csv.gz"), Store(folder).load()
+    assert (run.missing, run.stale) == (0, 0) and {record["kind"] for record in run.records} == {"truth", "fairness"}
+    found = pd.read_csv(io.StringIO(long_frame(run.records).to_csv(index=False)))
+    pd.testing.assert_frame_equal(found[expected.columns], expected)
+
+
+def as_written(folder):
+    lines = gzip.decompress((folder / "records.jsonl.gz").read_bytes()).splitlines()
+    return {record["key"]: record for record in map(json.loads, lines)}
+
+
+def test_the_migration_gives_what_format_2_wrote_and_changes_nothing_else(root, tmp_path):
+    """The two fixtures are of one command: depbench run quick --preset smoke --estimator hsic."""
+    old, new = (Store(root / "tests" / "fixtures" / f"results-{version}") for version in (1, 2))
+    merge([old], Store(tmp_path))
+    before, after = as_written(old.folder), as_written(tmp_path)
+    assert before.keys() == after.keys() == new.records().keys()
+    for key, record in new.records().items():
+        assert after[key] == before[key] | {name: record[name] for name in ("format", "kind", "labels")}
+    assert json.loads((tmp_path / "run.json").read_bytes())["format"] == 2
 
 
 # A metric that only the records of one kind have, which is independent of the params that the migration goes by.

@@ -1,12 +1,16 @@
 """A task at one setting of its parameters: its seeds, its rows and its truth."""
 
 import json
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from depbench.core.errors import InputError
+from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.randomness import derive_seed
 from depbench.tasks.registry import task
 from depbench.tasks.truth import true_value
@@ -49,8 +53,8 @@ def _remembered_truth(question: str) -> float:
     return true_value(task(name, **parameters), measure, options)
 
 
-def check_problem(problem: Problem) -> None:
-    """Build the task and draw a few rows, so that a mistake shows before any cell runs."""
+def check_problem(problem: Problem, rows: int = _TRIAL_ROWS) -> None:
+    """Build the task and draw a few rows, so that a mistake shows before any cell draws ``rows`` of them."""
     built = problem.build()
     try:
         sides = built.sample(_TRIAL_ROWS, 0)
@@ -58,8 +62,16 @@ def check_problem(problem: Problem) -> None:
         raise
     except Exception as error:  # Whatever a user's class raises is bad input, not a fault here.
         raise InputError(f"{problem.name}: sample(n, seed) raised {type(error).__name__}: {error}") from error
-    if not hasattr(sides, "__len__") or len(sides) not in (2, 3):
-        raise InputError(f"{problem.name}: sample(n, seed) must return (x, y) or (x, y, z).")
+    if not _are_sides(sides):
+        raise InputError(f"{problem.name}: sample(n, seed) must return (x, y) or (x, y, z), each with n rows.")
+    columns = sum(math.prod(np.shape(side)[1:]) for side in sides)
+    refuse_above(rows * columns, MAX_ELEMENTS, f"numbers in one sample of {problem.name}", "Use fewer rows.")
+
+
+def _are_sides(sides: object) -> bool:
+    if not isinstance(sides, Collection) or len(sides) not in (2, 3):
+        return False
+    return all(isinstance(side, Sized) and len(side) == _TRIAL_ROWS for side in sides)
 
 
 def own_problems(request: "Request", besides: Collection[str] = ()) -> list[Problem]:

@@ -15,7 +15,7 @@ from PIL import Image
 from depbench import InputError
 from depbench.suites.dsf import plan as dsf
 from depbench.suites.registry import SUITES, plan
-from depbench.suites.selection import PRESETS, Request
+from depbench.suites.selection import Request
 
 SOURCES = {"depbench": "depbench", **{name: f"depbench/{name}" for name in ("estimators", "downstream", "reports")}}
 
@@ -141,10 +141,10 @@ def test_bad_input_gives_status_2_and_writes_nothing(depbench, tmp_path, argumen
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("suite", SUITES)
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_plan_has_distinct_cells(suite, preset):
+@pytest.mark.parametrize(("suite", "preset"), [(name, preset) for name in SUITES for preset in SUITES[name].presets])
+def test_every_plan_has_distinct_cells_of_the_kinds_that_its_suite_declares(suite, preset):
     cells = plan(Request(suite, preset)).cells
+    assert {cell.kind for cell in cells} <= set(SUITES[suite].kinds) and SUITES[suite].name == suite
     assert len({cell.key for cell in cells}) == len(cells) > 0
 
 

@@ -171,6 +171,7 @@ def test_the_documented_mistake_reads_as_shown(example, monkeypatch):
         ("tasks = ['cross']\nestimators = ['hsik']", "estimators[1].name: Unknown estimator"),
         ("tasks = ['cross']\nestimators = [{name = 'hsic', grid = {bandwidth = [1, -1]}}]", "[1].grid.bandwidth: "),
         ("tasks = ['cross']\n[tests]\npermutations = 9", "tests.permutations must be a whole number of at least 19"),
+        ("rows = 10000000\ntasks = ['multinormal-dense-50-50-0.5']", "1,000,000,000 numbers in one sample"),
         ("tasks = [", "is not valid TOML"),
         (None, "Cannot read"),
     ],

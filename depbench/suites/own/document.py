@@ -69,6 +69,11 @@ class Document:
     estimators: Sequence[Entry]
     tests: Mapping[str, int] | None
 
+    @property
+    def most_rows(self) -> int:
+        """Of any one sample."""
+        return max(*self.rows, (self.tests or {}).get("rows", 0))
+
     def check_size(self, variants: int) -> None:
         """Refuse a file that makes too many cells with so many variants of estimators."""
         problems = sum(entry.count() for entry in self.tasks)

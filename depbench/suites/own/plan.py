@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from depbench.core.plugins import search_folder
 from depbench.estimators import registry
@@ -25,7 +26,7 @@ def _plan(request: Request, document: Document) -> Plan:
     request.check([name for name, _ in variants], (Estimator,))
     variants = request.select(variants, Estimator)
     document.check_size(len(variants))
-    problems = [Problem(*entry) for entry in _built(document.tasks, _check_task)]
+    problems = [Problem(*entry) for entry in _built(document.tasks, partial(_check_task, document.most_rows))]
     problems += own_problems(request, besides=[problem.name for problem in problems])
     cells = accuracy_cells(request, problems, variants, document.rows, document.seeds)
     if document.tests is not None:
@@ -50,5 +51,5 @@ def _check_estimator(variant: Variant) -> None:
     registry.estimator(name, **options)
 
 
-def _check_task(variant: Variant) -> None:
-    check_problem(Problem(*variant))
+def _check_task(rows: int, variant: Variant) -> None:
+    check_problem(Problem(*variant), rows)
