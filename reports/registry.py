@@ -11,6 +11,8 @@ from depbench.reports.erasure.chapter import erasure_chapter
 from depbench.reports.fairness.chapter import fairness_chapter
 from depbench.reports.penalties.chapter import penalties_chapter
 from depbench.reports.tasks.chapter import tasks_chapter
+from depbench.reports.tests.chapter import tests_chapter
+from depbench.reports.tests.rates import COST_KIND, RATE_KIND
 from depbench.reports.timing.chapter import timing_chapter
 from depbench.reports.timing.measurements import TIMING_KINDS
 from depbench.reports.truth.chapter import truth_chapter
@@ -27,6 +29,7 @@ class Reader:
 READERS = (
     Reader(("truth", "truncation"), truth_chapter),
     Reader(("accuracy", "rejections"), tasks_chapter),
+    Reader((RATE_KIND, COST_KIND), tests_chapter),
     Reader(("gradient", "gaming"), penalties_chapter),
     Reader(("erasure",), erasure_chapter),
     Reader(("fairness",), fairness_chapter),

@@ -1,0 +1,1 @@
+"""The chapter on tests of independence."""
