@@ -1,7 +1,7 @@
-"""A continuous z that leaves nothing of a side.
+"""A z that leaves nothing of a side.
 
 Then the dependence given z is 0. But no model removes z exactly, and what it leaves of the two sides is one function
-of z on both, which reads as strong dependence. A discrete z needs no check: such a side is constant in each level.
+of z on both, which reads as strong dependence.
 """
 
 import math
@@ -16,6 +16,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
+from depbench.estimators.diagnostics.repeats import REPEATED_ROWS
 from depbench.estimators.diagnostics.saturation import CHECKED_ROWS, FAR_NEIGHBOUR, SATURATED, near_and_far, views
 from depbench.estimators.transforms import ranks
 
@@ -61,17 +62,37 @@ class _Columns(NamedTuple):
 
 
 def blame_condition(result: Estimate, data: Samples, random: Random) -> Estimate:
-    """The result, doubted if z fixes a side. That x is then a function of y, too, is no longer the cause to name."""
-    if result.value == 0:
-        return result
-    doubt = fixed_by_z(data, random)
+    """If z fixes a side, that is the cause to name: not that x is then a function of y, or that their pairs repeat."""
+    doubt = _fixed_by_levels(data) or fixed_by_z(data, random)
     if doubt is None:
         return result
-    return result.without(SATURATED.code).doubted(doubt)
+    result = result.without(SATURATED.code, REPEATED_ROWS.code)
+    return result if result.value == 0 else result.doubted(doubt)
+
+
+def _fixed_by_levels(data: Samples) -> Doubt | None:
+    """Is x, or y, constant within each level of z's discrete columns?"""
+    if data.z.discrete.shape[1] == 0:
+        return None
+    levels = data.z.codes()
+    order = levels.argsort()
+    is_same_level = levels[order[1:]] == levels[order[:-1]]
+
+    def is_constant(side: Variable) -> bool:
+        columns = side.columns()[order]
+        changes = (columns[1:] != columns[:-1]).any(1)
+        return not (changes & is_same_level).any()
+
+    return _naming_sides(is_constant(data.x), is_constant(data.y))
+
+
+def _naming_sides(is_x_fixed: bool, is_y_fixed: bool) -> Doubt | None:
+    names = [name for name, is_fixed in (("x", is_x_fixed), ("y", is_y_fixed)) if is_fixed]
+    return FIXED_BY_Z.when(bool(names), sides=" and ".join(names))
 
 
 def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
-    """Is every column of x, or of y, a function of z, as far as the rows resolve?"""
+    """Is every column of x, or of y, a function of a continuous z, as far as the rows resolve?"""
     if data.z.is_discrete or len(data) < 2 * FAR_NEIGHBOUR:
         return None
     part = data.take(random.permutation(len(data))[:CHECKED_ROWS])
@@ -80,9 +101,7 @@ def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
         return None
     neighbourhoods = _neighbourhoods(part.z, random)
     basis = _smooth_basis(part.z)
-    sides = {"x": part.x, "y": part.y}
-    fixed = [name for name, side in sides.items() if _is_fixed(side, neighbourhoods, basis)]
-    return FIXED_BY_Z.when(bool(fixed), sides=" and ".join(fixed))
+    return _naming_sides(_is_fixed(part.x, neighbourhoods, basis), _is_fixed(part.y, neighbourhoods, basis))
 
 
 def _ordinary_rows(data: Samples) -> Tensor:

@@ -111,3 +111,13 @@ def test_every_estimator_gives_zero_or_blames_z(name, r):
     codes = [doubt.code for doubt in result.doubts]
     assert result.value == 0 or codes[0] == "fixed-by-z"
     assert "saturated" not in codes
+
+
+@pytest.mark.parametrize(("name", "options"), [("hsic", {}), ("ksg", {}), ("chi2-kde", {"variant": "mary"})])
+def test_properties_of_a_site_given_the_site_are_neither_dependent_nor_duplicates(name, options, r):
+    site = np.arange(600) % 50
+    x, y = r.normal(size=(2, 50))[:, site]
+    result = depbench.estimate(name, x, y, site, discrete={"z": True}, **options)
+    codes = {doubt.code for doubt in result.doubts}
+    assert result.value == 0 or "fixed-by-z" in codes
+    assert not codes & {"saturated", "repeated-rows"}
