@@ -1,4 +1,4 @@
-"""Time of ``screen``, beside scikit-learn's ranking, and of checking wide input."""
+"""Time, false discoveries and power of ``screen``, and the cost of wide input."""
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,46 @@ class Screen(OnCpuTime):
 
     def time_mutual_info_regression(self) -> None:
         mutual_info_regression(self.columns, self.target, random_state=0)
+
+
+class Discoveries:
+    """Over 100 tables of 1,000 rows: 45 columns of noise of four types, and 5 of each shape of effect."""
+
+    params = (0.0, 0.1)
+    param_names = ("missing",)
+    timeout = 600
+    shapes = ("linear", "bent", "spread", "periodic")
+
+    def setup(self, missing: float) -> None:
+        if not hasattr(depbench, "screen"):
+            raise NotImplementedError("This commit has no screen.")
+        tables = (self.table(np.random.default_rng(seed), missing) for seed in range(100))
+        selected = pd.DataFrame([depbench.screen(table, "target", progress=False)["selected"] for table in tables])
+        is_noise = selected.columns.str.startswith("noise")
+        self.false_shares = selected.loc[:, is_noise].sum(axis=1) / selected.sum(axis=1).clip(lower=1)
+        self.power = {shape: selected.filter(like=shape).to_numpy().mean() for shape in self.shapes}
+
+    def table(self, random: np.random.Generator, missing: float) -> pd.DataFrame:
+        target = random.normal(size=(1000, 1))
+        errors = random.normal(size=(4, 1000, 5))
+        blocks = {
+            "linear": 0.15 * target + errors[0],
+            "bent": 0.12 * target**2 + errors[1],
+            "spread": np.exp(0.12 * target) * errors[2],
+            "periodic": 0.35 * np.sin(5 * target) + errors[3],
+            "noise, heavy tails": random.standard_t(2, (1000, 15)),
+            "noise, counts": random.poisson(3, (1000, 10)),
+            "noise, rare flags": random.random((1000, 10)) < 0.03,
+            "noise, labels": random.choice(list("abcdef"), (1000, 10)),
+        }
+        frame = pd.concat([pd.DataFrame(block).add_prefix(f"{name} ") for name, block in blocks.items()], axis=1)
+        return frame.mask(random.random(frame.shape) < missing).assign(target=target)
+
+    def track_false_discovery_rate(self, missing: float) -> float:
+        return self.false_shares.mean()
+
+    def track_worst_miss_rate(self, missing: float) -> float:
+        return 1 - min(self.power.values())
 
 
 class WideInput(OnCpuTime):

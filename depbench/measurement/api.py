@@ -16,7 +16,6 @@ from depbench.measurement.chosen import Chosen, choose
 from depbench.measurement.decision import Decision, decide, x_is_wider
 from depbench.measurement.entries import Bench
 from depbench.measurement.findings import Entry
-from depbench.measurement.power import ruled_out_correlation
 from depbench.measurement.progress import Meter
 from depbench.measurement.results import Measurement
 from depbench.measurement.strength import entropy_share
@@ -113,12 +112,13 @@ def measure(
         device=check_device(device),
     )
     rows_are_independent = chosen.groups is None and not serial
-    bench = Bench(chosen.samples, seed, permutations, chosen.is_counted, rows_are_independent)
+    thinned = chosen.thinned(seed)
+    bench = Bench(chosen.samples, thinned.samples, seed, permutations, chosen.is_counted, rows_are_independent)
     with Meter(progress) as meter:
         entries, skipped = _run_estimators(bench, methods, bool(named), meter)
         meter.show("Testing", len(methods), len(methods) + 1)
-        decision = decide(chosen, serial, seed)
-    return _concluded(chosen, entries, skipped, decision, serial)
+        decision = decide(thinned, serial, seed)
+    return _concluded(chosen, entries, skipped, decision)
 
 
 def _run_estimators(
@@ -139,19 +139,13 @@ def _run_estimators(
     return entries, skipped
 
 
-def _concluded(
-    chosen: Chosen, entries: list[Entry], skipped: dict[str, str], decision: Decision, serial: bool
-) -> Measurement:
+def _concluded(chosen: Chosen, entries: list[Entry], skipped: dict[str, str], decision: Decision) -> Measurement:
     samples = chosen.samples
     recommended, evidence = advice.recommend(entries, samples)
     best = next((entry for entry in entries if entry.estimator == recommended), None)
     share = None
-    ruled_out = None
-    if decision.pvalue is not None and not decision.doubts and not samples.has_constant_side:
-        if decision.is_dependent:
-            share = entropy_share(entries, samples)
-        else:
-            ruled_out = ruled_out_correlation(samples, chosen.groups, serial, tests=1 + decision.audit_counts)
+    if decision.is_dependent and not decision.doubts:
+        share = entropy_share(entries, samples)
     names = {role: names_of(chosen.columns, role) for role in ("x", "y", "given")}
     audited = ("y", "x") if x_is_wider(samples) else ("x", "y")
     if decision.unaudited:
@@ -169,9 +163,9 @@ def _concluded(
         pvalue=decision.pvalue,
         doubts=decision.doubts,
         entropy_share=share.share if share and not share.is_upper_bound else None,
-        ruled_out=ruled_out,
+        ruled_out=decision.ruled_out,
         audit=decision.audit,
-        summary=str(Verdict(names, decision, best, share, ruled_out, audited)),
+        summary=str(Verdict(names, decision, best, share, audited)),
         _chosen=chosen,
     )
 

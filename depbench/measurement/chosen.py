@@ -1,7 +1,7 @@
 """From a file or a frame and the user's choice of columns to checked ``Samples``."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,13 +12,14 @@ from depbench.core.discreteness import Kind
 from depbench.core.doubts import Doubt
 from depbench.core.inputs import build_samples, group_codes
 from depbench.core.options import check_flag
+from depbench.core.randomness import Random
 from depbench.core.samples import Samples
 from depbench.io.reading import Reading
 from depbench.measurement.counts import expanded, unclaimed_counts
 from depbench.measurement.selection import COUNTS, GROUPS, Field, FieldReader, Selection, find_roles, open_for, select
 
-# Above this many cells the samples are held in float32, which halves the memory of a large embedding.
-_MOST_FLOAT64_CELLS = 20_000_000
+# Above this many cells the samples are held in float32, and thinned for any work that would copy them.
+LARGE_CELLS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,20 @@ class Chosen:
     is_counted: bool
     doubts: tuple[Doubt, ...]
     selection: Selection
+
+    def thinned(self, seed: int) -> "Chosen":
+        """With the samples and the groups of random rows, in their order, if there are over ``LARGE_CELLS`` cells."""
+        most = LARGE_CELLS // max(1, self.samples.width)
+        if len(self.samples) <= most:
+            return self
+        rows = random_rows(self.samples, most, seed)
+        groups = None if self.groups is None else self.groups[rows].unique(return_inverse=True)[1]
+        return replace(self, samples=self.samples.take(rows), groups=groups)
+
+
+def random_rows(samples: Samples, count: int, seed: int) -> Tensor:
+    """The places of ``count`` random rows, in order."""
+    return Random(seed, samples.x.continuous.device).permutation(len(samples))[:count].sort().values
 
 
 def choose(
@@ -79,7 +94,7 @@ def choose(
         selection = expanded(selection, seed)
 
     place = check_device(device)
-    dtype = torch.float64 if len(selection) * len(role_of) <= _MOST_FLOAT64_CELLS else torch.float32
+    dtype = torch.float64 if len(selection) * len(role_of) <= LARGE_CELLS else torch.float32
     sides = {role: [field.column for field in selection.side(role)] for role in roles}
     samples, kinds = build_samples(sides, [*selection.notes, *map(str, doubts)], place, dtype)
     columns: list[Mapping[str, Any]] = []

@@ -17,6 +17,7 @@ from depbench.estimators.probes.result import Audit
 from depbench.estimators.testing.neighbours import NEIGHBOURING_ROWS
 from depbench.measurement.chosen import Chosen
 from depbench.measurement.findings import LEVEL
+from depbench.measurement.power import ruled_out_correlation
 
 # From this many columns on, what they do only together may well escape the test, so probes are trained too.
 WIDE_COLUMNS = 5
@@ -36,6 +37,7 @@ class Decision:
         audit: On wide data, the audit of the wider side.
         audit_counts: Whether the audit's p-value is valid here, and so shares the level with the test's.
         unaudited: Why wide data was not audited.
+        ruled_out: If nothing was found and nothing is in doubt, the correlation that would have been.
     """
 
     test: TestResult | None
@@ -43,6 +45,7 @@ class Decision:
     audit: Audit | None = None
     audit_counts: bool = False
     unaudited: str | None = None
+    ruled_out: float | None = None
 
     @property
     def pvalue(self) -> float | None:
@@ -65,8 +68,17 @@ class Decision:
 def decide(chosen: Chosen, serial: bool, seed: int) -> Decision:
     samples = replace(chosen.samples, notes=())
     decision = _tested(samples, chosen, serial, seed)
-    if samples.has_constant_side or max(samples.x.width, samples.y.width) < WIDE_COLUMNS:
+    if samples.has_constant_side:
         return decision
+    if max(samples.x.width, samples.y.width) >= WIDE_COLUMNS:
+        decision = _audited(decision, samples, chosen, serial, seed)
+    if decision.pvalue is None or decision.is_dependent or decision.doubts:
+        return decision
+    tests = 2 if decision.audit_counts else 1
+    return replace(decision, ruled_out=ruled_out_correlation(samples, chosen.groups, serial, tests))
+
+
+def _audited(decision: Decision, samples: Samples, chosen: Chosen, serial: bool, seed: int) -> Decision:
     wide_first = samples if x_is_wider(samples) else samples.swapped()
     try:
         audit = audit_checked(wide_first, seed, _held_out_together(chosen, serial))
@@ -80,7 +92,7 @@ def x_is_wider(samples: Samples) -> bool:
 
 
 def _tested(samples: Samples, chosen: Chosen, serial: bool, seed: int) -> Decision:
-    random = Random(seed, samples.x.continuous.device)
+    random = Random(seed, samples.x.continuous.device, samples.x.continuous.dtype)
     try:
         test = auto_test(samples, random, groups=chosen.groups, serial=serial).doubted(*chosen.doubts)
     except InputError as error:
@@ -92,6 +104,8 @@ def _tested(samples: Samples, chosen: Chosen, serial: bool, seed: int) -> Decisi
         how += ", with each group as one unit"
     if serial:
         how += ", allowing for the order in time"
+    if len(samples) < len(chosen.selection):
+        how += f", on {len(samples):,} random rows"
     return Decision(test, f"{how}.")
 
 

@@ -22,7 +22,6 @@ class Verdict:
     decision: Decision
     best: Entry | None
     share: EntropyShare | None
-    ruled_out: float | None
     audited: tuple[str, str]
 
     def __str__(self) -> str:
@@ -94,9 +93,9 @@ class Verdict:
     def _ruled_out(self) -> str:
         if self.decision.pvalue is None or self.decision.doubts:
             return ""
-        if self.ruled_out is None:
+        if self.decision.ruled_out is None:
             return "These rows rule out no size of effect."
         return (
-            f"That rules out a steady rise or fall as strong as a correlation of {self.ruled_out:.2f}, which the test "
-            "would have detected 19 times in 20. A weaker or more intricate dependence may remain."
+            f"That rules out a steady rise or fall as strong as a correlation of {self.decision.ruled_out:.2f}, "
+            "which the test would have detected 19 times in 20. A weaker or more intricate dependence may remain."
         )

@@ -19,7 +19,7 @@ from depbench.cli.main import app
 from depbench.core.inputs import check_samples
 from depbench.estimators.cca.estimator import Cca
 from depbench.estimators.testing.score import ScoreTest
-from depbench.measurement import api, counts
+from depbench.measurement import api, chosen, counts
 from depbench.measurement.api import DEFAULTS
 from depbench.measurement.power import ruled_out_correlation
 from depbench.reports.truth.evidence import published_evidence
@@ -156,6 +156,15 @@ def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, monkeypatch):
     (entry,) = depbench.measure(loans, "score", "race", permutations=9).estimates
     assert entry.rows == 500 and "500 random rows" in entry.warnings[-1]
     assert depbench.measure(loans, "score", "race", estimators="cca", permutations=9).estimates[0].rows == 800
+
+
+def test_large_data_is_held_in_float32_and_thinned_except_for_a_named_estimator(loans, monkeypatch):
+    loans = loans.assign(subject=np.arange(800) // 4)
+    whole = depbench.measure(loans, "score", "race", estimators="cca", groups="subject")
+    monkeypatch.setattr(chosen, "LARGE_CELLS", 800)
+    (entry,) = depbench.measure(loans, "score", "race", estimators="cca", groups="subject").estimates
+    assert entry.rows == 800 and entry.value == pytest.approx(whole.estimates[0].value, rel=1e-4)
+    assert "on 400 random rows" in entry.test and entry.pvalue < 1e-6
 
 
 def test_an_arrow_table_with_periods_and_site_numbers_reads_as_the_plain_frame(r):
