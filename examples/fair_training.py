@@ -1,4 +1,4 @@
-"""Two lines make a training loop fairer. The data is made up, and one feature stands in for the group."""
+"""Train a classifier under a limit on its unfairness. The data is made up, and one feature stands in for the group."""
 
 import torch
 from torch import nn
@@ -7,33 +7,38 @@ import depbench
 
 
 def make_data(rows: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    s, merit = torch.rand(rows) < 0.4, torch.randn(rows, 2)
+    s = torch.rand(rows) < 0.4
+    merit = torch.randn(rows, 2)
+    proxy = s + 0.3 * torch.randn(rows)
     y = merit.sum(1) - 1.5 * s + torch.randn(rows) > -0.5
-    return torch.cat([merit, (s + 0.3 * torch.randn(rows))[:, None]], 1), y, s
+    return torch.column_stack([merit, proxy]), y, s
 
 
-def train(weight: float) -> tuple[float, float]:
-    """Returns accuracy, and the gap between the groups' true positive rates, on fresh rows."""
+def train(budget: depbench.Budget | None) -> tuple[float, float]:
+    """Returns the accuracy, and the gap between the groups' rates of positive decisions, on fresh rows."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Linear(16, 1), nn.Flatten(0))
-    optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
-    penalty = depbench.penalty("chi2-mc")
+    model = nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Linear(16, 1), nn.Sigmoid(), nn.Flatten(0))
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
 
-    for _ in range(400):
+    for _ in range(600):
         x, y, s = make_data(512)
-        logits = model(x)
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, y.float())
-        penalty.update(logits.sigmoid(), s, z=y)  # Leave out z=y for demographic parity.
-        loss = loss + weight * penalty(logits.sigmoid(), s, z=y)
+        probability = model(x)
+        loss = nn.functional.binary_cross_entropy(probability, y.float())
+        if budget is not None:
+            loss = loss + budget(probability, s)  # For equalised odds: of="odds" below, and z=y here.
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
 
     x, y, s = make_data(50_000)
-    right = ((model(x) > 0) == y).float()
-    return right.mean().item(), abs(right[y & s].mean() - right[y & ~s].mean()).item()
+    decided = (model(x) > 0.5).float()
+    accuracy = (decided == y).float().mean()
+    gap = decided[~s].mean() - decided[s].mean()
+    return accuracy.item(), gap.abs().item()
 
 
 if __name__ == "__main__":
-    for weight in (0.0, 5.0):
-        print("weight {}: accuracy {:.3f}, true positive gap {:.3f}".format(weight, *train(weight)))
+    print("No limit:      accuracy {:.3f}, parity gap {:.3f}".format(*train(None)))
+    budget = depbench.Budget(depbench.penalty("chi2-mc"), limit=0.02, of="parity")
+    print("Limit of 0.02: accuracy {:.3f}, parity gap {:.3f}".format(*train(budget)))
+    print(f"The weight that it found: {budget.weight:.3g}")

@@ -1,0 +1,206 @@
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import norm, ortho_group
+from typer.testing import CliRunner
+
+import depbench
+from depbench import InputError
+from depbench.cli.main import app
+from depbench.estimators.probes import classifiers, leak, significance, views
+from depbench.estimators.probes.lesson import Lesson
+from depbench.estimators.probes.network import network
+from depbench.estimators.probes.splits import make_splits
+from depbench.estimators.probes.target import Target
+
+
+def codes(found):
+    return {doubt.code for doubt in found.doubts}
+
+
+def test_a_shifted_gaussian_is_read_as_well_as_bayes_reads_it(r):
+    s = r.random(2000) < 0.5
+    found = depbench.audit(r.normal(size=2000) + 2 * s, s)
+    grid = np.linspace(-8, 10, 4001)
+    first, second = norm.pdf(grid), norm.pdf(grid, 2)
+    information = np.sum(first * np.log(2 * first / (first + second))) * (grid[1] - grid[0])
+    assert found.interval[0] < information < found.interval[1] < information + 0.06
+    assert found.accuracy == pytest.approx(norm.cdf(1), abs=0.025)
+    assert found.share == pytest.approx(found.leak / math.log(2), rel=0.01)
+    assert found.chance == pytest.approx(max(s.mean(), 1 - s.mean()), abs=0.002)
+    assert found.pvalue < 1e-6 and found.reliable
+    assert json.loads(json.dumps(found.to_dict()))["leak"] == found.leak
+
+
+def test_a_spread_in_one_hidden_direction_of_many_is_found(r):
+    s = r.random(1500) < 0.5
+    code = r.normal(size=(1500, 48))
+    code[:, 0] *= np.where(s, 3, 0.1)
+    assert depbench.audit(code @ ortho_group.rvs(48, random_state=0), s).accuracy > 0.93
+
+
+def test_a_direction_with_a_millionth_of_the_variance_is_found(r):
+    s = r.random(600) < 0.5
+    code = r.normal(size=(600, 6))
+    code[:, 0] = 1e-3 * (0.2 * code[:, 0] + 2 * s)
+    assert depbench.audit((code @ ortho_group.rvs(6, random_state=0)).astype("f4"), s).accuracy > 0.98
+
+
+def test_an_interaction_of_three_columns_among_ten_is_found(r):
+    code = r.normal(size=(1500, 10))
+    assert depbench.audit(code, code[:, 2:5].prod(1) > 0).accuracy > 0.85
+
+
+def test_a_quantity_is_read_through_its_bands(r):
+    code = r.normal(size=1500)
+    found = depbench.audit(code, np.exp(0.8 * code + 0.6 * r.normal(size=1500)))
+    assert found.leak == pytest.approx(-0.5 * math.log(1 - 0.8**2), abs=0.08)
+    assert found.classes == 10 and found.chance == pytest.approx(0.1, abs=0.005)
+
+
+def test_z_takes_away_what_it_explains_and_shows_what_it_hides(r):
+    z = r.random(600) < 0.5
+    s = z ^ (r.random(600) < 0.2)
+    explained = depbench.audit(r.normal(size=600) + 4 * z, s, z)
+    assert explained.pvalue > 0.05 and abs(explained.leak) < 0.02 and explained.chance > 0.75
+    hidden = depbench.audit(r.normal(size=600) + 6 * (s ^ z), s, z)
+    assert hidden.accuracy > 0.98 and hidden.share > 0.85
+
+
+def test_a_code_that_restates_a_continuous_z_is_no_leak(r):
+    z = r.normal(size=600)
+    s = r.random(600) < norm.cdf(2 * np.sin(2 * z))
+    assert depbench.audit(np.sin(2 * z) + 0.2 * r.normal(size=600), s, z).pvalue > 0.05
+    assert depbench.audit(np.sin(2 * z) + r.normal(size=600) + s, s, z).pvalue < 0.001
+
+
+def test_finding_nothing_is_worded_as_a_bound_and_picking_adds_no_bias():
+    draws = [np.random.default_rng(seed) for seed in range(8)]
+    audits = [depbench.audit(r.normal(size=(200, 3)), r.random(200) < 0.5) for r in draws]
+    assert np.mean([found.leak for found in audits]) < 0.003
+    quiet = [str(found) for found in audits if found.pvalue > 0.05]
+    assert len(quiet) >= 7
+    assert all(text.startswith("No probe read more than") and "independen" not in text for text in quiet)
+
+
+def test_the_pvalue_holds_its_level_for_a_cross_fitted_probe(r):
+    """A linear probe on 1,000 null draws. Taken as independent, the folds would reject 12%."""
+    rows, folds = 200, np.split(np.arange(200), 4)
+    baseline = np.full((rows, 2), math.log(0.5))
+    no_z = depbench.Variable(torch.empty(rows, 0), torch.empty(rows, 0, dtype=torch.long), torch.empty(rows, 0))
+    pvalues = []
+    for _ in range(1000):
+        code, labels = r.normal(size=(rows, 60)), r.integers(0, 2, rows)
+        products = code * (labels[:, None] - 0.5)
+        slopes = np.repeat([products.sum(0) - products[fold].sum(0) for fold in folds], 50, axis=0) / rows
+        evidence = np.outer((slopes * code).sum(1), [-1, 1])
+        target = Target(labels, 2, False)
+        pvalues.append(significance.pvalue(target, baseline, evidence, folds, no_z, None, seed=0))
+    assert 0.02 < np.mean(np.array(pvalues) <= 0.05) <= 0.07
+
+
+def test_groups_keep_a_probe_from_recognising_the_subject(r):
+    subject = np.repeat(np.arange(40), 10)
+    code = r.normal(size=(40, 4))[subject] + 0.05 * r.normal(size=(400, 4))
+    s = subject % 2
+    fooled, grouped = depbench.audit(code, s), depbench.audit(code, s, groups=subject)
+    assert fooled.accuracy > 0.95 and codes(fooled) == {"audit-neighbouring-rows"}
+    assert grouped.pvalue > 0.05 and grouped.reliable
+
+
+@pytest.mark.parametrize("probe", [classifiers.quadratic, classifiers.trees, classifiers.neighbours, network])
+def test_each_curved_probe_tells_a_ring_from_its_inside_and_a_line_does_not(probe, r):
+    points = r.normal(size=(900, 2)).astype("f4")
+    labels = (np.square(points).sum(1) > 1.4).astype(np.int64)
+    lesson = Lesson(points[:500], labels[:500], points[500:], labels[500:650], 2, seed=0)
+    assert np.mean(probe(lesson).argmax(1) == labels[500:]) > 0.9
+    assert np.mean(classifiers.linear(lesson).argmax(1) == labels[500:]) < 0.7
+
+
+@given(st.lists(st.integers(5, 30), min_size=2, max_size=6), st.integers(0, 99))
+def test_no_scored_row_is_fitted_or_chosen_on(sizes, seed):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    splits = make_splits(labels, None, np.random.default_rng(seed))
+    for split in splits:
+        assert sorted(np.concatenate(split)) == list(range(len(labels)))
+        assert set(labels[split.train]) == set(labels)
+    scored = np.concatenate([splits[0].choosing, *(split.scored for split in splits)])
+    assert sorted(scored) == list(range(len(labels)))
+
+
+@given(st.integers(1, 6), st.integers(0, 99))
+def test_whitened_columns_are_white_and_free_of_z(width, seed):
+    r = np.random.default_rng(seed)
+    z = views.standardised(r.normal(size=(80, 1)))
+    white = views.whitened(views.standardised(r.normal(size=(80, width)) @ r.normal(size=(width, width + 1)) + z), z)
+    both = np.hstack([white, z])
+    assert white.shape[1] == width
+    np.testing.assert_allclose(both.T @ both / 80, np.eye(width + 1), atol=1e-3)
+
+
+def test_a_seed_repeats_under_any_torch_mode_and_touches_no_global_generator(r):
+    code, s = torch.randn(200, 2, requires_grad=True), torch.rand(200) < 0.5
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    first = depbench.audit(code * (1 + s[:, None]), s, seed=3)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert depbench.audit(code * (1 + s[:, None]), s, seed=3) == first
+    assert torch.equal(before[0], torch.get_rng_state())
+    assert np.array_equal(before[1], np.random.get_state()[1])  # noqa: NPY002
+
+
+def test_text_units_an_outlier_and_a_constant_code_are_read_right(r):
+    s = r.choice(["a", "b", "c"], 240)
+    code = 1e-30 * ((s == "a") + 2 * (s == "b") + 0.1 * r.normal(size=240))
+    code[0] = 1e30
+    assert depbench.audit(code, s).accuracy > 0.97
+    assert depbench.audit(np.char.upper(s), s).accuracy == 1
+    constant = depbench.audit(np.ones((240, 3)), s)
+    assert (constant.leak, constant.pvalue, constant.accuracy) == (0, 1, constant.chance)
+
+
+def test_each_doubt_fires_on_its_cause_alone(r):
+    code, s = r.normal(size=(210, 80)), np.arange(210) % 2
+    assert codes(depbench.audit(code[:, 0], s, np.arange(210) % 3)) == set()
+    assert codes(depbench.audit(code[:60, 0], s[:60])) == {"audit-few-rows"}
+    assert codes(depbench.audit(code, s)) == {"audit-many-columns"}
+    assert codes(depbench.audit(code[:, 0], np.r_[2, s[1:]])) == {"audit-rare-labels"}
+    assert codes(depbench.audit(code[:, 0], s, s)) == {"audit-z-fixes-s"}
+
+
+def test_many_rows_are_cut_to_a_stated_subset(r, monkeypatch):
+    monkeypatch.setattr(leak, "MAX_VALUES", 500)
+    found = depbench.audit(r.normal(size=(5000, 2)), np.arange(5000) < 2500)
+    assert found.rows == 200 and "250 random rows of 5,000" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "s", "options", "cause"),
+    [
+        (20, np.arange(20) % 2, {}, "at least 40 rows"),
+        (100, np.zeros(100), {}, "s is constant"),
+        (100, np.arange(100) == 0, {}, "two labels of s that occur at least 5 times"),
+        (100, [f"id {row}x" for row in range(100)], {}, "Of its 100 labels, 0 do"),
+        (100, np.arange(99) % 2, {}, "code has 100, s has 99"),
+        (100, np.arange(100) % 2, {"seed": -1}, "seed"),
+        (100, np.arange(100) % 2, {"groups": np.arange(100) % 3}, "at least 10 groups"),
+    ],
+)
+def test_bad_input_is_an_error_that_names_the_cause(rows, s, options, cause, r):
+    with pytest.raises(InputError, match=cause):
+        depbench.audit(r.normal(size=rows), s, **options)
+
+
+def test_the_command_reads_a_file_as_the_function_reads_its_columns(r, tmp_path):
+    frame = pd.DataFrame(r.normal(size=(200, 2)), columns=["emb0", "emb1"])
+    frame["sex"] = np.where(frame["emb1"] + 0.3 * r.normal(size=200) > 0, "f", "m")
+    frame.to_csv(tmp_path / "codes.csv", sep=";", decimal=",", index=False)
+    command = ["audit", str(tmp_path / "codes.csv"), "--code", "emb*", "--s", "sex", "--json"]
+    printed = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)
+    assert printed["leak"] == pytest.approx(depbench.audit(frame[["emb0", "emb1"]], frame["sex"]).leak, abs=0.01)
+    assert printed["accuracy"] > 0.85 and printed["summary"].startswith("A probe reads s")
