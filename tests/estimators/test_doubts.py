@@ -2,12 +2,14 @@
 
 import ast
 import math
+import warnings
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import depbench
 from depbench import Doubt, Estimate, estimate, task
@@ -71,7 +73,30 @@ def wave(x):
 
 
 # For each code: a call, an argument on which the doubt fires, and one on which it does not.
+def audited(rows=210, columns=1, first_label=0, z_levels=1, run=1):
+    s = np.arange(rows) // run % 2
+    s[0] = first_label
+    code = np.repeat(normal(rows // run, columns), run, axis=0)
+    return depbench.audit(code, s, np.arange(rows) % z_levels)
+
+
+def budgeted(probability, steps):
+    """The budget's doubts in the shape of a result, after so many steps on one batch."""
+    budget = depbench.Budget(depbench.penalty("cca"), limit=0.02)
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(steps):
+            budget(torch.tensor(probability).repeat(32), torch.arange(64) % 2)
+    return Estimate(budget.reading, "gap").doubted(*budget.doubts)
+
+
 CASES = {
+    "audit-few-rows": (audited, 199, 200),
+    "audit-many-columns": (lambda columns: audited(60, columns), 21, 20),
+    "audit-neighbouring-rows": (lambda run: audited(run=run), 5, 1),
+    "audit-rare-labels": (lambda label: audited(60, first_label=label), 2, 0),
+    "audit-z-fixes-s": (lambda levels: audited(60, z_levels=levels), 2, 3),
+    "budget-collapsed": (lambda probability: budgeted(probability, 160), [0.2, 0.2], [0.2, 0.8]),
+    "budget-not-met": (lambda probability: budgeted(probability, 260), [0.2, 0.8], [0.2, 0.2]),
     "absurd-values": (lambda value: estimate("dcor", *with_first(value)), 1e6, 1e3),
     "collinear": (lambda noise: estimate("cca", *pair(noise=noise)), 0, 0.05),
     "dominant-row": (lambda value: estimate("dcor", *with_first(value)), 100, 4),
@@ -134,7 +159,7 @@ def defined_doubts():
     folder = Path(import_module("depbench.estimators").__file__).parent
     found = []
     for path in folder.rglob("*.py"):
-        if {"auto", "probes", "testing"} & set(path.relative_to(folder).parts):
+        if {"auto", "testing"} & set(path.relative_to(folder).parts):
             continue
         calls = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Call)]
         found += [call.args[0].value for call in calls if ast.unparse(call.func) == "Doubt"]

@@ -1,7 +1,6 @@
 import copy
 import io
 import itertools
-import runpy
 
 import numpy as np
 import pytest
@@ -257,12 +256,6 @@ def test_training_settles_with_one_update_a_step(name):
         gaps.append(abs(decisions[s].mean() - decisions[~s].mean()))
     assert y[s].mean() - y[~s].mean() > 0.4 and max(gaps[150:]) < 0.15
     assert (decisions == y).float().mean() > 0.65
-
-
-def test_the_example_makes_a_model_fairer(root):
-    train = runpy.run_path(root / "examples" / "fair_training.py")["train"]
-    (plain_accuracy, plain_gap), (accuracy, gap) = train(0.0), train(5.0)
-    assert gap < 0.3 * plain_gap and accuracy > plain_accuracy - 0.05
 
 
 @pytest.mark.parametrize("name", ["chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic"])

@@ -164,15 +164,6 @@ def test_text_units_an_outlier_and_a_constant_code_are_read_right(r):
     assert (constant.leak, constant.pvalue, constant.accuracy) == (0, 1, constant.chance)
 
 
-def test_each_doubt_fires_on_its_cause_alone(r):
-    code, s = r.normal(size=(210, 80)), np.arange(210) % 2
-    assert codes(depbench.audit(code[:, 0], s, np.arange(210) % 3)) == set()
-    assert codes(depbench.audit(code[:60, 0], s[:60])) == {"audit-few-rows"}
-    assert codes(depbench.audit(code, s)) == {"audit-many-columns"}
-    assert codes(depbench.audit(code[:, 0], np.r_[2, s[1:]])) == {"audit-rare-labels"}
-    assert codes(depbench.audit(code[:, 0], s, s)) == {"audit-z-fixes-s"}
-
-
 def test_many_rows_are_cut_to_a_stated_subset(r, monkeypatch):
     monkeypatch.setattr(leak, "MAX_VALUES", 500)
     found = depbench.audit(r.normal(size=(5000, 2)), np.arange(5000) < 2500)
