@@ -22,6 +22,8 @@ def standing(runs: pd.DataFrame, metric: str, lowest_first: bool) -> tuple[str, 
     leader, *others = means.index
     gaps = [mean_interval(table[label] - table[leader]) for label in others]
     level = sum(not (gap.low > 0 or gap.high < 0) for gap in gaps)
-    if level:
+    if others and len(table) == 1:
+        leader += ", on a single seed"
+    elif level:
         leader += f", with {level} of the {len(others)} others within noise of it"
     return leader, ", ".join(f"{label} {number(value, 2)}" for label, value in means.items())

@@ -54,11 +54,14 @@ def _conditions(machine: Machine) -> str:
 
 
 def _arithmetic(precision: Mapping[str, Any], is_gpu: bool) -> str:
-    sentence = f"torch's float32 matmul precision was “{precision['matmul']}”"
+    sentence = f"The float32 matmul precision was “{precision['matmul']}”"
     if not is_gpu:
         return f"{sentence}."
     products, convolutions = ("on" if precision[name] else "off" for name in ("matmul_tf32", "convolution_tf32"))
-    return f"{sentence}; TF32 was {products} for matrix products and {convolutions} for convolutions."
+    return (
+        f"{sentence}; TF32 was {products} for matrix products and {convolutions} for convolutions. That bears on the "
+        "networks: estimates turn it off."
+    )
 
 
 def _against_peers(machine: Machine) -> Iterator[Finding]:

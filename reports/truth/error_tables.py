@@ -46,8 +46,14 @@ def _ranking_rows(contest: Contest) -> Iterator[list[str]]:
     leader, *others = contest.errors.columns
     yield row(leader, "", "lowest" if others else "alone")
     for label in others:
-        value, low, high = map(number, times_the_leader(contest.errors, label))
-        yield row(label, f"{value} ({low} to {high})", "behind" if is_behind(contest.errors, label) else "level")
+        ratio = times_the_leader(contest.errors, label)
+        value, low, high = map(number, ratio)
+        if not ratio.has_interval:
+            yield row(label, value, "too few seeds")
+        elif is_behind(contest.errors, label):
+            yield row(label, f"{value} ({low} to {high})", "behind")
+        else:
+            yield row(label, f"{value} ({low} to {high})", "level")
 
 
 def _size(runs: pd.DataFrame) -> str:

@@ -47,6 +47,8 @@ def _leaders(contest: Contest, reference: pd.DataFrame) -> Finding:
     leaders = [label for label in errors if not is_behind(errors, label)]
     if len(errors.columns) == 1:
         headline = f"only {leaders[0]} ran"
+    elif len(errors) == 1:
+        headline = f"{leaders[0]} has the lowest error, but one seed is too few to rank on"
     elif len(leaders) == 1:
         headline = f"{leaders[0]} is the most accurate"
     else:

@@ -19,6 +19,7 @@ from depbench.reports.frames import Columns, cell_frame
 from depbench.reports.registry import READERS
 from depbench.reports.statistics import Mean, log_slope, mean_interval
 from depbench.reports.style import look, plain
+from depbench.reports.truth.error_tables import rankings
 from depbench.reports.truth.errors import is_behind, summarize, truncation_runs, truth_runs
 from depbench.reports.truth.findings import findings
 from depbench.suites.registry import SUITES
@@ -53,10 +54,16 @@ def test_bias_spread_and_rmse():
         ({"a": [0.1, 0.11, 0.12], "b": [0.5, 0.6, 0.55]}, "a is the most accurate"),
         ({"a": [0.5, 0.6, 0.55], "b": [0.1, 0.11, 0.12]}, "b is the most accurate"),
         ({"a": [0.1, 0.3, 0.2], "b": [0.3, 0.1, 0.21]}, "a and b lead, and cannot be told apart"),
+        ({"a": [0.8], "b": [0.1]}, "b has the lowest error, but one seed is too few"),
     ],
 )
 def test_findings_follow_the_records(errors, claim):
     assert claim in findings(truth_runs(truth_records(errors)), truncation_runs([]))[0][0]
+
+
+def test_one_seed_gives_no_verdict():
+    (table,) = rankings(truth_runs(truth_records({"a": [0.8], "b": [0.1]})))
+    assert table.rows[1][2:] == ["a", "40%", "8", "too few seeds"]
 
 
 def test_a_wrong_bare_number_did_not_say_so():
@@ -120,6 +127,7 @@ def test_users_text_stays_text_and_the_page_stands_alone(tmp_path):
 
 def test_a_run_without_records_still_has_a_page(tmp_path):
     assert "Too few cells" in Path(write_report(Run("quick", "cpu", [], 5), tmp_path)).read_text(encoding="utf-8")
+    assert "Too few cells" in (tmp_path / "summary.md").read_text(encoding="utf-8")
 
 
 @given(st.text(st.sampled_from(r"\`*_[]()<>|&$~#!:/.;wa1"), min_size=1))
