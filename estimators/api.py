@@ -20,7 +20,6 @@ from depbench.estimators.base import Estimator, settled
 from depbench.estimators.calls import check_suited, checked_rows, computing, configured, constant_note
 from depbench.estimators.diagnostics.condition import blame_condition
 from depbench.estimators.diagnostics.repeats import repeated_rows
-from depbench.estimators.testing.api import independence_test as independence_test
 
 NOT_FINITE = Doubt("not-finite", "The computation left the range of floating point.")
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
-from depbench.estimators.api import estimate, independence_test
+from depbench.estimators.api import estimate
+from depbench.estimators.testing.api import independence_test
 from depbench.harness.cells import Cell, Outcome
 from depbench.suites.timing.tolerance import FIT_TOLERANCE, DisagreementError, relative_error
 from depbench.tasks.registry import task

@@ -4,10 +4,15 @@ import threading
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+import depbench
 from depbench import InputError
 from depbench.core.devices import check_device, full_precision, is_cpu
+from depbench.estimators.registry import PENALTIES
 from depbench.harness import provenance
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
 
 CPU = torch.device("cpu")
 WAYS = {
@@ -95,6 +100,43 @@ def test_the_block_compiles_whole_and_still_turns_autocast_off():
         assert torch.compile(square, fullgraph=True, backend="eager")(torch.eye(3)).dtype == torch.float32
 
 
+class Products(TorchDispatchMode):
+    """Notes, for each product of float32 matrices, whether a GPU would have been allowed TF32."""
+
+    def __init__(self):
+        super().__init__()
+        self.allowed = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm") and args[0].dtype == torch.float32:
+            self.allowed.add(torch.backends.cuda.matmul.fp32_precision == "tf32")
+        return func(*args, **(kwargs or {}))
+
+
+def test_estimates_and_tests_never_use_tf32():
+    x, y = depbench.task("gaussian", dim=2).sample(100)
+    WAYS["high"]()
+    with Products() as products:
+        depbench.estimate("cca", x, y, dtype="float32")
+        depbench.estimate("mine", x, y, dtype="float32", steps=2)
+        depbench.estimate("chi2-mc", depbench.task("gaussian", dim=2), dtype="float32")
+        depbench.independence_test("hsic", x, y, dtype="float32", permutations=19)
+    assert products.allowed == {False}
+
+
+def test_no_penalty_learns_or_scores_with_tf32():
+    code = torch.randn(64, 1)
+    s = code + torch.randn(64, 1)
+    WAYS["high"]()
+    with Products() as products:
+        for name in PENALTIES:
+            penalty = depbench.penalty(name)
+            penalty.update(code, s)
+            penalty(code, s)
+            assert True not in products.allowed, name
+    assert products.allowed == {False}
+
+
 @pytest.mark.parametrize("way", ["high", "allow_tf32", "switch", "everything"])
 def test_a_record_says_whether_tf32_was_on(way):
     assert provenance.settings("cuda")["precision"]["matmul"] == "highest"
@@ -105,6 +147,13 @@ def test_a_record_says_whether_tf32_was_on(way):
 def test_a_numbered_cpu_is_the_cpu():
     assert str(check_device("cpu:0")) == "cpu"
     assert is_cpu("cpu:0") and not is_cpu("cuda:1")
+
+
+def test_a_numbered_cpu_works_wherever_a_device_is_taken():
+    x, y = depbench.task("gaussian").sample(100)
+    assert depbench.estimate("hsic", x, y, device="cpu:0") == depbench.estimate("hsic", x, y)
+    assert depbench.independence_test("hsic", x, y, device="cpu:0") == depbench.independence_test("hsic", x, y)
+    assert {cell.device for cell in plan(Request("timing", "smoke", "cpu:0")).cells} == {"cpu"}
 
 
 def test_a_gpu_must_exist(monkeypatch):
