@@ -16,7 +16,9 @@ from torch.overrides import TorchFunctionMode
 
 from depbench.core.options import load
 from depbench.harness.cells import Cell, Outcome
-from depbench.suites.timing.tolerance import FIT_TOLERANCE, DisagreementError, relative_error
+from depbench.suites.timing.tolerance import DisagreementError, relative_error
+
+_TOLERANCE = 0.02  # Both sides are in float32, where rounding may put a unit on the other side of its ReLU.
 
 _DRAWS = (torch.rand, torch.randn, torch.randint, torch.randperm)
 _DRAWS_LIKE = (torch.rand_like, torch.randn_like, torch.nn.functional.dropout)
@@ -58,7 +60,7 @@ def compare_steps(cell: Cell) -> Outcome:
         raise DisagreementError(f"The cell took {len(found)} steps, of the {how['steps']} to be compared.")
     errors = []
     for step, gradients in enumerate(zip(found, expected, strict=True), 1):
-        errors.append(relative_error(*gradients, FIT_TOLERANCE, f"The gradient of step {step}"))
+        errors.append(relative_error(*gradients, _TOLERANCE, f"The gradient of step {step}"))
     return Outcome({"error": max(errors)})
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from depbench.estimators import registry
 from depbench.estimators.api import estimate
-from depbench.estimators.testing.api import independence_test
 from depbench.estimators.echo.channel import EchoChannel
+from depbench.estimators.testing.api import independence_test
 from depbench.suites.timing import plain
 from depbench.tasks.registry import task
 
