@@ -43,7 +43,8 @@ class PrintedChi2(Penalty):
         predicted = linear(hidden, second, second_bias)
         return (s - predicted).square().sum(1)
 
-    def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:
+    # The base class gives this method its ``weight``, by repeating rows.
+    def update(self, code: Tensor, s: Tensor, z: Tensor | None = None) -> None:  # type: ignore[override]
         with torch.enable_grad():
             weights = self.weights.detach().requires_grad_()
             loss = 0.5 * self._squared_errors(weights, code.detach(), s.detach()).mean()
