@@ -128,7 +128,7 @@ def _loops(request: Request) -> Iterator[_Job]:
         if mode == "compiled" and (request.preset == "smoke" or not compiles_whole(name)):
             continue
         params = {"mode": mode, "dim": 1, "size": LOOP_BATCH, "dtype": "float32"}
-        yield _Job("loop", "gaussian", name, params, registry.modules(name, "penalty"))
+        yield _Job("loop", "odds", name, params, registry.modules(name, "penalty"))
 
 
 def compiles_whole(name: str) -> bool:
