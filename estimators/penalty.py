@@ -193,7 +193,7 @@ class Penalty(nn.Module):
         if type(self).update_strata is Penalty.update_strata:
             return
         batch = self.checked_batch(code, s, z, weight)
-        if batch.rows < self.min_rows:
+        if batch.rows < self.min_rows or not self._fitting_parts(batch):
             return
         if self._is_masked(batch):
             self._update_batch(batch)
@@ -325,6 +325,9 @@ class Penalty(nn.Module):
         of_labels, of_quantities = batch.chained()
         return [(self, of_labels), (self._within_labels, of_quantities)]
 
+    def _fitting_parts(self, batch: Batch) -> list[tuple["Penalty", Batch]]:
+        return [(penalty, part) for penalty, part in self._parts(batch) if penalty.fits_model(part)]
+
     def _read(self, batch: Batch, model: tuple[int, ...]) -> Reading:
         first, *others = [penalty.score_batch(part, model) for penalty, part in self._parts(batch)]
         for other in others:
@@ -342,7 +345,7 @@ class Penalty(nn.Module):
         with _lasting(), full_precision(batch.code):
             self._keep_frame(batch)
             for model, piece in self._pieces(self._whitened_whole(batch)):
-                for penalty, part in self._parts(piece):
+                for penalty, part in self._fitting_parts(piece):
                     for strata in penalty.partition(part, model).strata:
                         penalty.update_strata(penalty.prepared(strata))
 
@@ -390,7 +393,7 @@ class Penalty(nn.Module):
         if not self._whitens or self.is_isotropic or not batch.code.is_floating_point():
             return batch
         frame = None
-        if "_frame" in self._buffers and self._frame.numel() and self.fits_model(batch):
+        if "_frame" in self._buffers and self._frame.numel() and self._fitting_parts(batch):
             frame = self._frame.to(batch.code)
         return batch._replace(code=whitening.in_frame(batch.code, batch.row_weights, frame))
 
@@ -410,10 +413,8 @@ class Penalty(nn.Module):
     # Buffers, whose shapes come from the data.
 
     def _prepare_buffers(self, batch: Batch) -> None:
-        if not self.has_model:
-            return
         stack = () if self._stack is None else (self._stack,)
-        for penalty, part in self._parts(batch):
+        for penalty, part in self._fitting_parts(batch):
             # Under torch.compile, operator.index makes a width a constant.
             columns = (operator.index(side.shape[-1]) for side in (part.code, part.attribute))
             _adopt(penalty, *columns, part.s.counts, stack + part.level_counts, part.dtype, part.code.device)

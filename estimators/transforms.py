@@ -9,12 +9,14 @@ from depbench.core.devices import reads_are_free
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.samples import joint_codes, level_count
+from depbench.estimators.penalties.linear import identity_like, product, solve
 from depbench.estimators.penalties.weights import RowWeights
 
 # A value is absurd if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
 _ABSURD_SPANS = 10
 _TAIL_ONE_IN = 100
 _TAMED_FROM = 8
+_MOST_COMPARISONS = 2**20  # Up to so many, a compiled graph compares all pairs of rows faster than it calls a sort.
 # An absurd value has a z-score above the first of these, or in a small batch above the second times √n.
 _ABSURD_SCORE = 4.8
 _ABSURD_SHARE_OF_ROOT = 0.6
@@ -53,21 +55,25 @@ def declared_codes(labels: Tensor, counts: tuple[int, ...]) -> Tensor:
     return codes
 
 
+def numbered(labels: Tensor) -> tuple[Tensor, int]:
+    """The distinct rows of an integer matrix (n, k), numbered in sorted order, and their count."""
+    if labels.shape[1] == 1:
+        low, high = labels.aminmax()
+        if int(low) == 0 and int(high) == 1:  # The commonest labels need no second look.
+            return labels[:, 0], 2
+    codes = joint_codes(labels)
+    return codes, level_count(codes)
+
+
 def one_hot(columns: Tensor, dtype: torch.dtype, counts: tuple[int, ...] | None = None) -> Tensor:
     """Indicators of the distinct rows of an integer matrix, or of all that ``counts`` allow: (n, k) -> (n, levels)."""
     if counts is None:
-        codes = joint_codes(columns)
-        levels = level_count(codes)
+        codes, levels = numbered(columns)
     else:
         codes = declared_codes(columns, counts)
         levels = math.prod(counts)
     refuse_above(codes.shape[-1] * levels, MAX_ELEMENTS, "rows × labels", "Merge rare labels, or use hsic.")
     return (codes.unsqueeze(-1) == torch.arange(levels, device=codes.device)).to(dtype)
-
-
-def identity_like(matrix: Tensor) -> Tensor:
-    """With as many columns as the matrix, and its dtype and device."""
-    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
 
 
 def standardize(columns: Tensor, weights: RowWeights | None = None, *, robust: bool = True) -> Tensor:
@@ -90,10 +96,9 @@ def standardize(columns: Tensor, weights: RowWeights | None = None, *, robust: b
 
 
 def _may_hold_absurd(scores: Tensor, weights: RowWeights) -> bool:
-    sizes = scores.detach().abs()
-    if weights.values is None:
-        return not float(sizes.max()) < min(_ABSURD_SCORE, _ABSURD_SHARE_OF_ROOT * math.sqrt(weights.total))
-    return not (sizes < (_ABSURD_SHARE_OF_ROOT * weights.total.sqrt()).clamp(max=_ABSURD_SCORE)).all()
+    rows = weights.total if weights.values is None else float(weights.total.min())
+    largest = float(torch.linalg.vector_norm(scores.detach(), math.inf))
+    return not largest < min(_ABSURD_SCORE, _ABSURD_SHARE_OF_ROOT * math.sqrt(rows))
 
 
 def tamed(columns: Tensor, weights: RowWeights) -> Tensor:
@@ -113,14 +118,27 @@ def _inner_top(columns: Tensor, weights: RowWeights) -> Tensor:
     """The largest value of each column once its top 1% of rows, rounded up, is set aside: (..., 1, d)."""
     rows = columns.shape[-2]
     aside = (rows + _TAIL_ONE_IN - 1) // _TAIL_ONE_IN
+    # The half keeps rounding from adding a row.
+    weight_aside = aside if weights.values is None else ((weights.total - 0.5) / _TAIL_ONE_IN).ceil()
+    if torch.compiler.is_compiling() and columns.numel() * rows <= _MOST_COMPARISONS:
+        return _counted_top(columns, weights, weight_aside)
     if weights.values is None:
         return columns.topk(aside + 1, -2).values[..., -1:, :]
     candidates = weights.blank(columns, -math.inf)
     top, places = candidates.topk(aside + 1 if weights.is_mask else rows, -2)
     passed = weights.values.expand_as(candidates).gather(-2, places).cumsum(-2)
-    weight_aside = ((weights.total - 0.5) / _TAIL_ONE_IN).ceil()  # The half keeps rounding from adding a row.
     place = (passed <= weight_aside).sum(-2, keepdim=True)
     return top.gather(-2, place.clamp(max=top.shape[-2] - 1))
+
+
+def _counted_top(columns: Tensor, weights: RowWeights, weight_aside: Tensor | int) -> Tensor:
+    """The same without a sort: the least value that has no more than that weight above it."""
+    values = columns.detach().mT
+    is_above = (values.unsqueeze(-2) > values.unsqueeze(-1)).to(columns.dtype)
+    if weights.values is not None:
+        is_above = is_above * weights.values.mT.unsqueeze(-2)
+    candidates = weights.blank(columns, math.inf)
+    return torch.where(is_above.sum(-1).mT <= weight_aside, candidates, math.inf).amin(-2, keepdim=True)
 
 
 def _z_scores(columns: Tensor, weights: RowWeights) -> Tensor:
@@ -161,12 +179,12 @@ def design(
 
 def damped_gram(features: Tensor, weights: RowWeights) -> tuple[Tensor, Tensor]:
     """The weighted sum of the features' outer products, and the same with the ridge of ``residuals``."""
-    gram = features.mT @ weights.apply(features)
+    gram = product(features.mT, weights.apply(features))
     return gram, gram + (_RIDGE + _RIDGE_A_ROW * weights.total) * identity_like(gram)
 
 
 def residuals(target: Tensor, features: Tensor, weights: RowWeights) -> Tensor:
     """What a ridge regression on centred ``features`` leaves of a centred ``target``."""
     _, damped = damped_gram(features, weights)
-    coefficients = torch.linalg.solve_ex(damped, features.mT @ weights.apply(target)).result
-    return target - features @ coefficients
+    coefficients = solve(damped, product(features.mT, weights.apply(target)))
+    return target - product(features, coefficients)

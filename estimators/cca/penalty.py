@@ -7,9 +7,9 @@ from torch import Tensor
 
 from depbench.core.options import check_flag
 from depbench.estimators.penalties.chance import chance_information, crowding_ridge, fitted_columns
+from depbench.estimators.penalties.linear import identity_like, log_pivots
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalty import Penalty
-from depbench.estimators.transforms import identity_like
 
 _LEAST_RIDGE = 1e-3  # In proportion to each variance, so that a rare label's indicator is not drowned.
 _LEAST_VARIANCE = 1e-6  # For a constant column.
@@ -49,8 +49,8 @@ class CcaPenalty(Penalty):
 
         # The last pivots of the joint Cholesky factor are the deviations of s given the code.
         first = code.shape[-1]
-        given_code = _log_pivots(damped)[..., first:]
-        alone = _log_pivots(damped[..., first:, first:])
+        given_code = log_pivots(damped)[..., first:]
+        alone = log_pivots(damped[..., first:, first:])
         information = (alone - given_code).sum(-1)
         if not self.debias:
             return information
@@ -70,7 +70,3 @@ def _columns_in_use(strata: Strata, features: Tensor) -> Any:
         return features.shape[-1]
     is_present = strata.weights.sum(strata.indicators(strata.s)) > 0
     return is_present.sum(-1, keepdim=True).to(features.dtype)
-
-
-def _log_pivots(covariance: Tensor) -> Tensor:
-    return torch.linalg.cholesky_ex(covariance).L.diagonal(dim1=-2, dim2=-1).log()

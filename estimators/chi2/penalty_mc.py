@@ -11,8 +11,9 @@ from depbench.estimators.chi2.penalty_ratios import from_class_probs, from_mixtu
 from depbench.estimators.chi2.penalty_state import Models, ModelsByLevel, ModelShape, check_classes
 from depbench.estimators.models import online
 from depbench.estimators.models.online import Labelled
+from depbench.estimators.penalties.linear import product
 from depbench.estimators.penalties.strata import Strata
-from depbench.estimators.penalties.tracing import Flag, at_least, choose, known
+from depbench.estimators.penalties.tracing import Flag, at_least, choose, is_finite, known
 from depbench.estimators.penalty import Layout, check_width
 
 _DEGREES = {"quadratic": 2, "linear": 1}
@@ -95,17 +96,18 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
         if not (strata.code.is_floating_point() or strata.s.is_floating_point()):
             return  # Two discrete sides are a table, which needs no model.
         features, target = self._features_and_target(strata)
-        models = self.grown(strata, features, target)
+        self.add_level(strata, features, target)
+        labelled = None if target.is_floating_point() else self._labelled(strata, features, target)
+        models = self.stored(strata, features, target)
+        assert models is not None
         new_rows = strata.weights.total
         past = models.remembered.to(features).exp() * online.retention(new_rows, features.shape[-1], self.memory)
         rows = past + new_rows
-        if target.is_floating_point():
+        if labelled is None:
             moments = online.mean_moments(features, target, strata.weights)
             weights = (past * models.weights.to(features) + new_rows * moments) / rows
             self._store(strata, models, Models(weights, models.precision, rows.log()))
             return
-        labelled = self._labelled(strata, features, target)
-        models = self.grown(strata, features, target)  # New classes have replaced the buffers.
         precision = past.unsqueeze(-1) * models.precision.to(features)
         steps = choose(_lacks_model(models), online.MOST_STEPS, _UPDATE_STEPS)
         fit = online.softmax_steps(labelled, models.weights.to(features), precision, steps, _USUAL_UPDATE_STEPS)
@@ -114,10 +116,10 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
     def _labelled(self, strata: Strata, features: Tensor, labels: Tensor) -> Labelled:
         """The rows to fit, over every class that has been met so far."""
         targets = self.class_indicators(strata, labels)
-        if strata.level is not None and targets.sum() < strata.rows:
+        if strata.level is not None and float(targets.sum()) < strata.rows:
             self.add_classes(labels[targets.sum(0) == 0], features)
             targets = self.class_indicators(strata, labels)
-        is_met = known(self.fitted_classes(strata))
+        is_met = self.fitted_classes(strata)
         if is_met is not True:
             is_present = strata.weights.sum(targets.mT).mT > 0
             if strata.level is None:  # As if the levels were fitted one after the other.
@@ -127,7 +129,7 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
 
     def _store(self, strata: Strata, models: Models, fitted: Models) -> None:
         """One NaN would stay in a model for good, so a fit that is not finite is dropped."""
-        is_kept = known(fitted.weights.sum((-2, -1), keepdim=True).abs() < math.inf) & strata.is_usable
+        is_kept = is_finite(fitted.weights) & strata.is_usable
         models.weights.copy_(choose(is_kept, fitted.weights, models.weights))
         models.remembered.copy_(choose(is_kept, fitted.remembered, models.remembered))
         if fitted.precision is not models.precision:
@@ -150,16 +152,19 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
         if models is None:
             return self._refitted_discrete(strata, features, labels, True), True
         targets = self.class_indicators(strata, labels)
-        shares = strata.weights.mean(targets.mT)
-        is_present = known(shares.mT > 0)
+        members = targets.mT
+        shares = strata.weights.mean(members)
+        class_shares = shares.mT
+        is_present = known(class_shares > 0)
         rows = Labelled(features, targets, strata.weights.values, _ruling_out(is_present, features.dtype))
         probs = rows.probs(models.weights.to(features, copy=True))  # A copy, so that a later update cannot alter it.
-        value = from_class_probs(probs.mT, targets.mT, shares, strata.weights, self.debias)
+        value = from_class_probs(probs.mT, members, shares, strata.weights, self.debias)
 
         classes = targets.shape[-2] if isinstance(is_present, bool) else is_present.sum(-2, keepdim=True)
         misfit = online.softmax_misfit(rows._replace(features=features.detach()), probs.detach(), classes)
         is_stale = _is_stale(value, misfit, features.shape[-1] * (classes - 1), strata)
-        is_unfit = _lacks_model(models) | known(shares @ self.fitted_classes(strata).to(shares) < 1 - _UNKNOWN_SHARE)
+        fitted_share = choose(self.fitted_classes(strata), class_shares, 0.0).sum(-2, keepdim=True)
+        is_unfit = _lacks_model(models) | known(fitted_share < 1 - _UNKNOWN_SHARE)
         is_refitted = known((is_unfit | (is_stale & self.refit_stale)) & strata.is_usable)
         if is_refitted is not False:
             value = choose(is_refitted, self._refitted_discrete(strata, features, labels, is_refitted), value)
@@ -183,8 +188,8 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
         def scored(moments: Tensor, rows: Any) -> tuple[Tensor, Tensor]:
             """The value, and the white residuals."""
             coefficients, whitener = online.gaussian_model(moments, features.shape[-1], rows)
-            means = features @ (coefficients @ whitener)
-            white = target @ whitener
+            means = product(features, product(coefficients, whitener))
+            white = product(target, whitener)
             return from_mixture(means, white, strata.weights, self.debias), (white - means).detach()
 
         def refitted() -> Tensor:

@@ -11,9 +11,10 @@ from depbench.core.options import check_count
 from depbench.estimators.chi2.penalty_mc import Chi2MonteCarloPenalty
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.chance import chance_spread, fitted_columns
+from depbench.estimators.penalties.linear import product
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import Flag
-from depbench.estimators.penalty import Layout, check_width
+from depbench.estimators.penalty import check_width
 from depbench.estimators.transforms import damped_gram, residuals
 
 _MOST_NODES = 4096
@@ -22,7 +23,7 @@ _MIN_VARIANCE = 1e-2
 _LEAST_EXPONENT = -30.0
 # So many imagined rows at the pooled variance keep a tiny group from looking infinitely sharp.
 _IMAGINED_ROWS = 4
-_NO_MASS = 1e-30
+_NO_MASS = 1e-18  # Stands for an empty sum, which is divided by.
 _LEAST_KEPT = 0.25  # Of the signal, when chance alone explains most of what groups can differ by.
 
 
@@ -62,14 +63,6 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
     def fits_model(self, batch: Batch) -> bool:
         return _scalar_and_other(batch.code, batch.attribute) is None
 
-    def make_room(self, layout: Layout) -> None:
-        if layout.code_columns > 1 and layout.s_counts:
-            super().make_room(layout)
-
-    def update_strata(self, strata: Strata) -> None:
-        if _scalar_and_other(strata.code, strata.s) is None:
-            super().update_strata(strata)
-
     def assess(self, strata: Strata) -> tuple[Tensor, Flag]:
         sides = _scalar_and_other(strata.code, strata.s)
         if sides is None:
@@ -87,7 +80,7 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         features = strata.design(other, 2)
         errors = residuals(scalar, features, weights)
         shares = (1 if weights.values is None else weights.values) / weights.total
-        chi2 = self._integrated(_Mixture(scalar - errors, weights.mean(errors.square()), shares))
+        chi2 = self._integrated(_Mixture(scalar - errors, weights.mean(errors.square()), shares), strata)
         if not self.debias:
             return chi2
         # 1 + chi2 is the total over the residual sum of squares, whose mean for Gaussian errors is known.
@@ -100,12 +93,13 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         members = strata.indicators(labels)
         weighted = weights.apply(members).mT
         sizes = weighted.sum(-1, keepdim=True)
-        means = weighted @ scalar / sizes.masked_fill(sizes == 0, 1)
-        scatter = weighted @ scalar.square() - sizes * means.square()
+        sums = product(weighted, scalar)
+        means = sums / sizes.clamp(min=_NO_MASS)
+        scatter = product(weighted, scalar.square()) - sums * means
         pooled = scatter.sum(-2, keepdim=True) / weights.total
         variances = (scatter + _IMAGINED_ROWS * pooled) / (sizes + _IMAGINED_ROWS)
         shares = sizes / weights.total
-        chi2 = self._integrated(_Mixture(means, variances, shares))
+        chi2 = self._integrated(_Mixture(means, variances, shares), strata)
         if not self.debias:
             return chi2
         # Near independence, chi2 is the mean over groups of their squared shift plus half their squared change of
@@ -116,23 +110,23 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         by_chance = most / strata.freedom + by_spreads.sum(-2, keepdim=True)
         return (chi2 - by_chance) / (1 - by_chance / most).clamp(min=_LEAST_KEPT)
 
-    def _integrated(self, mixture: _Mixture) -> Tensor:
+    def _integrated(self, mixture: _Mixture, strata: Strata) -> Tensor:
         """∫ Σ_i w_i p_i(t)² / Σ_i w_i p_i(t) dt − 1, shape (..., 1, 1)."""
         means, variances, shares = mixture
         scales = (variances + _MIN_VARIANCE).sqrt()
-        lows = means - _REACH * scales
-        highs = means + _REACH * scales
-        if isinstance(shares, Tensor):  # The scalar is centred, so 0 is within the range of the others.
-            lows = lows.masked_fill(shares == 0, 0)
-            highs = highs.masked_fill(shares == 0, 0)
-        low = lows.amin(-2, keepdim=True)
-        high = highs.amax(-2, keepdim=True)
+        reach = _REACH * scales
+        if strata.level is None and isinstance(shares, Tensor):
+            # A Gaussian without weight must not widen the range. The scalar is centred, so 0 is within it.
+            means = means * (shares > 0)
+            reach = reach * (shares > 0)
+        low = (means - reach).amin(-2, keepdim=True)
+        high = (means + reach).amax(-2, keepdim=True)
         steps = torch.linspace(0.5 / self.nodes, 1 - 0.5 / self.nodes, self.nodes, dtype=low.dtype, device=low.device)
         nodes = torch.addcmul(low, high - low, steps)
         masses = (-0.5 * ((nodes - means) / scales).square()).clamp(min=_LEAST_EXPONENT).softmax(-1)
         weighted = masses * shares
-        by_node = (weighted * masses).sum(-2, keepdim=True) / weighted.sum(-2, keepdim=True).clamp(min=_NO_MASS)
-        return by_node.sum(-1, keepdim=True) - 1
+        mixed = weighted.sum(-2, keepdim=True) + _NO_MASS
+        return ((weighted * masses).sum(-2, keepdim=True) / mixed).sum(-1, keepdim=True) - 1
 
 
 def _scalar_and_other(code: Tensor, s: Tensor) -> tuple[Tensor, Tensor] | None:

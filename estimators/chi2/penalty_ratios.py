@@ -28,7 +28,8 @@ def _rescaled_bound(own: Tensor, deviation: Tensor) -> Tensor:
 def from_class_probs(probs: Tensor, members: Tensor, shares: Tensor, weights: RowWeights, debias: bool) -> Tensor:
     """CHI2 Eq. 26, from probabilities and indicators (..., n, classes), and the indicators' means."""
     if not debias:
-        return (weights.mean(probs * members) / shares.clamp(min=_NO_SHARE)).sum(-1, keepdim=True) - 1
+        own = weights.apply(members) / (shares * weights.total).clamp(min=_NO_SHARE)
+        return (probs * own).sum((-2, -1), keepdim=True) - 1
     ratio = probs / (weights.mean(probs) + _NO_SHARE)
     own = weights.mean(ratio * members).sum(-1, keepdim=True)
     deviation = (weights.mean((ratio - 1).square()) * shares).sum(-1, keepdim=True)
@@ -57,7 +58,8 @@ def from_mixture(means: Tensor, values: Tensor, weights: RowWeights, debias: boo
 
 def _one_mixture(means: Tensor, values: Tensor, weights: RowWeights, debias: bool) -> Tensor:
     means = weights.merged(means)
-    logits = weights.merged(values) @ means.mT - 0.5 * means.square().sum(-1).unsqueeze(-2)
+    inner = weights.merged(values) * means.mT if means.shape[-1] == 1 else weights.merged(values) @ means.mT
+    logits = inner - 0.5 * means.square().sum(-1).unsqueeze(-2)
     ratio, partners = _ratios(logits, weights)
     own = weights.mean(ratio.diagonal(dim1=-2, dim2=-1).unsqueeze(-1))
     if not debias:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalties.tracing import Flag
 from depbench.estimators.penalty import Penalty, changed_shapes_error
 
 
@@ -45,6 +46,8 @@ class ModelsByLevel(Penalty):
         # A copy of the levels on the host, and the buffer that it was read from.
         self._slots: dict[tuple[int, ...], int] = {}
         self._slots_of: Tensor | None = None
+        # The buffer in which every class was found fitted. That stays so until the buffer is replaced.
+        self._all_fitted_in: Tensor | None = None
 
     def stored(self, strata: Strata, features: Tensor, target: Tensor) -> Models | None:
         """The models of these strata; None for a level that has not been met."""
@@ -58,20 +61,18 @@ class ModelsByLevel(Penalty):
         slot = self._slot(strata.level, features, target)
         if slot is None:
             return None
-        return Models(self.weights[slot], self.precision[slot], self.remembered[slot, None, None])
+        return Models(self.weights[slot], self.precision[slot], self.remembered[slot].view(1, 1))
 
-    def grown(self, strata: Strata, features: Tensor, target: Tensor) -> Models:
-        """As ``stored``, after making room for a new level."""
-        if strata.level is not None and self._slot(strata.level, features, target) is None:
-            if len(self.levels) == 0:
-                self._start(_shape_of(strata.level, features, target), features.dtype, features.device)
-            self.levels = torch.cat([self.levels, self.levels.new_tensor([strata.level])])
-            self.weights = _extended(self.weights, 0, 1)
-            self.precision = _extended(self.precision, 0, 1)
-            self.remembered = _extended(self.remembered, 0, 1, -math.inf)
-        models = self.stored(strata, features, target)
-        assert models is not None
-        return models
+    def add_level(self, strata: Strata, features: Tensor, target: Tensor) -> None:
+        """Make room for the stratum's level, if it is new."""
+        if strata.level is None or self._slot(strata.level, features, target) is not None:
+            return
+        if len(self.levels) == 0:
+            self._start(_shape_of(strata.level, features, target), features.dtype, features.device)
+        self.levels = torch.cat([self.levels, self.levels.new_tensor([strata.level])])
+        self.weights = _extended(self.weights, 0, 1)
+        self.precision = _extended(self.precision, 0, 1)
+        self.remembered = _extended(self.remembered, 0, 1, -math.inf)
 
     def class_indicators(self, strata: Strata, labels: Tensor) -> Tensor:
         """(..., classes, n), in the order of the models' classes. The row of a new class is in none."""
@@ -86,12 +87,18 @@ class ModelsByLevel(Penalty):
         self.weights = _extended(self.weights, 1, len(new))
         self.precision = _extended(self.precision, 1, len(new))
 
-    def fitted_classes(self, strata: Strata) -> Tensor:
+    def fitted_classes(self, strata: Strata) -> Flag:
         """Which classes an update has met, at any level: (..., classes, 1). Only those have any curvature."""
-        curvature = self.precision[:, :, 0, :1]
         if strata.level is None:
-            return curvature.unflatten(0, strata.code.shape[:-2]).sum(-3, keepdim=True) > 0
-        return curvature.sum(0) > 0
+            curvature = self.precision[:, :, 0, :1].unflatten(0, strata.code.shape[:-2])
+            return curvature.sum(-3, keepdim=True) > 0
+        if self._all_fitted_in is self.precision:
+            return True
+        is_fitted = self.precision[:, :, 0, :1].sum(0) > 0
+        if not is_fitted.all():
+            return is_fitted
+        self._all_fitted_in = self.precision
+        return True
 
     def arrange(
         self, shape: ModelShape, level_counts: tuple[int, ...], s_counts: tuple[int, ...], like: Tensor

@@ -13,8 +13,8 @@ from depbench.estimators.penalty import Penalty
 _CPU_TILE = 1024
 _DEVICE_TILE = 4096
 # Sorting beats all pairs from so many of them, over a whole stack: against labels, and for two columns.
-_SORTED_FROM = 300**2
-_TWICE_SORTED_FROM = 800**2
+_SORTED_FROM = 450**2
+_TWICE_SORTED_FROM = 1000**2
 _ROUNDING_IN_EPS = 100  # A distance variance below this, relative to the mean squared distance, is none.
 
 

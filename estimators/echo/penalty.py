@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_flag
 from depbench.estimators.penalties.chance import chance_information, chance_spread, crowding_ridge, fitted_columns
+from depbench.estimators.penalties.linear import identity_like, log_pivots, product
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalty import Penalty, check_width
-from depbench.estimators.transforms import damped_gram, identity_like, residuals
+from depbench.estimators.transforms import damped_gram, residuals
 
 _MIN_VARIANCE = 1e-3
 # So many imagined rows at the pooled variance keep a tiny group from looking infinitely sharp.
@@ -53,7 +53,7 @@ class EchoPenalty(Penalty):
 
         covariance = weights.moments(output, output)
         floor = self._floor(output.shape[-1], strata) * identity_like(covariance)
-        rate = _log_volume(covariance + floor) - _log_volume(weights.moments(errors, errors) + floor)
+        rate = (log_pivots(covariance + floor) - log_pivots(weights.moments(errors, errors) + floor)).sum(-1)
         if self.debias:
             outputs = fitted_columns(covariance, covariance + floor)
             causes = fitted_columns(*damped_gram(features, weights))
@@ -72,9 +72,11 @@ class EchoPenalty(Penalty):
         """The mean divergence of each group's Gaussian from the pooled one, summed over columns."""
         weights = strata.weights
         sizes = weights.sum(members).mT
-        squares = errors.square()
-        pooled = weights.mean(squares) + _MIN_VARIANCE
-        by_group = members.mT @ weights.apply(squares + _MIN_VARIANCE)
+        squares = errors.square() + _MIN_VARIANCE
+        pooled = weights.mean(squares)
+        if weights.values is not None:  # It is 0 for a stratum without rows.
+            pooled = pooled.clamp(min=_MIN_VARIANCE / 2)
+        by_group = product(members.mT, weights.apply(squares))
         relative = (by_group / pooled + _IMAGINED_ROWS) / (sizes + _IMAGINED_ROWS)
         divergence = relative - 1 - relative.log()
         if self.debias:
@@ -90,8 +92,3 @@ def _output_and_cause(strata: Strata) -> tuple[Tensor, Tensor]:
     if strata.s.is_floating_point():
         return strata.s, strata.code
     raise UnsupportedError("echo needs a continuous side, but both are discrete. Use chi2-mc or hsic.")
-
-
-def _log_volume(covariance: Tensor) -> Tensor:
-    """½ log det."""
-    return torch.linalg.cholesky_ex(covariance).L.diagonal(dim1=-2, dim2=-1).log().sum(-1)

@@ -84,7 +84,7 @@ def _weighted_pairs(keys: Tensor, weights: RowWeights) -> Tensor:
         places = _places(weights.total.long()).flatten(-2)
         if not weights.is_mask:
             ends = weights.values[..., 0].gather(-1, order).cumsum(-1)
-            places = torch.searchsorted(ends, places.to(ends.dtype) + 0.5)
+            places = torch.searchsorted(ends, places.to(ends.dtype).contiguous() + 0.5)
     return order.gather(-1, places.clamp(0, keys.shape[-1] - 1)).unflatten(-1, (2, _PAIRS))
 
 

@@ -28,7 +28,7 @@ class Canonical(NamedTuple):
         from_here_on = -logs.flip(0).cumsum(0).flip(0)
         statistics = from_here_on * max(0, rows - 1 - (x_width + y_width + 1) / 2)
         freedoms = [(x_width - k) * (y_width - k) for k in range(len(self.correlations))]
-        passed = statistics > statistics.new_tensor(chi2.isf(level, freedoms))
+        passed = statistics > statistics.new_tensor(chi2.isf(level, freedoms).tolist())
         return passed.cumprod(0).bool() & (rows > x_width + y_width + 1)
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from depbench.estimators.models.softmax import class_curvatures
+from depbench.estimators.penalties.linear import identity_like, inverse_root, product, solve
 from depbench.estimators.penalties.tracing import choose, is_compiling_for_cpu, known
 from depbench.estimators.penalties.weights import RowWeights
-from depbench.estimators.transforms import identity_like
 
 MOST_STEPS = 10
 
@@ -24,11 +24,6 @@ _MEMORY_A_FEATURE = 16  # Wide codes need a longer memory.
 _LANDED = 1.0
 _MAX_LOGIT_STEP = 4.0  # A saturated model has no curvature, and an unbounded step would overshoot wildly.
 _MIN_VARIANCE = 1e-2  # It keeps a gradient alive when the code predicts the target perfectly.
-
-
-def _solve(matrix: Tensor, right: Tensor) -> Tensor:
-    """Every matrix here has a ridge. Checking that it was solvable would only wait for the device."""
-    return torch.linalg.solve_ex(matrix, right).result
 
 
 def retention(rows: Any, width: int, memory: int | None) -> Any:
@@ -58,7 +53,7 @@ class Labelled(NamedTuple):
 
     def probs(self, coefficients: Tensor) -> Tensor:
         """(..., classes, f) -> (..., classes, n)."""
-        logits = coefficients @ self.features.mT
+        logits = product(coefficients, self.features.mT)
         return (logits if self.offset is None else logits + self.offset).softmax(-2)
 
 
@@ -98,14 +93,14 @@ def _descended(rows: Labelled, anchor: Tensor, precision: Tensor, fit: Fit, most
     weighted = rows.weighted
     for _ in range(most_steps):
         probs = rows.probs(coefficients)
-        pull = (precision @ (coefficients - anchor).unsqueeze(-1)).squeeze(-1).add(coefficients, alpha=_RIDGE)
-        gradient = (probs - rows.targets) @ weighted + pull
+        pull = product(precision, (coefficients - anchor).unsqueeze(-1)).squeeze(-1).add(coefficients, alpha=_RIDGE)
+        gradient = product(probs - rows.targets, weighted) + pull
         own_curvature = class_curvatures(rows.features, probs, weighted)
-        step = _solve(own_curvature + prior, gradient.unsqueeze(-1)).squeeze(-1)
+        step = solve(own_curvature + prior, gradient.unsqueeze(-1)).squeeze(-1)
 
         is_far = known((step * gradient).sum((-2, -1), keepdim=True) >= _LANDED)
         if is_far is not False:
-            logit_step = (step @ rows.features.mT).abs().amax((-2, -1), keepdim=True)
+            logit_step = product(step, rows.features.mT).abs().amax((-2, -1), keepdim=True)
             step = choose(is_far, step / (logit_step / _MAX_LOGIT_STEP).clamp(min=1), step)
         coefficients = choose(is_going, coefficients - step, coefficients)
         curvature = choose(is_going, own_curvature, curvature, trailing=1)
@@ -192,15 +187,15 @@ def softmax_misfit(rows: Labelled, probs: Tensor, classes: Any) -> Tensor:
     ``classes`` counts those that the offset leaves: a number, or (..., 1, 1).
     """
     weighted = rows.weighted
-    gradient = (probs - rows.targets) @ weighted
+    gradient = product(probs - rows.targets, weighted)
     if probs.shape[-2] == 2:  # One class says it all, in one small solve.
-        curvature = (rows.features.mT * (probs[..., :1, :] * probs[..., 1:, :])) @ weighted + identity_like(weighted)
+        curvature = product(rows.features.mT * probs.prod(-2, keepdim=True), weighted) + identity_like(weighted)
         first = gradient[..., :1, :]
-        return first @ _solve(curvature, first.mT)
+        return product(first, solve(curvature, first.mT))
     ridge = identity_like(weighted)
     if isinstance(classes, Tensor):  # Two classes are counted twice below, so this gives the statistic above.
         ridge = ridge * (1 + (classes == 2)).unsqueeze(-1)
-    steps = _solve(class_curvatures(rows.features, probs, weighted) + ridge, gradient.unsqueeze(-1)).squeeze(-1)
+    steps = solve(class_curvatures(rows.features, probs, weighted) + ridge, gradient.unsqueeze(-1)).squeeze(-1)
     return (gradient * steps).sum((-2, -1), keepdim=True)
 
 
@@ -215,16 +210,14 @@ def gaussian_model(moments: Tensor, width: int, rows: Any) -> tuple[Tensor, Tens
     gram = moments[..., :width, :width]
     cross = moments[..., :width, width:]
     own = moments[..., width:, width:]
-    identity = identity_like(own)
-    coefficients = _solve(gram + (_RIDGE / rows + _RIDGE_A_ROW) * identity_like(gram), cross)
-    covariance = own - cross.mT @ coefficients + _MIN_VARIANCE * identity
-    root = torch.linalg.cholesky_ex((covariance + covariance.mT) / 2).L
-    return coefficients, torch.linalg.solve_triangular(root, identity, upper=False).mT
+    coefficients = solve(gram + (_RIDGE / rows + _RIDGE_A_ROW) * identity_like(gram), cross)
+    covariance = own - product(cross.mT, coefficients) + _MIN_VARIANCE * identity_like(own)
+    return coefficients, inverse_root((covariance + covariance.mT) / 2).mT
 
 
 def gaussian_misfit(features: Tensor, white_residuals: Tensor, weights: RowWeights) -> Tensor:
     """As ``softmax_misfit``, for a Gaussian model."""
     weighted = weights.apply(features).mT
-    gradient = weighted @ white_residuals
-    steps = _solve(weighted @ features + identity_like(features), gradient)
+    gradient = product(weighted, white_residuals)
+    steps = solve(product(weighted, features) + identity_like(features), gradient)
     return (gradient * steps).sum((-2, -1), keepdim=True)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from depbench.estimators.penalties.linear import product
+
 _FULL_NEWTON_PARAMETERS = 320  # With more, only the Hessian's diagonal blocks are solved.
 _INTERCEPT_RIDGE = 1e-2
 _IMAGINED_ROWS = 0.5  # For each class, in the starting intercepts.
@@ -23,12 +25,12 @@ def class_curvatures(features: Tensor, probs: Tensor, weighted: Tensor) -> Tenso
 
     ``weighted`` is the features (..., n, f), each row times its weight.
     """
-    if probs.shape[-2] == 2:
-        block = (features.mT * (2 * probs[..., :1, :] * probs[..., 1:, :])) @ weighted
-        return block.unsqueeze(-3).expand(*block.shape[:-2], 2, -1, -1)
     spread = 2 * probs * (1 - probs)
+    if probs.shape[-2] == 2:
+        block = product(features.mT * spread[..., :1, :], weighted)
+        return block.unsqueeze(-3).expand(*block.shape[:-2], 2, -1, -1)
     by_class = features.mT.unsqueeze(-3) * spread.unsqueeze(-2)
-    return (by_class.flatten(-3, -2) @ weighted).unflatten(-2, by_class.shape[-3:-1])
+    return product(by_class.flatten(-3, -2), weighted).unflatten(-2, by_class.shape[-3:-1])
 
 
 def fit_softmax(features: Tensor, targets: Tensor, ridge: float, offset: Tensor | None = None) -> Tensor:

@@ -7,8 +7,16 @@ import torch
 from torch import Tensor
 
 from depbench.core.batches import check_finite, check_matrices, check_weights, working_dtype
+from depbench.core.devices import reads_are_free
 from depbench.core.errors import InputError
-from depbench.estimators.penalties.levels import Levels, Side, by_kind, in_range, out_of_range_error
+from depbench.estimators.penalties.levels import (
+    Levels,
+    Side,
+    by_kind,
+    in_range,
+    is_plainly_in_range,
+    out_of_range_error,
+)
 from depbench.estimators.penalties.tracing import known, outside_graph
 from depbench.estimators.penalties.weights import RowWeights, are_whole
 
@@ -129,6 +137,8 @@ def _check_values(code: Tensor, sides: dict[str, Side], weight: Tensor | None) -
         if side.labels is None or side.counts is None:
             continue
         labels = _converted(side.labels, side.labels.dtype, is_counted)
+        if is_plainly_in_range(labels, side.counts):
+            continue
         is_valid = in_range(labels, side.counts)
         if not is_valid.all():
             check_finite({name: labels})
@@ -139,6 +149,8 @@ def _without_strays(is_counted: Tensor | None, sides: dict[str, Side]) -> Tensor
     """Leave out the rows with a label outside its declared range."""
     for side in sides.values():
         if side.labels is None or side.counts is None:
+            continue
+        if reads_are_free(side.labels) and is_plainly_in_range(side.labels, side.counts):
             continue
         is_valid = in_range(side.labels, side.counts)
         if known(is_valid) is not True:

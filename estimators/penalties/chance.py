@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from depbench.estimators.penalties.linear import identity_like, solve
 from depbench.estimators.penalties.tracing import at_least
 from depbench.estimators.penalties.weights import RowWeights
-from depbench.estimators.transforms import identity_like
 
 _LEAST_FREEDOM = 0.25  # Keeps logarithms finite when the fitted columns use up the rows.
 
@@ -19,7 +19,7 @@ def crowding_ridge(columns: Any, rows: Any) -> Any:
 
 def fitted_columns(covariance: Tensor, damped: Tensor) -> Tensor:
     """tr(damped⁻¹ covariance): how many columns a ridge fit really uses, (..., 1, 1). Constant ones count for 0."""
-    ratios = torch.linalg.solve_ex(damped, covariance).result
+    ratios = solve(damped, covariance)
     return (ratios * identity_like(ratios)).sum((-2, -1), keepdim=True)
 
 

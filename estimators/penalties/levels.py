@@ -101,6 +101,15 @@ def in_range(labels: Tensor, counts: tuple[int, ...]) -> Tensor:
     return is_valid.all(-1, keepdim=True)
 
 
+def is_plainly_in_range(labels: Tensor, counts: tuple[int, ...]) -> bool:
+    """A quicker look than ``in_range``, which settles the usual batch."""
+    if labels.numel() == 0 or (labels.dtype == torch.bool and min(counts) > 1):
+        return True
+    low, high = labels.aminmax()
+    is_within = low.item() >= 0 and high.item() < min(counts)
+    return is_within and not (labels.is_floating_point() and labels.frac().any())
+
+
 def out_of_range_error(name: str, labels: Tensor, counts: tuple[int, ...], is_valid: Tensor) -> InputError:
     bad_rows = labels[~is_valid[..., 0]]
     return InputError(

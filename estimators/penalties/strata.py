@@ -16,7 +16,7 @@ from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.tracing import Flag, at_least, choose
 from depbench.estimators.penalties.weights import RowWeights, are_whole
 from depbench.estimators.strata import stratum_weights
-from depbench.estimators.transforms import declared_codes, design, one_hot, residuals, standardize
+from depbench.estimators.transforms import declared_codes, design, numbered, one_hot, residuals, standardize
 
 _CUBIC_FROM = 12  # Rows for each column of a continuous z. With fewer, only a straight line is regressed out.
 # For a penalty that takes no weights, whole weights repeat rows until the batch is this many times its size.
@@ -196,7 +196,7 @@ def _group_count(s: Tensor) -> int:
     """The number of groups; for a continuous s, 1 if it is constant and otherwise 2."""
     if s.is_floating_point():
         return 1 + int((s != s[:1]).any())
-    return len(s.unique()) if s.shape[1] == 1 else len(joint_codes(s).unique())
+    return numbered(s)[1]
 
 
 def masked(batch: Batch, weighting: str, min_rows: int) -> Partition:

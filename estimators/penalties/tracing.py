@@ -3,6 +3,7 @@
 A flag is a Python bool where its value is known, so that work can be skipped, and a tensor where it is not.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,9 +22,16 @@ def known(flag: Flag) -> Flag:
         return flag
     if flag.numel() == 1:
         return bool(flag)
-    if not flag.any():
-        return False
-    return True if flag.all() else flag
+    if flag.all():
+        return True
+    return flag if flag.any() else False
+
+
+def is_finite(matrices: Tensor) -> Flag:
+    """For each matrix in the last two axes: (..., 1, 1)."""
+    if reads_are_free(matrices) and math.isfinite(matrices.sum()):
+        return True
+    return known(matrices.isfinite().flatten(-2).all(-1)[..., None, None])
 
 
 def choose(flag: Flag, if_true: Any, if_false: Any, trailing: int = 0) -> Any:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from depbench.estimators.penalties.linear import product
+
 # The least divisor for a sum of weights, so that a stratum without rows has means of 0.
 _NO_WEIGHT = 1e-12
 
@@ -78,7 +80,7 @@ class RowWeights(NamedTuple):
 
     def moments(self, first: Tensor, second: Tensor) -> Tensor:
         """The mean outer product of the rows: (..., rows, a) and (..., rows, b) -> (..., a, b)."""
-        return first.mT @ self.apply(second) / self.total
+        return product(first.mT, self.apply(second)) / self.total
 
     def merged(self, columns: Tensor) -> Tensor:
         """Each row as its own stratum has it: (..., strata, rows, d) -> (..., 1, rows, d).

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from depbench.estimators.penalties.tracing import Flag, choose, known
+from depbench.estimators.penalties.linear import identity_like, inverse_root
+from depbench.estimators.penalties.tracing import Flag, choose, is_finite, known
 from depbench.estimators.penalties.weights import RowWeights
-from depbench.estimators.transforms import identity_like, standardize, tamed
+from depbench.estimators.transforms import standardize, tamed
 
 # A direction of the z-scores that is thinner than eps to this power holds mostly rounding, and is dropped.
 _THINNEST_POWER = 0.75
@@ -23,10 +24,10 @@ _LEAST_GAP = 1e-4
 
 
 class _Sphered(NamedTuple):
-    """``white`` is ``scores @ whitener`` with zeros in dropped columns. The whitener (..., d, d) has no gradient."""
+    """``white`` is ``centred @ whitener`` with zeros in dropped columns. The whitener (..., d, d) has no gradient."""
 
     white: Tensor
-    scores: Tensor
+    centred: Tensor
     whitener: Tensor
 
 
@@ -49,12 +50,11 @@ def in_frame(code: Tensor, weights: RowWeights, frame: Tensor | None) -> Tensor:
     Args:
         frame: (..., d, d) from ``first_frame``. Where it is None or all zeros, the batch's own axes are used.
     """
-    code = tamed(code, weights)
-    nearly_white = _sphered(code, weights).white
+    nearly_white, centred, _ = _sphered(code, weights)
     has_frame = frame is not None and _is_set(frame)
     framed = None
     if frame is not None and has_frame is not False:
-        mixing = weights.moments(nearly_white.detach(), weights.centred(code.detach()))
+        mixing = weights.moments(nearly_white.detach(), centred.detach())
         rotation = _orthogonal_part(mixing @ frame)
         framed = _polished(nearly_white @ rotation, weights)
     own = None
@@ -69,12 +69,11 @@ def first_frame(kept: Tensor, code: Tensor, weights: RowWeights) -> Tensor:
     has_frame = _is_set(kept)
     if has_frame is True:
         return kept
-    code = tamed(code, weights)
-    white, scores, whitener = _sphered(code, weights)
-    spread = weights.mean(scores * weights.centred(code))
-    frame = whitener @ _own_axes(white, weights) / torch.where(spread == 0, 1.0, spread).mT
-    is_finite = frame.isfinite().flatten(-2).all(-1)[..., None, None]
-    return choose(has_frame, kept, torch.where(is_finite, frame, 0.0))
+    white, _, whitener = _sphered(code, weights)
+    frame = whitener @ _own_axes(white, weights)
+    # A batch without rows that count says nothing about the axes.
+    is_found = is_finite(frame) & (weights.total > 1)
+    return choose(has_frame, kept, choose(is_found, frame, torch.zeros_like(frame)))
 
 
 def _is_set(frame: Tensor) -> Flag:
@@ -83,22 +82,25 @@ def _is_set(frame: Tensor) -> Flag:
 
 def _sphered(code: Tensor, weights: RowWeights) -> _Sphered:
     """By a QR factorisation of the rows: that of the covariance would lose twice the digits."""
-    scores = standardize(code, weights)
-    shares = weights.apply(torch.ones_like(scores[..., :1])) / weights.total
-    rows = scores.detach() * shares.sqrt()
+    code = tamed(code, weights)
+    centred = weights.centred(weights.centred(code))  # The second pass removes the rounding of a large mean.
+    scores = standardize(code.detach(), weights, robust=False)
+    spread = weights.mean(scores * centred.detach())
+    rows = scores * (weights.apply(torch.ones_like(scores[..., :1])) / weights.total).sqrt()
     identity = identity_like(rows).expand(*rows.shape[:-2], -1, -1)
     floor = torch.finfo(rows.dtype).eps ** _THINNEST_POWER
     root = torch.linalg.qr(torch.cat([rows, floor * identity], -2), mode="r").R
     root = root * root.diagonal(dim1=-2, dim2=-1).sign().unsqueeze(-1)
-    whitener = torch.linalg.solve_triangular(root, identity, upper=True)
-    return _Sphered(_without_dropped(scores @ whitener, weights), scores, whitener)
+    is_constant = spread == 0
+    whitener = torch.linalg.solve_triangular(root, identity, upper=True) / spread.masked_fill(is_constant, 1).mT
+    white = centred.masked_fill(is_constant, 0) @ whitener
+    return _Sphered(_without_dropped(white, weights), centred, whitener)
 
 
 def _polished(nearly_white: Tensor, weights: RowWeights) -> Tensor:
     """Whitening once more changes the values little, and has the gradient of the whole at a condition number of 1."""
     ridge = _RIDGE_IN_EPS * torch.finfo(nearly_white.dtype).eps * identity_like(nearly_white)
-    root = torch.linalg.cholesky_ex(weights.moments(nearly_white, nearly_white) + ridge).L
-    return torch.linalg.solve_triangular(root.mT, nearly_white, upper=True, left=False)
+    return nearly_white @ inverse_root(weights.moments(nearly_white, nearly_white) + ridge).mT
 
 
 def _without_dropped(white: Tensor, weights: RowWeights) -> Tensor:

@@ -91,3 +91,22 @@ def test_other_installations_agree(processor, tmp_path):
     value, width = printed.stdout.split()
     here = depbench.estimate("hsic", *depbench.task("gaussian", dim=3).sample(300)).value
     assert float(value) == pytest.approx(here, rel=1e-10) and width == ("64" if processor == "generic" else "None")
+
+
+@pytest.mark.parametrize("broken", ["_pack", "_sums", "_gradients"])
+def test_a_compile_error_falls_back_to_torch_with_one_warning(broken, monkeypatch):
+    def fail(*_):
+        from numba.core.errors import TypingError
+
+        raise TypingError("Failed in nopython mode pipeline")
+
+    def gradient():
+        return torch.autograd.grad(depbench.penalty("hsic")(code, s), code)[0]
+
+    code, s = torch.randn(300, 3, requires_grad=True), torch.randn(300, 2)
+    expected = gradient()
+    monkeypatch.setattr(fusion, "_failures", [])
+    monkeypatch.setattr(fusion.fused_kernels(), broken, fail)
+    with pytest.warns(depbench.DepbenchWarning, match="Numba could not compile") as caught:
+        found = [gradient(), gradient()]
+    assert len(caught) == 1 and all((each - expected).norm() < 1e-4 * expected.norm() for each in found)
