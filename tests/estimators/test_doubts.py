@@ -72,7 +72,6 @@ def wave(x):
     return 1.5 * np.sin(2 * x)
 
 
-# For each code: a call, an argument on which the doubt fires, and one on which it does not.
 def audited(rows=210, columns=1, first_label=0, z_levels=1, run=1):
     s = np.arange(rows) // run % 2
     s[0] = first_label
@@ -89,6 +88,18 @@ def budgeted(probability, steps):
     return Estimate(budget.reading, "gap").doubted(*budget.doubts)
 
 
+def auto(*sides, **settings):
+    return depbench.independence_test("auto", *sides, **settings)
+
+
+def given_z(effect, rows=200, columns=1, noise=0.3):
+    """The auto test of two sides that share an effect of z."""
+    z = normal(rows, columns)
+    x, y = effect(z) + noise * normal(2, rows, seed=1)
+    return auto(x, y, z)
+
+
+# For each code: a call, an argument on which the doubt fires, and one on which it does not.
 CASES = {
     "audit-few-rows": (audited, 199, 200),
     "audit-many-columns": (lambda columns: audited(60, columns), 21, 20),
@@ -103,8 +114,10 @@ CASES = {
     "extrapolated": (lambda noise: mixture(*pair(300, noise, 3)), 0.3, 2),
     "far-neighbours": (lambda columns: estimate("ksg", *pair(columns=columns)), 4, 2),
     "few-draws": (lambda count: estimate("chi2-mc", task("gaussian", rho=0.3), samples=count), 32, 256),
+    "few-groups": (lambda count: auto(*pair(), groups=np.arange(200) % count), 7, 8),
     "few-nodes": (lambda count: estimate("chi2-quad", task("gaussian", rho=0.6), nodes=count), 8, 32),
     "few-rows": (lambda rows: estimate("echo", *pair(rows)), 49, 50),
+    "few-rows-for-z": (lambda rows: given_z(lambda z: z[:, 0], rows), 99, 100),
     "fitting-error": (lambda rows: estimate("echo", *pair(rows, 2, 8)), 100, 2000),
     "fixed-bandwidth": (lambda noise: estimate("chi2-kde", *pair(1000, noise), variant="mary"), 0.4, 3),
     "fixed-by-z": (lambda noise: estimate("ksg", *given(noise)), 0, 0.3),
@@ -116,11 +129,13 @@ CASES = {
     ),
     "joint-extremes": (curved, cubic, wave),
     "leverage": (lambda value: estimate("cka", *with_first(value)), 30, 8),
+    "lone-rows": (lambda levels: auto(*pair(), np.arange(200) % levels, discrete={"z": True}), 160, 100),
     "loose-bound": (lambda name: estimate(name, *pair(), steps=2), "club", "infonce"),
     "many-columns": (lambda rows: estimate("cca", *pair(rows, 3, 10)), 50, 70),
     "mostly-bias": (lambda noise: estimate("hsic", *pair(60, noise), unbiased=False), 100, 0.5),
     "narrow-kernel": (lambda width: estimate("hsic", *pair(), bandwidth=width), 1e-3, 0.1),
     "near-ceiling": (lambda noise: estimate("infonce", *pair(noise=noise), steps=2), 0.05, 1),
+    "neighbouring-rows": (lambda sides: auto(*sides), normal(2, 200).cumsum(1), pair()),
     "not-finite": (lambda value: estimate(lambda x, y: value, *pair()), math.nan, 1.0),
     "not-gaussian": (lambda sides: estimate("cca", *sides), cross(400, 0.9), pair(400)),
     "open-integrand": (
@@ -145,8 +160,11 @@ CASES = {
         0.3,
     ),
     "unsteady-model": (curved, cubic, wave),
+    "wide-z": (lambda columns: given_z(lambda z: z[:, 0], columns=columns), 6, 5),
     "within-chance": (lambda rows: estimate("dcor", *pair(rows, 3)), 25, 1000),
     "wrong-shape": (lambda sides: estimate("echo", *sides), cross(600, 0.95), pair(600)),
+    "z-not-removed": (lambda speed: given_z(lambda z: np.sin(speed * z[:, 0])), 80, 2),
+    "z-too-complex": (lambda speed: given_z(lambda z: np.sin(speed * z).sum(1), columns=4, noise=0.05), 3, 0.1),
 }
 
 
@@ -159,8 +177,6 @@ def defined_doubts():
     folder = Path(import_module("depbench.estimators").__file__).parent
     found = []
     for path in folder.rglob("*.py"):
-        if {"auto", "testing"} & set(path.relative_to(folder).parts):
-            continue
         calls = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Call)]
         found += [call.args[0].value for call in calls if ast.unparse(call.func) == "Doubt"]
     return found

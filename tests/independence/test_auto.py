@@ -1,0 +1,135 @@
+"""The auto test as a user calls it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from depbench import InputError, independence_test
+from depbench.estimators.auto.conditioning import patches
+from depbench.tasks.scenarios.catalog import SCENARIOS
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def auto(*sides, **settings):
+    return independence_test("auto", *sides, **settings)
+
+
+def on(draw):
+    return auto(draw.x, draw.y, draw.z, groups=draw.groups, serial=draw.serial)
+
+
+@pytest.mark.parametrize(("name", "draws"), [("linear", 60), ("many-sites", 20), ("curve-1", 20), ("index-5", 4)])
+def test_it_keeps_its_level(name, draws):
+    results = [on(SCENARIOS[name].sample(seed, dependent=False)) for seed in range(draws)]
+    assert sum(result.pvalue <= 0.05 for result in results) <= 1 + draws // 10
+    assert sum(not result.reliable for result in results) <= draws // 10
+
+
+CLEAR_EFFECTS = {
+    "parabola": 0.4,
+    "funnel": 0.3,
+    "shared-scale": 0.6,
+    "vectors": 0.25,
+    "wave": 0.8,
+    "board": 1.0,
+    "wide-mean": 0.4,
+    "wide-spread": 0.8,
+    "many-sites": 0.4,
+    "spread-1": 0.6,
+    "flags-2": 2.5,
+    "mixture-3": 0.6,
+    "index-5": 0.4,
+    "series-98": 0.4,
+    "treatment": 3.0,
+}
+
+
+@pytest.mark.parametrize(("name", "effect"), CLEAR_EFFECTS.items())
+def test_it_finds_each_kind_of_dependence(name, effect):
+    scenario = SCENARIOS[name]
+    assert on(scenario.draw(np.random.default_rng(0), scenario.rows, effect)).pvalue < 1e-3
+
+
+def test_pvalues_go_far_below_what_a_correction_needs():
+    z, first, second = normal(3, 1000)
+    result = auto(z + first, np.sin(z) + first + second, z)
+    assert 0 < result.pvalue < 1e-30
+    assert result.permutations == 0
+
+
+@pytest.mark.parametrize("rho", [0.3, 0.8])
+def test_the_statistic_is_the_correlation_of_a_gaussian_pair(rho):
+    x, noise = normal(2, 5000)
+    assert auto(x, rho * x + np.sqrt(1 - rho**2) * noise).statistic == pytest.approx(rho, abs=0.05)
+
+
+def test_it_finds_dependence_that_only_z_reveals():
+    x, y, noise = normal(3, 400)
+    assert auto(x, y).pvalue > 0.05
+    assert auto(x, y, x + y + 0.5 * noise).pvalue < 1e-6
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 1000))
+def test_without_z_only_the_ranks_count_and_the_sides_are_alike(seed):
+    x, noise = normal(2, 100, seed=seed)
+    y = 0.3 * x + noise
+    order = np.random.default_rng(seed).permutation(100)
+    assert auto(-np.exp(y[order]), 1e9 * x[order] ** 3).pvalue == pytest.approx(auto(x, y).pvalue, rel=1e-3)
+
+
+def test_units_of_z_and_of_the_sides_change_nothing():
+    z, first, second = normal(3, 300)
+    x = np.sin(z) + first
+    y = z**2 + second + 0.2 * first
+    assert auto(1e-9 * x, 1e9 * y + 5, 1e6 * z - 3).pvalue == pytest.approx(auto(x, y, z).pvalue, rel=1e-2)
+
+
+def test_an_absurd_value_neither_hides_dependence_nor_makes_it():
+    z, first, second = normal(3, 400)
+    x = z + first
+    spoiled = np.arange(400) == 0
+    assert auto(np.where(spoiled, 1e200, x), x + second, z).pvalue < 1e-6
+    assert auto(x, z + second, np.where(spoiled, 1e200, z)).pvalue > 0.01
+
+
+def test_patches_take_z_out_as_one_regression_does(monkeypatch):
+    monkeypatch.setattr(patches, "PATCH_ROWS", 300)
+    z, first, second = normal(3, 1100)
+    z = pd.DataFrame({"number": z, "label": np.array(["a", "b"])[np.arange(1100) % 2]})
+    mean = np.sin(3 * z["number"]) * np.where(z["label"] == "a", 1, -2)
+    assert auto(mean + 0.2 * first, mean + 0.2 * second, z).pvalue > 0.01
+    assert auto(mean + 0.2 * first, mean + 0.2 * second + 0.05 * first, z).pvalue < 1e-6
+
+
+def test_a_seed_fixes_the_result_and_nothing_else_is_touched():
+    x, y, z = torch.tensor(normal(3, 150, 2))
+    before = x.clone()
+    state = torch.get_rng_state()
+    assert auto(x, y, z, seed=3) == auto(x, y, z, seed=3)
+    assert torch.equal(x, before)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_nothing_is_found_where_nothing_varies():
+    x = normal(60)
+    labels = np.array(list("abc"))[np.arange(60) % 3]
+    assert auto(np.ones(60), x).pvalue == 1
+    assert auto(labels, x, labels).pvalue == pytest.approx(1)
+    assert auto(x, x, groups=np.zeros(60)).pvalue > 0.05
+
+
+def test_bad_input_is_named():
+    x, y = normal(2, 40)
+    with pytest.raises(InputError, match="at least 8 rows"):
+        auto(x[:5], y[:5])
+    with pytest.raises(InputError, match="serial"):
+        auto(x, y, serial="yes")
+    with pytest.raises(InputError, match="groups"):
+        auto(x, y, groups=np.arange(7))
