@@ -11,6 +11,9 @@ from scipy import sparse
 from depbench.core.errors import InputError
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 
+# The column in which Arrow keeps the row labels of a pandas frame. It is no data.
+_PANDAS_INDEX = "__index_level_0__"
+
 
 def as_frame(name: str, data: Any) -> pd.DataFrame:
     """A pandas object, an Arrow table or array, a tensor, a sparse or dense array, or nested lists.
@@ -58,7 +61,8 @@ def _from_arrow(chunks: Any) -> pd.DataFrame:
     if not pyarrow.types.is_struct(chunks.type):
         return from_arrow_column(chunks).to_frame(0)
     columns = dict(enumerate(map(from_arrow_column, chunks.flatten())))
-    return pd.DataFrame(columns, copy=False).set_axis([field.name for field in chunks.type], axis=1)
+    frame = pd.DataFrame(columns, copy=False).set_axis([field.name for field in chunks.type], axis=1)
+    return frame.drop(columns=_PANDAS_INDEX, errors="ignore")
 
 
 def _as_array(name: str, data: Any) -> np.ndarray:

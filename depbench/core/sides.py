@@ -10,9 +10,10 @@ from depbench.core.columns import Column, as_column
 from depbench.core.containers import as_frame, plain_series
 from depbench.core.discreteness import LEAST_REPEATS, looks_discrete
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.parsing.cells import holds_text, is_categorical_text, parse_cells
+from depbench.core.parsing.cells import parse_cells
 from depbench.core.parsing.labels import label_notes
 from depbench.core.parsing.spelling import CellError, DateOrderError, Spelling
+from depbench.core.parsing.texts import as_strings, holds_text, is_categorical_text
 
 
 def read_side(side: str, data: Any, discrete: Any = None) -> tuple[list[Column], list[str]]:
@@ -57,7 +58,7 @@ def _read_text(name: str, cells: pd.Series, declared: bool | None) -> tuple[pd.S
     """Text as the numbers or times that it spells, or else as the labels that it is."""
     if declared:
         return cells, ()
-    levels = cells.dropna().astype(str).nunique()
+    levels = as_strings(cells).nunique()
     is_few = declared is None and looks_discrete(levels, len(cells))
     is_repeated = declared is None and LEAST_REPEATS * levels <= len(cells)
     try:
@@ -65,11 +66,12 @@ def _read_text(name: str, cells: pd.Series, declared: bool | None) -> tuple[pd.S
     except CellError as error:
         if is_few:
             return cells, ()
+        fault = f"In the text of {name}, row {error.row_in(cells)}: {error}"
         if isinstance(error, DateOrderError):
-            raise InputError(f"In the text of {name}, {error} Convert it with pd.to_datetime(dayfirst=...).") from None
+            raise InputError(f"{fault} Convert it with pd.to_datetime(dayfirst=...).") from None
         if is_repeated:
             return cells, (f"{name} is text, and is taken as labels: {error}",)
-        raise InputError(f"In the text of {name}, {error} Correct it, or pass discrete= to take labels.") from None
+        raise InputError(f"{fault} Correct it, or pass discrete= to take labels.") from None
     if holds_text(parsed.values):
         return cells, label_notes(name, cells, declared=False)
     if is_few:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from depbench.core.errors import InputError
-from depbench.core.parsing.cells import TEXT, as_texts
+from depbench.core.parsing.texts import TEXT, as_texts
 from depbench.core.text import read_text
 from depbench.io.grid import Grid, as_table
 from depbench.io.header import SAMPLED_ROWS, best_named_row, usual_width

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from depbench.core.parsing.cells import as_texts, holds_text
+from depbench.core.parsing.texts import as_texts, holds_text
 
 _TOTAL = r"totals?|totaa?le?|totaux|sum|summe|gesamt|insgesamt|合計|合计|итого"
 _SUBTOTAL = r"(grand |sub[- ]?)totals?"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.parsing.cells import as_texts
+from depbench.core.parsing.texts import as_texts
 from depbench.io.grid import Grid, as_table
 from depbench.io.header import best_named_row
 from depbench.io.reading import Reading

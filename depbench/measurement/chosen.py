@@ -1,6 +1,6 @@
 """From a file or a frame and the user's choice of columns to checked ``Samples``."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.devices import check_device
-from depbench.core.discreteness import Kind
+from depbench.core.discreteness import FEW_LEVELS, Kind, is_discrete
 from depbench.core.doubts import Doubt
 from depbench.core.inputs import build_samples, group_codes
 from depbench.core.options import check_flag
@@ -100,8 +100,23 @@ def choose(
     columns: list[Mapping[str, Any]] = []
     for role in roles:
         columns += map(_described, selection.side(role), kinds[role])
+        samples = replace(samples, notes=(*samples.notes, *_many_label_notes(selection.side(role), kinds[role])))
     subjects = group_codes([field.column for field in selection.side(GROUPS)], place)
     return Chosen(samples, subjects, tuple(columns), selection.dropped, is_counted, tuple(doubts), selection)
+
+
+def _many_label_notes(fields: Sequence[Field], kinds: Sequence[Kind]) -> list[str]:
+    """In a long table even ages have few enough values to be labels, which costs the estimators time and precision."""
+    notes = []
+    for field, kind in zip(fields, kinds, strict=True):
+        column = field.column
+        is_by_count = column.declared is None and not column.is_label and is_discrete(column)
+        if kind is Kind.LABEL and is_by_count and column.levels > FEW_LEVELS:
+            notes.append(
+                f"The {column.levels} values of {column.name} repeat enough to be taken as labels. If it is a "
+                f"quantity, pass --continuous {field.name}."
+            )
+    return notes
 
 
 def _described(field: Field, kind: Kind) -> dict[str, Any]:

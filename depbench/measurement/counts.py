@@ -9,6 +9,7 @@ import pandas as pd
 
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
+from depbench.core.parsing.texts import as_texts
 from depbench.io.names import folded
 from depbench.io.table import Table
 from depbench.measurement.selection import COUNTS, Field, Selection
@@ -85,10 +86,10 @@ def unclaimed_counts(table: Table, chosen: Collection[int], rows: int) -> list[D
 
 def _could_count(cells: pd.Series) -> bool:
     """Whole numbers from 0 up, unless they just number the rows."""
-    texts = cells.dropna().astype(str).str.strip()
+    texts = as_texts(cells.dropna())
     if not len(texts) or not texts.str.fullmatch(r"\d+([,. ]\d{3})*(\.0)?").all():
         return False
-    steps = pd.to_numeric(texts, errors="coerce").diff().iloc[1:]
+    steps = pd.to_numeric(texts, errors="coerce").astype(float).diff().iloc[1:]
     return not (steps == 1).all()
 
 

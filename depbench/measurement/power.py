@@ -30,16 +30,17 @@ def ruled_out_correlation(data: Samples, groups: Tensor | None, serial: bool, te
     freedom = _freedom(data.x) * _freedom(data.y)
     needed = float(chndtrinc(chdtri(freedom, level), freedom, 1 - POWER))
     rows = _independent_rows(data, groups, serial)
+    if rows <= 3 * needed:  # The second formula then passes 1, and the first no longer holds.
+        return None
     if data.z.width == 0 and groups is None and not serial:
         return math.sqrt(needed / (rows + needed))
-    if rows <= 3 * needed:
-        return None
     return math.sqrt(needed / (rows - 2 * needed))
 
 
 def _freedom(side: Variable) -> int:
-    """Of the side's column with most: one for numbers, and one less than its labels for a discrete column."""
-    return max([1, *(level_count(codes) - 1 for codes in side.discrete.T)])
+    """Of the side's column with most: one for numbers, which have an order, and for text one less than its labels."""
+    texts = side.discrete[:, side.discrete_values[0].isnan()]
+    return max([1, *(level_count(codes) - 1 for codes in texts.T)])
 
 
 def _independent_rows(data: Samples, groups: Tensor | None, serial: bool) -> float:

@@ -146,7 +146,7 @@ class FieldReader:
         try:
             parsed = parse_cells(repr(name), plain_series(cells), self._spelling, as_labels=bool(declared))
         except CellError as error:
-            row = cells.index[(cells.astype(str).str.strip() == error.text).argmax()]
+            row = error.row_in(cells)
             remedies = f"{error.remedy} To take the column as labels, use --discrete.".strip()
             raise InputError(f"Column {name!r}, {self._table.unit} {row}: {error} {remedies}") from None
         return Field(name, role, parsed.values, parsed.missing, parsed.notes, declared)

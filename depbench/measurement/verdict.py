@@ -96,6 +96,7 @@ class Verdict:
         if self.decision.ruled_out is None:
             return "These rows rule out no size of effect."
         return (
-            f"That rules out a steady rise or fall as strong as a correlation of {self.decision.ruled_out:.2f}, "
-            "which the test would have detected 19 times in 20. A weaker or more intricate dependence may remain."
+            "That rules out a trend, or a shift between groups, as strong as a correlation of "
+            f"{self.decision.ruled_out:.2f}, which the test would have detected 19 times in 20. A weaker or more "
+            "intricate dependence may remain."
         )

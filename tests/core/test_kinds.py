@@ -139,6 +139,7 @@ CONTAINERS = {
     "sparse frame": pd.DataFrame(MATRIX).astype(pd.SparseDtype(float, 0.0)),
     "Arrow table": pyarrow.table(OnlyArrow()),
     "Arrow batch": pyarrow.table(OnlyArrow()).to_batches()[0],
+    "Arrow table with an index": pyarrow.table(pd.DataFrame(MATRIX, STEPS, ["a", "b"])),
     "Arrow interface": OnlyArrow(),
 }
 

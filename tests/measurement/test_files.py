@@ -239,6 +239,11 @@ def test_labels_that_recur_are_no_stray_rows(read):
     assert len(found.samples) == 15 and "'Total' is taken as a label" in found.samples.notes[0]
 
 
+def test_columns_that_are_not_chosen_may_hold_anything():
+    frame = FRAME.assign(raw=[b"\xff", "x"] * 20, lists=[[1, 2]] * ROWS)
+    assert cells(choose(frame, {"x": "credit score", "y": "région"}, Reading())) == EXPECTED
+
+
 def test_a_real_label_na_is_kept_on_request(read):
     text = CLEAN.replace("Île", "NA")
     with pytest.raises(InputError, match="If 'NA' is a real label, pass --keep NA"):

@@ -181,7 +181,7 @@ def test_an_arrow_table_with_periods_and_site_numbers_reads_as_the_plain_frame(r
 def test_measure_and_estimate_agree_on_what_is_discrete(r):
     frame = pd.DataFrame({"level": r.integers(30, size=1200), "y": r.normal(size=1200)})
     result = depbench.measure(frame, "level", "y", estimators="hsic", permutations=9)
-    assert result.columns[0]["discrete"]
+    assert result.columns[0]["discrete"] and "--continuous level" in result.warnings[0]
     assert result.estimates[0].value == depbench.estimate("hsic", frame["level"], frame["y"]).value
 
 

@@ -10,9 +10,8 @@ from pandas.api.types import infer_dtype, is_float_dtype
 from depbench.core.parsing.labels import label_notes
 from depbench.core.parsing.numerals import as_numbers, as_plain_numbers
 from depbench.core.parsing.spelling import CellError, Spelling
+from depbench.core.parsing.texts import as_texts, holds_text, is_categorical_text
 from depbench.core.parsing.times import as_times
-
-TEXT = "string[pyarrow]"
 
 
 @dataclass(frozen=True)
@@ -22,19 +21,6 @@ class Parsed:
     values: pd.Series
     missing: Mapping[str, int]
     notes: tuple[str, ...] = ()
-
-
-def holds_text(cells: pd.Series) -> bool:
-    return infer_dtype(cells) in ("string", "mixed", "mixed-integer")
-
-
-def is_categorical_text(cells: pd.Series) -> bool:
-    return isinstance(cells.dtype, pd.CategoricalDtype) and holds_text(cells.cat.categories)
-
-
-def as_texts(cells: pd.Series) -> pd.Series:
-    """Each cell as text without the spaces round it; a gap as the empty text."""
-    return cells.astype(TEXT).fillna("").str.strip()
 
 
 def parse_cells(name: str, cells: pd.Series, spelling: Spelling, as_labels: bool = False) -> Parsed:

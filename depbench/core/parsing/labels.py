@@ -4,6 +4,8 @@ import unicodedata
 
 import pandas as pd
 
+from depbench.core.parsing.texts import as_strings
+
 # Fewer labels than this are no identifier, however short the table is.
 _LEAST_IDENTIFIERS = 11
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
@@ -11,7 +13,7 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 def label_notes(name: str, labels: pd.Series, declared: bool) -> tuple[str, ...]:
     """Warnings about the labels of the column ``name``. If they were ``declared``, numbers are no surprise."""
-    counts = labels.dropna().astype(str).value_counts(sort=False)
+    counts = as_strings(labels).value_counts(sort=False)
     notes = [_identifier(name, counts), _twins(name, counts.index), _subtotals(name, counts.index)]
     if not declared:
         notes.append(_numbers_among_words(name, counts.index))

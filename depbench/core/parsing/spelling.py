@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
+
+from depbench.core.parsing.texts import as_texts
+
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
 
 
@@ -44,6 +48,10 @@ class CellError(Exception):
         super().__init__(f"{text!r} {problem}")
         self.text = text
         self.remedy = remedy
+
+    def row_in(self, cells: pd.Series) -> object:
+        """The index of the first of these cells that holds the faulty text."""
+        return cells.index[(as_texts(cells) == self.text).argmax()]
 
 
 class DateOrderError(CellError):
