@@ -38,7 +38,8 @@ def tables_of(machine: Machine) -> Iterator[Table]:
 
 
 def _duel_table(machine: Machine) -> Table:
-    rows = [_duel_row(duel) for duel in duels(machine).itertuples()]
+    held = duels(machine)
+    rows = [_duel_row(duel) for duel in held.itertuples()]
     columns = ["Work", "Peer", "Ours", "Theirs", "Faster by", "Target", "Values differ by", "Over exp"]
     note = (
         "Both sides run in one process, warmed up, on the same data. Values differ by a relative error, which is large "
@@ -46,6 +47,11 @@ def _duel_table(machine: Machine) -> Table:
         "method needs, at the faster of exp and exp2; the floor adds its arithmetic at the rate of a large matrix "
         "product. Small work is far above it, because calls cost more than arithmetic."
     )
+    if held["weak"].any():
+        note += (
+            " A dense peer without a target built whole matrices, which is several times slower than it need be; "
+            "docs/speed.md has the ratio against row blocks."
+        )
     speeds = [_speed(floor) for floor in of_kind(machine.runs, FLOOR).itertuples()]
     if speeds:
         note += f" This machine does, {'; '.join(speeds)}."

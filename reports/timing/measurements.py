@@ -48,6 +48,8 @@ TARGETS = {
     "dcor": 1,
     "ksg": 1,
 }
+# Records of format 1 have these peers, which built whole Gram matrices. Beating them proves little.
+_WEAK_PEERS = ("dense PyTorch", "dense PyTorch, median of 1,000 rows")
 _LEAST_MEGABYTES = 1  # Under it, the gauge reads mostly noise.
 
 _TIMES = ("seconds", "fit_seconds", "forward_seconds", "backward_seconds", "compile_seconds", "peer_seconds")
@@ -139,12 +141,14 @@ def of_kind(runs: pd.DataFrame, kind: str) -> pd.DataFrame:
 def duels(machine: Machine) -> pd.DataFrame:
     """With ``ratio``, the speed-up, and its ``target``.
 
-    Targets hold for one CPU thread at full size, which the smoke preset does not run. Elsewhere they are NaN.
+    Targets hold for one CPU thread at full size, which the smoke preset does not run, and against a peer that is
+    not ``weak``. Elsewhere they are NaN.
     """
     own = of_kind(machine.runs, DUEL)
-    has_target = own["seconds_each"].isna() & (not machine.is_gpu)
+    weak = own["task"].str.startswith("hsic-dense") & own["peer"].isin(_WEAK_PEERS)
+    has_target = own["seconds_each"].isna() & ~weak & (not machine.is_gpu)
     targets = own["task"].map(TARGETS).astype(float).where(has_target)
-    return own.assign(ratio=own["peer_seconds"] / own["seconds"], target=targets)
+    return own.assign(ratio=own["peer_seconds"] / own["seconds"], target=targets, weak=weak)
 
 
 def rungs(runs: pd.DataFrame, ladder: Ladder) -> pd.DataFrame:

@@ -45,6 +45,15 @@ def test_records_of_two_machines_are_set_side_by_side():
     assert [row[f"n = {n}"] for n in ("500", "5,000", "50,000")] == ["0.25×", "25×", "2,500×"] and "GPU" not in found
 
 
+def test_a_win_over_whole_matrices_meets_no_target():
+    def duel(peer):
+        own = {"kind": "timing-duel", "task": "hsic-dense", "labels": {"title": "hsic", "peer": peer}}
+        return ladder("cpu", lambda n: 1)[0] | own | {"metrics": {"seconds": 1, "peer_seconds": 30}}
+
+    assert tables_of([duel("dense PyTorch")])["Against peers"]["Target"] == ""
+    assert tables_of([duel("dense PyTorch in row blocks")])["Against peers"]["Target"] == "6×, met"
+
+
 def test_a_gpu_is_set_against_its_own_host():
     records = ladder("cpu", lambda n: 9.0, cpu="Another") + ladder("cpu:0", lambda n: 0.03)
     found = tables_of(records + ladder("cuda:1", lambda n: 0.01)[:1])
