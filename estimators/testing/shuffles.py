@@ -16,6 +16,8 @@ Shuffler = Callable[[], Tensor]
 
 # Groups of unequal size swap within classes of at least this many: enough orders, and few rows lost to trimming.
 _CLASS_GROUPS = 6
+# If more of the groups than this can swap with no other, the test could find next to nothing.
+_MOST_STUCK_SHARE = 0.5
 
 
 def shuffler(data: Samples, layout: Layout, random: Random) -> tuple[Samples, Shuffler]:
@@ -71,6 +73,11 @@ def _shifts(data: Samples, random: Random) -> Shuffler:
 def _swaps(data: Samples, groups: Tensor, random: Random) -> tuple[Samples, Shuffler]:
     """Give each group the y of another that has as many rows in each level of z."""
     classes = _matched_classes(groups, data.z.codes())
+    stuck = sum(len(members) == 1 for members in classes)
+    if stuck > _MOST_STUCK_SHARE * sum(map(len, classes)) and data.z.width:
+        raise UnsupportedError(
+            f"A permutation test swaps groups with the same levels of z, and {stuck} groups have no match. Use auto."
+        )
     kept = torch.cat([members.flatten() for members in classes])
     renumbered = torch.arange(len(kept), device=kept.device).split([members.numel() for members in classes])
     blocks = [rows.view_as(members) for rows, members in zip(renumbered, classes, strict=True)]

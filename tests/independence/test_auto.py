@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from depbench import InputError, independence_test
+from depbench.core.inputs import check_samples
+from depbench.core.randomness import Random
 from depbench.estimators.auto.conditioning import patches
+from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.tasks.scenarios.catalog import SCENARIOS
 
 
@@ -106,6 +109,25 @@ def test_patches_take_z_out_as_one_regression_does(monkeypatch):
     mean = np.sin(3 * z["number"]) * np.where(z["label"] == "a", 1, -2)
     assert auto(mean + 0.2 * first, mean + 0.2 * second, z).pvalue > 0.01
     assert auto(mean + 0.2 * first, mean + 0.2 * second + 0.05 * first, z).pvalue < 1e-6
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda z: np.floor(z[:, 0]),
+        lambda z: 2 * (z[:, 0] > 0.5) * (z[:, 1] > -0.3) + z[:, 2],
+        lambda z: z.prod(1) + np.sin(z.sum(1)),
+        lambda z: np.sin(z[:, 0] * z[:, 1]),
+    ],
+    ids=["stairs", "corner", "product-and-ridge", "curve-of-a-product"],
+)
+def test_the_projection_leaves_too_little_of_a_shared_effect_to_move_a_score(effect):
+    z = normal(500, 3)
+    mean = torch.tensor(effect(z))[None]
+    sides = [mean + 0.4 * torch.tensor(noise) for noise in normal(2, 1, 500, seed=1)]
+    conditioner = Conditioner.fit(check_samples(z, z, z).z, sides, Random(0))
+    left = mean[:, :, None] - conditioner.fitted(mean[:, :, None])
+    assert float(left.square().sum()) / 0.4**2 < 0.6 * np.sqrt(500)
 
 
 def test_a_seed_fixes_the_result_and_nothing_else_is_touched():

@@ -82,6 +82,13 @@ def test_whole_groups_swap_and_no_row_leaves_its_level(seed, levels):
     assert len(torch.stack([group, group[order]], 1).unique(dim=0)) == len(group.unique())
 
 
+def test_groups_that_cannot_swap_are_refused_and_not_called_independent():
+    subject = np.arange(120) // 10
+    z = np.char.add("visit ", (subject + np.arange(120) % 2).astype(str))
+    with pytest.raises(InputError, match="12 groups have no match"):
+        independence_test("hsic", *normal(2, 120), z, groups=subject)
+
+
 def test_dropped_rows_take_their_groups_along():
     draw = SCENARIOS["subjects"].sample(0, dependent=True)
     x = draw.x.copy()

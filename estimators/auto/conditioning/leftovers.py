@@ -1,4 +1,4 @@
-"""Terms that are too many to offer at once, chosen by what a first regression left: jumps, fine curves and surfaces."""
+"""Terms too many to offer at once, chosen by what a regression left: jumps, fine curves and surfaces."""
 
 import math
 from itertools import combinations

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.estimators.auto.conditioning import terms
+from depbench.estimators.auto.conditioning.corners import corner_blocks
 from depbench.estimators.auto.conditioning.leftovers import fine_blocks, jump_blocks, surface_blocks
 from depbench.estimators.auto.conditioning.patches import Patch
 from depbench.estimators.auto.conditioning.ridges import Ridge, pursue, whitened
@@ -200,11 +201,14 @@ def _mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: T
     """Fit, add the terms that the residuals ask for, and fit again."""
     strata = patch.strata
     ridges: list[Ridge] = []
+    corners = []
     if leading.shape[1] > 1:
         # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a plane it shows more often.
-        exact = _ridges(patch, targets, random, _simple_terms(leading), _MEAN_RIDGES)
-        ridges = _distinct(exact + _ridges(patch, targets, random), leading)
-    offered = base + _centred(strata, [block for ridge in ridges for block in ridge.blocks()])
+        simple = _simple_terms(leading)
+        ridges = _ridges(patch, targets, random, simple, _MEAN_RIDGES) + _ridges(patch, targets, random)
+        ridges = _distinct(ridges, leading)
+        corners = corner_blocks(leading, targets, _smoother(strata, [strata.centred(torch.cat([leading, simple], 1))]))
+    offered = base + _centred(strata, corners + [block for ridge in ridges for block in ridge.blocks()])
     chosen = weighted_terms(offered, targets, strata.free_rows)
     smoother = _smoother(strata, chosen)
     for growth in range(_GROWTH_ROUNDS):
