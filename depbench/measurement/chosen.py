@@ -18,8 +18,10 @@ from depbench.io.reading import Reading
 from depbench.measurement.counts import expanded, unclaimed_counts
 from depbench.measurement.selection import COUNTS, GROUPS, Field, FieldReader, Selection, find_roles, open_for, select
 
-# Above this many cells the samples are held in float32, and thinned for any work that would copy them.
-LARGE_CELLS = 20_000_000
+# Above this many cells the samples are held in float32, which halves the memory of a large embedding.
+_MOST_FLOAT64_CELLS = 20_000_000
+# Tests and estimators make several copies in float64, so they get no more cells than this.
+_MOST_WORKED_CELLS = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Chosen:
     selection: Selection
 
     def thinned(self, seed: int) -> "Chosen":
-        """With the samples and the groups of random rows, in their order, if there are over ``LARGE_CELLS`` cells."""
-        most = LARGE_CELLS // max(1, self.samples.width)
+        """With the samples and the groups of random rows, in their order, if there are too many cells to copy."""
+        most = _MOST_WORKED_CELLS // max(1, self.samples.width)
         if len(self.samples) <= most:
             return self
         rows = random_rows(self.samples, most, seed)
@@ -94,7 +96,7 @@ def choose(
         selection = expanded(selection, seed)
 
     place = check_device(device)
-    dtype = torch.float64 if len(selection) * len(role_of) <= LARGE_CELLS else torch.float32
+    dtype = torch.float64 if len(selection) * len(role_of) <= _MOST_FLOAT64_CELLS else torch.float32
     sides = {role: [field.column for field in selection.side(role)] for role in roles}
     samples, kinds = build_samples(sides, [*selection.notes, *map(str, doubts)], place, dtype)
     columns: list[Mapping[str, Any]] = []

@@ -161,7 +161,8 @@ def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, monkeypatch):
 def test_large_data_is_held_in_float32_and_thinned_except_for_a_named_estimator(loans, monkeypatch):
     loans = loans.assign(subject=np.arange(800) // 4)
     whole = depbench.measure(loans, "score", "race", estimators="cca", groups="subject")
-    monkeypatch.setattr(chosen, "LARGE_CELLS", 800)
+    monkeypatch.setattr(chosen, "_MOST_FLOAT64_CELLS", 800)
+    monkeypatch.setattr(chosen, "_MOST_WORKED_CELLS", 800)
     (entry,) = depbench.measure(loans, "score", "race", estimators="cca", groups="subject").estimates
     assert entry.rows == 800 and entry.value == pytest.approx(whole.estimates[0].value, rel=1e-4)
     assert "on 400 random rows" in entry.test and entry.pvalue < 1e-6
