@@ -57,7 +57,7 @@ def read_manifest(path: Path, records: Callable[[], Iterable[Record]]) -> Manife
         raise InputError(f"{path.parent} holds files that depbench did not write. Use another folder.")
     _check_not_newer(found["format"], path.parent)
     found = _MANIFEST_DEFAULTS | found
-    if not _has_fields(found, _MANIFEST_FIELDS) or not all(isinstance(c, dict) for c in found["machines"].values()):
+    if not _is_whole_manifest(found):
         raise InputError(f"{path} is damaged (it lacks a field). Remove it and run again.")
     manifest = Manifest(**{name: found[name] for name in _MANIFEST_FIELDS})
     if found["format"] == 1 and manifest.suite == "timing" and not manifest.machines:
@@ -67,6 +67,12 @@ def read_manifest(path: Path, records: Callable[[], Iterable[Record]]) -> Manife
 
 def manifest_text(manifest: Manifest) -> bytes:
     return json.dumps({"format": FORMAT_VERSION, **asdict(manifest)}, indent=0).encode()
+
+
+def _is_whole_manifest(found: Mapping[str, Any]) -> bool:
+    if not _has_fields(found, _MANIFEST_FIELDS):
+        return False
+    return all(isinstance(codes, dict) for codes in found["machines"].values())
 
 
 def _has_fields(item: object, types: Mapping[str, type]) -> bool:
