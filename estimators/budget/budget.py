@@ -34,7 +34,7 @@ COLLAPSED = Doubt(
     "budget-collapsed",
     "The scores have collapsed: nearly every row has had the same decision for {threshold} steps, so a small gap "
     "means nothing. Raise the limit, or check that the model learns without the penalty.",
-    threshold=150,
+    threshold=250,
 )
 
 
@@ -43,6 +43,7 @@ class Budget(nn.Module):
 
     Each call updates the penalty's model, scores the batch, and moves the log of the weight in proportion to
     (reading − limit) / (reading + limit). The weight starts at 1. In ``eval()`` mode a call changes neither.
+    Under a limit on a gap, the penalty scores soft decisions: probabilities with their log-odds tripled.
 
     Args:
         penalty: From ``depbench.penalty``. The budget calls its ``update``, and holds it in its ``state_dict``.
@@ -102,10 +103,11 @@ class Budget(nn.Module):
 
     def forward(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Tensor:
         """The weighted penalty of a batch, to be added to the loss. The arguments are those of a penalty's call."""
-        batch = self.penalty.checked_batch(code.detach() if isinstance(code, Tensor) else code, s, z, weight)
+        batch = self.penalty.checked_batch(code, s, z, weight)
         if batch.code.ndim > 2:
             raise InputError("A budget sets the weight of one model, so its penalty cannot score a stack.")
         self.gauge.check(batch, self.penalty.validate)
+        code = self.gauge.penalised(batch.code).reshape(code.shape)
         # A subclass of Penalty need not take weights.
         extra = {} if weight is None else {"weight": weight}
         if self.training:

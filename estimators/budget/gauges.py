@@ -16,6 +16,8 @@ from depbench.estimators.transforms import declared_codes
 MEMORY_STEPS = 50
 KEPT = 1 - 1 / MEMORY_STEPS
 DECISION_THRESHOLD = 0.5
+# Soft decisions have this many times the log-odds of the probabilities.
+SHARPNESS = 3
 # The table of decisions has a fixed size, so that it needs no look at the labels.
 MAX_STRATA = 16
 MAX_GROUPS = 128
@@ -29,6 +31,10 @@ class Gauge(nn.Module):
 
     def check(self, batch: Batch, validate: bool) -> None:
         """Raise an ``InputError`` if this gauge cannot read such batches."""
+
+    def penalised(self, code: Tensor) -> Tensor:
+        """What the penalty is to score."""
+        return code
 
     def batch_sums(self, batch: Batch, value: Tensor) -> Tensor:
         """What a batch, on which the penalty has this value, adds to ``sums``."""
@@ -83,6 +89,12 @@ class ParityGauge(Gauge):
             _check_labelled(name, side, most)
         if validate:
             outside_graph(_check_values)(batch)
+
+    def penalised(self, code: Tensor) -> Tensor:
+        """Soft decisions. Matching the groups' probabilities far from ½ would cost accuracy and close no gap."""
+        positive = code**SHARPNESS
+        negative = (1 - code) ** SHARPNESS
+        return positive / (positive + negative)
 
     def batch_sums(self, batch: Batch, value: Tensor) -> Tensor:
         weight = torch.ones_like(batch.code) if batch.weight is None else batch.weight

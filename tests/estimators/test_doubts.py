@@ -106,7 +106,7 @@ CASES = {
     "audit-neighbouring-rows": (lambda run: audited(run=run), 5, 1),
     "audit-rare-labels": (lambda label: audited(60, first_label=label), 2, 0),
     "audit-z-fixes-s": (lambda levels: audited(60, z_levels=levels), 2, 3),
-    "budget-collapsed": (lambda probability: budgeted(probability, 160), [0.2, 0.2], [0.2, 0.8]),
+    "budget-collapsed": (lambda probability: budgeted(probability, 260), [0.2, 0.2], [0.2, 0.8]),
     "budget-not-met": (lambda probability: budgeted(probability, 260), [0.2, 0.8], [0.2, 0.2]),
     "absurd-values": (lambda value: estimate("dcor", *with_first(value)), 1e6, 1e3),
     "collinear": (lambda noise: estimate("cca", *pair(noise=noise)), 0, 0.05),

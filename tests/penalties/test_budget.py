@@ -39,12 +39,13 @@ def test_the_reading_is_fairlearns_gap(seed, groups):
         assert budget.reading == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_loss_is_the_weighted_penalty_and_its_model_is_updated():
+def test_the_loss_is_the_weighted_penalty_of_soft_decisions_and_its_model_is_updated():
     budget, alone = Budget(depbench.penalty("chi2-mc"), 0.02), depbench.penalty("chi2-mc")
     for _ in range(5):
         probability, s = unfair_batch()
-        alone.update(probability, s)
-        assert float(budget(probability, s)) == pytest.approx(budget.weight * float(alone(probability, s)), rel=1e-5)
+        soft = (3 * probability.logit()).sigmoid()
+        alone.update(soft, s)
+        assert float(budget(probability, s)) == pytest.approx(budget.weight * float(alone(soft, s)), rel=1e-3)
     assert budget.weight > 1 and list(budget.parameters()) == []
 
 
@@ -107,7 +108,7 @@ def test_a_limit_that_is_not_met_gives_one_warning():
 
 def test_collapsed_scores_give_one_warning_and_the_weight_backs_off():
     budget = Budget(depbench.penalty("cca"), 0.02)
-    (message,) = run_on(budget, lambda: (0.2 + 0.01 * torch.rand(64), torch.randint(2, (64,))), 200)
+    (message,) = run_on(budget, lambda: (0.2 + 0.01 * torch.rand(64), torch.randint(2, (64,))), 300)
     assert "collapsed" in message and [doubt.code for doubt in budget.doubts] == ["budget-collapsed"]
     assert budget.weight < 0.1
 
