@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test lint bench bench-save bench-compare bench-check publish publish-check
+.PHONY: report test lint bench bench-save bench-compare bench-check docs publish publish-check
 
 report: .venv/runtime
 	$(BIN)/depbench run quick
@@ -41,6 +41,9 @@ bench-check: .venv/dev
 	rm -rf .benchmarks/check
 	$(MAKE) bench-save BENCH="$(ONCE)"
 	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=
+
+docs: .venv/runtime
+	$(BIN)/python scripts/api-reference > docs/api.md
 
 # After `depbench run SUITE --out results/SUITE`: rebuild what is committed beside the records.
 publish: .venv/runtime

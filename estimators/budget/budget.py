@@ -132,6 +132,7 @@ class Budget(nn.Module):
     def _watch(self, reading: Tensor) -> None:
         """Count the steps for which the reading has been stuck over the limit, and the decisions all alike."""
         is_stalled = (reading > CLEARLY_OVER * self.limit) & (reading > PROGRESS * self._peak)
+        is_stalled &= self._log_weight > 0  # Below its start, the weight has yet to be tried.
         self._stalled_steps.copy_((self._stalled_steps + 1) * is_stalled)
         self._peak.copy_(torch.maximum(reading, self._peak * is_stalled))
         share = self.gauge.commoner_share()
