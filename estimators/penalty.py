@@ -2,34 +2,30 @@
 
 import copy
 import functools
-import inspect
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from depbench.core.devices import full_precision, is_transformed, reads_are_free
-from depbench.core.errors import DepbenchWarning, InputError, UnsupportedError
+from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.limits import refuse_above
 from depbench.core.options import check_choice, check_count, check_flag
 from depbench.estimators.penalties import whitening
 from depbench.estimators.penalties.batch import Batch, read_batch
-from depbench.estimators.penalties.levels import Levels, check_levels, misreading
+from depbench.estimators.penalties.levels import Levels, check_levels
+from depbench.estimators.penalties.misreading import Lookout
+from depbench.estimators.penalties.own_update import is_plain_update, taking_weights
+from depbench.estimators.penalties.reading import COUNTERS, Reading, zero_for
 from depbench.estimators.penalties.strata import Partition, Strata, masked, repeated_rows, split
-from depbench.estimators.penalties.tracing import Flag, outside_graph, while_tracing
+from depbench.estimators.penalties.tracing import Flag, lasting, outside_graph, while_tracing
 from depbench.estimators.strata import WEIGHTINGS
 
 SHARED_OPTIONS = ("levels", "whiten", "stack")
 
-_COUNTERS = ("batches", "tiny_batches", "incomplete_batches", "stale_batches")
 _MOST_SOLVED_COLUMNS = 4096
-# So many batches, of at least so many rows, are searched for a side that looks misread. Later ones are spared the cost.
-_INSPECTED_BATCHES = 3
-_INSPECTED_FROM = 16
 
 
 class Stratum(NamedTuple):
@@ -55,15 +51,6 @@ class Stratum(NamedTuple):
     s: Tensor
     level: tuple[int, ...]
     share: float
-
-
-class Reading(NamedTuple):
-    """The value of a batch, and what there is to count about it."""
-
-    value: Tensor
-    is_tiny: Flag = False
-    is_incomplete: Flag = False
-    is_stale: Flag = False
 
 
 class Layout(NamedTuple):
@@ -126,19 +113,19 @@ class Penalty(nn.Module):
         super().__init__()
         check_choice("strata", strata, WEIGHTINGS)
         self.strata = strata
-        self.register_buffer("_counts", torch.zeros(len(_COUNTERS), dtype=torch.long))
+        self.register_buffer("_counts", torch.zeros(len(COUNTERS), dtype=torch.long))
         self._declared: Levels = {}
         self._whitens = False
         self._stack: int | None = None
         self._within_labels: Penalty | None = None
         self._layout: Layout | None = None
-        self._inspections_left = _INSPECTED_BATCHES
+        self._lookout = Lookout()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         own_update = vars(cls).get("update")
-        if inspect.isfunction(own_update) and list(inspect.signature(own_update).parameters)[3:] == ["z"]:
-            cls.update = _taking_weights(own_update)  # type: ignore[method-assign]
+        if own_update is not None and is_plain_update(own_update):
+            cls.update = taking_weights(own_update)  # type: ignore[method-assign]
 
     def declare(self, levels: Mapping[str, Any] | None = None, whiten: bool = False, stack: int | None = None) -> Self:
         """Set the options that every penalty has. ``depbench.penalty`` calls this; do so before the first batch.
@@ -169,16 +156,21 @@ class Penalty(nn.Module):
         self._whitens |= bool(whiten)
         columns = self._declared.get("s")
         if isinstance(columns, tuple) and None in columns and any(columns):
-            self._within_labels = None
+            self._within_labels = None  # So that a second declaration does not copy the copy.
             self._within_labels = copy.deepcopy(self)
-        if self._whitens and self.has_model and not self.is_isotropic:
+        if self._whitens and self.has_model and not self.is_isotropic and "_frame" not in self._buffers:
             self.register_buffer("_frame", torch.zeros(0))
         return self
 
     @property
     def counts(self) -> dict[str, int]:
         """Batches scored so far: all; too small; lacking a group or a cell; met with a stale model."""
-        return dict(zip(_COUNTERS, self._counts.tolist(), strict=True))
+        return dict(zip(COUNTERS, self._counts.tolist(), strict=True))
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether ``declare`` has changed how a batch is read."""
+        return bool(self._declared) or self._whitens or self._stack is not None
 
     @property
     def has_model(self) -> bool:
@@ -215,8 +207,8 @@ class Penalty(nn.Module):
         """
         batch = self.checked_batch(code, s, z, weight)
         if self._is_masked(batch):
-            return self._counted_value(batch)
-        return outside_graph(self._counted_value)(batch)
+            return self._value(batch)
+        return outside_graph(self._value)(batch)
 
     def checked_batch(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Batch:
         """The arguments of a call as this penalty reads them: checked, and sorted into labels and quantities."""
@@ -228,7 +220,7 @@ class Penalty(nn.Module):
         validate = self.validate and not is_transformed()
         batch = read_batch(given, self._declared, self._stack, validate)
         if validate or reads_are_free(code):
-            outside_graph(self._warn_of_misreading)(batch)
+            outside_graph(self._lookout.inspect)(batch, self._declared)
         return batch
 
     # What a subclass implements.
@@ -274,7 +266,7 @@ class Penalty(nn.Module):
                 value = value * strata.share
             terms.append(value)
             is_stale = is_stale | strata.for_model(met_stale)
-        total = sum(terms[1:], terms[0]) if terms else _zero(batch)
+        total = sum(terms[1:], terms[0]) if terms else zero_for(batch)
         return Reading(total, partition.is_tiny, partition.is_incomplete, is_stale)
 
     def partition(self, batch: Batch, model: tuple[int, ...]) -> Partition:
@@ -296,21 +288,16 @@ class Penalty(nn.Module):
             return False
         return self._stack is not None or not reads_are_free(batch.code)
 
-    def _counted_value(self, batch: Batch) -> Tensor:
+    def _value(self, batch: Batch) -> Tensor:
         if batch.rows < self.min_rows:
-            reading = Reading(_zero(batch), is_tiny=True)
-            self._count(reading, self._stack or 1)
-            return reading.value
+            return self._counted(Reading(zero_for(batch), is_tiny=True))
+        is_masked = self._is_masked(batch)
+        if is_masked:
+            self._prepare_buffers(batch)
         with full_precision(batch.code):
-            if self._is_masked(batch):
-                self._prepare_buffers(batch)
             pieces = self._pieces(self._whitened_whole(batch))
-            readings = [self._read(piece, model) for model, piece in pieces]
-        for reading in readings:
-            self._count(reading, reading.value.numel())
-        if len(pieces[0][0]) == 0:
-            return readings[0].value
-        return torch.stack([reading.value for reading in readings])
+            values = [self._counted(self._read(piece, model)) for model, piece in pieces]
+        return values[0] if is_masked or self._stack is None else torch.stack(values)
 
     def _pieces(self, batch: Batch) -> list[tuple[tuple[int, ...], Batch]]:
         """The batch whole, or each model's own if a stack cannot be scored at once."""
@@ -329,57 +316,38 @@ class Penalty(nn.Module):
         return [(penalty, part) for penalty, part in self._parts(batch) if penalty.fits_model(part)]
 
     def _read(self, batch: Batch, model: tuple[int, ...]) -> Reading:
-        first, *others = [penalty.score_batch(part, model) for penalty, part in self._parts(batch)]
-        for other in others:
-            first = Reading(
-                first.value + other.value,
-                first.is_tiny,
-                first.is_incomplete | other.is_incomplete,
-                first.is_stale | other.is_stale,
-            )
-        return first
+        readings = [penalty.score_batch(part, model) for penalty, part in self._parts(batch)]
+        return functools.reduce(Reading.plus, readings)
 
     def _update_batch(self, batch: Batch) -> None:
         if self.has_fixed_shapes and batch.is_declared:
             self._prepare_buffers(batch)
-        with _lasting(), full_precision(batch.code):
+        with lasting(), full_precision(batch.code):
             self._keep_frame(batch)
             for model, piece in self._pieces(self._whitened_whole(batch)):
                 for penalty, part in self._fitting_parts(piece):
                     for strata in penalty.partition(part, model).strata:
                         penalty.update_strata(penalty.prepared(strata))
 
-    def _count(self, reading: Reading, models: int) -> None:
-        if is_transformed():  # torch.func cannot write to a buffer.
-            return
-        flags = (True, reading.is_tiny, reading.is_incomplete, reading.is_stale)
-        if not any(isinstance(flag, Tensor) for flag in flags):
-            for place, flag in enumerate(flags):
-                if flag:
-                    self._counts[place].add_(models)
-            return
-        nothing = torch.zeros_like(reading.value, dtype=torch.bool)
-        added = torch.stack([(nothing | flag).sum() for flag in flags])
-        if self._counts.device == added.device:
-            self._counts.add_(added)
-        else:  # The module was not moved. Reading the counts back would wait for the device.
-            self._counts = self._counts.to(added.device) + added
+    def unweighted_parts(self, batch: Batch) -> list[tuple["Penalty", Batch]]:
+        """For an ``update`` that takes no weights: each of ``_parts``, whitened, with its rows repeated."""
+        if batch.weight is not None and not batch.weight.any():
+            return []
+        with lasting():
+            self._keep_frame(batch)
+            batch = self._whitened_whole(batch)
+        if batch.weight is not None:
+            batch = batch.take(repeated_rows(batch.weight))
+        return self._parts(batch)
 
-    def _warn_of_misreading(self, batch: Batch) -> None:
-        if self._inspections_left == 0 or batch.rows < _INSPECTED_FROM:
-            return
-        self._inspections_left -= 1
-        reasons = []
-        for name, side in (("s", batch.s), ("z", batch.z)):
-            columns = side.columns()
-            if name in self._declared or columns is None:
-                continue
-            if batch.weight is not None:
-                columns = columns[batch.weight[..., 0] > 0]
-            reasons.append(misreading(name, columns.flatten(0, -2)))
-        if any(reasons):
-            self._inspections_left = 0
-            warnings.warn(" ".join(filter(None, reasons)), DepbenchWarning, stacklevel=4)
+    def _counted(self, reading: Reading) -> Tensor:
+        if is_transformed():  # torch.func cannot write to a buffer.
+            return reading.value
+        if self._counts.device != reading.value.device:  # Counting on the host would wait for the device.
+            with lasting():
+                self._counts = self._counts.to(reading.value.device)
+        reading.add_to(self._counts)
+        return reading.value
 
     # Whitening.
 
@@ -435,70 +403,12 @@ def _adopt(penalty: Penalty, *shapes: Any) -> bool:
     """Make the buffers before a graph is traced: one that made them itself would be compiled again on its next call."""
     layout = Layout(*shapes)
     if layout != penalty._layout:
-        with _lasting():
+        with lasting():
             penalty.make_room(layout)
             if "_frame" in penalty._buffers:
                 penalty._make_frame(layout.code_columns, layout.dtype, layout.device)
         penalty._layout = layout
     return True
-
-
-def _lasting() -> AbstractContextManager[object]:
-    """No gradients. Buffers made in inference mode, as a validation pass may use, could never be updated outside it."""
-    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
-        return torch.no_grad()
-    return _outside_inference()
-
-
-@contextmanager
-def _outside_inference() -> Iterator[None]:
-    with torch.inference_mode(False), torch.no_grad():
-        yield
-
-
-def _taking_weights(own_update: Callable[..., Any]) -> Callable[..., Any]:
-    """A subclass's ``update(code, s, z)``, given the batch as its ``score`` will be: declared, weighted and white."""
-
-    @functools.wraps(own_update)
-    def update(self: Penalty, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Any:
-        is_outermost = type(self).update is update  # Not a parent's, reached through super().
-        is_plain = weight is None and not self._declared and not self._whitens
-        if not is_outermost or (is_plain and self.validate):
-            return own_update(self, code, s, z=z)
-        batch = self.checked_batch(code, s, z, weight)
-        if reads_are_free(batch.code) and not batch.is_finite():
-            return None
-        if is_plain:
-            return own_update(self, code, s, z=z)
-        if batch.weight is not None and not batch.weight.any():
-            return None
-        with _lasting():
-            self._keep_frame(batch)
-            batch = self._whitened_whole(batch)
-        if batch.weight is not None:
-            batch = batch.take(repeated_rows(batch.weight))
-        for penalty, part in self._parts(batch):
-            condition = _shaped_as(z, part.z.columns())
-            own_update(penalty, _shaped_as(code, part.code), _shaped_as(s, part.attribute), z=condition)
-        return None
-
-    del update.__wrapped__  # So that its signature shows the weight.
-    return update
-
-
-def _shaped_as(given: Tensor | None, columns: Tensor | None) -> Tensor | None:
-    """A vector again, if the user passed one."""
-    if given is None or columns is None or given.ndim > 1:
-        return columns
-    return columns.squeeze(-1)
-
-
-def _zero(batch: Batch) -> Tensor:
-    """A zero that belongs to the inputs' graph, so that ``backward`` works."""
-    zero = (batch.code * 0).sum((-2, -1)).to(batch.dtype)
-    if batch.s.quantities is None:
-        return zero
-    return zero + (batch.s.quantities * 0).sum((-2, -1))
 
 
 def changed_shapes_error() -> InputError:

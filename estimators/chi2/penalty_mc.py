@@ -13,7 +13,7 @@ from depbench.estimators.models import online
 from depbench.estimators.models.online import Labelled
 from depbench.estimators.penalties.linear import product
 from depbench.estimators.penalties.strata import Strata
-from depbench.estimators.penalties.tracing import Flag, at_least, choose, is_finite, known
+from depbench.estimators.penalties.tracing import Flag, at_least, choose, is_finite, known, negated, seen
 from depbench.estimators.penalty import Layout, check_width
 
 _DEGREES = {"quadratic": 2, "linear": 1}
@@ -164,7 +164,7 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
         misfit = online.softmax_misfit(rows._replace(features=features.detach()), probs.detach(), classes)
         is_stale = _is_stale(value, misfit, features.shape[-1] * (classes - 1), strata)
         fitted_share = choose(self.fitted_classes(strata), class_shares, 0.0).sum(-2, keepdim=True)
-        is_unfit = _lacks_model(models) | known(fitted_share < 1 - _UNKNOWN_SHARE)
+        is_unfit = _lacks_model(models) | known(seen(fitted_share) < 1 - _UNKNOWN_SHARE)
         is_refitted = known((is_unfit | (is_stale & self.refit_stale)) & strata.is_usable)
         if is_refitted is not False:
             value = choose(is_refitted, self._refitted_discrete(strata, features, labels, is_refitted), value)
@@ -209,7 +209,7 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
 
 
 def _lacks_model(models: Models) -> Flag:
-    return known(models.remembered == -math.inf)
+    return known(seen(models.remembered) == -math.inf)
 
 
 def _ruling_out(is_allowed: Flag, dtype: torch.dtype) -> Tensor | None:
@@ -223,5 +223,6 @@ def _is_stale(value: Tensor, misfit: Tensor, freedom: Any, strata: Strata) -> Fl
     if isinstance(freedom, Tensor):
         freedom = freedom.to(value.dtype)
     standard_error = (at_least(freedom, 0) ** 0.5 + 1) / strata.weights.total
-    is_negative = value.detach() < -_STALE_ERRORS * standard_error
-    return known(is_negative | ~(misfit <= _STALE_MISFIT * freedom + _STALE_MARGIN))
+    is_informed = seen(value) >= -_STALE_ERRORS * standard_error
+    is_fitting = seen(misfit) <= _STALE_MISFIT * freedom + _STALE_MARGIN
+    return known(negated(is_informed & is_fitting))

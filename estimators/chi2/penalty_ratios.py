@@ -28,8 +28,8 @@ def _rescaled_bound(own: Tensor, deviation: Tensor) -> Tensor:
 def from_class_probs(probs: Tensor, members: Tensor, shares: Tensor, weights: RowWeights, debias: bool) -> Tensor:
     """CHI2 Eq. 26, from probabilities and indicators (..., n, classes), and the indicators' means."""
     if not debias:
-        own = weights.apply(members) / (shares * weights.total).clamp(min=_NO_SHARE)
-        return (probs * own).sum((-2, -1), keepdim=True) - 1
+        own = (probs * (members / (shares + _NO_SHARE))).sum(-1, keepdim=True)
+        return weights.mean(own) - 1
     ratio = probs / (weights.mean(probs) + _NO_SHARE)
     own = weights.mean(ratio * members).sum(-1, keepdim=True)
     deviation = (weights.mean((ratio - 1).square()) * shares).sum(-1, keepdim=True)

@@ -76,8 +76,10 @@ class ModelsByLevel(Penalty):
 
     def class_indicators(self, strata: Strata, labels: Tensor) -> Tensor:
         """(..., classes, n), in the order of the models' classes. The row of a new class is in none."""
-        classes = self.classes.to(labels.device).unsqueeze(-2)
-        return (labels.unsqueeze(-3) == classes).all(-1).to(strata.dtype)
+        classes = self.classes.to(labels.device)
+        if labels.shape[-1] == 1:
+            return (labels.mT == classes).to(strata.dtype)
+        return (labels.unsqueeze(-3) == classes.unsqueeze(-2)).all(-1).to(strata.dtype)
 
     def add_classes(self, labels: Tensor, features: Tensor) -> None:
         """Make room for the distinct rows of ``labels``, which are new."""

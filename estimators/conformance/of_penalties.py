@@ -11,7 +11,12 @@ from depbench.estimators.conformance.cases import Data, case, check_independence
 from depbench.estimators.penalty import Penalty
 
 Maker = Callable[[], Penalty]
-_UPDATES = 30
+_UPDATES = 30  # Enough for a critic to find a plain dependence.
+_DTYPE_TOLERANCE = 0.1  # bfloat16 rounds a code to two digits.
+_NO_DIFFERENCE = 1e-6
+_RESTORED_TOLERANCE = 1e-5
+_GRADIENT_STEP = 1e-2  # The largest change of one number of the code.
+_GRADIENT_FACTOR = 2  # The value may change so many times more, or less, than the gradient says.
 
 
 def scored(penalty: Penalty, code: Tensor, s: Tensor, z: Tensor | None = None) -> Tensor:
@@ -64,7 +69,7 @@ def dtypes(make: Maker, data: Data) -> None:
     for dtype in (torch.float64, torch.float16, torch.bfloat16):
         with case(f"a code in {dtype}"):
             found, _ = _with_gradient(make(), code.to(dtype), s)
-            close = math.isclose(found, expected, rel_tol=0.1, abs_tol=1e-6)
+            close = math.isclose(found, expected, rel_tol=_DTYPE_TOLERANCE, abs_tol=_NO_DIFFERENCE)
             require(close, f"it reads {found:.3g}, and {expected:.3g} in float32.")
 
 
@@ -76,7 +81,8 @@ def independence(make: Maker, data: Data) -> None:
 
 def awkward_batches(make: Maker, data: Data) -> None:
     code, s = data.draw(rows=64)
-    z, groups = torch.arange(64, device=data.device) % 2, (code[:, 0] > 0).long()
+    z = torch.arange(64, device=data.device) % 2
+    groups = (code[:, 0] > 0).long()
     batches: dict[str, tuple[Tensor, ...]] = {
         **data.awkward(),
         **{f"{rows} rows": (code[:rows], s[:rows]) for rows in (1, 3, 4)},
@@ -91,17 +97,21 @@ def awkward_batches(make: Maker, data: Data) -> None:
 
 def gradient(make: Maker, data: Data) -> None:
     """A small step against the gradient lowers the value by about as much as the gradient says."""
-    penalty, (code, s) = _trained(make, data, updates=3), _single(*data.draw())
-    (slope,) = torch.autograd.grad(penalty(leaf := code.clone().requires_grad_(), s), leaf, materialize_grads=True)
+    penalty = _trained(make, data, updates=3)
+    code, s = _single(*data.draw())
+    leaf = code.clone().requires_grad_()
+    (slope,) = torch.autograd.grad(penalty(leaf, s), leaf, materialize_grads=True)
     require(slope.any(), "Its gradient in the code is zero.")
-    step = 1e-2 * slope / slope.abs().max()
+    step = _GRADIENT_STEP * slope / slope.abs().max()
     with torch.no_grad():
         ratio = float((penalty(code + step, s) - penalty(code - step, s)) / (2 * (slope * step).sum()))
-    require(0.5 < ratio < 2, f"A step along its gradient changes its value {ratio:.3g} times as much as it should.")
+    is_near = 1 / _GRADIENT_FACTOR < ratio < _GRADIENT_FACTOR
+    require(is_near, f"A step along its gradient changes its value {ratio:.3g} times as much as it should.")
 
 
 def gradient_isolation(make: Maker, data: Data) -> None:
-    penalty, (code, s) = make(), _single(*data.draw())
+    penalty = make()
+    code, s = _single(*data.draw())
     penalty.update(code.requires_grad_() * 1, s)
     require(code.grad is None, "update() sends a gradient to the code. Detach the inputs there.")
     exposed = [name for name, parameter in penalty.named_parameters() if parameter.requires_grad]
@@ -115,11 +125,16 @@ def gradient_isolation(make: Maker, data: Data) -> None:
 
 
 def state_dict(make: Maker, data: Data) -> None:
-    penalty, restored, saved = _trained(make, data, updates=3), make(), io.BytesIO()
+    penalty = _trained(make, data, updates=3)
+    restored = make()
+    saved = io.BytesIO()
     torch.save(penalty.state_dict(), saved)
     restored.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
     first, second = (scored(each, *_single(*data.draw())).item() for each in (penalty, restored))
-    require(math.isclose(first, second, rel_tol=1e-5), f"It reads {first:.6g}, but {second:.6g} once restored.")
+    require(
+        math.isclose(first, second, rel_tol=_RESTORED_TOLERANCE),
+        f"It reads {first:.6g}, but {second:.6g} once restored.",
+    )
 
 
 CHECKS = (

@@ -36,7 +36,7 @@ class Metric:
         """That block of the distance matrix."""
         if self.labels is None:
             return self._between_points(rows, columns)
-        apart = (self.labels[..., rows, None] != self.labels[..., None, columns]).to(self.points.dtype)
+        apart = pairs.differ(self.labels, rows, columns, self.points.dtype)
         if self.points.shape[-1] == 0:
             return apart
         return self._between_points(rows, columns).hypot(apart)

@@ -12,11 +12,18 @@ from depbench.core.batches import check_pair
 from depbench.core.errors import DepbenchWarning, InputError
 from depbench.core.options import check_between, check_count, check_flag
 
+_LOG_CLIP_RANGE = (-800, -1e-15)  # From where exp underflows to just below S = 1.
+_CLIP_ROUNDING = 1e-5  # A log S that is over the clip by less is not announced.
+
 
 @lru_cache
 def log_clip(depth: int, tolerance: float) -> float:
     """log r, where r^depth / (1 − r) = tolerance bounds the noise that a cut at ``depth`` leaves out."""
-    return float(brentq(lambda t: depth * t - math.log(-math.expm1(t)) - math.log(tolerance), -800, -1e-15))
+
+    def log_excess(log_r: float) -> float:
+        return depth * log_r - math.log(-math.expm1(log_r)) - math.log(tolerance)
+
+    return float(brentq(log_excess, *_LOG_CLIP_RANGE))
 
 
 def echo_noise(f: Tensor, scale: Tensor, depth: int) -> Tensor:
@@ -25,12 +32,16 @@ def echo_noise(f: Tensor, scale: Tensor, depth: int) -> Tensor:
     Each row is the affine map v -> f + S v. Composing runs of doubling length needs log₂(depth) shifts,
     and no (batch, depth, dim) tensor.
     """
-    shift, gain, length = f, scale, 1
-    for bit in bin(depth)[3:]:
-        shift, gain = torch.addcmul(shift, gain, shift.roll(-length, 0)), gain * gain.roll(-length, 0)
+    shift = f
+    gain = scale
+    length = 1
+    for bit in f"{depth:b}"[1:]:
+        shift = torch.addcmul(shift, gain, shift.roll(-length, 0))
+        gain = gain * gain.roll(-length, 0)
         length *= 2
         if bit == "1":
-            shift, gain = torch.addcmul(f, scale, shift.roll(-1, 0)), scale * gain.roll(-1, 0)
+            shift = torch.addcmul(f, scale, shift.roll(-1, 0))
+            gain = scale * gain.roll(-1, 0)
             length += 1
     return shift.roll(-1, 0)
 
@@ -53,6 +64,12 @@ class EchoChannel(nn.Module):
     Attributes:
         validate: Set it to False, and the input is not searched for NaN, nor the clip announced. On a GPU each
             of those looks waits for the device.
+
+    Example:
+        >>> import torch, depbench
+        >>> code, rate = depbench.EchoChannel()(torch.randn(128, 4), torch.full((128, 4), -1.0))
+        >>> code.shape, float(rate.mean())
+        (torch.Size([128, 4]), 4.0)
     """
 
     validate: bool = True
@@ -63,7 +80,9 @@ class EchoChannel(nn.Module):
             check_count("depth", depth)
         check_between("tolerance", tolerance, 0, 1)
         check_flag("clip", clip)
-        self.depth, self.tolerance, self.clip = depth, tolerance, clip
+        self.depth = depth
+        self.tolerance = tolerance
+        self.clip = clip
 
     def max_log_s(self, batch: int) -> float:
         """The clip at this batch size. ``max_log_s(batch) + logsigmoid(b)`` stays under it, with gradients."""
@@ -75,23 +94,35 @@ class EchoChannel(nn.Module):
         return min(self.depth or batch, batch - 1)
 
     def forward(self, f: Tensor, log_s: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-        """``f`` and ``log_s``: (batch, dim). The one shuffle draws from ``generator``, or as dropout would."""
-        dtype = f.dtype if isinstance(f, Tensor) else None
-        f, log_s = check_pair(self.validate, f=f, log_s=log_s)
-        depth, limit = self._depth(len(f)), self.max_log_s(len(f))
+        """Draw a code.
+
+        Args:
+            f, log_s: The code's location, and the logarithm of its scale: (batch, dim).
+            generator: For the one shuffle. Without it, the shuffle draws as dropout would.
+
+        Returns:
+            The code (batch, dim), and each row's rate in nats (batch,).
+        """
+        wide_f, log_s = check_pair(self.validate, f=f, log_s=log_s)
+        depth = self._depth(len(f))
         if self.clip:
-            if self.validate and log_s.detach().max() > limit + 1e-5:
-                warnings.warn(
-                    f"EchoChannel clipped S to {math.exp(limit):.3g}, the most that a sum of {depth} terms "
-                    "allows. The rate is that of the clipped code. Use a larger batch, or see max_log_s.",
-                    DepbenchWarning,
-                    stacklevel=4,
-                )
-            log_s = log_s.clamp(max=limit)
+            log_s = self._clipped(log_s, depth)
         elif depth < (self.depth or 0):
             warnings.warn(f"A batch of {len(f)} rows cut the depth to {depth}.", DepbenchWarning, stacklevel=4)
         order = torch.randperm(len(f), generator=generator, device=generator.device if generator else f.device)
-        order, scale = order.to(f.device), log_s.exp()
-        noise = echo_noise(f.index_select(0, order), scale.index_select(0, order), depth)
-        code = torch.addcmul(f, scale, noise.index_select(0, order.argsort()))
-        return code.to(dtype), -log_s.sum(1)
+        order = order.to(f.device)
+        scale = log_s.exp()
+        noise = echo_noise(wide_f.index_select(0, order), scale.index_select(0, order), depth)
+        code = torch.addcmul(wide_f, scale, noise.index_select(0, order.argsort()))
+        return code.to(f.dtype), -log_s.sum(1)
+
+    def _clipped(self, log_s: Tensor, depth: int) -> Tensor:
+        limit = log_clip(depth, self.tolerance)
+        if self.validate and log_s.detach().max() > limit + _CLIP_ROUNDING:
+            warnings.warn(
+                f"EchoChannel clipped S to {math.exp(limit):.3g}, the most that a sum of {depth} terms "
+                "allows. The rate is that of the clipped code. Use a larger batch, or see max_log_s.",
+                DepbenchWarning,
+                stacklevel=5,
+            )
+        return log_s.clamp(max=limit)

@@ -94,7 +94,8 @@ def _four_rows(left: np.ndarray, at: int, down: int, across: int, right: np.ndar
     """Four rows of a matrix product. ``left`` starts ``at``, and has the strides ``down`` and ``across``."""
     a = b = c = d = zeros(right)
     for k in range(depth):
-        column, place = load(right, to + k * (BYTES // right.itemsize)), at + k * across
+        column = load(right, to + k * (BYTES // right.itemsize))
+        place = at + k * across
         a = a + spread(left, place) * column
         b = b + spread(left, place + down) * column
         c = c + spread(left, place + 2 * down) * column
@@ -104,7 +105,8 @@ def _four_rows(left: np.ndarray, at: int, down: int, across: int, right: np.ndar
 
 @_inlined
 def _fill(tile: np.ndarray, side: Side, top: int, start: int) -> None:
-    lanes, depth = BYTES // tile.itemsize, side.depth
+    lanes = BYTES // tile.itemsize
+    depth = side.depth
     for row in range(0, _ROWS, 4):
         a, b, c, d = _four_rows(side.left, (top + row) * depth, depth, 1, side.right, start * depth, depth)
         store(tile, row * lanes, exp2(a))
@@ -124,22 +126,32 @@ def _add(array: np.ndarray, place: int, values: Any) -> None:
 @_kernel
 def _sums(first: Side, second: Side, work: np.ndarray, found: np.ndarray, share: int, shares: int) -> None:
     """Over the upper triangle. ``found`` takes the three products, then the row sums of each side."""
-    rows, lanes = (found.size - 3) // 2, BYTES // work.itemsize
+    rows = (found.size - 3) // 2
+    lanes = BYTES // work.itemsize
     size = _ROWS * lanes
-    gram, other, along, down = work[:size], work[size : 2 * size], work[2 * size : 5 * size], work[5 * size :]
+    gram = work[:size]
+    other = work[size : 2 * size]
+    along = work[2 * size : 5 * size]
+    down = work[5 * size :]
     for top in range(share * _ROWS, rows, shares * _ROWS):
         for start in range(top, rows, lanes):
             _fill(gram, first, top, start)
             _fill(other, second, top, start)
             both = firsts = seconds = first_sum = second_sum = zeros(work)
             for place in range(0, size, lanes):
-                a, b = load(gram, place), load(other, place)
-                both, firsts, seconds = both + a * b, firsts + a * a, seconds + b * b
-                first_sum, second_sum = first_sum + a, second_sum + b
+                a = load(gram, place)
+                b = load(other, place)
+                both = both + a * b
+                firsts = firsts + a * a
+                seconds = seconds + b * b
+                first_sum = first_sum + a
+                second_sum = second_sum + b
                 _add(along, place, a)
                 _add(along, size + place, b)
             if start >= top + _ROWS:  # The tile stands for its mirror image too.
-                both, firsts, seconds = both + both, firsts + firsts, seconds + seconds
+                both = both + both
+                firsts = firsts + firsts
+                seconds = seconds + seconds
                 _add(down, start, first_sum)
                 _add(down, rows + start, second_sum)
             _add(along, 2 * size, both)
@@ -157,7 +169,8 @@ def _sums(first: Side, second: Side, work: np.ndarray, found: np.ndarray, share:
 @_inlined
 def _pull(pulls: np.ndarray, side: Side, own: Any, other: Any, halves: Any, tile: Any, top: int, start: int) -> None:
     """Adds Σ_i M_ij (u_i, 1) for the tile's columns j, with M as in ``tiles``."""
-    lanes, depth = BYTES // tile.itemsize, side.depth
+    lanes = BYTES // tile.itemsize
+    depth = side.depth
     for row in range(_ROWS):
         weight = load(other, row * lanes) + load(halves, start) + spread(halves, top + row)
         store(tile, row * lanes, weight * load(own, row * lanes))
@@ -173,7 +186,8 @@ def _pull(pulls: np.ndarray, side: Side, own: Any, other: Any, halves: Any, tile
 
 @_inlined
 def _finish(gradient: np.ndarray, pulls: np.ndarray, side: Side, factor: float, start: int) -> None:
-    lanes, (n, dim) = BYTES // pulls.itemsize, gradient.shape
+    lanes = BYTES // pulls.itemsize
+    (n, dim) = gradient.shape
     for lane in range(min(lanes, n - start)):
         for k in range(dim):
             point = side.right[start * side.depth + k * lanes + lane]
@@ -187,11 +201,17 @@ def _gradients(
     first: Side, second: Side, work: np.ndarray, halves: np.ndarray, factor: float, found: Any, share: int, shares: int
 ) -> None:
     """Over whole columns: sums down a tile are far cheaper than sums across it. An empty gradient is not wanted."""
-    rows, lanes = halves.size // 2, BYTES // work.itemsize
-    size, middle = _ROWS * lanes, (3 * _ROWS + first.depth + 3) * lanes
-    gram, other, tile = work[:size], work[size : 2 * size], work[2 * size : 3 * size]
-    first_pulls, second_pulls = work[3 * size : middle], work[middle:]
-    first_halves, second_halves = halves[:rows], halves[rows:]
+    rows = halves.size // 2
+    lanes = BYTES // work.itemsize
+    size = _ROWS * lanes
+    middle = (3 * _ROWS + first.depth + 3) * lanes
+    gram = work[:size]
+    other = work[size : 2 * size]
+    tile = work[2 * size : 3 * size]
+    first_pulls = work[3 * size : middle]
+    second_pulls = work[middle:]
+    first_halves = halves[:rows]
+    second_halves = halves[rows:]
     for start in range(share * lanes, rows, shares * lanes):
         for top in range(0, rows, _ROWS):
             _fill(gram, first, top, start)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from depbench.core.devices import reads_are_free
 from depbench.estimators.hsic.bandwidth import median_distance
-from depbench.estimators.penalties.pairs import without_diagonal
+from depbench.estimators.penalties.pairs import differ, without_diagonal
 from depbench.estimators.penalties.weights import RowWeights
 from depbench.estimators.transforms import standardize
 
@@ -67,7 +67,7 @@ class Kernel:
         """That block of 1 − K, for points or for labels. It is differentiable, and reads no value."""
         if self.points is None:
             assert self.labels is not None
-            return (self.labels[..., rows, None] != self.labels[..., None, columns]).to(self.dtype)
+            return differ(self.labels, rows, columns, self.dtype)
         left = self.points[..., rows, :]
         right = self.points[..., columns, :].mT
         if left.shape[-1] <= _DIFFERENCED_COLUMNS:

@@ -25,7 +25,8 @@ _PRECISIONS = {32: (ir.IntType(32), 23, 6), 64: (ir.IntType(64), 52, 11)}
 
 class Lanes(types.Type):
     def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, 8 * BYTES // dtype.bitwidth
+        self.dtype = dtype
+        self.count = 8 * BYTES // dtype.bitwidth
         super().__init__(f"Lanes({dtype})")
 
 
@@ -106,13 +107,16 @@ def exp2(_: Any, exponents: Any) -> Any:
     _, *coefficients = fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        (t,), kind, whole = args, args[0].type, ir.VectorType(integer, exponents.count)
+        (t,) = args
+        kind = args[0].type
+        whole = ir.VectorType(integer, exponents.count)
         floor, shift = (
             kind([value] * kind.count) for value in (MIN_EXPONENT / np.log(2).item(), 1.5 * 2**fraction_bits)
         )
         t = builder.select(builder.fcmp_ordered("<", t, floor), floor, t)
         shifted = builder.fadd(t, shift)  # Its last bits are now the nearest integer.
-        rest, power = builder.fsub(t, builder.fsub(shifted, shift)), kind([coefficients[-1]] * kind.count)
+        rest = builder.fsub(t, builder.fsub(shifted, shift))
+        power = kind([coefficients[-1]] * kind.count)
         for coefficient in [*coefficients[-2::-1], 1.0]:
             power = builder.fadd(
                 builder.fmul(power, rest, flags=_FLAGS), kind([coefficient] * kind.count), flags=_FLAGS

@@ -27,8 +27,8 @@ def weighted_hsic(first: Kernel, second: Kernel, weights: RowWeights, unbiased: 
     else:
         check_rows(len(first))
         size = _CPU_TILE if first.device.type == "cpu" else DEVICE_TILE
-        tiles = (_merged(kernel, weights).gaps for kernel in (first, second))
-        sums = tiled_sums(*tiles, len(first), size, pair_weights, squares=normalize)  # type: ignore[call-arg]
+        first_gaps, second_gaps = (_merged(kernel, weights).gaps for kernel in (first, second))
+        sums = tiled_sums(first_gaps, second_gaps, len(first), size, pair_weights, squares=normalize)
     covariances = pair_weights.covariances(sums)
     if not normalize:
         return covariances[..., 0]

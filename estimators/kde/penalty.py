@@ -10,10 +10,11 @@ from depbench.core.options import check_choice, check_flag
 from depbench.estimators.kde import tables
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.levels import Side
+from depbench.estimators.penalties.reading import Reading
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import Flag, at_least
 from depbench.estimators.penalties.weights import RowWeights
-from depbench.estimators.penalty import Penalty, Reading
+from depbench.estimators.penalty import Penalty
 
 # A debiased batch is smoothed as if it had at least so many rows. A wider kernel would blur what a large batch sees.
 _DEBIASED_ROWS = 512

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depbench.estimators.models.softmax import class_curvatures
 from depbench.estimators.penalties.linear import identity_like, inverse_root, product, solve
-from depbench.estimators.penalties.tracing import choose, is_compiling_for_cpu, known
+from depbench.estimators.penalties.tracing import choose, is_compiling_for_cpu, known, seen
 from depbench.estimators.penalties.weights import RowWeights
 
 MOST_STEPS = 10
@@ -98,7 +98,7 @@ def _descended(rows: Labelled, anchor: Tensor, precision: Tensor, fit: Fit, most
         own_curvature = class_curvatures(rows.features, probs, weighted)
         step = solve(own_curvature + prior, gradient.unsqueeze(-1)).squeeze(-1)
 
-        is_far = known((step * gradient).sum((-2, -1), keepdim=True) >= _LANDED)
+        is_far = known(seen((step * gradient).sum((-2, -1), keepdim=True)) >= _LANDED)
         if is_far is not False:
             logit_step = product(step, rows.features.mT).abs().amax((-2, -1), keepdim=True)
             step = choose(is_far, step / (logit_step / _MAX_LOGIT_STEP).clamp(min=1), step)

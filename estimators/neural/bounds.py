@@ -11,7 +11,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 # A clamped critic is a critic too, so every bound still holds. It keeps one stray pair from deciding a mean.
-_FLOOR, _CEILING = -30.0, 10.0
+_FLOOR = -30.0
+_CEILING = 10.0
+_AVERAGING_RATE = 0.1  # Of MINE's moving average.
+_CENTRING = 0.1  # The weight of (log mean)² in MINE's loss.
 
 
 def _real(scores: Tensor) -> Tensor:
@@ -66,12 +69,13 @@ class DonskerVaradhan(Bound):
         return _real(scores).clamp(_FLOOR, _CEILING) - mean.log() - shares / mean
 
     def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
-        ratios, n = _ratios(scores), scores.shape[-1]
+        ratios = _ratios(scores)
+        n = scores.shape[-1]
         mean = ratios.sum((-2, -1)) / (n * (n - 1))
         # MINE's moving average in the denominator removes the gradient's bias.
-        memory.copy_(torch.where(memory > 0, memory.lerp(mean, 0.1), mean))
-        # The bound ignores a shift of T. This adds the gradient of (log mean)² / 10, to hold T clear of the clamps.
-        factor = 1 / memory + 0.2 * mean.log() / mean
+        memory.copy_(torch.where(memory > 0, memory.lerp(mean, _AVERAGING_RATE), mean))
+        # The bound ignores a shift of T. This adds the gradient of (log mean)², to hold T clear of the clamps.
+        factor = 1 / memory + 2 * _CENTRING * mean.log() / mean
         return _slope(ratios.mul_(factor[..., None, None]), _real(scores) < _CEILING)
 
 

@@ -16,8 +16,18 @@ BATCH = 128
 _RATE = 2e-2
 _CHECK_EVERY = 20
 _PATIENCE = 8  # Checks. Dependence without any correlation shows only after a plateau.
-_VALIDATION_SHARE, _MAX_VALIDATION = 0.125, 512
+_LEAST_GAIN = 1e-3  # In nats, over that many checks.
+_VALIDATION_SHARE = 0.125
+_MAX_VALIDATION = 512
 _MAX_WARM_ROWS = 20_000
+_LEAST_AVERAGING = 0.03  # The newest weights' share in the running average, once the start is forgotten.
+_LAST_RATE = 0.1  # The rate is level for about half the steps, and then falls to this share.
+
+# Adam.
+_MOMENTUM_RATE = 0.1
+_POWER_RATE = 0.01
+_LEAST_POWER = 1e-12
+_LONGEST_GRADIENT = 5  # One batch with a huge exponential would otherwise stall Adam for hundreds of steps.
 
 
 class State(NamedTuple):
@@ -45,13 +55,12 @@ def training() -> Iterator[None]:
 def adam_step(critic: Critic, bound: Bound, state: State, x: Tensor, y: Tensor, rate: float) -> None:
     """By hand, since ``torch.optim`` wants parameters, and takes longer to import than a whole fit does."""
     gradient = critic.gradient(bound, state.weights.clone().requires_grad_(), x, y, state.memory)
-    # One batch with a huge exponential would otherwise stall Adam for hundreds of steps.
-    gradient = gradient / (gradient.norm(dim=1, keepdim=True) / 5).clamp(min=1)
+    gradient = gradient / (gradient.norm(dim=1, keepdim=True) / _LONGEST_GRADIENT).clamp(min=1)
     state.steps.add_(1)
-    state.momentum.lerp_(gradient, 0.1)
-    state.power.lerp_(gradient.square(), 0.01)
+    state.momentum.lerp_(gradient, _MOMENTUM_RATE)
+    state.power.lerp_(gradient.square(), _POWER_RATE)
     # Without correcting the momentum's bias, the first steps are short, and spare a warm start.
-    scale = (state.power / (1 - 0.99**state.steps)).add_(1e-12).rsqrt_()
+    scale = (state.power / (1 - (1 - _POWER_RATE) ** state.steps)).add_(_LEAST_POWER).rsqrt_()
     state.weights.addcmul_(state.momentum, scale, value=-rate)
 
 
@@ -73,26 +82,31 @@ def fit(
     size = min(map(len, pools))
     held = max(2, min(_MAX_VALIDATION, int(_VALIDATION_SHARE * size)))
     rows = torch.stack([pool[:size] for pool in pools])
-    checked, trained = rows[:, :held].tensor_split(math.ceil(held / BATCH), 1), rows[:, held:]
+    checked = rows[:, :held].tensor_split(math.ceil(held / BATCH), 1)
+    trained = rows[:, held:]
 
     def validation_loss(weights: Tensor) -> Tensor:
         return torch.stack([critic.loss(bound, weights, x[block], y[block]) for block in checked]).mean(0)
 
     starts = [critic.initial(bound, x[own], y[own], warm, random) for own in trained[:, :_MAX_WARM_ROWS]]
     state = State.at(torch.stack(starts))
-    average, best = state.weights.clone(), state.weights.clone()
+    average = state.weights.clone()
+    best = state.weights.clone()
     lowest = validation_loss(best)
     history = [float(lowest.mean())]
     for step, batch in zip(range(1, steps + 1), _batches(trained, random), strict=False):
-        adam_step(critic, bound, state, x[batch], y[batch], _RATE * min(1.0, 2 * (1.05 - step / steps)))
-        average.lerp_(state.weights, max(0.03, 3 / (step + 2)))
+        rate = _RATE * min(1.0, 2 * (1 + _LAST_RATE / 2 - step / steps))
+        adam_step(critic, bound, state, x[batch], y[batch], rate)
+        average.lerp_(state.weights, max(_LEAST_AVERAGING, 3 / (step + 2)))
         if step % _CHECK_EVERY == 0 or step == steps:
             loss = validation_loss(average)
-            best, lowest = torch.where((loss < lowest)[:, None], average, best), torch.fmin(loss, lowest)
+            best = torch.where((loss < lowest)[:, None], average, best)
+            lowest = torch.fmin(loss, lowest)
             history.append(float(lowest.mean()))
-            if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < 1e-3:
+            if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < _LEAST_GAIN:
                 break
-    return Fit(best, trained, history[3 * (len(history) - 1) // 4] - history[-1])
+    three_quarters = 3 * (len(history) - 1) // 4
+    return Fit(best, trained, history[three_quarters] - history[-1])
 
 
 def _batches(rows: Tensor, random: Random) -> Iterator[Tensor]:

@@ -1,7 +1,7 @@
 """A user's tensors as one checked batch."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -76,7 +76,7 @@ class Batch(NamedTuple):
     def take(self, index: Tensor | int) -> "Batch":
         """Along the first axis: some rows, or one model of a stack."""
         return self._replace(
-            code=self.code[index],
+            code=_taken(self.code, index),
             s=Side(_taken(self.s.labels, index), _taken(self.s.quantities, index), self.s.counts),
             z=Side(_taken(self.z.labels, index), _taken(self.z.quantities, index), self.z.counts),
             weight=_taken(self.weight, index),
@@ -94,8 +94,10 @@ class Batch(NamedTuple):
         return of_labels, of_quantities
 
 
-def _taken(columns: Tensor | None, index: Tensor | int) -> Tensor | None:
-    return None if columns is None else columns[index]
+def _taken(columns: Any, index: Tensor | int) -> Any:
+    if columns is None:
+        return None
+    return columns[index] if isinstance(index, int) else columns.index_select(0, index)
 
 
 def read_batch(given: dict[str, object], levels: Levels, stack: int | None, validate: bool) -> Batch:

@@ -14,10 +14,6 @@ Declared = int | tuple[int | None, ...] | None
 Levels = dict[str, Declared]
 
 _SIDES = ("s", "z")
-# Undeclared floats look like labels if they are whole numbers with at most this many values, and undeclared integers
-# look like a quantity if they have more.
-_MOST_USUAL_LABELS = 20
-_LEAST_ROWS_A_LABEL = 3  # With fewer on average, few values are no sign of labels.
 
 
 class Side(NamedTuple):
@@ -120,26 +116,3 @@ def out_of_range_error(name: str, labels: Tensor, counts: tuple[int, ...], is_va
 
 def _listed(values: list[Any]) -> str:
     return str(values[0] if len(values) == 1 else values)
-
-
-def misreading(name: str, columns: Tensor) -> str | None:
-    """Why the dtype of an undeclared side (rows, columns) seems to give one of its columns the wrong kind."""
-    rows = len(columns)
-    for column in columns.detach().T:
-        values = column.unique()
-        is_few = len(values) <= min(_MOST_USUAL_LABELS, rows / _LEAST_ROWS_A_LABEL)
-        if column.is_floating_point():
-            is_whole = bool((values == values.floor()).all())
-            if is_few and (len(values) == 2 or (len(values) > 2 and is_whole)):
-                return (
-                    f"{name} has a float dtype, so it is read as a quantity, but it has a column of only {len(values)} "
-                    f"values. Pass levels={{{name!r}: {len(values)}}} for labels, or levels={{{name!r}: None}} to keep "
-                    "this reading."
-                )
-        elif len(values) > min(_MOST_USUAL_LABELS, rows / 2):
-            return (
-                f"{name} has an integer dtype, so it is read as labels, but it has a column of {len(values)} values in "
-                f"{rows} rows. Pass levels={{{name!r}: None}} for a quantity, or the count of labels to keep this "
-                "reading."
-            )
-    return None

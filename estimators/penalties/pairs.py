@@ -139,6 +139,13 @@ def tiled_sums(first: Tile, second: Tile, rows: int, size: int, weights: PairWei
     return Sums(torch.stack(products).sum(0), torch.cat(row_sums, -1))
 
 
+def differ(labels: Tensor, rows: slice | Tensor, columns: slice | Tensor, dtype: torch.dtype) -> Tensor:
+    """That block of the matrix that is 1 where two rows' labels (..., n) differ, and 0 where they agree."""
+    if torch.compiler.is_compiling():  # Then they are declared, so small. Floats compare in half the vector lanes.
+        labels = labels.to(dtype)
+    return (labels[..., rows, None] != labels[..., None, columns]).to(dtype)
+
+
 def without_diagonal(tile: Tensor) -> Tensor:
     """A square tile with zeros on its diagonal."""
     zeros = tile.new_zeros(()).expand(tile.shape[:-1])

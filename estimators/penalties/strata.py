@@ -204,7 +204,6 @@ def masked(batch: Batch, weighting: str, min_rows: int) -> Partition:
     classes = math.prod(batch.s.counts or ())
     size = batch.strata_count * max(classes * batch.rows, batch.code.numel())
     refuse_above(size, MAX_ELEMENTS, "levels of z × rows × columns or labels", "Merge rare labels.")
-    everyone = batch.weight is None and batch.z.labels is None
     members = _members(batch)
     weights = RowWeights.of(members, is_mask=True)
     pooled = weights.total.sum(-3)
@@ -224,7 +223,7 @@ def masked(batch: Batch, weighting: str, min_rows: int) -> Partition:
 
     claims = sizes if weighting == "frequency" else is_present.to(batch.dtype)
     shares = torch.where(is_usable, claims / claims.sum(-3, keepdim=True), 0.0)[..., 0, 0]
-    if everyone:
+    if batch.weight is None and batch.z.labels is None:
         weights = RowWeights.equal(batch.rows)
     else:
         # A stratum that is not usable keeps a total that every formula can divide by.

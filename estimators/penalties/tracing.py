@@ -4,7 +4,8 @@ A flag is a Python bool where its value is known, so that work can be skipped, a
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -25,6 +26,17 @@ def known(flag: Flag) -> Flag:
     if flag.all():
         return True
     return flag if flag.any() else False
+
+
+def seen(value: Tensor) -> Any:
+    """The one number of a tensor, if looking is free: Python compares it far faster. Otherwise the detached tensor."""
+    if value.numel() == 1 and reads_are_free(value):
+        return value.item()
+    return value.detach()
+
+
+def negated(flag: Flag) -> Flag:
+    return not flag if isinstance(flag, bool) else ~flag
 
 
 def is_finite(matrices: Tensor) -> Flag:
@@ -86,3 +98,16 @@ _argsort_operator = torch.library.custom_op("depbench::argsort", _numpy_argsort,
 @_argsort_operator.register_fake
 def _argsort_shape(values: Tensor) -> Tensor:
     return values.new_empty(values.shape, dtype=torch.long)
+
+
+def lasting() -> AbstractContextManager[object]:
+    """For writing buffers: no gradients, and no inference mode, whose tensors could never be updated outside it."""
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        return torch.no_grad()
+    return _outside_inference()
+
+
+@contextmanager
+def _outside_inference() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():
+        yield
