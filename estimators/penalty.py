@@ -383,7 +383,9 @@ class Penalty(nn.Module):
     def _prepare_buffers(self, batch: Batch) -> None:
         stack = () if self._stack is None else (self._stack,)
         for penalty, part in self._fitting_parts(batch):
-            # Under torch.compile, operator.index makes a width a constant.
+            # Under torch.compile, operator.index makes a size a constant. Fitting a model to a symbolic count of rows
+            # takes minutes to compile, so each size of batch gets a graph of its own.
+            operator.index(part.rows)
             columns = (operator.index(side.shape[-1]) for side in (part.code, part.attribute))
             _adopt(penalty, *columns, part.s.counts, stack + part.level_counts, part.dtype, part.code.device)
             assert penalty._layout is not None  # A compiled graph guards on this, so it is traced anew after a load.

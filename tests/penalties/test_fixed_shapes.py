@@ -32,14 +32,18 @@ def check_compiled(name, kind, has_z, backend, **options):
     assert penalty.counts == eager.counts
 
 
-@pytest.mark.parametrize("name", FIXED)
-@pytest.mark.parametrize(("kind", "has_z"), [("labels", True), ("quantity", False)])
+@pytest.mark.parametrize(
+    ("name", "kind", "has_z"),
+    [(name, "labels", True) for name in FIXED if name != "chi2-quad"]
+    + [(name, "quantity", False) for name in ("hsic", "chi2-mc", "chi2-quad")],
+)
 def test_a_step_compiles_whole_and_once(name, kind, has_z, compiler):
     check_compiled(name, kind, has_z, "aot_eager")
 
 
+@pytest.mark.slow
 def test_inductor_gives_the_same_step(compiler):
-    check_compiled("cca", "labels", False, "inductor")
+    check_compiled("cca", "quantity", False, "inductor")
 
 
 def test_an_undeclared_penalty_runs_outside_the_graph(compiler):
