@@ -63,17 +63,14 @@ _BARE_CODE = _arenas("bare-code", "moments")
 _FAIRNESS = _arenas("classify", "parity")
 _REAL = _arenas("edit", *_FILES_OF)
 _EVERYWHERE = _EDITS + _CODES + _BARE_CODE + _FAIRNESS + _REAL
-# Where losses are compared, all on held-out tasks. The neural bounds cost three times as much as the others and differ
-# little, so only infonce goes beyond the first two.
+# The cpu preset cannot run everything everywhere. All losses meet on one held-out task of moments and one of shape.
 _COMMON = _arenas("edit", "correlation", "skew")
-_CORE = _COMMON + _arenas("edit", "circle") + _FAIRNESS
-# Where the rivals run as well.
-_CONTESTED = _CODES[:1] + _BARE_CODE + _REAL + _arenas("edit", "shape")
-_REPEATED = [arena for arena in _EDITS if arena.task != "wide"] + _CODES + _FAIRNESS
+_CONTESTED = _CODES[:1] + _REAL + _arenas("edit", "circle")  # The rivals run here too.
+_REPEATED = _COMMON + _arenas("edit", "circle", "peaks", "rare") + _CODES[:1]  # auto has three seeds here.
 
 _BASELINES = (NO_PENALTY, "adversary", *PEERS)
 _METHODS = (*registry.PENALTIES, *_BASELINES)
-_OTHER_BOUNDS = ("mine", "nwj", "smile", "club")
+_NEURAL_BOUNDS = ("infonce", "mine", "nwj", "smile", "club")  # A cell of theirs costs as much as three others.
 _RIVALS = ("hsic", "adversary")
 
 
@@ -108,13 +105,10 @@ _GRIDS = {
     "cpu": _Grid(
         [
             Round(["auto", NO_PENALTY], _EVERYWHERE, [0]),
-            Round([method for method in _METHODS if method not in _OTHER_BOUNDS], _CORE, [0]),
+            Round([method for method in _METHODS if method not in _NEURAL_BOUNDS], _COMMON + _FAIRNESS, [0]),
             Round([*_RIVALS, *PEERS], _CONTESTED, [0]),
-            Round(list(PEERS), _arenas("edit", "mean", "moments"), [0]),
+            Round(_NEURAL_BOUNDS, _COMMON, [0]),
             Round(["auto"], _REPEATED, range(3)),
-            Round(_OTHER_BOUNDS, _COMMON, [0]),
-            Round(["infonce"], _CODES[:1], [0]),
-            Round(_RIVALS, _CORE, range(3)),
         ],
         weights=(4.0, 16.0, 64.0, 256.0),
         steps=1000,
