@@ -194,3 +194,21 @@ def test_it_draws_on_no_global_generator():
     before = torch.get_rng_state()
     trained()
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_update_and_call_trace_whole_and_equal_the_eager_ones():
+    eager, traced = (depbench.penalty("auto", levels={"s": 3, "z": 2}) for _ in range(2))
+    traced.validate = False
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(code, s, z):
+        traced.update(code, s, z)
+        return traced(code, s, z)
+
+    for seed in range(3):
+        code, s, z = batch(seed, dtype=torch.float64)
+        eager.update(code.requires_grad_(), s, z)
+        values = [step(code, s, z), eager(code, s, z)]
+        gradients = [torch.autograd.grad(value, code) for value in values]
+        torch.testing.assert_close(*values)
+        torch.testing.assert_close(*gradients)
