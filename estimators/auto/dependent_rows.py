@@ -7,8 +7,8 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
-from depbench.estimators.auto.conditioning.smoothers import Strata
+from depbench.estimators.auto.conditioning.conditioner import Conditioner
+from depbench.estimators.auto.conditioning.smoothers import LEAST_RESIDUAL_SHARE, Strata
 from depbench.estimators.auto.conditioning.terms import indicators, standardised, tamed
 from depbench.estimators.auto.product_test import NOTHING, Finding, combined, independent_rows, product_test
 from depbench.estimators.auto.scoring.bases import mid_ranks
@@ -16,6 +16,7 @@ from depbench.estimators.auto.scoring.units import Frequencies, Groups, cosine_t
 
 # A part of the test with fewer rows than this is left out.
 LEAST_ROWS = 8
+# Series of white noise. They read a frequency's leverage of a half to within a fifth.
 _LEVERAGE_PROBES = 32
 # Below this lag-one correlation on both sides, changes say nothing that the levels do not.
 _LEAST_PERSISTENCE = 0.3
@@ -164,7 +165,8 @@ def _filtered(side: Variable, now: Tensor, z: Tensor, strata: Strata) -> tuple[V
     values = standardised(side.continuous.double())
     robust = tamed(values)
     plane = strata.centred(standardised(z.double()))
-    present, past = (strata.centred(robust[rows]) for rows in (now, now - 1))
+    present = strata.centred(robust[now])
+    past = strata.centred(robust[now - 1])
     past = past - plane @ (torch.linalg.pinv(plane) @ past)
     coefficients = ((present * past).sum(0) / past.square().sum(0)).nan_to_num().clamp(-1, 1)
     filtered = values.clone()

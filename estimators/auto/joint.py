@@ -15,10 +15,12 @@ _AXIS_ROWS = 4096
 _LEADING_SHARE = 0.5
 # An axis with less variance than this is rounding, or what z has left of nothing.
 _LEAST_VARIANCE = 1e-3
+# The products of more columns would not fit a basis, so those get only their squares.
 _MOST_PRODUCT_COLUMNS = 20
 _MOST_WAVE_COLUMNS = 4
 _WAVES = 48
 _WAVE_FREQUENCY = 1.5
+# A basis leaves this many rows for each function, and has at most so many values.
 _ROWS_PER_FUNCTION = 3
 _MOST_ELEMENTS = 2**23
 

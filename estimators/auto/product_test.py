@@ -8,8 +8,9 @@ import numpy as np
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
-from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
+from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.estimators.auto.conditioning.limits import conditioning_doubts, fixed_side
+from depbench.estimators.auto.conditioning.smoothers import LEAST_RESIDUAL_SHARE
 from depbench.estimators.auto.joint import joint
 from depbench.estimators.auto.scoring.bases import Basis
 from depbench.estimators.auto.scoring.nulls import Exchangeable, Null, Uncorrelated

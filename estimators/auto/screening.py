@@ -30,6 +30,7 @@ _PAIR_FUNCTIONS = 16
 _CONTRASTS = 64
 # The bases of all columns are kept if they have up to this many values, and otherwise made again for each batch.
 _KEPT_ELEMENTS = 2**27
+# Two batches of this many give a few million scores at a time.
 _MOST_BATCH_COLUMNS = 64
 
 

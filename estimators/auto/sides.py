@@ -19,6 +19,7 @@ _LUMPY_TIES = 0.02
 _LUMPY_FUNCTIONS = 4
 # A function is dropped if z leaves less than this share of its variance: the rest may be the regression's error.
 _LEAST_LEFT_BY_Z = 0.005
+# With fewer rows for each, a sum of squared scores strays from its distribution.
 _ROWS_PER_FUNCTION = 6
 _ROWS_PER_CONTRAST = 4
 _GUIDE_LABELS = 4

@@ -17,7 +17,6 @@ from depbench.estimators.calls import check_suited, computing, constant_note
 from depbench.estimators.diagnostics.repeats import repeated_rows
 from depbench.estimators.testing.layout import INDEPENDENT_ROWS, Layout
 from depbench.estimators.testing.shuffles import row_shuffler, shuffler
-from depbench.estimators.testing.shuffles import shuffle_within as shuffle_within
 
 # Two statistics tie if they differ by under so many units of rounding, at their own size or at least at this one.
 _TIE_ROUNDINGS = 1e3

@@ -55,7 +55,7 @@ def _trial(cell: Cell, draw: Draw, seed: int) -> _Trial:
 
 
 def _peer_test(cell: Cell, draw: Draw, seed: int) -> tuple[float, bool]:
-    # A failure gives NaN, and finds nothing.
+    # A peer's approximation can fail and give NaN, which counts as 1.
     return min(1.0, PEERS[cell.method].test(draw, seed)), False
 
 

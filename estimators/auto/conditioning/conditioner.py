@@ -9,7 +9,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
-from depbench.estimators.auto.conditioning import model
+from depbench.estimators.auto.conditioning import model, selection
 from depbench.estimators.auto.conditioning.model import PatchModel
 from depbench.estimators.auto.conditioning.patches import Patch, patches
 from depbench.estimators.auto.conditioning.smoothers import Smoother
@@ -27,8 +27,6 @@ _SCORES_MAY_LEAVE_IF_HEAVY = 1.0
 _LEAST_ROOT_SPREAD = 0.5
 # A stratum's spread is drawn towards the common one as by this many rows.
 _SPREAD_PRIOR_ROWS = 10.0
-# A row keeps at least this share of its error in its residual, or else its residual is next to zero anyway.
-LEAST_RESIDUAL_SHARE = 0.05
 # Where z acted outside the regression's terms, each degree of freedom left 0.3 to 0.8 in the sum of products.
 _BIAS_PER_FREEDOM = 0.33
 
@@ -118,7 +116,7 @@ def best_scale(smoother: Smoother, columns: Tensor) -> tuple[Tensor, Tensor]:
     """
     plain = standardised(columns.T.double())
     scores = standardised(torch.special.ndtri(mid_ranks(columns)).T)
-    widening = 1 / (1 - smoother.leverage).clamp(min=LEAST_RESIDUAL_SHARE)[:, None]
+    widening = 1 / smoother.residual_share[:, None]
     plain_errors = (plain - smoother.fitted(plain)) * widening
     score_errors = (scores - smoother.fitted(scores)) * widening
     is_heavy = plain_errors.pow(4).mean(0) > _HEAVY_KURTOSIS * plain_errors.square().mean(0).square()
@@ -137,8 +135,8 @@ def _patch_model(patch: Patch, sides: list[Tensor], all_rows: int, random: Rando
     if patch.is_exact or patch.strata.free_rows == 0:
         return model.exact_model(patch)
     candidates = [side[:, patch.rows] for side in sides]
-    leading = model.leading_coordinates(patch, mid_ranks(torch.cat(candidates)).T - 0.5)
-    base = model.base_blocks(patch, leading)
+    leading = selection.leading_coordinates(patch, mid_ranks(torch.cat(candidates)).T - 0.5)
+    base = selection.base_blocks(patch, leading)
     if not base:
         return model.exact_model(patch)
     rough = Smoother.of(patch.strata, torch.cat(base, 1))

@@ -14,7 +14,7 @@ from torch import Tensor
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.auto.conditioning.conditioner import LEAST_RESIDUAL_SHARE, Conditioner
+from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.estimators.auto.conditioning.model import PatchModel
 from depbench.estimators.auto.conditioning.terms import standardised, tamed
 from depbench.estimators.diagnostics.condition import fixed_by_z
@@ -33,7 +33,7 @@ Z_TOO_COMPLEX = Doubt(
     "columns of z.",
     threshold=0.9,
 )
-# Of the columns of z that have no exact strata.
+# Of z's continuous columns. The tests suite goes up to the threshold.
 WIDE_Z = Doubt(
     "wide-z",
     "z has {columns} continuous columns, and acts on both sides. Beyond {threshold}, what the columns do together may "
@@ -52,7 +52,9 @@ LONE_ROWS = Doubt(
     "{share:.0%} of the rows are alone in their level of z, and say nothing. Merge rare levels, or make z continuous.",
     threshold=0.5,
 )
+# A side of which the regression explains less than this share is no function of z that it could mistake.
 _NEARLY_FIXED = 0.9
+# The check of neighbours takes about a tenth of a test's time on so many rows of so many patches.
 _CHECKED_ROWS = 1024
 _CHECKED_PATCHES = 8
 _NEIGHBOURS = 2
@@ -97,7 +99,7 @@ def _patch_scores(model: PatchModel, z: Variable) -> Tensor:
     # The projection itself makes neighbours unlike, by the hat matrix's entry for the pair.
     shared = (projection.axes[rows] * projection.axes[neighbours]).sum(1)
     shared += 1 / projection.strata.sizes[projection.strata.codes[rows]]
-    left = (1 - projection.leverage).clamp(min=LEAST_RESIDUAL_SHARE).sqrt()
+    left = projection.residual_share.sqrt()
     expected = -shared / (left[rows] * left[neighbours])
     scores = []
     for guides in model.guides:

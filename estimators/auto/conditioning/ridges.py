@@ -14,11 +14,13 @@ from depbench.estimators.auto.conditioning.terms import COARSE_SPLINE, spline_bl
 
 # The search uses this many rows. What they get wrong about a direction, its ``turns`` put right.
 _SEARCH_ROWS = 1024
+# A link is so many cosines of tanh(index / reach), which is about seven periods over a normal index.
 _LINK_COSINES = 14
 _LINK_REACH = 2.5
 _NEWTON_STEPS = 8
 # A step that lowers the squared error by less than this share ends the search.
 _LEAST_PROGRESS = 2e-3
+# A start is sought with waves of these frequencies, along enough random directions for one to be within reach.
 _SCANNED_FREQUENCIES = (1.0, 2.0, 3.0, 4.5)
 _DIRECTIONS_PER_INPUT = 32
 _MOST_DIRECTIONS = 160

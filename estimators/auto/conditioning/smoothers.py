@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+# The priors need be right only within a factor of two or so, which takes few steps.
 _EVIDENCE_STEPS = 6
 # A block of terms that takes fewer degrees of freedom than this is out of the model.
 _LEAST_FREEDOM = 0.1
@@ -15,6 +16,9 @@ _MOST_PRIOR = 1e6
 UNPENALISED = 1e9
 # A direction with less weight than this is shrunk to nothing.
 _LEAST_WEIGHT = 1e-2
+# A residual that keeps less of its error than this is next to zero anyway, and is widened no further.
+LEAST_RESIDUAL_SHARE = 0.05
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Strata:
     def centred(self, values: Tensor) -> Tensor:
         return values - self.means(values)
 
+    def centred_blocks(self, blocks: list[Tensor]) -> list[Tensor]:
+        """Without those that the strata hold already."""
+        centred = (self.centred(block) for block in blocks if block.shape[1])
+        return [block for block in centred if block.abs().max() > _ROUNDING]
+
 
 @dataclass(frozen=True)
 class Smoother:
@@ -63,6 +72,12 @@ class Smoother:
         weights, rotation = torch.linalg.eigh(terms.T @ terms)
         kept = weights > _LEAST_WEIGHT
         return cls(strata, terms @ (rotation[:, kept] / weights[kept].sqrt()), weights[kept])
+
+    @classmethod
+    def of_blocks(cls, strata: Strata, blocks: list[Tensor]) -> "Smoother":
+        """The same from blocks of terms, of which there may be none."""
+        nothing = torch.zeros(len(strata.codes), 1, dtype=torch.float64, device=strata.codes.device)
+        return cls.of(strata, torch.cat([nothing, *blocks], 1))
 
     @property
     def terms(self) -> Tensor:
@@ -86,6 +101,11 @@ class Smoother:
         """The diagonal of the hat matrix, (rows,)."""
         shrinkage = self.weights / (1 + self.weights)
         return 1 / self.strata.sizes[self.strata.codes].double() + self.axes.square() @ shrinkage
+
+    @property
+    def residual_share(self) -> Tensor:
+        """The share of each row's error variance that stays in its residual, (rows,)."""
+        return (1 - self.leverage).clamp(min=LEAST_RESIDUAL_SHARE)
 
 
 def weighted_terms(blocks: list[Tensor], targets: Tensor, free_rows: int) -> list[Tensor]:

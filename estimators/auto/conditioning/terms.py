@@ -19,6 +19,7 @@ _OCTAVES = (3, 7, 15, 31)
 COARSE_SPLINE = 12
 FINE_SPLINE = 48
 _ROWS_PER_FUNCTION = 8
+# Five coordinates have 35 cubic products, and more have too many for a few hundred rows.
 MOST_CUBIC_COORDINATES = 5
 _BUMPS_PER_COORDINATE = 12
 _MOST_BUMPS = 60
