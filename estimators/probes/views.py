@@ -50,7 +50,7 @@ def whitened(columns: np.ndarray, given: np.ndarray) -> np.ndarray:
         left = columns[rows] - given[rows] @ slopes
         covariance += left.T @ left / len(columns)
     variances, axes = np.linalg.eigh(covariance)
-    held = np.count_nonzero(variances > LEAST_VARIANCE * max(1.0, variances[-1]))
+    held = int(np.count_nonzero(variances > LEAST_VARIANCE * max(1.0, variances[-1])))
     kept = slice(len(variances) - min(held, len(columns) // 2), None)
     whitener = axes[:, kept] / np.sqrt(variances[kept])
     parts = [((columns[rows] - given[rows] @ slopes) @ whitener).astype(np.float32) for rows in blocks]
