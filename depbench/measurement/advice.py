@@ -15,6 +15,8 @@ from depbench.measurement.plain_text import percent
 _KINDS = ("both sides continuous", "one side discrete", "both sides discrete")
 # An error grows by about 70% on a third of the rows, which is worth saying.
 _FAR_FEWER_ROWS = 3
+# The published dimensions lie about this factor apart, so data further off are beyond all of them.
+_FAR_MORE_COLUMNS = 3
 
 
 @cache
@@ -104,6 +106,8 @@ def _caveats(records: pd.DataFrame, data: Samples) -> list[str]:
     caveats = []
     if records["rows"].min() > _FAR_FEWER_ROWS * len(data):
         caveats.append("These data have far fewer rows, so expect a larger error.")
+    if _FAR_MORE_COLUMNS * records["dim"].iloc[0] < max(data.x.width, data.y.width):
+        caveats.append("These data have far more columns, so expect a larger error.")
     if records["discrete_sides"].iloc[0] != _discrete_sides(data):
         caveats.append(f"It has no published run with {_KINDS[_discrete_sides(data)]}.")
     if data.z.width and not records["conditional"].any():

@@ -130,6 +130,7 @@ def test_wide_data_is_audited_whichever_side_it_is_on(r):
     result = depbench.measure(np.c_[s, code], 0, "1:", estimators="hsic", permutations=9)
     assert result.summary.startswith("They are dependent") and result.audit.accuracy > 0.9
     assert "reads column 0 from column 1 … column 12 (12 columns)" in result.summary
+    assert "far more columns" in result.evidence
     assert f"accuracy of {result.audit.accuracy:.1%}" in result.summary
     assert json.loads(json.dumps(result.to_dict()))["audit"]["accuracy"] == result.audit.accuracy
 
