@@ -18,7 +18,7 @@ from depbench.io.reading import Reading
 from depbench.measurement.decision import DOUBTS_OF_EXPANSION
 from depbench.measurement.progress import Meter
 from depbench.measurement.screening.candidates import SCREENED, TARGET, Candidates, read_candidates
-from depbench.measurement.screening.testing import Pairs, tested_pairs
+from depbench.measurement.screening.testing import Pairs, screened_pairs
 from depbench.measurement.selection import COUNTS, GIVEN, GROUPS
 from depbench.reports.escaping import printable
 
@@ -97,7 +97,7 @@ def screen(
     if y is None:
         refuse_above(len(candidates.labels), MAX_PAIRED_COLUMNS, "columns to pair", "Name a target, or choose some.")
     with Meter(progress) as meter:
-        pairs = tested_pairs(candidates, serial, random, meter)
+        pairs = screened_pairs(candidates, serial, random, meter)
 
     found = _ranked(pairs, candidates, fdr)
     found.attrs = _attributes(pairs, candidates, fdr)

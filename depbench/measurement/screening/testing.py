@@ -36,7 +36,7 @@ class Pairs:
     doubts: tuple[Doubt, ...] = ()
 
 
-def tested_pairs(candidates: Candidates, serial: bool, random: Random, meter: Meter) -> Pairs:
+def screened_pairs(candidates: Candidates, serial: bool, random: Random, meter: Meter) -> Pairs:
     """Each screened column against the target, or each pair of them."""
     screened = candidates.columns(SCREENED)
     columns = [*screened, *candidates.columns(TARGET)]
