@@ -18,6 +18,9 @@ MANY_LEVELS = 100
 LEAST_REPEATS = 3
 # With fewer rows than this for each combination of a side's labels, their joint table is mostly noise.
 _LEAST_ROWS_A_COMBINATION = 5
+# Strata need no joint table, and several methods take no other z. So z's labels stay until most rows are alone.
+_LEAST_ROWS_A_STRATUM = 2
+_CONDITIONS = ("z", "given")
 # A side with more columns than this is an image or an embedding, and holds no codes. Codes are checked against as many.
 _MOST_CHECKED_COLUMNS = 16
 # Whole numbers become labels only on evidence this strong, so that a real quantity practically never does.
@@ -60,7 +63,8 @@ def choose_kinds(sides: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[
     notes = []
     for side, columns in sides.items():
         own = [Kind.LABEL if is_discrete(column) else Kind.QUANTITY for column in columns]
-        crowded = _crowded_labels(columns)
+        least_rows = _LEAST_ROWS_A_STRATUM if side in _CONDITIONS else _LEAST_ROWS_A_COMBINATION
+        crowded = _crowded_labels(columns, least_rows)
         for place in crowded:
             own[place] = Kind.INDICATORS if columns[place].is_label else Kind.QUANTITY
         if crowded:
@@ -75,8 +79,8 @@ def choose_kinds(sides: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[
     return kinds, notes
 
 
-def _crowded_labels(columns: Sequence[Column]) -> list[int]:
-    """The places of ratings and flags, if together they have too many combinations."""
+def _crowded_labels(columns: Sequence[Column], least_rows: int) -> list[int]:
+    """The places of ratings and flags, if their combinations have fewer than ``least_rows`` rows on average."""
     places = []
     for place, column in enumerate(columns):
         if column.declared is None and column.levels > 1 and looks_discrete(column.levels, len(column.values)):
@@ -84,7 +88,7 @@ def _crowded_labels(columns: Sequence[Column]) -> list[int]:
     if len(places) < 2:
         return []
     rows = len(columns[0].values)
-    most = max(FEW_LEVELS, rows / _LEAST_ROWS_A_COMBINATION)
+    most = max(FEW_LEVELS, rows / least_rows)
     joint = np.zeros(rows, dtype=np.int64)
     for place in places:
         joint, combinations = pd.factorize(joint * columns[place].levels + columns[place].codes())

@@ -212,3 +212,9 @@ def test_float32_samples_are_centred_before_they_are_rounded():
     found = check_samples(NOISE + 1e9, NOISE, dtype=torch.float32)
     assert found.x.continuous.dtype == torch.float32
     assert found.x.continuous.numpy() == pytest.approx(found.y.continuous.numpy(), abs=1e-6)
+
+
+def test_several_label_columns_in_z_stay_strata_while_their_rows_repeat(r):
+    z = r.integers(0, 3, (120, 3))
+    x, y = r.normal(size=(2, 120))
+    assert depbench.estimate("hsic", x, y, z).value == depbench.estimate("hsic", x, y, z, discrete={"z": True}).value
