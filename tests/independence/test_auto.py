@@ -130,6 +130,14 @@ def test_the_projection_leaves_too_little_of_a_shared_effect_to_move_a_score(eff
     assert float(left.square().sum()) / 0.4**2 < 0.6 * np.sqrt(500)
 
 
+def test_ratings_with_many_combinations_are_still_taken_out_exactly():
+    z = np.random.default_rng(0).integers(6, size=(500, 3))
+    x, y = 3 * normal(6, 6, 6)[tuple(z.T)] + normal(2, 500, seed=1)
+    result = auto(x, y, z)
+    assert result.pvalue > 0.05
+    assert result.reliable
+
+
 def test_a_seed_fixes_the_result_and_nothing_else_is_touched():
     x, y, z = torch.tensor(normal(3, 150, 2))
     before = x.clone()

@@ -15,7 +15,8 @@ from depbench.tasks.scenarios.catalog import SCENARIOS
 
 # A test rejects at or below this p-value.
 LEVEL = 0.05
-_WARM_UP_ROWS = 120
+# A first test loads libraries, and is not timed. On fewer rows, a scenario's columns might be read as other types.
+_WARM_UP_ROWS = 500
 
 
 @dataclass(frozen=True)

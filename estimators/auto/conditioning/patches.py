@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from depbench.core.discreteness import FEW_LEVELS
 from depbench.core.samples import Variable, joint_codes, level_count
 from depbench.estimators.auto.conditioning.smoothers import Strata
 from depbench.estimators.auto.conditioning.terms import indicators, tamed
@@ -42,13 +43,24 @@ class Patch:
 
 
 def patches(z: Variable) -> list[Patch]:
-    codes = z.codes()
-    rows = torch.arange(len(codes), device=codes.device)
-    if z.is_discrete and (z.width <= 1 or _ROWS_PER_EXACT_STRATUM * level_count(codes) <= len(codes)):
-        nothing = z.continuous.double()
-        return [Patch(rows, Strata.of(codes), nothing, 0, z.discrete, nothing, is_exact=True)]
+    rows = torch.arange(len(z.continuous), device=z.continuous.device)
+    exact = _exact_strata(z)
+    if exact is not None:
+        nothing = z.continuous[:, :0].double()
+        return [Patch(rows, exact, nothing, 0, z.discrete, nothing, is_exact=True)]
     strata = _affordable_strata(z.discrete)
     return [_patch(z.take(part), part, strata[part]) for part in _split(rows, strata, _ordered_columns(z), depth=0)]
+
+
+def _exact_strata(z: Variable) -> Strata | None:
+    """Every distinct row of z, if they repeat enough. Ratings count here even where they were read as numbers."""
+    if any(len(column.unique()) > FEW_LEVELS for column in z.continuous.T):
+        return None
+    strata = Strata.of(joint_codes(z.columns()))
+    is_one_label = z.is_discrete and z.width <= 1
+    if is_one_label or _ROWS_PER_EXACT_STRATUM * len(strata.sizes) <= len(strata.codes):
+        return strata
+    return None
 
 
 def _affordable_strata(labels: Tensor) -> Tensor:
