@@ -81,7 +81,8 @@ def softmax_steps(rows: Labelled, anchor: Tensor, precision: Tensor, steps: Any,
     if not is_compiling_for_cpu(anchor):
         return _descended(rows, anchor, precision, fit, MOST_STEPS)
     fit = _descended(rows, anchor, precision, fit, usual_steps)
-    return Fit(*torch.ops.depbench.softmax_steps(*rows, anchor, precision, *fit), 0)
+    coefficients, curvature = torch.ops.depbench.softmax_steps(*rows, anchor, precision, *fit)
+    return Fit(coefficients, curvature, 0)
 
 
 def _descended(rows: Labelled, anchor: Tensor, precision: Tensor, fit: Fit, most_steps: int) -> Fit:

@@ -110,7 +110,7 @@ def read_batch(given: dict[str, object], levels: Levels, stack: int | None, vali
     weight = matrices.get("weight")
     if weight is not None and weight.shape[-1] != 1:
         raise InputError(f"weight must hold one number a row, but it has {weight.shape[-1]} columns.")
-    sides = {name: by_kind(name, matrices[name], levels) for name in ("s", "z") if name in matrices}
+    sides: dict[str, Side] = {name: by_kind(name, matrices[name], levels) for name in ("s", "z") if name in matrices}
     if validate:
         outside_graph(_check_values)(code, sides, weight)
 
