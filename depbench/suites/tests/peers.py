@@ -30,7 +30,9 @@ class Peer:
         try:
             module = import_module(self.module)
         except ImportError as error:
-            raise UnsupportedError(f"{self.package} is not installed: pip install 'depbench[peers]'.") from error
+            raise UnsupportedError(
+                f"{self.package} is not installed: run pip install '.[peers]' in the checkout."
+            ) from error
         z = np.empty((len(draw.x), 0)) if draw.z is None else _matrix(draw.z)
         # These libraries draw from NumPy's global generator. A cell has its process to itself.
         np.random.seed(seed)  # noqa: NPY002

@@ -81,7 +81,7 @@ _GRIDS = {
 
 def tests_plan(request: Request) -> Plan:
     grid = _GRIDS[request.preset]
-    cells = []
+    cells: list[Cell] = []
     for method in request.estimators or _FAMILIES:
         _check_is_a_test(method)
         cells += _rate_cells(request, grid, method)
