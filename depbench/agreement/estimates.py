@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -70,7 +71,7 @@ def _compare(value_on: Callable[[str, str], float], device: str) -> Outcome:
 def _sample(problem: str, device: str) -> list[Tensor]:
     """x and y, and z if the problem's name has a "given"."""
     sides, _, given = problem.partition(" given ")
-    columns = list(_TASKS[sides]().sample(_ROWS, seed=0))
+    columns: list[Any] = list(_TASKS[sides]().sample(_ROWS, seed=0))
     if given:
         columns.append(_GIVEN[given]())
     return [torch.as_tensor(column, device=device) for column in columns]

@@ -17,7 +17,7 @@ from depbench.suites.selection import Request
 from depbench.suites.timing.plan import compiles_whole
 
 NAME = "agreement"
-_TIMEOUT = 180.0
+_TIMEOUT = 300.0  # Compiling a penalty can take minutes.
 
 
 class _Pipeline(NamedTuple):
@@ -87,7 +87,7 @@ def _only_refits(name: str) -> bool:
 
 
 def _compiled(request: Request) -> Iterator[Cell]:
-    """On a GPU alone: each takes half a minute, and the tests compile for the CPU."""
+    """On a GPU alone: each takes a minute or more, and the tests compile for the CPU."""
     if is_cpu(request.device):
         return
     for name in filter(compiles_whole, _selected(request, list(registry.PENALTIES))):

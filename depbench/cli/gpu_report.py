@@ -27,10 +27,10 @@ from depbench.suites.timing.plan import BATCH, ROWS
 TESTS_FILE = "tests.jsonl"
 
 _MOST_WORKERS = 4  # Each holds a CUDA context, and they share the one device's time.
-_CELL_TIMEOUT = 150.0  # So that one cell that hangs leaves time for others.
+_CELL_TIMEOUT = 300.0  # Long enough to compile a penalty. A cell that hangs still leaves time for others.
 
 # The order in which cells are timed, by the parameters that they have. The rest follow, from small to large.
-_MOST_VALUABLE = (
+_MOST_VALUABLE: tuple[dict[str, object], ...] = (
     {"work": "floor"},
     {"work": "penalty", "size": BATCH, "dtype": "float32"},
     {"work": "estimate", "size": ROWS, "dim": 1, "dtype": "float64"},

@@ -28,7 +28,7 @@ def test_a_duel_fails_if_its_sides_compute_different_things(monkeypatch):
 
 def test_a_duel_without_its_peer_is_skipped(monkeypatch):
     monkeypatch.setitem(duels.DUELS, "kde", replace(duels.DUELS["kde"], package="no-such-peer"))
-    with pytest.raises(UnsupportedError, match=r"depbench\[peers\]"):
+    with pytest.raises(UnsupportedError, match=r"\.\[peers\]"):
         duels.time_duel(DUELS["kde"])
 
 

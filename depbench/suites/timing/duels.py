@@ -85,7 +85,7 @@ def time_duel(cell: Cell) -> Outcome:
             peer = _peer_with_version(duel)
             contest = _warm_contest(duel, cell.params["size"], cell.device)
         except ImportError as error:
-            raise UnsupportedError(f"{duel.package} is needed, and comes with depbench[peers]. {error}") from error
+            raise UnsupportedError(f"{duel.package} is needed: pip install '.[peers]'. {error}") from error
         theirs, peer_seconds = timed(contest.peer, cell.device)
         difference = relative_error(contest.ours(), theirs, duel.tolerance, f"Against {peer}")
         budget = cell.params.get("seconds_each", _SECONDS_EACH)
