@@ -39,6 +39,7 @@ class AutoPenalty(Penalty):
 
     _levels: Tensor  # (strata, columns): the row of z's labels that each memory is for
     _labels: Tensor  # (classes, columns): the row of s's labels that each contrast is for. A quantity has none.
+    _steps: Tensor  # Each field of Memory has such a buffer.
 
     def __init__(self, strata: str = "frequency") -> None:
         super().__init__(strata)
