@@ -22,9 +22,9 @@ def level_findings(runs: pd.DataFrame) -> list[Finding]:
         )
         if broken:
             headline = f"{label} breaks its level on {len(broken)} of {count} scenarios."
-            evidence += f" The 95% interval lies above 5% on {listed(broken)}."
+            evidence += f" Chance cannot explain its rejections on {listed(broken)}."
         else:
-            headline = f"{label} was not seen to break its level on any of {count} scenarios."
+            headline = f"{label} was not seen to break its level in any scenario that it ran on ({count})."
         findings.append((headline, evidence))
     return findings
 
@@ -38,7 +38,7 @@ def power_findings(runs: pd.DataFrame) -> list[Finding]:
     if not gains:
         return []
     power = rate(matching(runs, label=DEFAULT, dependent=True))
-    evidence = f"On the same draws, where the other test keeps its level, the gain is {listed(gains)}."
+    evidence = f"On the same draws, where the other test was not seen to break its level, the gain is {listed(gains)}."
     return [(f"{DEFAULT} finds {percent(power.value)} of the dependences.", evidence)]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 
 from depbench.harness.store import Record
 from depbench.reports.frames import Columns, cell_frame, matching
@@ -12,6 +13,8 @@ from depbench.reports.statistics import UNDEFINED, Mean, mean_interval, share_in
 RATE_KIND = "test-rates"
 COST_KIND = "test-cost"
 LEVEL = 0.05
+# In one scenario. Over the suite's three dozen, a valid test is then blamed in under one run of twenty.
+_CHANCE_OF_BLAME = 0.001
 # The method that the others are compared with.
 DEFAULT = "auto"
 
@@ -52,8 +55,8 @@ def worst(nulls: pd.DataFrame) -> pd.Series:
 
 
 def is_invalid(nulls: pd.DataFrame) -> bool:
-    """Whether the interval of their false rejections lies above the level."""
-    return rate(nulls).low > LEVEL
+    """Whether they hold more false rejections than a test at the level would give by chance."""
+    return binom.sf(nulls["rejected"].sum() - 1, nulls["draws"].sum(), LEVEL) < _CHANCE_OF_BLAME
 
 
 def valid_tasks(runs: pd.DataFrame, label: str) -> list[str]:

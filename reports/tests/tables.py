@@ -41,7 +41,7 @@ def gain_table(runs: pd.DataFrame) -> Table:
             fair_gain = power_gain(in_family[in_family["task"].isin(valid)], label)
             share = f"{len(valid)} of {in_family['task'].nunique()}"
             rows.append([FAMILIES[str(family)], label, difference(gain), share, difference(fair_gain)])
-    columns = ["Family", "Against", "Gain in power", "Scenarios where it keeps its level", "Gain on those"]
+    columns = ["Family", "Against", "Gain in power", "Scenarios with no seen break of level", "Gain on those"]
     note = "Paired on the same draws, with 95% intervals. A test that breaks its level has a power that is not its own."
     return Table(f"The power of {DEFAULT}, less that of each other test", columns, rows, note, keys=2)
 
@@ -63,7 +63,7 @@ def scenario_table(runs: pd.DataFrame) -> Table:
         first = cells.iloc[0]
         counts = [_counts(matching(cells, label=label)) for label in labels]
         rows.append([str(task), "yes" if first["held_out"] else "no", *counts, first["description"]])
-    note = "False rejections, then true ones. A star marks a level whose 95% interval lies above 5%."
+    note = "False rejections, then true ones. A star marks more false ones than chance can explain (p < 0.001)."
     return Table("Every scenario", ["Scenario", "Held out", *labels, "What it is"], rows, note, folded=True)
 
 
