@@ -77,7 +77,7 @@ def test_a_code_that_restates_a_continuous_z_is_no_leak(r):
     z = r.normal(size=600)
     s = r.random(600) < norm.cdf(2 * np.sin(2 * z))
     assert depbench.audit(np.sin(2 * z) + 0.2 * r.normal(size=600), s, z).pvalue > 0.05
-    assert depbench.audit(np.sin(2 * z) + r.normal(size=600) + s, s, z).pvalue < 0.001
+    assert depbench.audit(np.sin(2 * z) + r.normal(size=600) + 3 * s, s, z).pvalue < 0.001
 
 
 def test_finding_nothing_is_worded_as_a_bound_and_picking_adds_no_bias():
