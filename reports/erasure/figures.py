@@ -49,7 +49,7 @@ def fair_frontier(runs: pd.DataFrame) -> Picture:
     _curves(axes, runs, "gap", "error")
     low = min(exact["frontier_error"])
     span = max(exact["frontier_error"]) - low
-    axes.set(xlabel="Parity gap", ylabel="Share of wrong answers", ylim=(low - span / 4, low + 3 * span))
+    axes.set(xlabel="Parity gap", ylabel="Share of wrong answers", ylim=(low - span / 4, low + 1.5 * span))
     shared_legend(figure)
     caption = f"{_CURVES} No classifier lies below the frontier, but for sampling error."
     return Picture("erasure-fairness", figure, caption)
@@ -62,6 +62,8 @@ def real_frontiers(runs: pd.DataFrame) -> Picture:
         axes.axvline(own["allowance"].max(), **GUIDE)
         _curves(axes, own, "label_loss", "advantage")
         axes.set(title=arena, xlabel="Accuracy on the label given up")
+        axes.set_ylim(bottom=0)
+        axes.locator_params(axis="x", nbins=4)
     grid[0, 0].set_ylabel("Advantage of the best probe")
     shared_legend(figure)
     return Picture("erasure-real", figure, f"{_CURVES} The dotted line is the allowed loss.")

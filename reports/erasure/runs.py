@@ -19,14 +19,14 @@ _COLUMNS = Columns(
     labels=("probe",),
     metrics=(*_COSTS, *_ADVANTAGES, "weight", "seconds"),
 )
-_SETTING_NAMES = {"code": "noisy code", "bare-code": "bare code"}
+_SETTING_NAMES = {"code": " in a noisy code", "bare-code": " in a bare code"}
 
 
 def erasure_runs(records: Sequence[Record]) -> pd.DataFrame:
     """One row a cell. ``arena`` names its task and setting, and ``price`` is the cost that its allowance limits."""
     runs = cell_frame(records, "erasure", _COLUMNS)
-    suffixes = (", " + runs["setting"].map(_SETTING_NAMES).astype("string")).fillna("")
-    runs["arena"] = (runs["task"] + suffixes).astype(str)
+    suffixes = [_SETTING_NAMES.get(setting, "") for setting in runs["setting"]]
+    runs["arena"] = runs["task"] + suffixes
     runs["price"] = runs["error_ratio"].fillna(runs["label_loss"])
     return runs
 

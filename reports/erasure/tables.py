@@ -11,6 +11,8 @@ from depbench.reports.style import by_label, in_order
 
 Entry = Callable[[pd.DataFrame], str]
 
+_OVERVIEW_COLUMNS = 5  # More would not fit a page, and would be mostly empty.
+
 
 def _mean(metric: str, places: int) -> Entry:
     return lambda cells: fixed(cells[metric].mean(), places)
@@ -55,7 +57,7 @@ def details(title: str, runs: pd.DataFrame, entries: Mapping[str, Entry], folded
 def overview(title: str, runs: pd.DataFrame) -> Table:
     """Arenas down, and across the methods that ran in the most of them. The others are in the standings."""
     reach = runs.groupby("label")["arena"].nunique()
-    labels = in_order(reach.index[(reach > reach.median()) | (reach == reach.max())])
+    labels = in_order(reach.nlargest(_OVERVIEW_COLUMNS).index)
     rows = []
     for arena, in_arena in by_arena(runs):
         rows.append([arena, *(_verdict(matching(in_arena, label=label)) for label in labels)])

@@ -63,4 +63,4 @@ def test_one_cell_makes_a_chapter(method):
     chapter = chapter_of([record("skew", method, 1.0, 0.1, setting="code")])
     (picture,) = [block for section in chapter.sections for block in section.blocks if isinstance(block, Picture)]
     picture.figure.draw_without_rendering()
-    assert picture.figure.axes[0].get_title() == "skew, noisy code"
+    assert picture.figure.axes[0].get_title() == "skew in a noisy code"
