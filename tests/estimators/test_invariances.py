@@ -92,7 +92,8 @@ def test_a_penalty_ignores_order_units_offsets_labels_and_dtype(name, seed, scal
     assert scored(name, x * np.sign(scale), s, z) == pytest.approx(expected, rel=0.05)
 
 
-@pytest.mark.parametrize("name", PENALTIES)
+# auto is no estimate of a symmetric measure: it gives the code richer features than s.
+@pytest.mark.parametrize("name", [name for name in PENALTIES if name != "auto"])
 @settings(max_examples=10)
 @given(SEEDS)
 def test_a_penalty_is_symmetric(name, seed):
