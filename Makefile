@@ -8,6 +8,9 @@ report: .venv/runtime
 	$(BIN)/depbench run quick
 
 # The first run keeps Numba's compiler off, so it covers hsic in plain PyTorch. The second covers the fused kernels.
+# Each worker has one thread, or scikit-learn's and NumPy's would fight over the cores.
+test: export OMP_NUM_THREADS = 1
+test: export OPENBLAS_NUM_THREADS = 1
 test: .venv/dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 	NUMBA_DISABLE_JIT=0 $(BIN)/pytest tests/estimators -k "(fused or hsic) and not (hyppo or memory or false_positive)"
