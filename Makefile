@@ -58,7 +58,8 @@ publish: .venv/runtime
 	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/measurement/evidence.csv
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
-		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png docs/figures/
+		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png \
+		results/erasure/figures/erasure-held-out.png docs/figures/
 
 # Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a
 # release and not for CI. It needs the data sets that the published runs had.

@@ -112,7 +112,7 @@ def test_a_foreign_or_cut_checkpoint_is_refused(tmp_path, content, message):
         load_checkpoint(path)
 
 
-@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "tasks", "penalties"])
+@pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "tasks", "penalties", "erasure"])
 def test_published_tables_are_those_of_their_records(root, suite):
     """This says nothing of which code made the records. `make publish-check` compares that with today's."""
     folder = root / "results" / suite
