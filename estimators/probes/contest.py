@@ -107,6 +107,10 @@ class Contest:
     def _white(self) -> np.ndarray:
         return views.whitened(self.columns, self.given)
 
+    @cached_property
+    def _target_contrasts(self) -> np.ndarray:
+        return self.target.contrasts(self.baseline)
+
     def _raw(self, split: Split) -> np.ndarray:
         return self.columns
 
@@ -115,7 +119,7 @@ class Contest:
 
     def _contrasts(self, split: Split) -> np.ndarray:
         """Directions that are found on the training rows, and kept if the choosing rows confirm them."""
-        contrasts = self.target.contrasts(self.baseline)
+        contrasts = self._target_contrasts
         interacting = self.given[:, :MAX_INTERACTING]
         train = split.train
         choosing = split.choosing
