@@ -3,18 +3,27 @@
 import math
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from depbench.reports.statistics import Mean
 
-Finding = tuple[str, str]  # A headline, and the evidence for it.
+# A headline, and the evidence for it. The headline is one sentence that can stand alone: the evidence is folded away.
+Finding = tuple[str, str]
+Use = Literal["number", "test", "loss"]
 
 _SLUG_LETTERS = 40  # With its checksum and prefix, a name then fits any file system.
-_LARGEST_PLAIN = 1e6  # From here on, an exponent is easier to read than the digits.
+_LEAST_NUMBER = 1e-6  # A reader cannot count more zeros. results.csv has every digit.
+_LARGE_NUMBERS = ((1e9, "billion"), (1e6, "million"))
+_MOST_NUMBER = 1e12
+_LEAST_SHARE = 1e-4
+_MOST_SHARE = 100
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _ROUNDS_TO_WHOLE = 0.995  # Two digits would write 99.5% as 1e+02%.
 
 
@@ -53,22 +62,49 @@ class Section:
     page: str = ""
 
 
+@dataclass(frozen=True)
+class Pick:
+    """Which method to use for one purpose: a row of the first screen's table, and a panel of its picture.
+
+    Attributes:
+        subject: What it is for, in a few words: ``"mutual information"``, ``"parity on Adult"``.
+        method: Its label, or ``""`` if the records recommend none.
+        sure: How sure that is, in under 30 words: the score, its sample size and tasks, and its margin.
+        breaks: Where this run saw it fail, or what the run did not try, in under 20 words.
+        scores: Each contender's label and score, the best first.
+        axis: What the scores are, with their sample size and tasks, in under 60 letters.
+        is_share: The scores are drawn as percentages.
+    """
+
+    use: Use
+    subject: str
+    method: str
+    sure: str
+    breaks: str
+    scores: Mapping[str, Mean]
+    axis: str
+    is_share: bool = False
+
+
 @dataclass
 class Chapter:
     """What the records of some kinds add to a report.
 
     Attributes:
-        findings: They open the report.
+        findings: The most important first. The report opens with five, taken from its chapters in turn.
         sections: One without blocks is left out.
         cautions: What a reader must know before the findings.
         scale: A caution on how the run falls short of its suite's full protocol. It gives way to one that covers
             the whole run, as under the smoke preset.
+        picks: The most important first. The first screen has room for three, and gives each use its turn. Without
+            any, it shows the first picture of the sections.
     """
 
     findings: list[Finding] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
     scale: str = ""
+    picks: list[Pick] = field(default_factory=list)
 
 
 def slug(text: str) -> str:
@@ -84,13 +120,42 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
+def counted(count: float, noun: str) -> str:
+    """``1 seed``, ``5,000 rows``."""
+    return f"{count:,.0f} {noun}" if count == 1 else f"{count:,.0f} {noun}s"
+
+
 def number(value: float, digits: int = 3) -> str:
-    """Significant digits; a dash for what is undefined."""
+    """Significant digits, and never an exponent; a dash for what is undefined."""
+    size = abs(value)
     if math.isnan(value):
         return "–"
-    if 10**digits <= abs(value) < _LARGEST_PLAIN:
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    if size >= _MOST_NUMBER:
+        return "over a trillion" if value > 0 else "under minus a trillion"
+    if 0 < size < _LEAST_NUMBER:
+        return f"< {_digits(_LEAST_NUMBER, 1)}" if value > 0 else "≈ 0"
+    for unit, name in _LARGE_NUMBERS:
+        if size >= unit:
+            return f"{_digits(value / unit, digits)} {name}"
+    return _digits(value, digits)
+
+
+def _digits(value: float, digits: int) -> str:
+    rounded = float(f"{value:z.{digits}g}")
+    if abs(rounded) >= 10**digits:
         return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
+    return np.format_float_positional(rounded, trim="-")
+
+
+def setting(value: float) -> str:
+    """A value that was set and not measured, such as a weight, with all its digits: ``0.3``, ``5×10⁸``."""
+    mantissa, _, exponent = f"{value:g}".partition("e")
+    if not exponent:
+        return mantissa
+    power = "10" + str(int(exponent)).translate(_RAISED)
+    return power if mantissa == "1" else f"{mantissa}×{power}"
 
 
 def fixed(value: float, places: int = 3, sign: str = "") -> str:
@@ -100,6 +165,12 @@ def fixed(value: float, places: int = 3, sign: str = "") -> str:
 def percent(value: float) -> str:
     if math.isnan(value):
         return "–"
+    if 0 < value < _LEAST_SHARE:
+        return f"< {_LEAST_SHARE:.2%}"
+    if -_LEAST_SHARE < value < 0:
+        return "≈ 0%"
+    if _MOST_SHARE < value < math.inf:
+        return f"> {_MOST_SHARE:,.0%}"
     digits = 3 if abs(value) >= _ROUNDS_TO_WHOLE else 2
     return f"{number(100 * value, digits)}%"
 

@@ -81,6 +81,21 @@ class Sequel:
 
 
 @dataclass(frozen=True)
+class Alias:
+    """The label under which a report shows a user's own method. It is no part of a cell, so a new one costs no rerun.
+
+    Attributes:
+        options: Only cells with exactly these options get the label. None means all of the method's cells.
+        swept: Those of the options that are still shown beside the label.
+    """
+
+    method: str
+    label: str
+    options: Mapping[str, Any] | None = None
+    swept: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     """The cells of one suite and preset.
 
@@ -91,6 +106,7 @@ class Plan:
         sequel: A second stage, which depends on the results of these cells.
         ordered: Run the cells in this order, for a run that may be cut off. Otherwise they go seed by seed.
         cost: Measures a cell for a moment, and returns the seconds that all of it should take. ``--dry-run`` asks.
+        aliases: What the report calls the user's own methods.
     """
 
     suite: str
@@ -102,3 +118,4 @@ class Plan:
     sequel: Sequel | None = None
     cost: Callable[[Cell], float] | None = None
     ordered: bool = False
+    aliases: Sequence[Alias] = ()

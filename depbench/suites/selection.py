@@ -1,7 +1,7 @@
 """What a user asks of a suite, and which methods that selects. ``--help`` reads this module, so it imports no torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Request:
         seeds: Keep only the first so many repeats.
         timeout: Seconds after which a cell counts as hung, in place of the suite's own.
         on_cluster: The cells will run on other machines, so this one need not have the device.
+        called: By the name of a method in ``estimators``, the label that the user chose for it.
     """
 
     suite: str
@@ -45,6 +46,7 @@ class Request:
     seeds: int | None = None
     timeout: float | None = None
     on_cluster: bool = False
+    called: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def default_folder(self) -> Path:
