@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from depbench.measurement.auditing import audit
     from depbench.measurement.results import Measurement
     from depbench.measurement.screening.api import screen
+    from depbench.tasks.parts.blocks import side_by_side
+    from depbench.tasks.parts.confounding import confound
+    from depbench.tasks.parts.maps import bend, embed, rotate
+    from depbench.tasks.parts.masking import mask
     from depbench.tasks.registry import task
 
 __version__ = "0.1.0"
@@ -54,14 +58,20 @@ __all__ = [
     "UnsupportedError",
     "Variable",
     "audit",
+    "bend",
     "check",
+    "confound",
+    "embed",
     "estimate",
     "independence_test",
     "load",
+    "mask",
     "measure",
     "penalty",
+    "rotate",
     "run",
     "screen",
+    "side_by_side",
     "task",
 ]
 
@@ -89,6 +99,10 @@ _HOMES = {
     "estimators.traits": ("Cost", "Traits"),
     "measurement.screening.api": ("screen",),
     "estimators.budget.budget": ("Budget",),
+    "tasks.parts.blocks": ("side_by_side",),
+    "tasks.parts.confounding": ("confound",),
+    "tasks.parts.maps": ("bend", "embed", "rotate"),
+    "tasks.parts.masking": ("mask",),
     "tasks.registry": ("task",),
 }
 

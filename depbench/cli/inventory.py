@@ -10,7 +10,7 @@ from depbench.downstream.data.domains import MALARIA
 from depbench.downstream.data.files import data_folder
 from depbench.estimators import registry
 from depbench.suites.registry import SUITES
-from depbench.tasks.registry import TASKS
+from depbench.tasks.registry import task_names
 
 
 def list_everything() -> None:
@@ -18,7 +18,7 @@ def list_everything() -> None:
     out.print(f"Tests\n  {', '.join(registry.paths('test'))}")
     out.print(f"Penalties\n  {', '.join(registry.PENALTIES)}")
     _list_installed()
-    out.print(f"Tasks\n  {', '.join(TASKS)}")
+    out.print(f"Tasks\n  {', '.join(task_names())}")
     out.print("Suites")
     for suite in SUITES.values():
         out.print(f"  {suite.name:10} {suite.summary}")

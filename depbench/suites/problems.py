@@ -12,7 +12,7 @@ import numpy as np
 from depbench.core.errors import InputError
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.randomness import derive_seed
-from depbench.tasks.registry import task
+from depbench.tasks.registry import task, task_code
 from depbench.tasks.truth import true_value
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Problem:
     @property
     def code(self) -> tuple[str, ...]:
         """What a cell on it loads by name."""
-        return (self.name,) if ":" in self.name else ()
+        return task_code(self.name)
 
     def build(self) -> Any:
         return task(self.name, **self.parameters)

@@ -11,6 +11,7 @@ from depbench.tasks.base import Task
 from depbench.tasks.catalog import FAMILY_OF, NAMED
 from depbench.tasks.discrete import Groups, Table
 from depbench.tasks.gaussian import Cross, Gaussian
+from depbench.tasks.hard.catalog import family_of, hard_tasks
 from depbench.tasks.sinusoid import Sinusoid
 from depbench.tasks.student import Student
 from depbench.tasks.transforms import TRANSFORMS
@@ -24,7 +25,19 @@ _KINDS: dict[str, Callable[..., Task]] = {
     "groups": Groups,
     "table": Table,
 }
-TASKS = (*_KINDS, *FAMILY_OF)
+
+
+def task_names() -> list[str]:
+    """All that ``depbench list`` shows."""
+    return [*_KINDS, *FAMILY_OF, *hard_tasks()]
+
+
+def task_code(name: str) -> tuple[str, ...]:
+    """The ``module:name`` that ``task`` loads for this name, for a cell's fingerprint. Empty if it loads none."""
+    if ":" in name:
+        return (name,)
+    family = family_of(name)
+    return (family.path,) if family else ()
 
 
 def task(name: str, /, **parameters: Any) -> Task:
@@ -49,7 +62,7 @@ def task(name: str, /, **parameters: Any) -> Task:
         ((100, 10), 1.438)
     """
     if not isinstance(name, str):
-        raise unknown_name("task", name, TASKS)
+        raise unknown_name("task", name, task_names())
     if ":" in name:
         return _own_task(name, parameters)
     return _built_in(name, name, parameters)
@@ -62,11 +75,13 @@ def _built_in(name: str, whole_name: str, parameters: Mapping[str, Any]) -> Task
         return TRANSFORMS[prefix](_built_in(rest, whole_name, parameters))
     if name in _KINDS:
         return construct(_KINDS[name], whole_name, parameters)
-    if name not in NAMED:
-        raise unknown_name("task", whole_name, TASKS)
+    family = family_of(name)
+    named = family.tasks() if family else NAMED
+    if name not in named:
+        raise unknown_name("task", whole_name, task_names())
     if parameters:
         raise InputError(f"The task {whole_name} is fixed by its id, and takes no {', '.join(parameters)}.")
-    return NAMED[name]()
+    return named[name]()
 
 
 def _own_task(path: str, parameters: Mapping[str, Any]) -> Any:

@@ -1,0 +1,1 @@
+"""Parts that make a harder task from any task, and keep its truth."""
