@@ -1,15 +1,15 @@
 """The one rule for which columns are labels and which are quantities."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from itertools import islice
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from depbench.core.columns import Column
+from depbench.core.order import Response, has_shaped_frequencies, response_to
 
 # Numbers are labels if there are at most FEW_LEVELS of them, or up to √rows but never more than MANY_LEVELS ...
 FEW_LEVELS = 20
@@ -23,12 +23,9 @@ _LEAST_ROWS_A_STRATUM = 2
 _CONDITIONS = ("z", "given")
 # A side with more columns than this is an image or an embedding, and holds no codes. Codes are checked against as many.
 _MOST_CHECKED_COLUMNS = 16
-# Whole numbers become labels only on evidence this strong, so that a real quantity practically never does.
-_CODES_PVALUE = 1e-5
-# The most that one pair of neighbouring values adds to that evidence: three standard errors, squared.
-_MOST_FROM_ONE_PAIR = 9.0
-# Pairs of arbitrary codes hold half of the variance between codes, and pairs of a quantity's values nearly none.
-_CODES_ROUGHNESS = 0.25
+# A rating from 0 to 10 stays a label whatever its histogram. A longer scale does if each value has so many rows.
+_MOST_RATINGS = 11
+_LEAST_ROWS_A_LEVEL = 5
 
 _TO_OVERRIDE = "To decide it yourself, pass discrete= (or --discrete, --continuous)."
 
@@ -49,22 +46,38 @@ def looks_discrete(levels: int, rows: int) -> bool:
 
 def is_discrete(column: Column) -> bool:
     """By what the user declared, or else by the column's own type and values."""
+    return _can_be_labels(column) and not _is_count(column)
+
+
+def _can_be_labels(column: Column) -> bool:
     if column.declared is not None:
         return column.declared
     return column.is_label or looks_discrete(column.levels, column.filled)
+
+
+def _is_count(column: Column) -> bool:
+    """Numbers whose histogram has a shape, and whose values are too many or too rare for a table."""
+    if column.declared is not None or column.is_label or column.levels <= _MOST_RATINGS:
+        return False
+    rarest = np.unique(column.values[~column.missing], return_counts=True)[1].min()
+    if column.levels <= FEW_LEVELS and rarest >= _LEAST_ROWS_A_LEVEL:
+        return False
+    return has_shaped_frequencies(column)
 
 
 def choose_kinds(sides: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[Kind]], list[str]]:
     """How each column of each side is taken, and a note wherever that differs from ``is_discrete``.
 
     It differs for whole numbers that act as codes, and for so many discrete columns that their rows hardly repeat.
+    Without a note, it also differs for many values that act as a scale, and for counts that are given.
     """
     kinds = {}
     notes = []
     for side, columns in sides.items():
-        own = [Kind.LABEL if is_discrete(column) else Kind.QUANTITY for column in columns]
+        others = _checked_against(side, sides)
+        own = [_own_kind(column, side, others) for column in columns]
         least_rows = _LEAST_ROWS_A_STRATUM if side in _CONDITIONS else _LEAST_ROWS_A_COMBINATION
-        crowded = _crowded_labels(columns, least_rows)
+        crowded = _crowded_labels(columns, own, least_rows)
         for place in crowded:
             own[place] = Kind.INDICATORS if columns[place].is_label else Kind.QUANTITY
         if crowded:
@@ -72,18 +85,28 @@ def choose_kinds(sides: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[
                 f"{len(crowded)} discrete columns of {side} are read as numbers, because as one joint label they "
                 f"would make too many rows unique. {_TO_OVERRIDE}"
             )
-        for place in _codes_among(side, sides):
-            own[place] = Kind.LABEL
-            notes.append(codes_note(columns[place]))
+        for place, column in enumerate(columns):
+            if own[place] is Kind.QUANTITY and place not in crowded and acts_as_codes(column, others):
+                own[place] = Kind.LABEL
+                notes.append(codes_note(column))
         kinds[side] = own
     return kinds, notes
 
 
-def _crowded_labels(columns: Sequence[Column], least_rows: int) -> list[int]:
+def _own_kind(column: Column, side: str, others: Sequence[Column]) -> Kind:
+    if side in _CONDITIONS:  # Strata are exact, and several methods take no other z.
+        is_label = _can_be_labels(column)
+    else:
+        is_label = is_discrete(column) and not _acts_as_scale(column, others)
+    return Kind.LABEL if is_label else Kind.QUANTITY
+
+
+def _crowded_labels(columns: Sequence[Column], kinds: Sequence[Kind], least_rows: int) -> list[int]:
     """The places of ratings and flags, if their combinations have fewer than ``least_rows`` rows on average."""
     places = []
     for place, column in enumerate(columns):
-        if column.declared is None and column.levels > 1 and looks_discrete(column.levels, len(column.values)):
+        is_undeclared_label = kinds[place] is Kind.LABEL and column.declared is None
+        if is_undeclared_label and column.levels > 1 and looks_discrete(column.levels, len(column.values)):
             places.append(place)
     if len(places) < 2:
         return []
@@ -97,15 +120,16 @@ def _crowded_labels(columns: Sequence[Column], least_rows: int) -> list[int]:
     return []
 
 
-def _codes_among(side: str, sides: Mapping[str, Sequence[Column]]) -> list[int]:
-    """The places of a side's columns that act as codes towards the other sides."""
+def _checked_against(side: str, sides: Mapping[str, Sequence[Column]]) -> list[Column]:
+    """Columns of the other sides, evenly spaced, since an image's first ones are blank. None for a wide side."""
     if len(sides[side]) > _MOST_CHECKED_COLUMNS:
         return []
     others: list[Column] = []
     for name, columns in sides.items():
         if name != side:
-            others += columns[:_MOST_CHECKED_COLUMNS]
-    return [place for place, column in enumerate(sides[side]) if acts_as_codes(column, others)]
+            stride = max(1, math.ceil(len(columns) / _MOST_CHECKED_COLUMNS))
+            others += columns[::stride]
+    return others
 
 
 def codes_note(column: Column) -> str:
@@ -124,34 +148,21 @@ def acts_as_codes(column: Column, others: Iterable[Column]) -> bool:
     if column.declared is not None or column.is_time or LEAST_REPEATS * column.levels > column.filled:
         return False
     present = column.values[~column.missing]
-    if is_discrete(column) or (present != present.round()).any():
+    could_be_codes = looks_discrete(column.levels, column.filled) or (present == present.round()).all()
+    if is_discrete(column) or not could_be_codes:
         return False
-    return any(_is_rough(column, other) for other in islice(others, 2 * _MOST_CHECKED_COLUMNS))
+    return any(response.is_rough for response in _responses(column, others))
 
 
-def _is_rough(column: Column, other: Column) -> bool:
-    """Do the ranks of ``other`` differ between neighbouring values of ``column``, and as much as between any?
-
-    The values are paired off in order. Within a pair of n rows, (n − 1) times the share of the ranks' variance that
-    lies between its two values is about chi-square with one degree of freedom, if the two are alike.
-    """
-    complete = ~(column.missing | other.missing)
-    ranks = other.ranks[complete]
-    values = column.take(complete).codes()
-    pairs = values // 2
-    pair_means = _group_means(ranks, pairs)
-    value_means = _group_means(ranks, values)
-    within_pairs = np.bincount(pairs, (ranks - pair_means) ** 2)
-    between_values = np.bincount(pairs, (value_means - pair_means) ** 2)
-    varies = within_pairs > 0
-    if not varies.any():
+def _acts_as_scale(column: Column, others: Iterable[Column]) -> bool:
+    """Whether many numbers, which pass for labels, matter to another column and only smoothly, as ages do."""
+    if column.declared is not None or column.is_label or column.levels <= FEW_LEVELS:
         return False
-    statistics = (np.bincount(pairs)[varies] - 1) * between_values[varies] / within_pairs[varies]
-    pvalue = chdtrc(varies.sum(), statistics.clip(max=_MOST_FROM_ONE_PAIR).sum())
-    between_all = ((value_means - ranks.mean()) ** 2).sum()
-    return bool(pvalue < _CODES_PVALUE and between_values.sum() > _CODES_ROUGHNESS * between_all)
+    responses = list(_responses(column, others))
+    if any(response.tells_neighbours_apart for response in responses):
+        return False
+    return any(response.is_smooth for response in responses)
 
 
-def _group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each row, the mean of its group."""
-    return (np.bincount(groups, values) / np.bincount(groups))[groups]
+def _responses(column: Column, others: Iterable[Column]) -> Iterator[Response]:
+    return (response_to(column, other) for other in islice(others, 2 * _MOST_CHECKED_COLUMNS))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from depbench.core.doubts import Doubt, as_doubt
 
@@ -12,14 +12,34 @@ Z_95 = 1.959963984540054
 T = TypeVar("T")
 
 
+class Remarked:
+    """A frozen dataclass with the fields ``warnings`` and ``doubts``."""
+
+    warnings: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
+
+    def noted(self, *notes: str) -> Self:
+        """A copy with more warnings, which leave it as reliable as it was."""
+        return self._with(warnings=_distinct(self.warnings, notes))
+
+    def doubted(self, *reasons: Doubt | str | None) -> Self:
+        """A copy marked unreliable for each reason that is not None. Reasons come first among the warnings."""
+        raised = [as_doubt(reason) for reason in reasons if reason]
+        return self._with(warnings=_distinct(map(str, raised), self.warnings), doubts=_distinct(raised, self.doubts))
+
+    def _with(self: Any, **changes: object) -> Any:
+        return replace(self, **changes)
+
+
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Remarked):
     """One measured dependence.
 
     Attributes:
         value: The estimate. It is never clipped, so it can be negative near independence.
         measure: What the value is: ``"chi2"``, ``"mi"`` (nats), ``"hsic"``, ``"dcor"``, ``"cka"``, or a method's own.
-        interval: A 95% interval ``(low, high)``, or None where the method has none.
+        interval: A 95% interval ``(low, high)``, or None where the method has none. It covers sampling noise, and
+            not the dependence that the method's model misses.
         reliable: False when the method's own diagnostics distrust the value.
         warnings: The messages of ``doubts``, then anything else worth knowing.
         details: Diagnostics and by-products by name, such as ``hgr`` or ``effective_sample_size``.
@@ -46,17 +66,11 @@ class Estimate:
     def __float__(self) -> float:
         return self.value
 
-    def noted(self, *notes: str) -> "Estimate":
-        """A copy with more warnings, which leave it as reliable as it was."""
-        return replace(self, warnings=_distinct(self.warnings, notes))
-
-    def doubted(self, *reasons: Doubt | str | None) -> "Estimate":
+    def doubted(self, *reasons: Doubt | str | None) -> Self:
         """A copy marked unreliable for each reason that is not None. Reasons come first among the warnings."""
-        raised = _raised(reasons)
-        if not raised:
+        if not any(reasons):
             return self
-        warnings = _distinct(map(str, raised), self.warnings)
-        return replace(self, reliable=False, warnings=warnings, doubts=_distinct(raised, self.doubts))
+        return replace(super().doubted(*reasons), reliable=False)
 
     def without(self, *codes: str) -> "Estimate":
         """A copy without the doubts that have these codes, for a caller who knows that they do not apply."""
@@ -69,7 +83,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class TestResult:
+class TestResult(Remarked):
     """A test of independence.
 
     Attributes:
@@ -101,19 +115,6 @@ class TestResult:
     def reliable(self) -> bool:
         """Whether nothing speaks against the p-value."""
         return not self.doubts
-
-    def noted(self, *notes: str) -> "TestResult":
-        """A copy with more warnings."""
-        return replace(self, warnings=_distinct(self.warnings, notes))
-
-    def doubted(self, *reasons: Doubt | str | None) -> "TestResult":
-        """A copy with a doubt for each reason that is not None. Reasons come first among the warnings."""
-        raised = _raised(reasons)
-        return replace(self, warnings=_distinct(map(str, raised), self.warnings), doubts=_distinct(raised, self.doubts))
-
-
-def _raised(reasons: Iterable[Doubt | str | None]) -> list[Doubt]:
-    return [as_doubt(reason) for reason in reasons if reason]
 
 
 def _distinct(first: Iterable[T], second: Iterable[T]) -> tuple[T, ...]:

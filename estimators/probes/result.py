@@ -1,16 +1,17 @@
 """What an audit hands back."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from depbench.core.doubts import Doubt
+from depbench.core.results import Remarked
 
 LEVEL = 0.05
 LEAST_SHOWN_PVALUE = 1e-6  # The normal approximation says little about the digits below this.
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Remarked):
     """How much of s the strongest probe read from a code, on rows that it was neither fitted nor chosen on.
 
     ``str(audit)`` says it in words.
@@ -74,16 +75,6 @@ class Audit:
         if self.pvalue < LEAST_SHOWN_PVALUE:
             return f"p < {LEAST_SHOWN_PVALUE:g}"
         return f"p = {self.pvalue:.2g}"
-
-    def noted(self, *notes: str) -> "Audit":
-        """A copy with more warnings."""
-        return replace(self, warnings=(*self.warnings, *notes))
-
-    def doubted(self, *reasons: Doubt | None) -> "Audit":
-        """A copy with each reason that is not None. Reasons come first among the warnings."""
-        raised = [reason for reason in reasons if reason]
-        messages = [doubt.message for doubt in raised]
-        return replace(self, warnings=(*messages, *self.warnings), doubts=(*raised, *self.doubts))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as values that ``json.dumps`` takes."""

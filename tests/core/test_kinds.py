@@ -218,3 +218,21 @@ def test_several_label_columns_in_z_stay_strata_while_their_rows_repeat(r):
     z = r.integers(0, 3, (120, 3))
     x, y = r.normal(size=(2, 120))
     assert depbench.estimate("hsic", x, y, z).value == depbench.estimate("hsic", x, y, z, discrete={"z": True}).value
+
+
+def test_counts_with_many_or_rare_levels_are_numbers_except_as_strata(r):
+    rate = r.gamma(2, size=5000)
+    for counts in (r.poisson(3 * rate), r.poisson(0.9 * rate), r.poisson(4 * rate) * (r.random(5000) < 0.4)):
+        data = check_samples(counts, counts + r.poisson(rate), counts)
+        assert (data.x.is_discrete, data.y.is_discrete, data.z.is_discrete) == (False, False, True)
+    assert check_samples(r.binomial(10, 0.3, 5000), rate).x.is_discrete
+
+
+def test_many_classes_stay_labels_and_ages_do_not(r):
+    noise = r.normal(size=5000)
+    for classes in (r.integers(40, size=5000), np.arange(5000) % 30, r.geometric(0.1, 5000).clip(max=40)):
+        image = np.c_[np.zeros((5000, 20)), r.normal(size=(41, 20))[classes] + noise[:, None]]
+        assert check_samples(classes, image).x.is_discrete
+    classes = r.integers(40, size=5000)
+    assert check_samples(classes, noise).x.is_discrete and check_samples(classes, classes + 0.2 * noise).x.is_discrete
+    assert not check_samples(18 + classes, classes + 20 * noise).x.is_discrete
