@@ -5,8 +5,10 @@ pass. The score of a pair is a product of two embeddings, so all n² pairs of a 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -61,6 +63,9 @@ def _layer(offset: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Critic:
+    block_rows: ClassVar[int] = 1250  # Held-out rows that are scored against each other.
+    rate: ClassVar[float] = 2e-2  # Adam's, when it is fitted for an estimate.
+
     x_width: int
     y_width: int
 
@@ -93,6 +98,11 @@ class Critic:
     def scores(self, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
         left, right = self.embed(weights, x, y)
         return left @ right.mT
+
+    def total_score(self, weights: Tensor, x: Tensor, y: Tensor) -> Callable[[Tensor], float]:
+        """For one copy, the sum of the real pairs' scores, as a function of an order of y's rows."""
+        left, right = (side[0].double() for side in self.embed(weights, x, y))
+        return lambda order: float((left * right[order]).sum())
 
     def loss(self, bound: Bound, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return bound.loss(self.scores(weights, x, y))

@@ -1,7 +1,8 @@
 """Mutual information from a trained critic, scored on rows that it has never met."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -17,10 +18,13 @@ from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
+from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, Separable
 from depbench.estimators.neural.fitting import BATCH, Fit, fit, training
+from depbench.estimators.neural.published import JointMine, JointNwj, Towers, standard_inputs
+from depbench.estimators.neural.scoring import Scored, bound_terms, held_out_terms
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.testing.stratified import Level, varying_levels
 from depbench.estimators.traits import Cost, Traits
@@ -50,15 +54,22 @@ LOOSE_BOUND = Doubt(
 )
 
 _FOLDS = 4
-# Rows that are scored against each other.
-_BLOCK = 1250
-# The default training: so many passes over the rows, in at most so many steps.
-_EPOCHS = 25
-_MAX_STEPS = 300
+_FORMS = ("warm", "published")
 # SMILE's e^clip must leave room for a sum in float32.
 _MAX_CLIP = 50
 
 _COST = Cost(estimate_rows=model_rows, permutation="train-once")
+
+
+class _Schedule(NamedTuple):
+    """The default training: so many passes over the rows, in at most so many steps."""
+
+    epochs: int
+    steps: int
+
+
+_WARM_SCHEDULE = _Schedule(25, 300)
+_PUBLISHED_SCHEDULE = _Schedule(100, 1500)
 
 
 class _Trained(NamedTuple):
@@ -69,6 +80,9 @@ class _Trained(NamedTuple):
     critic: Critic
     fit: Fit
 
+    def scoring(self, copy: int, rows: Tensor) -> Scored:
+        return Scored(self.critic, self.fit.weights[copy], self.x[rows], self.y[rows])
+
 
 class _Reading(NamedTuple):
     """Held-out terms of the bound and of a lower bound, in the folds' order; and the latter's in-sample excess."""
@@ -77,15 +91,14 @@ class _Reading(NamedTuple):
     lower: Tensor
     optimism: float
     late_gain: float
+    block_rows: int
 
 
 class _HeldOut(NamedTuple):
-    """One level's share of a test statistic: ``constant`` + Σ x ∘ y over the embeddings of its held-out ``rows``."""
+    """One level's share of a test statistic, as a function of an order of its held-out ``rows``."""
 
     rows: Tensor
-    x: Tensor
-    y: Tensor
-    constant: float
+    share: Statistic
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,12 @@ class Neural(Estimator):
         """``labels`` says whether y holds any."""
         return Separable(x_width, y_width)
 
+    def inputs(self, *sides: Variable) -> Tensor:
+        return model_inputs(*sides)
+
+    def schedule(self) -> _Schedule:
+        return _WARM_SCHEDULE
+
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         return by_strata(self, data, self.strata, lambda part: self._within(part, len(data), random))
 
@@ -130,22 +149,23 @@ class Neural(Estimator):
         parts = [self._held_out(level, len(data), random) for level in varying_levels(self, data, self.strata)]
         if not parts:
             return data, lambda order: 0.0
-        x = _stacked([part.x for part in parts])
-        y = _stacked([part.y for part in parts])
-        constant = sum(part.constant for part in parts)
-        tested = data.take(torch.cat([part.rows for part in parts]))
-        return tested, lambda order: constant + float((x * y[order]).sum())
+        sizes = [len(part.rows) for part in parts]
+        starts = list(accumulate(sizes, initial=0))
+
+        def statistic(order: Tensor) -> float:
+            levels = zip(parts, order.split(sizes), starts, strict=False)
+            return sum(part.share(own - start) for part, own, start in levels)
+
+        return data.take(torch.cat([part.rows for part in parts])), statistic
 
     def _held_out(self, level: Level, total_rows: int, random: Random) -> _HeldOut:
         held, pool = random.permutation(len(level.rows)).tensor_split(2)
         trained = self._train(level.data.x, [level.data.y], [pool], self._steps(len(level.rows), total_rows), random)
-        weights = trained.fit.weights
-        embeddings = trained.critic.embed(weights, trained.x[None, held], trained.y[None, held])
-        x, y = (side[0].double() for side in embeddings)
+        total = trained.critic.total_score(trained.fit.weights, trained.x[None, held], trained.y[None, held])
         # A shuffle moves only the real pairs' scores. The rest of the bound is a constant.
-        value = float(_terms([self.bound()], trained, weights[0], held)[0].mean())
-        rest = value - float((x * y).sum(1).mean())
-        return _HeldOut(level.rows[held], x * (level.weight / len(held)), y, level.weight * rest)
+        terms, _ = bound_terms([self.bound()], trained.scoring(0, held))
+        rest = float(terms.mean()) - total(torch.arange(len(held), device=held.device)) / len(held)
+        return _HeldOut(level.rows[held], lambda order: level.weight * (rest + total(order) / len(held)))
 
     def _within(self, data: Samples, total_rows: int, random: Random) -> Estimate:
         order = random.permutation(len(data))
@@ -165,7 +185,7 @@ class Neural(Estimator):
         low_of_lower, _ = held_out_interval(lower, whole.optimism, data)
         interval = (min(low, low_of_lower) - shortfall_of_z, high)
         result = Estimate(value, "mi", interval, details={"optimism": whole.optimism})
-        result = doubted_by_bins(result, data, random)
+        result = doubted_by_bins(or_independence(result), data, random)
         doubts = _doubts_of_the_critic(value, float(lower.mean()), whole)
         return result.doubted(too_few_rows(data), saturation(data, random), *doubts)
 
@@ -174,47 +194,33 @@ class Neural(Estimator):
         pools = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(_FOLDS)]
         trained = self._train(x, others, pools, steps, random)
         kinds = list(dict.fromkeys([self.bound(), self.lower_bound()]))  # One, if the bound is a lower one.
-        outside = []
+        terms, taming = held_out_terms(kinds, [trained.scoring(copy, test) for copy, test in enumerate(tests)])
+        block_rows = min(len(tests[0]), trained.critic.block_rows)
         inside = []
-        for weights, test, seen in zip(trained.fit.weights, tests, trained.fit.trained, strict=True):
-            outside.append(_terms(kinds, trained, weights, test))
-            inside.append(_terms(kinds[-1:], trained, weights, seen[-min(len(test), _BLOCK) :]).mean())
-        terms = torch.cat(outside, 1)
+        for copy, (test, seen) in enumerate(zip(tests, trained.fit.trained, strict=True)):
+            own = seen[-min(len(test), Critic.block_rows) :]
+            inside.append(bound_terms(kinds[-1:], trained.scoring(copy, own), taming)[0].mean())
         optimism = float(torch.stack(inside).mean() - terms[-1].mean())
-        return _Reading(terms[0], terms[-1], optimism, trained.fit.late_gain)
+        return _Reading(terms[0], terms[-1], optimism, trained.fit.late_gain, block_rows)
 
     def _train(self, x: Variable, others: list[Variable], pools: list[Tensor], steps: int, random: Random) -> _Trained:
         with training():
-            left = model_inputs(x).float()
-            right = model_inputs(*others).float()
+            left = self.inputs(x).float()
+            right = self.inputs(*others).float()
             critic = self.critic(left.shape[1], right.shape[1], any(side.discrete.shape[1] for side in others))
             fitted = fit(critic, self.bound(), left, right, pools, steps, self.warm_start, random)
         return _Trained(left, right, critic, fitted)
 
     def _steps(self, rows: int, total_rows: int) -> int:
         """The strata share the steps, so that a discrete z costs little more time."""
-        share = round(_MAX_STEPS * math.sqrt(rows / total_rows)) + 1
-        return self.steps or min(math.ceil(_EPOCHS * rows / BATCH), share)
-
-
-def _terms(kinds: list[bounds.Bound], trained: _Trained, weights: Tensor, rows: Tensor) -> Tensor:
-    """Each bound's term for each row, shape (bounds, rows), from square blocks of scores."""
-    terms = []
-    for block in rows.tensor_split(math.ceil(len(rows) / _BLOCK)):
-        scores = trained.critic.scores(weights[None], trained.x[None, block], trained.y[None, block])[0]
-        terms.append(torch.stack([kind.terms(scores) for kind in kinds]))
-    return torch.cat(terms, 1).double()
-
-
-def _stacked(embeddings: list[Tensor]) -> Tensor:
-    """One below the other, padded with zeros, since a stratum may lack some labels."""
-    width = max(part.shape[1] for part in embeddings)
-    return torch.cat([torch.nn.functional.pad(part, (0, width - part.shape[1])) for part in embeddings])
+        schedule = self.schedule()
+        share = round(schedule.steps * math.sqrt(rows / total_rows)) + 1
+        return self.steps or min(math.ceil(schedule.epochs * rows / BATCH), share)
 
 
 def _doubts_of_the_critic(value: float, lower: float, whole: _Reading) -> list[Doubt | None]:
     tolerance = max(_NEGLIGIBLE_NATS, _TOLERATED_SHARE * abs(value))
-    ceiling = math.log(min(len(whole.terms) / _FOLDS, _BLOCK))
+    ceiling = math.log(whole.block_rows)
     is_overfitted = whole.optimism > OVERFITTED_CRITIC.limit * tolerance or lower < -_NEGLIGIBLE_NATS
     return [
         NEAR_CEILING.if_below(ceiling - float(whole.lower.mean())),
@@ -225,29 +231,64 @@ def _doubts_of_the_critic(value: float, lower: float, whole: _Reading) -> list[D
 
 
 @dataclass(frozen=True)
-class Mine(Neural):
+class _WithPublishedForm(Neural):
+    """A bound that can also be trained as its paper does.
+
+    Attributes:
+        form: ``"published"`` trains a plain network on z-scores, from a random start whatever ``warm_start`` says, for
+            100 passes and at most 1,500 steps.
+    """
+
+    published_critic: ClassVar[type[Critic]] = Towers
+
+    form: str = field(default="warm", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("form", self.form, _FORMS)
+
+    def critic(self, x_width: int, y_width: int, labels: bool) -> Critic:
+        if self.form == "published":
+            return self.published_critic(x_width, y_width)
+        return super().critic(x_width, y_width, labels)
+
+    def inputs(self, *sides: Variable) -> Tensor:
+        if self.form == "published":
+            return standard_inputs(*sides)
+        return super().inputs(*sides)
+
+    def schedule(self) -> _Schedule:
+        if self.form == "published":
+            return _PUBLISHED_SCHEDULE
+        return super().schedule()
+
+
+@dataclass(frozen=True)
+class Mine(_WithPublishedForm):
     """The Donsker–Varadhan lower bound."""
 
     name: ClassVar[str] = "mine"
     traits: ClassVar[Traits] = Traits("mi", "MINE", cost=_COST)
+    published_critic: ClassVar[type[Critic]] = JointMine
 
     def bound(self) -> bounds.Bound:
         return bounds.DonskerVaradhan()
 
 
 @dataclass(frozen=True)
-class Nwj(Neural):
+class Nwj(_WithPublishedForm):
     """The lower bound of Nguyen, Wainwright and Jordan."""
 
     name: ClassVar[str] = "nwj"
     traits: ClassVar[Traits] = Traits("mi", "NWJ", cost=_COST)
+    published_critic: ClassVar[type[Critic]] = JointNwj
 
     def bound(self) -> bounds.Bound:
         return bounds.NguyenWainwrightJordan()
 
 
 @dataclass(frozen=True)
-class InfoNce(Neural):
+class InfoNce(_WithPublishedForm):
     """The contrastive lower bound, against up to 1,250 rows."""
 
     name: ClassVar[str] = "infonce"
@@ -258,7 +299,7 @@ class InfoNce(Neural):
 
 
 @dataclass(frozen=True)
-class Smile(Neural):
+class Smile(_WithPublishedForm):
     """Donsker–Varadhan with the ratio clipped to e^±clip, which trades variance for bias."""
 
     name: ClassVar[str] = "smile"

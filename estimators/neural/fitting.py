@@ -13,7 +13,6 @@ from depbench.estimators.neural.bounds import Bound
 from depbench.estimators.neural.critics import Critic
 
 BATCH = 128
-_RATE = 2e-2
 _CHECK_EVERY = 20
 _PATIENCE = 8  # Checks. Dependence without any correlation shows only after a plateau.
 _LEAST_GAIN = 1e-3  # In nats, over that many checks.
@@ -95,7 +94,7 @@ def fit(
     lowest = validation_loss(best)
     history = [float(lowest.mean())]
     for step, batch in zip(range(1, steps + 1), _batches(trained, random), strict=False):
-        rate = _RATE * min(1.0, 2 * (1 + _LAST_RATE / 2 - step / steps))
+        rate = critic.rate * min(1.0, 2 * (1 + _LAST_RATE / 2 - step / steps))
         adam_step(critic, bound, state, x[batch], y[batch], rate)
         average.lerp_(state.weights, max(_LEAST_AVERAGING, 3 / (step + 2)))
         if step % _CHECK_EVERY == 0 or step == steps:
