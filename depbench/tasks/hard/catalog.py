@@ -14,16 +14,28 @@ PREFIX = "hard-"
 # For each kind, its families, each with the module below this package that holds it. There, a table with the family's
 # name in capitals maps each variant to a function that makes the task.
 REGISTRY: dict[str, dict[str, str]] = {
-    "high information": {"bent": "development.high", "sheared": "development.high"},
-    "tails and edges": {"copula": "development.tails", "skewed": "development.tails"},
-    "patterns": {"board": "development.patterns", "ring": "development.patterns"},
-    "blocks": {"parabolas": "development.blocks", "waves": "development.blocks"},
-    "wide": {"factors": "development.wide", "manifold": "development.wide"},
-    "images": {"digits": "development.images", "shapes": "development.images"},
-    "interactions": {"gate": "development.interactions", "parity": "development.interactions"},
-    "counts": {"overdispersed": "development.counts", "thinned": "development.counts"},
-    "confounded": {"drift": "development.confounded", "turning": "development.confounded"},
-    "independent": {"heavy": "development.independent", "sparse": "development.independent"},
+    "high information": {"bent": "development.high", "sheared": "development.high", "uneven": "aside.high"},
+    "tails and edges": {"copula": "development.tails", "skewed": "development.tails", "slab": "aside.tails"},
+    "patterns": {"board": "development.patterns", "ring": "development.patterns", "fan": "aside.patterns"},
+    "blocks": {"parabolas": "development.blocks", "waves": "development.blocks", "crosses": "aside.blocks"},
+    "wide": {"factors": "development.wide", "manifold": "development.wide", "haystack": "aside.wide"},
+    "images": {"digits": "development.images", "shapes": "development.images", "gratings": "aside.images"},
+    "interactions": {
+        "gate": "development.interactions",
+        "parity": "development.interactions",
+        "shell": "aside.interactions",
+    },
+    "counts": {"overdispersed": "development.counts", "thinned": "development.counts", "amounts": "aside.counts"},
+    "confounded": {
+        "drift": "development.confounded",
+        "turning": "development.confounded",
+        "surface": "aside.confounded",
+    },
+    "independent": {
+        "heavy": "development.independent",
+        "sparse": "development.independent",
+        "many": "aside.independent",
+    },
 }
 
 Variants = Mapping[str, Callable[[], Task]]
