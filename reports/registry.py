@@ -9,6 +9,7 @@ from depbench.reports.diva.chapter import diva_chapter
 from depbench.reports.dsf.chapter import dsf_chapter
 from depbench.reports.erasure.chapter import erasure_chapter
 from depbench.reports.fairness.chapter import fairness_chapter
+from depbench.reports.hard.chapter import hard_chapter
 from depbench.reports.penalties.chapter import penalties_chapter
 from depbench.reports.tasks.chapter import tasks_chapter
 from depbench.reports.tests.chapter import tests_chapter
@@ -29,6 +30,7 @@ class Reader:
 READERS = (
     Reader(("truth", "truncation"), truth_chapter),
     Reader(("accuracy", "rejections"), tasks_chapter),
+    Reader(("hard",), hard_chapter),
     Reader((RATE_KIND, COST_KIND), tests_chapter),
     Reader(("gradient", "gaming"), penalties_chapter),
     Reader(("erasure",), erasure_chapter),

@@ -18,6 +18,7 @@ _FOLDERS = (
     "quick",
     "gaussian",
     "tasks",
+    "hard",
     "tests",
     "penalties",
     "erasure",

@@ -15,14 +15,14 @@ from depbench.reports.fairness import folds
 from depbench.reports.frames import matching
 from depbench.reports.penalties.gradients import cosines, gradient_runs
 from depbench.reports.statistics import Mean, mean_interval, share_interval
-from depbench.reports.tasks.scores import accuracy_runs, main_size, scores
+from depbench.reports.tasks.scores import accuracy_runs, main_size, scores, usual_forms
 
 Figures = Iterator[tuple[str, Mean]]
 _COLUMNS = ["suite", "label", "value", "low", "high"]
 
 
 def _accuracy(records: Sequence[Record]) -> Figures:
-    for method, own in main_size(accuracy_runs(records)).groupby("method"):
+    for method, own in usual_forms(main_size(accuracy_runs(records))).groupby("method"):
         found = scores(own)
         if found["tasks"]:
             yield method, share_interval(int(found["hits"]), int(found["tasks"]))

@@ -37,7 +37,7 @@ def _section(label: str, page: str, runs: pd.DataFrame, tasks: int, tests: pd.Da
     if main["reliable"].isna().all():
         sentences.append("It returns bare numbers, so none of its estimates is marked reliable or unreliable.")
     if not math.isnan(found["coverage"]):
-        sentences.append(f"Its 95% intervals held {percent(found['coverage'])} of the finite truths.")
+        sentences.append(f"Its intervals held {percent(found['coverage'])} of the finite truths.")
     longest = main["seconds"].max()
     sentences.append(f"An estimate took {number(found['seconds'], 2)} s, and at most {number(longest, 2)} s.")
     nulls = matching(tests, independent=1)

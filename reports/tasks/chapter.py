@@ -4,8 +4,9 @@ from depbench.harness.store import Run
 from depbench.reports.blocks import Chapter
 from depbench.reports.tasks.breakdowns import breakdown_sections
 from depbench.reports.tasks.leaderboard import leaderboard_findings, leaderboard_section
+from depbench.reports.tasks.picks import accuracy_picks
 from depbench.reports.tasks.rejections import rejection_findings, rejection_runs, rejection_section
-from depbench.reports.tasks.scores import accuracy_runs
+from depbench.reports.tasks.scores import accuracy_runs, main_size
 
 
 def tasks_chapter(run: Run) -> Chapter:
@@ -14,6 +15,7 @@ def tasks_chapter(run: Run) -> Chapter:
     chapter = Chapter()
     if len(estimates):
         chapter.findings += leaderboard_findings(estimates)
+        chapter.picks += accuracy_picks(main_size(estimates), "task")
         chapter.sections.append(leaderboard_section(estimates))
     if len(tests):
         chapter.findings += rejection_findings(tests)

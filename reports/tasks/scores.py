@@ -1,4 +1,4 @@
-"""Scores of the estimates of ``tasks``, and of a user's own suite."""
+"""Scores of the estimates of ``tasks``, of ``hard``, and of a user's own suite."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +23,7 @@ _MEASURE_ORDER = ("chi2", "mi", "hsic", "dcor")
 # An error below its measure's floor is never bad, however small the truth.
 _USUAL_FLOOR = 0.05
 _FLOORS = {"hsic": 0.0005}  # Values of this measure are about a hundredth of the others'.
+_GOOD_AT_ZERO = 0.6  # Of the floor: 0.03, which is what a correlation of 0.24 holds in nats.
 
 _ACCURACY = Columns(
     params=("family", "size"),
@@ -48,22 +49,22 @@ def named(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(problem=problems, label=labels)
 
 
-def accuracy_runs(records: Sequence[Record]) -> pd.DataFrame:
+def accuracy_runs(records: Sequence[Record], kind: str = "accuracy") -> pd.DataFrame:
     """One row an estimate. ``relative`` is NaN where the truth is 0 or infinite.
 
-    An estimate is ``good`` within 25% of the truth, and ``bad`` beyond 50% and a floor. Where the truth is 0, half
-    the floor is good. Where it is infinite, every finite estimate is bad.
+    An estimate is ``good`` within 25% of the truth, and ``bad`` beyond 50% and a floor. Where the truth is 0, an
+    estimate within 0.03 is good. Where it is infinite, every finite estimate is bad.
 
     It is ``vouched`` for or ``flagged`` by its estimator, or neither if that gave no verdict. ``reliable`` is then NaN.
     """
-    runs = named(cell_frame(records, "accuracy", _ACCURACY))
+    runs = named(cell_frame(records, kind, _ACCURACY))
     if runs.empty:
         return runs
     truth = runs["truth"]
     floor = runs["measure"].map(_FLOORS).fillna(_USUAL_FLOOR)
     error = (runs["estimate"] - truth).mask(runs["estimate"] == truth, 0.0)  # Also where both are infinite.
     scale = truth.where(np.isfinite(truth), 0.0)
-    tolerance = (GOOD * scale).where(scale > 0, floor / 2)
+    tolerance = (GOOD * scale).where(scale > 0, _GOOD_AT_ZERO * floor)
     covered = (runs["low"] <= truth) & (truth <= runs["high"])
     return runs.assign(
         error=error,
@@ -80,6 +81,12 @@ def main_size(runs: pd.DataFrame) -> pd.DataFrame:
     """The runs at 5,000 rows, or else at the largest size."""
     size = _MAIN_ROWS if _MAIN_ROWS in set(runs["size"]) else runs["size"].max()
     return runs[runs["size"] == size]
+
+
+def usual_forms(runs: pd.DataFrame) -> pd.DataFrame:
+    """Each method's runs at its fewest options, for a reader who knows a method by its name alone."""
+    counts = runs["options"].map(len)
+    return runs[counts == counts.groupby(runs["method"]).transform("min")]
 
 
 def by_estimator(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -124,6 +131,5 @@ def scores(runs: pd.DataFrame) -> dict[str, float]:
         "coverage": runs.loc[np.isfinite(runs["truth"]), "covered"].mean(),
         "bad_if_reliable": runs.loc[runs["vouched"], "bad"].mean(),
         "reliable_if_bad": runs.loc[runs["bad"], "reliable"].mean(),
-        "reliable_if_good": runs.loc[runs["good"], "reliable"].mean(),
         "seconds": runs["seconds"].median(),
     }

@@ -7,10 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from depbench.harness.store import Record, Run, Store
-from depbench.reports.tasks.scores import accuracy_runs
+from depbench.reports.hard.runs import PEERS, hard_runs
+from depbench.reports.tasks.scores import accuracy_runs, usual_forms
 from depbench.reports.truth.errors import clearly_dependent, truth_runs
 
-_SUITES = ("gaussian", "tasks")
+_SUITES = ("gaussian", "tasks", "hard")
 _DISCRETE_SIDES = {"groups": 1, "table": 2}
 _KEYS = ["discrete_sides", "dim", "task", "rows", "estimator", "measure", "conditional"]
 _WHOLE_KEYS = ("discrete_sides", "dim", "rows", "conditional")
@@ -25,12 +26,21 @@ def _of_truth(records: Sequence[Record]) -> pd.DataFrame:
 
 
 def _of_accuracy(records: Sequence[Record]) -> pd.DataFrame:
+    return _by_family(accuracy_runs(records))
+
+
+def _of_hard(records: Sequence[Record]) -> pd.DataFrame:
+    runs = hard_runs(records)
+    return _by_family(runs[~runs["method"].isin(PEERS)])
+
+
+def _by_family(runs: pd.DataFrame) -> pd.DataFrame:
     """A family counts as one task, so that five margins of one Gaussian do not outvote the rest."""
-    runs = accuracy_runs(records)
+    runs = usual_forms(runs)
     return runs.assign(dim=runs["columns"], task=runs["family"])
 
 
-_READERS = {"truth": _of_truth, "accuracy": _of_accuracy}
+_READERS = {"truth": _of_truth, "accuracy": _of_accuracy, "hard": _of_hard}
 
 
 def _errors(runs: pd.DataFrame) -> pd.DataFrame:

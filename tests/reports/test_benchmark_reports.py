@@ -60,7 +60,7 @@ def test_scores_by_hand():
     assert set(runs.loc[runs["good"], "task"]) == {"good", "good, doubted", "zero"}
     assert set(runs.loc[runs["bad"], "task"]) == {"bad", "infinite", "blown up", "not zero"}
     expected = {"tasks": 5, "hits": 2, "bmi_tasks": 4, "bmi_hits": 2, "off": 0.4, "coverage": 0.5, "seconds": 1}
-    expected |= {"bad_if_reliable": 2 / 6, "reliable_if_bad": 2 / 4, "reliable_if_good": 2 / 3}
+    expected |= {"bad_if_reliable": 2 / 6, "reliable_if_bad": 2 / 4}
     assert scores(runs) == pytest.approx(expected)
 
 
@@ -70,8 +70,8 @@ def test_a_bare_number_is_marked_neither_way(tmp_path):
         del each["metrics"]["reliable"]
     write_report(Run("toy", "cpu", records), tmp_path)
     summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
-    assert "| chi2 | bare | 1 of 2 | 1 of 2 | 405% | – | – | – | – | 1 |" in summary
-    assert "0 of 1 estimators flagged" in summary and "breaks without warning" in summary
+    assert "| chi2 | bare | 1 of 2 | 1 of 2 | 405% | – | – | 1 |" in summary
+    assert "Intervals and verdicts" not in summary and "breaks without warning" in summary
 
 
 @pytest.mark.filterwarnings("error:constrained_layout")

@@ -39,6 +39,15 @@ _ALTERNATIVES = (
     "flipped-strata",
 )
 
+# Options under which a method is also listed: for another measure, or as its paper describes it.
+_OTHER_FORMS: dict[str, dict[str, Any]] = {
+    "auto": {"measure": "chi2"},
+    "mine": {"form": "published"},
+    "nwj": {"form": "published"},
+    "infonce": {"form": "published"},
+    "smile": {"form": "published"},
+}
+
 # For each kind of record, the role in which it uses its method. The runner and its module have the kind's name.
 _ROLES: dict[str, Role] = {"accuracy": "number", "rejections": "test"}
 
@@ -62,10 +71,13 @@ class _Grid:
     effort: float
     nulls: Sequence[str] = _NULLS
     alternatives: Sequence[str] = _ALTERNATIVES
+    every_form: bool = True
 
 
 _GRIDS = {
-    "smoke": _Grid(("1v1-bimodal-0.75", "independent-groups-0.1"), (200,), 1, 0.07, _NULLS[:1], _ALTERNATIVES[:1]),
+    "smoke": _Grid(
+        ("1v1-bimodal-0.75", "independent-groups-0.1"), (200,), 1, 0.07, _NULLS[:1], _ALTERNATIVES[:1], every_form=False
+    ),
     "cpu": _Grid(list(FAMILY_OF), (5000,), 8, 1),
     "paper": _Grid(list(FAMILY_OF), (500, 5000, 20000), 20, 4),
 }
@@ -75,7 +87,8 @@ def tasks_plan(request: Request) -> Plan:
     request.check([*registry.paths("number"), *registry.paths("test")], (Estimator,))
     grid = _GRIDS[request.preset]
     problems = [*map(Problem, grid.tasks), *_added_problems(request, grid)]
-    cells = accuracy_cells(request, problems, request.select(scored_variants(), Estimator), grid.rows, grid.seeds)
+    variants = listed_variants() if grid.every_form else scored_variants()
+    cells = accuracy_cells(request, problems, request.select(variants, Estimator), grid.rows, grid.seeds)
     tests: list[Variant] = [(name, {}) for name in registry.paths("test")]
     for variant in request.select(tests, Estimator):
         cells += _cells_of_test(request, grid, variant)
@@ -85,6 +98,16 @@ def tasks_plan(request: Request) -> Plan:
 def scored_variants() -> list[Variant]:
     """Every built-in estimator, with the options under which a task can know its truth."""
     return [(name, dict(registry.traits(name).scored_options)) for name in registry.paths("number")]
+
+
+def listed_variants() -> list[Variant]:
+    """Those, each followed by its other form if it has one."""
+    variants = []
+    for name, options in scored_variants():
+        variants.append((name, options))
+        if name in _OTHER_FORMS:
+            variants.append((name, {**options, **_OTHER_FORMS[name]}))
+    return variants
 
 
 def _added_problems(request: Request, grid: _Grid) -> list[Problem]:
