@@ -14,6 +14,7 @@ def audit(
     given: options.Given = None,
     discrete: options.Discrete = None,
     continuous: options.Continuous = None,
+    counts: options.Counts = None,
     groups: options.Groups = None,
     dropna: options.DropNa = False,
     missing: options.Missing = None,
@@ -27,6 +28,7 @@ def audit(
     dayfirst: options.DayFirst = None,
 ) -> None:
     """Measure how much of an attribute fresh probes can read from the columns of a code."""
+    from depbench.core.randomness import Random
     from depbench.estimators.probes.leak import audit_checked
     from depbench.io.reading import Reading
     from depbench.measurement.chosen import choose
@@ -35,8 +37,22 @@ def audit(
         header=header, separator=separator, decimal=decimal, sheet=sheet, missing=missing, keep=keep, dayfirst=dayfirst
     )
     roles = {"code": code, "s": s, "given": given}
-    chosen = choose(file, roles, reading, discrete=discrete, continuous=continuous, dropna=dropna, groups=groups)
-    found = audit_checked(chosen.samples, seed, chosen.groups)
+    chosen = choose(
+        file,
+        roles,
+        reading,
+        discrete=discrete,
+        continuous=continuous,
+        dropna=dropna,
+        counts=counts,
+        groups=groups,
+        seed=seed,
+    )
+    samples = chosen.samples
+    if chosen.is_counted and chosen.groups is None:
+        # The cases of one count lie side by side, and would be taken for rows that depend on their neighbours.
+        samples = samples.take(Random(seed).permutation(len(samples)))
+    found = audit_checked(samples, seed, chosen.groups)
     out.print(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
 
 

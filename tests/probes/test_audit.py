@@ -195,3 +195,11 @@ def test_the_command_reads_a_file_as_the_function_reads_its_columns(r, tmp_path)
     printed = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)
     assert printed["leak"] == pytest.approx(depbench.audit(frame[["emb0", "emb1"]], frame["sex"]).leak, abs=0.01)
     assert printed["accuracy"] > 0.85 and printed["summary"].startswith("A probe reads s")
+
+
+def test_the_command_takes_a_table_of_counts(tmp_path):
+    (tmp_path / "counts.csv").write_text("code,sex,n\na,f,90\nb,m,90\na,m,10\nb,f,10\n")
+    command = ["audit", str(tmp_path / "counts.csv"), "--code", "code", "--s", "sex", "--counts", "n", "--json"]
+    printed = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)
+    assert printed["rows"] == 160 and printed["accuracy"] == pytest.approx(0.9, abs=0.04)
+    assert "not independent" not in json.dumps(printed)
