@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from depbench.core.errors import DepbenchWarning, InputError
 from depbench.core.options import check_count
 from depbench.core.plugins import find_own_modules
 from depbench.harness.fingerprint import fingerprint
+from depbench.suites.aliases import checked_label, split_labels
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -25,7 +26,7 @@ def run(
     suite: PathLike,
     preset: str = "cpu",
     *,
-    estimators: Iterable[Named] | Named | None = None,
+    estimators: Mapping[str, Named] | Iterable[Named] | Named | None = None,
     tasks: Iterable[Named] | Named | None = None,
     out: PathLike | None = None,
     jobs: int | None = None,
@@ -45,7 +46,8 @@ def run(
     Args:
         suite: A name from ``depbench list``, or the path of a TOML file.
         preset: ``"smoke"`` (under a minute), ``"cpu"`` (two cores) or ``"paper"`` (in full).
-        estimators: Run only these. Each is a name, a ``module:name``, or a function or class from a module.
+        estimators: Run only these. Each is a name, a ``module:name``, or a function or class from a module. To
+            choose what the report calls your own, write ``"LABEL=module:name"``, or pass a dict from labels to methods.
         tasks: Run only these tasks or data sets. Your own is a ``module:Class``, or that class.
         out: The result folder. By default ``runs/SUITE``.
         jobs: Worker processes. By default one a core, up to 8, and one on a GPU.
@@ -75,11 +77,13 @@ def run(
     """
     if jobs is not None:
         check_count("jobs", jobs)
+    names, called = split_labels(_labelled_names(estimators))
     request = Request(
         suite=os.fspath(suite),
         preset=preset,
         device=str(device),
-        estimators=_names(estimators),
+        estimators=names,
+        called=called,
         tasks=_names(tasks),
         images=None if images is None else Path(images),
         labels=None if labels is None else Path(labels),
@@ -105,6 +109,12 @@ def run(
     return folder
 
 
+def _labelled_names(given: Mapping[str, Named] | Iterable[Named] | Named | None) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f"{checked_label(label)}={_name(method)}" for label, method in given.items())
+    return _names(given)
+
+
 def _names(given: Iterable[Named] | Named | None) -> tuple[str, ...]:
     if given is None:
         return ()
@@ -115,7 +125,7 @@ def _names(given: Iterable[Named] | Named | None) -> tuple[str, ...]:
 
 def _name(method: Named) -> str:
     """A function or a class goes by the ``module:name`` under which a worker can import it."""
-    if isinstance(method, str) and not method.startswith("__main__:"):
+    if isinstance(method, str) and not method.rpartition("=")[2].startswith("__main__:"):
         return method
     module = getattr(method, "__module__", "__main__")
     name = getattr(method, "__qualname__", "")

@@ -18,6 +18,7 @@ from depbench.cli import auditing, measuring
 from depbench.cli.console import err, out
 from depbench.core.errors import InputError
 from depbench.core.plugins import find_own_modules
+from depbench.suites.aliases import split_labels
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
 
@@ -49,7 +50,9 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Dask scheduler's workers.")
     ] = None,
-    estimator: Annotated[list[str] | None, typer.Option(help="Run only this NAME or module:Class. Repeatable.")] = None,
+    estimator: Annotated[
+        list[str] | None, typer.Option(help="Run only this NAME, module:Class or LABEL=module:Class. Repeatable.")
+    ] = None,
     task: Annotated[
         list[str] | None, typer.Option(help="Run only this task, data set or module:Class. Repeatable.")
     ] = None,
@@ -60,11 +63,13 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
 ) -> None:
     """Run a suite and write its report. The same command resumes, and retries failures."""
+    estimators, called = split_labels(estimator or ())
     request = Request(
         suite,
         preset,
         device,
-        estimators=tuple(dict.fromkeys(estimator or ())),
+        estimators=estimators,
+        called=called,
         tasks=tuple(dict.fromkeys(task or ())),
         images=images,
         labels=labels,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from depbench.core.errors import InputError
-from depbench.harness.cells import UNKNOWN_KIND
+from depbench.harness.cells import UNKNOWN_KIND, Alias
 from depbench.harness.manifest import Manifest, Record, machine_id
 
 FORMAT_VERSION = 2
@@ -24,7 +24,8 @@ _RECORD_FIELDS: dict[str, type] = {
     "notes": list,
 }
 _MANIFEST_FIELDS = {"suite": str, "preset": str, "cells": dict, "later": int, "machines": dict, "merged": bool}
-_MANIFEST_DEFAULTS = {"later": 0, "machines": {}, "merged": False}
+_MANIFEST_DEFAULTS = {"later": 0, "machines": {}, "merged": False, "aliases": []}
+_ALIAS_FIELDS = {"method": str, "label": str, "swept": list}
 
 
 def parse_record(text: bytes, folder: Path) -> Record | None:
@@ -59,7 +60,10 @@ def read_manifest(path: Path, records: Callable[[], Iterable[Record]]) -> Manife
     found = _MANIFEST_DEFAULTS | found
     if not _is_whole_manifest(found):
         raise InputError(f"{path} is damaged (it lacks a field). Remove it and run again.")
-    manifest = Manifest(**{name: found[name] for name in _MANIFEST_FIELDS})
+    aliases = tuple(
+        Alias(each["method"], each["label"], each.get("options"), tuple(each["swept"])) for each in found["aliases"]
+    )
+    manifest = Manifest(**{name: found[name] for name in _MANIFEST_FIELDS}, aliases=aliases)
     if found["format"] == 1 and manifest.suite == "timing" and not manifest.machines:
         return _with_machines(manifest, records())
     return manifest
@@ -70,7 +74,9 @@ def manifest_text(manifest: Manifest) -> bytes:
 
 
 def _is_whole_manifest(found: Mapping[str, Any]) -> bool:
-    if not _has_fields(found, _MANIFEST_FIELDS):
+    if not _has_fields(found, _MANIFEST_FIELDS | {"aliases": list}):
+        return False
+    if not all(_has_fields(alias, _ALIAS_FIELDS) for alias in found["aliases"]):
         return False
     return all(isinstance(codes, dict) for codes in found["machines"].values())
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from depbench.harness.cells import Alias
+
 Record = dict[str, Any]
 
 # Each cell's key, and the fingerprint of the code that its record must come from.
@@ -24,6 +26,7 @@ class Run:
         missing: How many cells have no record yet.
         stale: How many have only a record made by other code, which is left out.
         mixed: How many were timed on several machines that ran different code.
+        aliases: What the report calls the user's own methods.
     """
 
     suite: str
@@ -32,6 +35,7 @@ class Run:
     missing: int = 0
     stale: int = 0
     mixed: int = 0
+    aliases: Sequence[Alias] = ()
 
 
 def machine_id(hardware: Mapping[str, Any]) -> str:
@@ -57,6 +61,7 @@ class Manifest:
         later: How many cells a second stage will add.
         machines: In a timing suite, the same as ``cells`` for each machine: there a cell counts once a machine.
         merged: The folder holds other folders' work, so a run adds to it and replaces no result.
+        aliases: What the report calls the user's own methods. The first that fits a cell counts.
     """
 
     suite: str
@@ -65,6 +70,7 @@ class Manifest:
     later: int = 0
     machines: Mapping[str, Codes] = field(default_factory=dict)
     merged: bool = False
+    aliases: Sequence[Alias] = ()
 
     def select(self, records: Iterable[Record]) -> Run:
         """One record for each cell, or for each cell of each machine."""
@@ -87,7 +93,7 @@ class Manifest:
                     stale += 1
                 else:
                     missing += 1
-        return Run(self.suite, self.preset, chosen, missing, stale, mixed)
+        return Run(self.suite, self.preset, chosen, missing, stale, mixed, self.aliases)
 
     def _code_by_machine(self, key: str) -> dict[str, str]:
         timed = {machine: codes[key] for machine, codes in self.machines.items() if key in codes}
@@ -105,6 +111,7 @@ class Manifest:
             cells=_overlay(self.cells, newer.cells),
             machines=dict(sorted(machines.items())),
             merged=self.merged or newer.merged,
+            aliases=(*newer.aliases, *(alias for alias in self.aliases if alias not in newer.aliases)),
         )
 
     def followed_by(self, run: "Manifest") -> "Manifest":

@@ -147,7 +147,7 @@ def _begin(stage: Plan, store: Store, later: int) -> None:
         for cell in stage.cells:
             machines[machine_id(hardware(cell.device))][cell.key] = code_of(cell)
     codes = {cell.key: code_of(cell) for cell in stage.cells}
-    store.begin(stage.suite, stage.preset, codes, later, dict(machines))
+    store.begin(stage.suite, stage.preset, codes, later, dict(machines), stage.aliases)
 
 
 def _ready_to_run(stage: Plan, cells: Sequence[Cell], store: Store) -> list[Cell]:

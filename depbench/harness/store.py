@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
+from depbench.harness.cells import Alias
 from depbench.harness.formats import manifest_text, parse_record, read_manifest
 from depbench.harness.manifest import Codes, Manifest, Record, Run, best_first
 
@@ -153,10 +154,16 @@ class Store:
             lock.release()
 
     def begin(
-        self, suite: str, preset: str, code: Codes, later: int = 0, machines: Mapping[str, Codes] | None = None
+        self,
+        suite: str,
+        preset: str,
+        code: Codes,
+        later: int = 0,
+        machines: Mapping[str, Codes] | None = None,
+        aliases: Iterable[Alias] = (),
     ) -> None:
         """Note the cells of a run. ``Manifest`` describes the arguments."""
-        manifest = Manifest(suite, preset, code, later, machines or {})
+        manifest = Manifest(suite, preset, code, later, machines or {}, aliases=tuple(aliases))
         if self.has_manifest():
             last = self.manifest()
             self._check_can_follow(last, manifest)

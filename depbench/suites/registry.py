@@ -9,6 +9,7 @@ from depbench.core.errors import InputError, unknown_name
 from depbench.core.limits import MAX_SEEDS
 from depbench.core.options import check_between, check_choice, check_count, load
 from depbench.harness.cells import Cell, Plan, Sequel
+from depbench.suites.aliases import aliases_of
 from depbench.suites.own import file_suite
 from depbench.suites.selection import Request
 from depbench.suites.suite import Suite
@@ -53,7 +54,7 @@ def plan(request: Request) -> Plan:
         work = replace(work, timeout=request.timeout)
     if request.on_cluster and request.device != "cpu":
         work = replace(work, cost=None)  # It would be measured on this machine, which may have no GPU.
-    return work
+    return replace(work, aliases=aliases_of(request, work))
 
 
 def _check_request(request: Request, suite: Suite) -> None:

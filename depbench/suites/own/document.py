@@ -13,6 +13,7 @@ from typing import Any
 from depbench.core.errors import InputError
 from depbench.core.limits import MAX_CELLS, MAX_PERMUTATIONS, MAX_ROWS, MAX_SEEDS
 from depbench.core.options import check_choice, check_count
+from depbench.suites.aliases import checked_label
 
 _DEFAULT_SEEDS = 5
 _DEFAULT_ROWS = 5000
@@ -31,6 +32,9 @@ _TEST_RANGES = {
     "permutations": (_LEAST_PERMUTATIONS, MAX_PERMUTATIONS),
 }
 
+# The keys of a task and of an estimator, by what each calls its fixed settings.
+_ENTRY_KEYS = {"parameters": ("name", "parameters", "grid"), "options": ("name", "label", "options", "grid")}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -41,6 +45,7 @@ class Entry:
         fixed: Its parameters or options.
         grid: Those that take a list of values.
         setting_keys: Where each of these stands, as in ``tasks[2].grid.rho``.
+        label: What the report calls an estimator, if not by its name.
     """
 
     key: str
@@ -48,6 +53,7 @@ class Entry:
     fixed: Mapping[str, Any]
     grid: Mapping[str, Sequence[Any]]
     setting_keys: Mapping[str, str]
+    label: str | None = None
 
     def count(self) -> int:
         return math.prod(len(values) for values in self.grid.values())
@@ -123,9 +129,17 @@ def _document(path: Path, table: Mapping[str, Any]) -> Document:
     tests = _tests(table["tests"]) if "tests" in table else None
     tasks = _entries(table.get("tasks"), "tasks", "parameters")
     estimators = _entries(table["estimators"], "estimators", "options") if "estimators" in table else []
+    _check_labels(estimators)
     document = Document(path, seeds, rows, tasks, estimators, tests)
     document.check_size(variants=max(1, sum(entry.count() for entry in estimators)))
     return document
+
+
+def _check_labels(estimators: Sequence[Entry]) -> None:
+    first_with: dict[str, str] = {}
+    for entry in estimators:
+        if entry.label is not None and first_with.setdefault(entry.label, entry.key) != entry.key:
+            raise InputError(f"{entry.key}.label: {first_with[entry.label]} has the label {entry.label!r} too.")
 
 
 def _rows(given: Any) -> list[int]:
@@ -153,7 +167,7 @@ def _entry(item: Any, key: str, fixed_key: str) -> Entry:
     if isinstance(item, str):
         item = {"name": item}
     _check_table(item, key)
-    _check_keys(item, f"{key}.", ("name", fixed_key, "grid"))
+    _check_keys(item, f"{key}.", _ENTRY_KEYS[fixed_key])
     if not isinstance(item.get("name"), str):
         raise InputError(f"{key}.name must be given, as text.")
     setting_keys = {}
@@ -169,7 +183,9 @@ def _entry(item: Any, key: str, fixed_key: str) -> Entry:
     for name, values in grid.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{key}.grid.{name} must be a list of one or more values.")
-    return Entry(key, item["name"], item.get(fixed_key, {}), grid, setting_keys)
+    with blamed(f"{key}.label"):
+        label = checked_label(item["label"]) if "label" in item else None
+    return Entry(key, item["name"], item.get(fixed_key, {}), grid, setting_keys, label)
 
 
 def _check_table(table: object, key: str) -> None:

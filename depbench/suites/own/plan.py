@@ -8,7 +8,7 @@ from functools import partial
 from depbench.core.plugins import search_folder
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
-from depbench.harness.cells import Plan
+from depbench.harness.cells import Alias, Plan
 from depbench.suites.own.document import Document, Entry, blamed
 from depbench.suites.problems import Problem, check_problem, own_problems
 from depbench.suites.selection import Request, Variant
@@ -31,7 +31,16 @@ def _plan(request: Request, document: Document) -> Plan:
     cells = accuracy_cells(request, problems, variants, document.rows, document.seeds)
     if document.tests is not None:
         cells += rejection_cells(request, problems, variants, Testing(**document.tests), document.seeds)
-    return Plan(request.suite, "own", cells, TIMEOUT)
+    return Plan(request.suite, "own", cells, TIMEOUT, aliases=_aliases(document.estimators))
+
+
+def _aliases(entries: Sequence[Entry]) -> list[Alias]:
+    """A label stands for an entry's name and fixed options. The options of its grid are shown beside it."""
+    aliases = []
+    for entry in entries:
+        if entry.label is not None:
+            aliases += [Alias(entry.name, entry.label, options, tuple(entry.grid)) for options in entry.settings()]
+    return aliases
 
 
 def _built(entries: Sequence[Entry], check: Callable[[Variant], None]) -> list[Variant]:
