@@ -23,7 +23,7 @@ def unread(records: Sequence[Record]) -> list[Section]:
     return [Section("Records without a chapter", "Each mean is over all seeds and params.", [table])]
 
 
-def unfinished(run: Run) -> Section:
+def unfinished(run: Run) -> list[Section]:
     tasks = defaultdict(list)
     for record in run.records:
         if record["status"] != "ok":
@@ -31,10 +31,8 @@ def unfinished(run: Run) -> Section:
     rows = []
     for (status, method, reason), names in sorted(tasks.items()):
         rows.append([status, method, ", ".join(sorted(set(names))), reason, f"{len(names)}"])
-    title = "Skipped and failed cells"
-    if not rows:
-        return Section(title, "None.")
-    return Section(title, "", [Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)])
+    table = Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)
+    return [Section("Skipped and failed cells", "", [table])] if rows else []
 
 
 def origins(run: Run) -> Section:

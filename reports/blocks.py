@@ -125,6 +125,12 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}" if count == 1 else f"{count:,.0f} {noun}s"
 
 
+def span_of(sizes: pd.Series) -> str:
+    """``500``, or ``500 to 2,000``."""
+    ends = dict.fromkeys(f"{size:,.0f}" for size in (sizes.min(), sizes.max()))
+    return " to ".join(ends)
+
+
 def number(value: float, digits: int = 3) -> str:
     """Significant digits, and never an exponent; a dash for what is undefined."""
     size = abs(value)

@@ -1,8 +1,8 @@
-"""Writing a run's report.html, summary.md, results.csv, figures/ and pages/."""
+"""Writing a run's report.html, summary.md, results.csv, figures/, tables/ and pages/."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 
@@ -11,11 +11,29 @@ import matplotlib
 from depbench.core.writing import write_atomically
 from depbench.harness.store import Record, Run
 from depbench.reports import appendix, published, registry
-from depbench.reports.blocks import Chapter, Picture, Section
+from depbench.reports.aliases import relabelled
+from depbench.reports.blocks import Chapter, Picture, Section, Table, counted
 from depbench.reports.cautions import cautions_of
+from depbench.reports.exports import write_tables
 from depbench.reports.frames import long_frame
+from depbench.reports.glance.screen import FirstScreen, first_screen
 from depbench.reports.pages import as_png, render, render_page
-from depbench.reports.style import RC
+from depbench.reports.style import RC, own_methods
+
+_PHONE_SHARPNESS = 2  # A phone has at least twice the dots to an inch.
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that the pages show of a run."""
+
+    run: Run
+    screen: FirstScreen
+    cautions: Sequence[str]
+    sections: Sequence[Section]
+
+    def blocks(self) -> list[tuple[Section, Table | Picture]]:
+        return [(section, block) for section in self.sections for block in section.blocks]
 
 
 def write_report(run: Run, folder: Path) -> Path:
@@ -23,16 +41,19 @@ def write_report(run: Run, folder: Path) -> Path:
     table = long_frame(run.records).to_csv(index=False, lineterminator="\n")
     write_atomically(folder / "results.csv", table.encode())
     borrowed = published.companions(run.records, published.shipped(run.suite))
-    finished = [record for record in [*run.records, *borrowed] if record["status"] == "ok"]
-    with matplotlib.rc_context(RC), warnings.catch_warnings():
+    run, own = relabelled(run)
+    with matplotlib.rc_context(RC), own_methods(own), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables still show such names whole.
-        chapters = _chapters(replace(run, records=finished))
-        report = _joined(chapters)
-        images = _save_pictures(report.sections, folder / "figures")
+        return _write_pages(_report(run, borrowed), folder)
+
+
+def _report(run: Run, borrowed: Sequence[Record]) -> Report:
+    finished = [record for record in [*run.records, *borrowed] if record["status"] == "ok"]
+    chapters = _chapters(replace(run, records=finished))
     unread = _unread(finished)
-    report.cautions += cautions_of(run, chapters, borrowed, unread)
-    report.sections += [*appendix.unread(unread), appendix.unfinished(run), appendix.origins(run)]
-    return _write_pages(run, report, images, folder)
+    sections = [section for chapter in chapters for section in chapter.sections if section.blocks]
+    sections += [*appendix.unread(unread), *appendix.unfinished(run), appendix.origins(run)]
+    return Report(run, first_screen(chapters), cautions_of(run, chapters, borrowed, unread), sections)
 
 
 def _chapters(run: Run) -> list[Chapter]:
@@ -52,22 +73,14 @@ def _unread(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record["kind"] not in known]
 
 
-def _joined(chapters: Sequence[Chapter]) -> Chapter:
-    """Their findings, and those of their sections that hold anything."""
-    report = Chapter()
-    for chapter in chapters:
-        report.findings += chapter.findings
-        report.sections += [section for section in chapter.sections if section.blocks]
-    return report
-
-
-def _save_pictures(sections: Sequence[Section], folder: Path) -> dict[str, bytes]:
+def _save_pictures(report: Report, folder: Path) -> dict[str, bytes]:
     """Returns each PNG by its name."""
-    images = {}
-    for section in sections:
-        for block in section.blocks:
-            if isinstance(block, Picture):
-                images[block.name] = _save(block, folder)
+    pictures = {block.name: block for _, block in report.blocks() if isinstance(block, Picture)}
+    if report.screen.picture is not None:
+        pictures[report.screen.picture.name] = report.screen.picture
+    images = {name: _save(picture, folder) for name, picture in pictures.items()}
+    if report.screen.upright is not None:
+        images[report.screen.upright.name] = as_png(report.screen.upright, _PHONE_SHARPNESS)
     return images
 
 
@@ -82,18 +95,20 @@ def _save(picture: Picture, folder: Path) -> bytes:
     return png
 
 
-def _write_pages(run: Run, report: Chapter, images: Mapping[str, bytes], folder: Path) -> Path:
-    summary = render("summary.md", run=run, report=report)
-    write_atomically(folder / "summary.md", summary.encode())
+def _write_pages(report: Report, folder: Path) -> Path:
+    run = report.run
+    choice = report.screen.table()
+    tables = [(section.title, block) for section, block in report.blocks() if isinstance(block, Table)]
+    table_files = write_tables([("", choice), *tables], folder / "tables")
+    images = _save_pictures(report, folder / "figures")
+    write_atomically(folder / "summary.md", render("summary.md", run=run, report=report, choice=choice).encode())
+
     title = f"depbench: {run.suite}"
-    intro = (
-        f"Preset {run.preset}, {len(run.records):,} cells. Every number is computed from the stored records; "
-        "results.csv holds them all."
-    )
+    intro = f"Preset {run.preset}, {counted(len(run.records), 'cell')}."
     for section in report.sections:
         if section.page:
-            alone = render_page(title, intro, report.cautions, None, [section], images)
+            alone = render_page(title, intro, report.cautions, [], [section], images)
             write_atomically(folder / "pages" / f"{section.page}.html", alone.encode())
-    page = render_page(title, intro, report.cautions, report.findings, report.sections, images)
-    write_atomically(folder / "report.html", page.encode())
+    parts = {"report": report, "images": images, "table_files": table_files, "has_files": True}
+    write_atomically(folder / "report.html", render("report.html", title=title, intro=intro, **parts).encode())
     return folder / "report.html"

@@ -100,6 +100,14 @@ def label_of(record: Record) -> str:
     return record["method"]
 
 
+def with_settings(name: str, settings: Mapping[str, Any]) -> str:
+    """``ksg (neighbours=3)``."""
+    if not settings:
+        return name
+    pairs = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    return f"{name} ({', '.join(pairs)})"
+
+
 def matching(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
     """The rows that have all these values: ``matching(runs, task="adult", label="hsic")``."""
     is_kept = pd.Series(True, index=frame.index)

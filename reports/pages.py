@@ -7,15 +7,17 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from depbench.reports.blocks import Finding, Picture, Section
+from depbench.reports.blocks import Finding, Picture, Section, counted
 from depbench.reports.escaping import for_markdown, one_line
+from depbench.reports.style import embolden_own, is_own
 
 _DOTS_AN_INCH = 130
 
 
-def as_png(picture: Picture) -> bytes:
+def as_png(picture: Picture, sharpness: int = 1) -> bytes:
+    embolden_own(picture.figure)
     file = BytesIO()
-    picture.figure.savefig(file, format="png", dpi=_DOTS_AN_INCH)
+    picture.figure.savefig(file, format="png", dpi=sharpness * _DOTS_AN_INCH)
     return file.getvalue()
 
 
@@ -23,15 +25,14 @@ def render_page(
     title: str,
     intro: str,
     cautions: Sequence[str],
-    findings: Sequence[Finding] | None,
+    findings: Sequence[Finding],
     sections: Sequence[Section],
     images: Mapping[str, bytes],
     has_files: bool = True,
 ) -> str:
-    """One self-contained page; without findings, it has no opening. With ``has_files``, captions name their PDFs."""
-    encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
-    parts = {"cautions": cautions, "findings": findings, "sections": sections, "images": encoded}
-    return render("report.html", title=title, intro=intro, has_files=has_files, **parts)
+    """One short, self-contained page, with nothing folded. With ``has_files``, captions name their PDFs."""
+    parts = {"cautions": cautions, "findings": findings, "sections": sections, "images": images}
+    return render("page.html", title=title, intro=intro, has_files=has_files, table_files={}, **parts)
 
 
 def render(name: str, **context: Any) -> str:
@@ -46,7 +47,15 @@ def render(name: str, **context: Any) -> str:
         lstrip_blocks=True,
     )
     environment.tests["picture"] = lambda block: isinstance(block, Picture)
+    environment.tests["own"] = lambda cell: is_own(str(cell))
+    environment.filters["png"] = _as_address
+    environment.filters["identity"] = id
+    environment.filters["counted"] = counted
     return environment.get_template(f"{name}.j2").render(context)
+
+
+def _as_address(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def _for_html(value: object) -> object:
@@ -57,4 +66,6 @@ def _for_html(value: object) -> object:
 
 
 def _for_markdown(value: object) -> str:
+    if hasattr(value, "__html__"):  # A macro has made it, and escaped its parts.
+        return str(value)
     return for_markdown(str(value))

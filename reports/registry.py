@@ -28,9 +28,9 @@ class Reader:
 
 
 READERS = (
-    Reader(("truth", "truncation"), truth_chapter),
     Reader(("accuracy", "rejections"), tasks_chapter),
     Reader(("hard",), hard_chapter),
+    Reader(("truth", "truncation"), truth_chapter),
     Reader((RATE_KIND, COST_KIND), tests_chapter),
     Reader(("gradient", "gaming"), penalties_chapter),
     Reader(("erasure",), erasure_chapter),

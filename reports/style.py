@@ -1,16 +1,21 @@
 """One look for every figure. Each estimator keeps one colour of the Okabe-Ito and Tol palettes, and one marker."""
 
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from depbench.harness.cells import NO_PENALTY
+from depbench.reports.blocks import number
 from depbench.reports.escaping import printable
 
 # The colour and marker of the published methods, in the order of tables and legends. Any other gets a spare look.
@@ -48,6 +53,11 @@ _LOOKS = {
     "uai": ("#882255", "h"),
 }
 _SPARE_LOOKS = (("#117733", "8"), ("#EE3377", "p"), ("#7F5A00", "<"), ("#004488", ">"))
+# A user's own methods, in turn. No other has so bright a colour, or a black edge.
+_OWN_LOOKS = (("#FF1493", "D"), ("#00C000", "s"), ("#8A2BFF", "o"), ("#FF7A00", "^"), ("#00BBDD", "v"))
+_OWN_ENLARGEMENT = 1.4
+_OWN_LAYER = 6  # Above every other line and marker.
+_own_methods: ContextVar[Sequence[str]] = ContextVar("own_methods", default=())
 # From samples, chi2-quad often lies exactly on chi2-mc, so it is drawn wider and underneath.
 _UNDERNEATH = {"chi2-quad": {"linewidth": 3, "markersize": 7, "zorder": 1.9}}
 
@@ -55,6 +65,8 @@ _UNDERNEATH = {"chi2-quad": {"linewidth": 3, "markersize": 7, "zorder": 1.9}}
 GUIDE: dict[str, Any] = {"color": "#888888", "linewidth": 1, "linestyle": ":"}
 _SHORT_AXIS_RATIO = 200  # Over less than this, an axis would show only one or two powers of ten.
 _LEGEND_COLUMN_INCHES = 1.9
+_LEGEND_HANDLE_INCHES = 0.6
+_LETTER_INCHES = 0.065
 _LEAST_FIGURE_INCHES = 6.0  # A legend or a caption needs this width, however few the panels.
 
 RC: dict[Any, Any] = {
@@ -62,6 +74,7 @@ RC: dict[Any, Any] = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.use_mathtext": True,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
@@ -75,6 +88,9 @@ RC: dict[Any, Any] = {
 
 def look(label: str, **changes: Any) -> dict[str, Any]:
     """Line and marker settings. A variant, such as "hsic (biased)", is dashed and hollow in the same colour."""
+    own = _own_method(label)
+    if own is not None:
+        return _own_look(own, label != own, changes)
     method, _, variant = label.partition(" (")
     spare = _SPARE_LOOKS[zlib.crc32(method.encode()) % len(_SPARE_LOOKS)]
     colour, marker = _LOOKS.get(method, spare)
@@ -82,6 +98,44 @@ def look(label: str, **changes: Any) -> dict[str, Any]:
     if variant:
         style |= {"linestyle": "--", "mfc": "white"}
     return {**style, **_UNDERNEATH.get(method, {}), **changes}
+
+
+@contextmanager
+def own_methods(names: Sequence[str]) -> Iterator[None]:
+    """Within this, these methods stand out wherever they are drawn."""
+    token = _own_methods.set(names)
+    try:
+        yield
+    finally:
+        _own_methods.reset(token)
+
+
+def is_own(label: str) -> bool:
+    return _own_method(label) is not None
+
+
+def _own_method(label: str) -> str | None:
+    """The user's method that this is, or is a variant of."""
+    names = [name for name in _own_methods.get() if label == name or label.startswith(f"{name} (")]
+    return max(names, key=len, default=None)
+
+
+def _own_look(method: str, is_variant: bool, changes: dict[str, Any]) -> dict[str, Any]:
+    colour, marker = _OWN_LOOKS[_own_methods.get().index(method) % len(_OWN_LOOKS)]
+    style = {"color": colour, "marker": marker, "linestyle": "--" if is_variant else "-", "mfc": colour, "mec": "black"}
+    style |= {"markersize": RC["lines.markersize"], "linewidth": RC["lines.linewidth"], **changes}
+    larger = {name: _OWN_ENLARGEMENT * style[name] for name in ("markersize", "linewidth")}
+    return style | larger | {"zorder": _OWN_LAYER}
+
+
+def embolden_own(figure: Figure) -> None:
+    """Set in bold each legend entry, row or title that starts with the name of a user's own method."""
+    if not _own_methods.get():
+        return
+    names = "|".join(re.escape(plain(name).strip()) for name in _own_methods.get())
+    for text in figure.findobj(Text):
+        if re.match(rf"({names})($|[ ,:])", " ".join(text.get_text().split())):
+            text.set_fontweight("bold")
 
 
 def plain(text: str) -> str:
@@ -117,7 +171,7 @@ def log_axes(axes: Axes, which: str = "xy") -> None:
         low, high = axes.get_xlim() if name == "x" else axes.get_ylim()
         if high < _SHORT_AXIS_RATIO * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axis.set_major_formatter("{x:,g}")
+            axis.set_major_formatter(lambda value, _: number(value))
 
 
 def panels(
@@ -134,7 +188,9 @@ def shared_legend(figure: Figure, columns: int = 5) -> None:
         handles, texts = axes.get_legend_handles_labels()
         entries.update(zip(texts, handles, strict=True))
     if entries:
-        columns = min(columns, int(figure.get_figwidth() // _LEGEND_COLUMN_INCHES))
+        longest = max(len(line) for text in entries for line in text.split("\n"))
+        width = max(_LEGEND_COLUMN_INCHES, _LEGEND_HANDLE_INCHES + _LETTER_INCHES * longest)
+        columns = max(1, min(columns, int(figure.get_figwidth() // width)))
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, handlelength=3)
 
 

@@ -9,6 +9,7 @@ from depbench.reports.penalties import figures
 from depbench.reports.penalties.digest import shipped_digest
 from depbench.reports.penalties.gaming import LOSS_SLACK, gaming_findings, gaming_runs, gaming_table
 from depbench.reports.penalties.gradients import full_table, gradient_finding, gradient_runs, main_table
+from depbench.reports.penalties.picks import picks
 from depbench.reports.penalties.predictors import predictors_section
 
 _GRADIENTS = (
@@ -36,6 +37,7 @@ def penalties_chapter(run: Run) -> Chapter:
         pictures = [*figures.readings(penalised), figures.frontiers(games)]
         chapter.sections.append(Section("Gaming", _GAMING, [gaming_table(penalised), *pictures]))
         chapter.findings += gaming_findings(penalised)
+        chapter.picks = picks(penalised)
     if len(gradients) and len(games):
         chapter.sections.append(predictors_section(gradients, penalised, shipped_digest()))
     return chapter

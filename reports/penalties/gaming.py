@@ -18,7 +18,7 @@ LOSS_SLACK = 0.02
 _FOOLED_GAP = 0.1  # The seeds' noise in a gap is a few hundredths, so a larger one is the penalty's own.
 
 _GAMING = Columns(
-    params=("code_dim", "lambda"),
+    params=("code_dim", "lambda", "batch"),
     metrics=("true_mi", "task_loss", "fair_loss", "reading", "true_value", "unpenalised_value"),
 )
 
@@ -92,8 +92,8 @@ def _least_dependence(runs: pd.DataFrame) -> Iterator[Finding]:
         if best.empty:
             continue
         leader, means = standing(best, "true_mi", lowest_first=True)
-        headline = f"With a {dim:.0f}-column code, the least dependence at equal task loss was left by {leader}."
-        yield headline, f"True mi left, in nats: {means}."
+        headline = f"In a {dim:.0f}-column linear code of Gaussian data, the least dependence was left by {leader}."
+        yield headline, f"True mi left at equal task loss, in nats: {means}."
 
 
 def _fooled(runs: pd.DataFrame) -> Iterator[Finding]:
@@ -101,7 +101,7 @@ def _fooled(runs: pd.DataFrame) -> Iterator[Finding]:
     if gaps.empty:
         return
     fooled = gaps[gaps > _FOOLED_GAP].sort_values(ascending=False, kind="stable")
-    headline = f"{len(fooled)} of {len(gaps)} penalties read over a tenth too low at some λ."
+    headline = f"{len(fooled)} of {len(gaps)} penalties read over a tenth too low at some λ, on a linear Gaussian code."
     if fooled.empty:
         yield headline, ""
         return

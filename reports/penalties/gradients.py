@@ -75,6 +75,6 @@ def gradient_finding(runs: pd.DataFrame) -> Finding:
     leader, means = standing(runs, "cosine", lowest_first=False)
     rho, batch, dim = runs[["rho", "batch", "code_dim"]].iloc[0]
     return (
-        f"The gradient closest to the true direction was that of {leader}.",
-        f"Mean cosine at ρ = {rho:g} and batch {batch:.0f}, with a {dim:.0f}-column code: {means}.",
+        f"On Gaussian batches of {batch:.0f} rows, the gradient closest to the true direction was that of {leader}.",
+        f"Mean cosine at ρ = {rho:g}, with a {dim:.0f}-column code: {means}.",
     )

@@ -25,5 +25,5 @@ def standing(runs: pd.DataFrame, metric: str, lowest_first: bool) -> tuple[str, 
     if others and len(table) == 1:
         leader += ", on a single seed"
     elif level:
-        leader += f", with {level} of the {len(others)} others within noise of it"
+        leader += f", with {level} of the {len(others)} others not told apart from it"
     return leader, ", ".join(f"{label} {number(value, 2)}" for label, value in means.items())

@@ -2,6 +2,7 @@
 
 from depbench.harness.store import Run
 from depbench.reports.blocks import Chapter
+from depbench.reports.sweeps.plots import sweep_sections
 from depbench.reports.tasks.breakdowns import breakdown_sections
 from depbench.reports.tasks.leaderboard import leaderboard_findings, leaderboard_section
 from depbench.reports.tasks.picks import accuracy_picks
@@ -16,6 +17,7 @@ def tasks_chapter(run: Run) -> Chapter:
     if len(estimates):
         chapter.findings += leaderboard_findings(estimates)
         chapter.picks += accuracy_picks(main_size(estimates), "task")
+        chapter.sections += sweep_sections(run)
         chapter.sections.append(leaderboard_section(estimates))
     if len(tests):
         chapter.findings += rejection_findings(tests)

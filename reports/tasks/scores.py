@@ -1,14 +1,12 @@
 """Scores of the estimates of ``tasks``, of ``hard``, and of a user's own suite."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from depbench.harness.store import Record
-from depbench.reports.frames import Columns, cell_frame, known_first
+from depbench.reports.frames import Columns, cell_frame, known_first, with_settings
 from depbench.reports.statistics import rms
 from depbench.reports.style import in_order
 
@@ -32,20 +30,13 @@ _ACCURACY = Columns(
 )
 
 
-def _with_settings(name: str, settings: Mapping[str, Any]) -> str:
-    if not settings:
-        return name
-    pairs = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
-    return f"{name} ({', '.join(pairs)})"
-
-
 def named(runs: pd.DataFrame) -> pd.DataFrame:
     """With a ``problem`` and a ``label`` that spell out every parameter and option, since a user may sweep any."""
     problems = []
     labels = []
     for run in runs.itertuples():
-        problems.append(_with_settings(run.task, run.params["parameters"]))
-        labels.append(_with_settings(run.method, run.options))
+        problems.append(with_settings(run.task, run.params["parameters"]))
+        labels.append(with_settings(run.method, run.options))
     return runs.assign(problem=problems, label=labels)
 
 

@@ -6,8 +6,10 @@ from depbench.harness.store import Run
 from depbench.reports.blocks import Chapter, Section
 from depbench.reports.frames import matching
 from depbench.reports.tests import figures, findings, tables
+from depbench.reports.tests.picks import picks
 from depbench.reports.tests.rates import COST_KIND, RATE_KIND, runs_of
 
+_BEFORE_COST = 4  # So many findings on level and power come first.
 _RATES = (
     "Each scenario is drawn with no dependence given z, and with some. Every test sees the same tables, but a slow one "
     "may see only the first of the null ones. Power counts only where the false rejections stay near 5%."
@@ -19,10 +21,12 @@ def tests_chapter(run: Run) -> Chapter:
     costs = runs_of(run.records, COST_KIND)
     chapter = Chapter()
     if len(runs):
-        chapter.findings += findings.level_findings(runs) + findings.power_findings(runs)
+        levels = findings.level_findings(runs)
+        chapter.findings += [*levels[:1], *findings.power_findings(runs), *levels[1:]]
+        chapter.picks = picks(runs)
         chapter.sections.append(_rates_section(runs))
     if len(costs):
-        chapter.findings += findings.cost_findings(costs)
+        chapter.findings[_BEFORE_COST:_BEFORE_COST] = findings.cost_findings(costs)
         chapter.sections.append(Section("The cost of a test", "", [tables.cost_table(costs)]))
     return chapter
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from depbench.reports.blocks import Picture
 from depbench.reports.frames import matching
 from depbench.reports.style import GUIDE, by_label, label_rows, log_axes, look, panels, plain, shared_legend
-from depbench.reports.tests.rates import LEVEL, pvalues, rate
+from depbench.reports.tests.rates import LEVEL, pvalues, rate, sample_sizes
 
 _ROW_INCHES = 0.27
 # The tests of one scenario share this much of its row.
@@ -37,7 +37,10 @@ def rates_figure(runs: pd.DataFrame) -> Picture:
         for last in scenarios.groupby("family", sort=False).size().cumsum().iloc[:-1]:
             panel.axhline(last - 0.5, color="#bbbbbb", linewidth=0.8)
     shared_legend(figure, columns=6)
-    caption = "Rejections at the 5% level, with 95% intervals. Lines part the families; † marks a held-out scenario."
+    caption = (
+        f"Rejections at the 5% level on {sample_sizes(told)}, with 95% intervals. Lines part the families; † marks a "
+        "held-out scenario."
+    )
     return Picture("tests-rates", figure, caption)
 
 

@@ -2,31 +2,39 @@
 
 import pandas as pd
 
-from depbench.reports.blocks import Finding, difference, listed, number, percent
+from depbench.reports.blocks import Finding, counted, difference, listed, number, percent
 from depbench.reports.frames import matching
-from depbench.reports.style import by_label, in_order
-from depbench.reports.tests.rates import DEFAULT, power_gain, rate, valid_tasks, worst
+from depbench.reports.style import by_label, in_order, is_own
+from depbench.reports.tests.rates import DEFAULT, broken_tasks, power_gain, rate, sample_sizes, valid_tasks, worst
 from depbench.reports.tests.tables import with_interval
 
 
 def level_findings(runs: pd.DataFrame) -> list[Finding]:
-    findings = []
-    for label, nulls in by_label(matching(runs, told=True, dependent=False)):
-        count = nulls["task"].nunique()
-        valid = valid_tasks(nulls, label)
-        broken = [task for task in nulls["task"].unique() if task not in valid]
-        cell = worst(nulls)
-        evidence = (
-            f"It rejected {with_interval(rate(nulls))} of {nulls['draws'].sum():,} null draws at the 5% level, and at "
-            f"most {cell['rejected']:.0f} of {cell['draws']} ({cell['task']})."
-        )
-        if broken:
-            headline = f"{label} breaks its level on {len(broken)} of {count} scenarios."
-            evidence += f" Chance cannot explain its rejections on {listed(broken)}."
-        else:
-            headline = f"{label} was not seen to break its level in any scenario that it ran on ({count})."
-        findings.append((headline, evidence))
-    return findings
+    """The default and a user's own first, then the tests that break their level, and then the rest."""
+    tests = list(by_label(matching(runs, told=True, dependent=False)))
+    tests.sort(key=lambda test: (test[0] != DEFAULT and not is_own(test[0]), not broken_tasks(test[1])))
+    return [_level(label, nulls) for label, nulls in tests]
+
+
+def _level(label: str, nulls: pd.DataFrame) -> Finding:
+    broken = broken_tasks(nulls)
+    cell = worst(nulls)
+    verdict = f"breaks its level in {len(broken)} of them" if broken else "was not seen to break its level in any"
+    headline = (
+        f"At the 5% level, {label} rejects {percent(rate(nulls).value)} of true nulls in {_ground(nulls)}, and "
+        f"{verdict}."
+    )
+    evidence = (
+        f"That is {with_interval(rate(nulls))} of {counted(nulls['draws'].sum(), 'draw')}, and at most "
+        f"{cell['rejected']:.0f} of {cell['draws']} ({cell['task']})."
+    )
+    if broken:
+        evidence += f" Chance cannot explain its rejections on {listed(broken)}."
+    return headline, evidence
+
+
+def _ground(runs: pd.DataFrame) -> str:
+    return f"{counted(runs['task'].nunique(), 'scenario')} of {sample_sizes(runs)}"
 
 
 def power_findings(runs: pd.DataFrame) -> list[Finding]:
@@ -37,9 +45,9 @@ def power_findings(runs: pd.DataFrame) -> list[Finding]:
             gains.append(f"{difference(gain)} against {label}")
     if not gains:
         return []
-    power = rate(matching(runs, label=DEFAULT, dependent=True))
+    own = matching(runs, label=DEFAULT, dependent=True)
     evidence = f"On the same draws, where the other test was not seen to break its level, the gain is {listed(gains)}."
-    return [(f"{DEFAULT} finds {percent(power.value)} of the dependences.", evidence)]
+    return [(f"{DEFAULT} finds {percent(rate(own).value)} of the dependences in {_ground(own)}.", evidence)]
 
 
 def cost_findings(costs: pd.DataFrame) -> list[Finding]:

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.stats import binom
 
 from depbench.harness.store import Record
+from depbench.reports.blocks import span_of
 from depbench.reports.frames import Columns, cell_frame, matching
 from depbench.reports.statistics import UNDEFINED, Mean, mean_interval, share_interval
 
@@ -63,6 +64,15 @@ def valid_tasks(runs: pd.DataFrame, label: str) -> list[str]:
     """The scenarios on which a method was not seen to break its level."""
     nulls = matching(runs, label=label, dependent=False, told=True)
     return [str(task) for task, cells in nulls.groupby("task", sort=False) if not is_invalid(cells)]
+
+
+def broken_tasks(nulls: pd.DataFrame) -> list[str]:
+    """Of one method: the scenarios on which it was."""
+    return [str(task) for task, cells in nulls.groupby("task", sort=False) if is_invalid(cells)]
+
+
+def sample_sizes(runs: pd.DataFrame) -> str:
+    return f"{span_of(runs['rows'])} rows"
 
 
 def power_gain(runs: pd.DataFrame, label: str) -> Mean:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from depbench.reports.blocks import Table, difference, number, percent
+from depbench.reports.blocks import Table, difference, number, percent, span_of
 from depbench.reports.frames import matching
 from depbench.reports.statistics import Mean
 from depbench.reports.style import by_label, in_order
@@ -15,6 +15,11 @@ def with_interval(share: Mean) -> str:
     return f"{percent(share.value)} ({percent(share.low)} to {percent(share.high)})"
 
 
+def _ground(cells: pd.DataFrame) -> list[str]:
+    """How many scenarios, and of how many rows."""
+    return [f"{cells['task'].nunique()}", span_of(cells["rows"])]
+
+
 def family_table(runs: pd.DataFrame, title: str) -> Table:
     rows = []
     for family, in_family in matching(runs, told=True).groupby("family", sort=False):
@@ -25,9 +30,11 @@ def family_table(runs: pd.DataFrame, title: str) -> Table:
                 cell = worst(nulls)
                 most = f"{cell['rejected']:.0f} of {cell['draws']} ({cell['task']})"
             power = with_interval(rate(matching(cells, dependent=True)))
-            rows.append([FAMILIES[str(family)], label, with_interval(rate(nulls)), most, power])
-    columns = ["Family", "Test", "False rejections", "Most in one scenario", "Power"]
-    return Table(title, columns, rows, "At the 5% level, over a family's draws, with 95% intervals.", keys=2)
+            ground = _ground(cells)
+            rows.append([FAMILIES[str(family)], label, *ground, with_interval(rate(nulls)), most, power])
+    columns = ["Family", "Test", "Scenarios", "Rows", "False rejections", "Most in one scenario", "Power"]
+    note = "At the 5% level, over a family's draws, with 95% intervals."
+    return Table(title, columns, rows, note, keys=2)
 
 
 def gain_table(runs: pd.DataFrame) -> Table:
@@ -51,8 +58,8 @@ def untold_table(runs: pd.DataFrame) -> Table:
     for label, untold in by_label(matching(runs, told=False)):
         told = matching(runs[runs["task"].isin(untold["task"])], label=label, told=True, dependent=False)
         shares = (rate(untold), rate(untold, "doubted"), rate(told))
-        rows.append([label, *map(with_interval, shares)])
-    columns = ["Test", "False rejections, untold", "Warned", "False rejections with groups= or serial=True"]
+        rows.append([label, *_ground(untold), *map(with_interval, shares)])
+    columns = ["Test", "Scenarios", "Rows", "False rejections, untold", "Warned", "With groups= or serial=True"]
     return Table("Dependent rows, tested as if they were independent", columns, rows)
 
 
@@ -62,9 +69,10 @@ def scenario_table(runs: pd.DataFrame) -> Table:
     for task, cells in matching(runs, told=True).groupby("task", sort=False):
         first = cells.iloc[0]
         counts = [_counts(matching(cells, label=label)) for label in labels]
-        rows.append([str(task), "yes" if first["held_out"] else "no", *counts, first["description"]])
+        held_out = "yes" if first["held_out"] else "no"
+        rows.append([str(task), f"{first['rows']:,}", held_out, *counts, first["description"]])
     note = "False rejections, then true ones. A star marks more false ones than chance can explain (p < 0.001)."
-    return Table("Every scenario", ["Scenario", "Held out", *labels, "What it is"], rows, note, folded=True)
+    return Table("Every scenario", ["Scenario", "Rows", "Held out", *labels, "What it is"], rows, note, folded=True)
 
 
 def _counts(cells: pd.DataFrame) -> str:

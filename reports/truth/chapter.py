@@ -5,12 +5,14 @@ from depbench.reports.blocks import Chapter, Section
 from depbench.reports.truth import error_tables, figures
 from depbench.reports.truth.errors import CLEAR_RHO, TOP_RHO, truncation_runs, truth_runs
 from depbench.reports.truth.findings import findings
+from depbench.reports.truth.picks import picks
 
 _RANKINGS = (
     "Estimators that are given the true densities have an easier job than those that see only samples, "
     "so they rank apart. Each is scored against the truth of its own measure, and measures never compete. "
     f"The sizes are those of the next section, and Gaussian ρ runs from {CLEAR_RHO} to {TOP_RHO}. Ratios are paired "
-    "by seed; “level” means that their interval includes 1."
+    "by seed; “level” means that their interval includes 1 and rules out a gap of a half, "
+    "and “unsettled” that it is too wide to say."
 )
 _GAUSSIANS = (
     "On D independent Gaussian pairs with correlation ρ. Spread is the standard deviation over seeds. "
@@ -37,4 +39,4 @@ def truth_chapter(run: Run) -> Chapter:
         Section("Interval coverage", "", figures.coverage(runs)),
         Section("Error against time", "", figures.error_against_time(runs)),
     ]
-    return Chapter(findings(runs, cuts), sections)
+    return Chapter(findings(runs, cuts), sections, picks=picks(runs))

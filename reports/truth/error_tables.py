@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 import pandas as pd
 
 from depbench.reports.blocks import Table, number, percent
+from depbench.reports.statistics import Mean
 from depbench.reports.style import by_label
 from depbench.reports.truth.errors import (
     ACCESS_NAMES,
     Contest,
     at_reference,
     contests,
-    is_behind,
     summarize,
     times_the_leader,
 )
 
+_LEVEL_WITHIN = 1.5  # Times the leader's error.
+_MOST_TIMES = 1000  # A larger ratio only says that the leader is exact.
 _RANKING_COLUMNS = ["Measure", "Tasks", "Estimator", "Mean relative error", "Times the lowest (95%)", "Verdict"]
 # A key of ``summarize``, its title, and how it is written.
 _STATISTICS: Sequence[tuple[str, str, Callable[[float], str]]] = (
@@ -47,13 +49,23 @@ def _ranking_rows(contest: Contest) -> Iterator[list[str]]:
     yield row(leader, "", "lowest" if others else "alone")
     for label in others:
         ratio = times_the_leader(contest.errors, label)
-        value, low, high = map(number, ratio)
-        if not ratio.has_interval:
-            yield row(label, value, "too few seeds")
-        elif is_behind(contest.errors, label):
-            yield row(label, f"{value} ({low} to {high})", "behind")
-        else:
-            yield row(label, f"{value} ({low} to {high})", "level")
+        value, low, high = map(_times, ratio)
+        if ratio.has_interval and ratio.low < _MOST_TIMES:
+            value += f" ({low} to {high})"
+        yield row(label, value, _verdict(ratio))
+
+
+def _times(ratio: float) -> str:
+    return f"> {_MOST_TIMES:,}" if ratio > _MOST_TIMES else number(ratio)
+
+
+def _verdict(ratio: Mean) -> str:
+    """Failing to show a gap is not showing that there is none."""
+    if not ratio.has_interval:
+        return "too few seeds"
+    if ratio.low > 1:
+        return "behind"
+    return "level" if ratio.high < _LEVEL_WITHIN else "unsettled"
 
 
 def _size(runs: pd.DataFrame) -> str:

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from depbench.harness.store import Record
+from depbench.reports.blocks import setting
 from depbench.reports.frames import Columns, cell_frame
+from depbench.reports.margins import logarithms
 from depbench.reports.statistics import Mean, mean_interval, rms
 from depbench.reports.style import in_order
 
@@ -17,8 +19,8 @@ CLEAR_RHO = 0.3  # Relative error means little near independence, so rankings st
 TOP_RHO = 0.9  # Above it, only the methods with known conditionals are run.
 FAR_OFF = 0.25  # A relative error that an estimate should own up to.
 _LEAST_TRUTH = 1e-12  # A smaller truth is 0 with rounding, and has no relative error.
-_LEAST_ERROR = 1e-16  # An exact answer counts as this far off, so that it has a logarithm.
 
+MEASURE_NAMES = {"mi": "mutual information", "chi2": "chi-square information", "hsic": "HSIC"}
 ACCESS_NAMES = {"known": "known conditionals", "channel": "a known echo channel", "samples": "samples only"}
 _SYMBOLS = {"dim": "D", "rho": "ρ", "epsilon": "ε"}
 _NOT_THE_TASKS_PARAMS = ("options", "access", "size")
@@ -51,7 +53,7 @@ def problem_name(task: str, params: Mapping[str, Any]) -> str:
 
 
 def _written(value: object) -> str:
-    return f"{value:g}" if isinstance(value, int | float) else str(value)
+    return setting(value) if isinstance(value, int | float) else str(value)
 
 
 def truth_runs(records: Sequence[Record]) -> pd.DataFrame:
@@ -141,7 +143,7 @@ def times_the_leader(errors: pd.DataFrame, label: str) -> Mean:
 
     The interval is taken on logarithms, because one wild run would otherwise hide a consistent gap.
     """
-    logs = np.log(errors.clip(lower=_LEAST_ERROR))
+    logs = logarithms(errors)
     log_ratio = mean_interval(logs[label] - logs.iloc[:, 0])
     return Mean(*np.exp(log_ratio))
 

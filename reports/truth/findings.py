@@ -1,15 +1,18 @@
 """The findings on tasks with known truth, in words. Every number and every verdict comes from the records."""
 
+import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from depbench.reports.blocks import Finding, listed, number, percent
+from depbench.reports.blocks import Finding, counted, listed, number, percent, span_of
 from depbench.reports.frames import matching
 from depbench.reports.style import by_label, in_order
 from depbench.reports.truth.errors import (
     FAR_OFF,
+    MEASURE_NAMES,
     Contest,
     at_reference,
     clearly_dependent,
@@ -20,7 +23,6 @@ from depbench.reports.truth.errors import (
     with_proposals,
 )
 
-_MEASURE_NAMES = {"mi": "Mutual information", "hsic": "HSIC"}
 _NOTABLE_FLAGGED_SHARE = 0.1  # A leader that doubts more of its own estimates needs that said beside its win.
 _LEAST_CLIPPED_DEPTH = 4  # At less, the clip leaves the code so little that the ratio is mostly noise.
 
@@ -31,14 +33,19 @@ def findings(runs: pd.DataFrame, cuts: pd.DataFrame) -> list[Finding]:
     for contest in contests(runs):
         if contest.access == "samples":
             from_samples[contest.measure].append(contest)
-    chi_square = from_samples.pop("chi2", [])
+    sampled = matching(reference, access="samples")
+    leaders = [_leaders(contest, sampled) for contest in from_samples.pop("chi2", [])]
+    proposals = list(_proposals(reference))
+    # One of each kind comes first: the hardest proposal, and the first family of tasks.
     return [
-        *(_leaders(contest, matching(reference, access="samples")) for contest in chi_square),
-        *_proposals(reference),
-        *_quadrature(reference),
-        *(_best_errors(measure, held) for measure, held in from_samples.items()),
-        *_truncation(cuts),
+        *leaders[:1],
+        *proposals[-1:],
         *_warnings(runs),
+        *(_best_errors(measure, held, sampled) for measure, held in from_samples.items()),
+        *_truncation(cuts),
+        *_quadrature(reference),
+        *leaders[1:],
+        *proposals[:-1],
     ]
 
 
@@ -54,12 +61,13 @@ def _leaders(contest: Contest, reference: pd.DataFrame) -> Finding:
     else:
         headline = f"{listed(leaders)} lead, and cannot be told apart"
     scores = ", ".join(f"{label} {percent(errors[label].mean())}" for label in errors)
-    evidence = f"Mean relative error at {reference['size'].max():,.0f} rows: {scores}."
+    evidence = f"Mean relative error: {scores}."
     own = matching(ranked_runs(reference), family=contest.family, label=leaders[0])
     flagged = 1 - own["reliable"].mean()
     if flagged > _NOTABLE_FLAGGED_SHARE:
         evidence += f" Even so, {leaders[0]} marked {percent(flagged)} of those estimates unreliable."
-    return f"Chi-square from samples ({contest.family}): {headline}.", evidence
+    ground = f"{counted(own['size'].iloc[0], 'row')} of {counted(own['problem'].nunique(), 'task')} ({contest.family})"
+    return f"For chi-square from {ground}, {headline}.", evidence
 
 
 def _proposals(reference: pd.DataFrame) -> Iterator[Finding]:
@@ -75,8 +83,9 @@ def _proposals(reference: pd.DataFrame) -> Iterator[Finding]:
         gain = theirs["relative_rmse"] / ours["relative_rmse"]
         verdict = f"{number(gain, 2)} times smaller" if gain > 1 else "no smaller"
         yield (
-            f"Known conditionals (D={dim:g}, ρ={rho:g}): adapting the proposal makes the error {verdict}.",
-            f"With {adaptive['size'].iloc[0]:,.0f} draws after a pilot of {adaptive['pilot_draws'].median():,.0f}, "
+            f"With {counted(adaptive['size'].iloc[0], 'draw')} from a known Gaussian (D={dim:g}, ρ={rho:g}), adapting "
+            f"the proposal makes the error of {method} {verdict}.",
+            f"After a pilot of {adaptive['pilot_draws'].median():,.0f} draws, "
             f"{method} has a relative RMSE of {percent(ours['relative_rmse'])}, and {percent(ours['coverage'])} of its "
             f"intervals hold the truth. The paper's marginal proposal has {percent(theirs['relative_rmse'])} and "
             f"{percent(theirs['coverage'])}, and is marked unreliable in {percent(theirs['flagged'])} of "
@@ -88,13 +97,19 @@ def _quadrature(reference: pd.DataFrame) -> Iterator[Finding]:
     part = matching(reference, is_gaussian=True, access="known", size_unit="nodes")
     for label, own in by_label(part[part["relative"].notna()]):
         yield (
-            f"With a scalar side and known conditionals, {label} is right to {own['relative'].abs().max():.0e}.",
-            f"That is its largest relative error for ρ up to {own['rho'].max():g}, in "
+            f"With {counted(own['size'].iloc[0], 'node')} on known scalar Gaussians, {label} is right to "
+            f"{counted(_right_digits(own['relative']), 'digit')}.",
+            f"That is by its largest relative error for ρ up to {own['rho'].max():g}, in "
             f"{number(1e3 * own['seconds'].median(), 2)} ms a run.",
         )
 
 
-def _best_errors(measure: str, held: Sequence[Contest]) -> Finding:
+def _right_digits(relative: pd.Series) -> int:
+    worst = max(relative.abs().max(), sys.float_info.epsilon)
+    return max(0, math.floor(-math.log10(worst)))
+
+
+def _best_errors(measure: str, held: Sequence[Contest], reference: pd.DataFrame) -> Finding:
     """Of one measure's contests, one for each family of tasks."""
     scores = defaultdict(list)
     for contest in held:
@@ -105,9 +120,12 @@ def _best_errors(measure: str, held: Sequence[Contest]) -> Finding:
     span = percent(min(best))
     if len(best) > 1:
         span += f" to {percent(max(best))}"
-    name = _MEASURE_NAMES.get(measure, measure)
+    own = matching(ranked_runs(reference), measure=measure)
+    labels = in_order(scores)
+    subject = labels[0] if len(labels) == 1 else "the best estimator"
     return (
-        f"{name} from samples: the best estimator is off by {span}, by the kind of task.",
+        f"For {MEASURE_NAMES.get(measure, measure)} from {counted(own['size'].max(), 'row')} of "
+        f"{counted(own['problem'].nunique(), 'task')}, {subject} is off by {span} on average.",
         f"Mean relative error of {evidence}.",
     )
 
@@ -123,7 +141,8 @@ def _truncation(cuts: pd.DataFrame) -> Iterator[Finding]:
         return
     worst = bare.loc[bare["ratio"].idxmax()]
     yield (
-        f"An echo sum cut short holds up to {number(worst['ratio'], 2)} times the information that it claims.",
+        f"On Gaussian data, an echo sum that is cut short holds up to {number(worst['ratio'], 2)} times the "
+        "information that it claims.",
         f"At ρ={worst['rho']:g} and depth {worst['depth']:g} it holds {number(worst['measured'])} nats against "
         f"{number(worst['estimate'])}. With EchoChannel's clip, the two differ by at most "
         f"{percent((clipped['ratio'] - 1).abs().max())} from depth {_LEAST_CLIPPED_DEPTH} on.",
@@ -136,11 +155,14 @@ def _warnings(runs: pd.DataFrame) -> Iterator[Finding]:
     if wrong.empty:
         return
     said_so = (wrong["reliable"] == 0) | (wrong["covered"] == 1)
-    evidence = (
-        f"That is, they were marked unreliable or had an interval that held the truth ({len(wrong):,} runs in all)."
-    )
+    evidence = "That is, they were marked unreliable or had an interval that held the truth."
     silent = wrong.loc[~said_so, "label"].value_counts()
     if len(silent):
         counts = ", ".join(f"{label} {count}" for label, count in silent.items())
         evidence += f" The rest, by estimator: {counts}."
-    yield f"{percent(said_so.mean())} of the estimates that were over {percent(FAR_OFF)} off said so.", evidence
+    sizes = span_of(part["size"])
+    headline = (
+        f"{percent(said_so.mean())} of the {counted(len(wrong), 'estimate')} that were over {percent(FAR_OFF)} off "
+        f"said so, on {counted(part['problem'].nunique(), 'task')} at {sizes} rows or draws."
+    )
+    yield headline, evidence

@@ -18,7 +18,9 @@ from depbench.benchmark import staleness
 from depbench.benchmark.table import cell_table
 from depbench.cli.main import app
 from depbench.harness import workers
+from depbench.harness.cells import Alias
 from depbench.harness.execution import execute
+from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -59,7 +61,8 @@ def refuses(x: np.ndarray, y):
 SCRIPT = """
 import depbench, own_things
 print("once")
-folder = depbench.run("tasks", "smoke", estimators=["cca", own_things.bare], tasks=[own_things.Gamma], jobs=1)
+methods = {"cca": "cca", "My method": own_things.bare}
+folder = depbench.run("tasks", "smoke", estimators=methods, tasks=[own_things.Gamma], jobs=1)
 print(folder.as_posix(), depbench.load(folder)[["task", "method", "status", "truth"]].values.tolist())
 """
 
@@ -88,7 +91,27 @@ def test_a_script_needs_no_main_guard(here):
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     rows = [["own_things:Gamma", method, "ok", 0.25] for method in ("cca", "own_things:bare")]
     assert done.stdout == f"once\nruns/tasks {rows}\n", done.stderr
-    assert "own_things:Gamma" in (here / "runs" / "tasks" / "report.html").read_text(encoding="utf-8")
+    page = (here / "runs" / "tasks" / "report.html").read_text(encoding="utf-8")
+    assert "own_things:Gamma" in page and "Where My method breaks" in page and "own_things:bare" not in page
+
+
+def test_a_new_label_costs_no_rerun_and_outlives_a_merge(quickly, here):
+    quickly("tasks", "smoke", estimators="own_things:bare", tasks="own_things:Gamma", out="first")
+    arguments = ["run", "tasks", "--preset", "smoke", "--task", "own_things:Gamma", "--out", "first"]
+    assert " 0 to run" in CliRunner().invoke(app, [*arguments, "--estimator", "k=3 =own_things:bare"]).stderr
+    merge([Store(here / "first")], Store(here / "both"))
+    assert Store(here / "both").load().aliases == (Alias("own_things:bare", "k=3"),)
+
+
+def test_a_file_labels_each_point_of_a_grid(here):
+    text = 'tasks = ["cross"]\nestimators = [{name = "ksg", label = "Near", grid = {neighbours = [3, 5]}}, %s]'
+    (here / "mine.toml").write_text(text % '"ksg"')
+    expected = [Alias("ksg", "Near", {"neighbours": count}, ("neighbours",)) for count in (3, 5)]
+    assert plan(Request("mine.toml")).aliases == expected
+    for label, message in (('"Near"', r"estimators\[2\].label: estimators\[1\] has"), ("3", "must be text")):
+        (here / "mine.toml").write_text(text % f'{{name = "cca", label = {label}}}')
+        with pytest.raises(depbench.InputError, match=message):
+            plan(Request("mine.toml"))
 
 
 def test_an_own_task_is_built_with_its_parameters(here):
@@ -107,6 +130,11 @@ def test_an_own_task_is_built_with_its_parameters(here):
         ({"suite": "fairness", "tasks": "own_things:Gamma"}, "cannot run your task"),
         ({"estimators": [lambda x, y: 0]}, "Worker processes cannot import"),
         ({"estimators": ["__main__:f"]}, "Worker processes cannot import"),
+        ({"estimators": {"ksg": "own_things:bare"}}, "already stands for another method"),
+        ({"estimators": ["A=own_things:bare", "A=own_things:refuses"]}, "already stands for another method"),
+        ({"estimators": ["A=own_things:bare", "B=own_things:bare"]}, "has two labels"),
+        ({"estimators": "=own_things:bare"}, "1 to 40 characters"),
+        ({"estimators": "Mine=ksg"}, "ksg is built in"),
         ({"jobs": 0}, "jobs must be"),
         ({"seeds": 10**6}, "above the limit of 10,000"),
     ],

@@ -61,9 +61,18 @@ def test_findings_follow_the_records(errors, claim):
     assert claim in findings(truth_runs(truth_records(errors)), truncation_runs([]))[0][0]
 
 
-def test_one_seed_gives_no_verdict():
-    (table,) = rankings(truth_runs(truth_records({"a": [0.8], "b": [0.1]})))
-    assert table.rows[1][2:] == ["a", "40%", "8", "too few seeds"]
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ({"a": [0.82], "b": [0.044]}, "too few seeds"),
+        ({"a": [1.5, 0.14], "b": [0.03, 0.058]}, "unsettled"),
+        ({"a": [0.82, 0.8], "b": [0.044, 0.045]}, "behind"),
+        ({"a": [0.1, 0.21, 0.3], "b": [0.102, 0.2, 0.3]}, "level"),
+    ],
+)
+def test_only_errors_that_are_shown_to_be_close_are_level(errors, expected):
+    (table,) = rankings(truth_runs(truth_records(errors)))
+    assert (table.rows[1][2], table.rows[1][-1]) == ("a", expected)
 
 
 def test_a_wrong_bare_number_did_not_say_so():
@@ -71,14 +80,15 @@ def test_a_wrong_bare_number_did_not_say_so():
     records[0]["metrics"]["reliable"] = 0
     del records[1]["metrics"]["reliable"]
     headline, evidence = findings(truth_runs(records), truncation_runs([]))[-1]
-    assert headline.startswith("50% of the estimates") and "by estimator: bare 1." in evidence
+    assert headline.startswith("50% of the 2 estimates") and "1 task at 100 rows" in headline
+    assert "by estimator: bare 1." in evidence
 
 
 def test_quadrature_is_known_by_its_nodes_and_not_by_its_name():
-    (own,) = truth_records({"my:Quadrature": [2e-9]})
+    (own,) = truth_records({"my:Quadrature": [4e-9]})
     own |= {"params": own["params"] | {"access": "known"}, "labels": {"measure": "chi2", "size_unit": "nodes"}}
     ((headline, _),) = findings(truth_runs([own]), truncation_runs([]))
-    assert "my:Quadrature is right to 1e-09" in headline
+    assert "my:Quadrature is right to 8 digits" in headline
 
 
 def test_equal_methods_on_five_seeds_rarely_have_a_winner(r):
@@ -115,14 +125,23 @@ def test_each_estimator_keeps_one_colour():
 
 
 def test_users_text_stays_text_and_the_page_stands_alone(tmp_path):
-    name, reason = "=cmd|<script>$\\bad{$", "@SUM(A1) <img src=x>"
+    name = "=cmd|<script>$\\bad{$ \x1b[31m\u202e\x07 ~~a~~ https://a.test"
+    reason = "@SUM(A1) <img src=x>"
     records = [*truth_records({name: [0.1, 0.2]}), record(name, 9, {}, {}, status="failed", notes=[reason])]
-    page = write_report(Run("toy", "cpu", records, missing=2), tmp_path).read_text(encoding="utf-8")
+    page = write_report(Run(name, "cpu", records, missing=2), tmp_path).read_text(encoding="utf-8")
     assert "<script>" not in page and html.escape(reason) in page and "2 cells have not run" in page
-    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|srcset|href)="([^"]*)"', page))
+
+    summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
+    assert all(line.isprintable() for line in (page + summary).split("\n"))
+    assert not re.search(r"(?<!\\)([$~]|://)", summary)
+    shown = r"=cmd|&lt;script&gt;$\bad{$ \x1b[31m\u202e\x07 ~~a~~"
+    assert f"<td>{shown}" in MarkdownIt().enable("table").render(summary)
+
     table = pd.read_csv(tmp_path / "results.csv")
     assert set(table["method"]) == {f"'{name}"} and table["note"].iloc[-1] == f"'{reason}"
-    assert "\\<script\\>" in (tmp_path / "summary.md").read_text(encoding="utf-8")
+    (failed,) = pd.read_csv(tmp_path / "tables" / "skipped-and-failed-cells-by-reason.csv").itertuples()
+    assert failed.Method.startswith("'=cmd") and failed.Reason == f"'{reason}"
 
 
 def test_a_run_without_records_still_has_a_page(tmp_path):
@@ -135,16 +154,6 @@ def test_markdown_shows_any_name_as_it_is(name):
     (inline,) = MarkdownIt().enable("strikethrough").parseInline(for_markdown(name))
     assert [(token.type, token.content) for token in inline.children] == [("text", name)]
     assert not is_math_text(plain(name))
-
-
-def test_no_page_passes_on_mathematics_links_or_control_characters(tmp_path):
-    name = "$x^{$ \x1b[31m\u202e\x07 ~~a~~ https://a.test"
-    records = [*truth_records({name: [0.1, 0.2]}), record(name, 9, {}, {}, status="failed", notes=[name])]
-    page = write_report(Run(name, "cpu", records), tmp_path).read_text(encoding="utf-8")
-    summary = (tmp_path / "summary.md").read_text(encoding="utf-8")
-    assert all(line.isprintable() for line in (page + summary).split("\n"))
-    assert not re.search(r"(?<!\\)([$~]|://)", summary)
-    assert r"$x^{$ \x1b[31m\u202e\x07 ~~a~~" in MarkdownIt().enable("table").render(summary)
 
 
 def test_each_part_of_a_record_has_its_own_columns():

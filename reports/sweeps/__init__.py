@@ -1,0 +1,1 @@
+"""Plots of error against whatever a user's own suite sweeps."""
