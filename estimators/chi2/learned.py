@@ -11,6 +11,7 @@ from depbench.estimators.chi2.learned_mixture import mixture_chi2
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.diagnostics.tails import shared_heavy_tails
 from depbench.estimators.models.classifier import ClassRatios, cross_fit_classes, rare_classes, with_discrete_y
+from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.tables import fits_a_table, table_estimate
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 
@@ -23,7 +24,7 @@ def learned_chi2(data: Samples, integrate: Integrator, debias: bool, random: Ran
         result = _classifier_chi2(with_discrete_y(data), debias, random)
     else:
         result = mixture_chi2(data, integrate, debias, random)
-    return result.doubted(
+    return or_independence(result).doubted(
         too_few_rows(data, result.details.get("rank")), saturation(data, random), shared_heavy_tails(data, random)
     )
 

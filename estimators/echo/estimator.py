@@ -17,17 +17,16 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics.saturation import saturation
+from depbench.estimators.echo.rates import channel_rates
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.cost import model_rows
-from depbench.estimators.models.features import model_inputs
-from depbench.estimators.models.location_scale import cross_fit_location_scale
+from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.tables import fits_a_table, table_estimate
-from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
+from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.precision import rounding_margin
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
-from depbench.estimators.transforms import normal_scores
 
 # Of the fitting error as a share of the value, if it is not negligible in itself.
 FITTING_ERROR = Doubt(
@@ -108,16 +107,9 @@ def _classifier_rate(data: Samples, random: Random) -> Estimate:
 
 
 def _channel_rate(data: Samples, random: Random) -> Estimate:
-    """How much likelier y is given x and z than given z alone."""
-    target = normal_scores(data.y.columns(), random)
-    folds = make_folds(len(data), random)
-    inputs = model_inputs(data.x, data.z)
-    with_x = cross_fit_location_scale(inputs, target, folds, random)
-    without_x = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
-
-    result = _held_out_rate(with_x.outside - without_x.outside, with_x.inside - without_x.inside, data)
-    result = doubted_by_bins(result, data, random)
-    return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(with_x.residuals, inputs))
+    rates = channel_rates(data, random)
+    result = doubted_by_bins(_held_out_rate(rates.outside, rates.inside, data), data, random)
+    return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(rates.residuals, rates.inputs))
 
 
 def _held_out_rate(outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
@@ -125,7 +117,7 @@ def _held_out_rate(outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
     optimism = float(inside.mean()) - value
     error = optimism / 2
     is_large = error > max(_NEGLIGIBLE_NATS, FITTING_ERROR.limit * abs(value))
-    result = Estimate(value, "mi", held_out_interval(outside, optimism, data))
+    result = or_independence(Estimate(value, "mi", held_out_interval(outside, optimism, data)))
     return result.doubted(FITTING_ERROR.when(is_large, error=error))
 
 

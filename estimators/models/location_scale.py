@@ -23,12 +23,41 @@ _MAX_LOG_VARIANCE = 10
 _MAX_EXCESS = 10
 
 
+class Law(NamedTuple):
+    """One fold's Gaussian of the target, for all rows, in coordinates that whiten its errors.
+
+    ``targets``, ``means`` and ``log_scales`` have shape (n, d). ``log_volume`` is that of the change of coordinates.
+    """
+
+    targets: Tensor
+    means: Tensor
+    log_scales: Tensor
+    log_volume: Tensor
+
+    def residuals(self) -> Tensor:
+        """e = S⁻¹(target − f), shape (n, d)."""
+        return (self.targets - self.means) * (-self.log_scales).exp()
+
+    def likelihoods(self) -> Tensor:
+        """−log det S − ‖e‖²/2, shape (n,)."""
+        return -self.log_volume - self.log_scales.sum(1) - 0.5 * self.residuals().square().sum(1)
+
+    def crossed_likelihoods(self, rows: Tensor, others: Tensor) -> Tensor:
+        """The same for the target of each of ``rows`` under the inputs of each of ``others``: (rows, others)."""
+        targets = self.targets[rows].double()
+        means = self.means[others].double()
+        precisions = (-2 * self.log_scales[others].double()).exp()
+        own = self.log_volume + (self.log_scales[others] + 0.5 * means.square() * precisions).sum(1)
+        return targets @ (means * precisions).T - 0.5 * targets.square() @ precisions.T - own
+
+
 class CrossFit(NamedTuple):
-    """Each row's log-likelihood (n,), held out and in sample, and its held-out residual (n, d)."""
+    """Each row's log-likelihood (n,), held out and in sample, its held-out residual (n, d), and each fold's law."""
 
     outside: Tensor
     inside: Tensor
     residuals: Tensor
+    laws: list[Law]
 
 
 def scores_given(columns: Tensor, z: Variable, random: Random) -> Tensor:
@@ -49,8 +78,7 @@ def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Sequence[Fol
     """Choose the features, the ridge, and whether the scale varies, on held-out rows; then fit each fold."""
 
     def held_out(features: Tensor, ridge: float, fold: Fold, scaled: bool) -> Tensor:
-        likelihood, _ = _fit(features, target, ridge, fold.train, scaled)
-        return likelihood[fold.test]
+        return _fit(features, target, ridge, fold.train, scaled).likelihoods()[fold.test]
 
     families = list(feature_families(inputs, random))
     constant_scale = choose_regression(families, _RIDGES, folds, partial(held_out, scaled=False))
@@ -58,28 +86,29 @@ def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Sequence[Fol
     scaled = is_better(varying_scale.scores, constant_scale.scores)
     best = varying_scale if scaled else constant_scale
 
-    found = CrossFit(target.new_empty(len(target)), target.new_empty(len(target)), torch.empty_like(target))
-    for fold in folds:
-        likelihood, white = _fit(best.features, target, best.ridge, fold.train, scaled)
+    laws = [_fit(best.features, target, best.ridge, fold.train, scaled) for fold in folds]
+    found = CrossFit(target.new_empty(len(target)), target.new_empty(len(target)), torch.empty_like(target), laws)
+    for fold, law in zip(folds, laws, strict=True):
+        likelihood = law.likelihoods()
         found.outside[fold.test] = likelihood[fold.test]
         found.inside[fold.seen] = likelihood[fold.seen]
-        found.residuals[fold.test] = white[fold.test]
+        found.residuals[fold.test] = law.residuals()[fold.test]
     return found
 
 
-def _fit(features: Tensor, target: Tensor, ridge: float, train: Tensor, scaled: bool) -> tuple[Tensor, Tensor]:
-    """Fit on ``train``. For all rows: −log det S − ‖e‖²/2, and the residual e = S⁻¹(target − f)."""
+def _fit(features: Tensor, target: Tensor, ridge: float, train: Tensor, scaled: bool) -> Law:
     solver = _ridge_solver(features[train], ridge)
-    errors = target - features @ (solver @ target[train])
-    root = _covariance_root(errors[train])
-    white = torch.linalg.solve_triangular(root.T, errors, upper=True, left=False)
+    coefficients = solver @ target[train]
+    root = _covariance_root(target[train] - features[train] @ coefficients)
+    whitened = partial(torch.linalg.solve_triangular, root.T, upper=True, left=False)
+    targets = whitened(target)
+    means = features @ whitened(coefficients)
 
-    log_scales = torch.zeros_like(white)
+    log_scales = torch.zeros_like(targets)
     if scaled:
-        weights = _log_variance_weights(features[train], white[train].square(), solver)
+        weights = _log_variance_weights(features[train], (targets - means)[train].square(), solver)
         log_scales = 0.5 * (features @ weights).clamp(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
-        white = white * (-log_scales).exp()
-    return -root.diagonal().log().sum() - log_scales.sum(1) - 0.5 * white.square().sum(1), white
+    return Law(targets, means, log_scales, root.diagonal().log().sum())
 
 
 def _ridge_solver(features: Tensor, ridge: float) -> Tensor:

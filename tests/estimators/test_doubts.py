@@ -112,6 +112,7 @@ CASES = {
     "collinear": (lambda noise: estimate("cca", *pair(noise=noise)), 0, 0.05),
     "dominant-row": (lambda value: estimate("dcor", *with_first(value)), 100, 4),
     "extrapolated": (lambda noise: mixture(*pair(300, noise, 3)), 0.3, 2),
+    "failed-model": (lambda columns: estimate("echo", *normal(2, 200, columns)), 12, 1),
     "far-neighbours": (lambda columns: estimate("ksg", *pair(columns=columns)), 4, 2),
     "few-draws": (lambda count: estimate("chi2-mc", task("gaussian", rho=0.3), samples=count), 32, 256),
     "few-groups": (lambda count: auto(*pair(), groups=np.arange(200) % count), 7, 8),

@@ -174,6 +174,15 @@ def test_a_critic_learns_dependence_that_has_no_correlation(name):
     assert found.value == pytest.approx(task.truth("mi"), abs=0.1)
 
 
+@pytest.mark.parametrize("name", LOWER)
+def test_a_published_form_starts_from_nothing_and_learns(name):
+    task = depbench.task("gaussian", rho=0.8)
+    x, y = task.sample(600)
+    assert abs(estimate(name, x, y, form="published", steps=1).value) < 0.1
+    assert estimate(name, x, y, form="published", steps=60).value == pytest.approx(task.truth("mi"), abs=0.12)
+    assert independence_test(name, x, y, np.arange(600) % 2, form="published", steps=9, permutations=19).pvalue == 0.05
+
+
 def test_club_reads_its_closed_form_and_says_that_it_is_loose():
     task = depbench.task("gaussian", rho=0.7)
     found = estimate("club", *task.sample(2000), steps=40)
@@ -189,12 +198,12 @@ def test_a_cold_start_and_a_continuous_z(r):
 
 
 def test_no_scored_row_trains_or_stops_its_critic(r, monkeypatch):
-    met, scored, fit, terms = [], [], neural.fit, neural._terms
+    met, scored, fit, scoring = [], [], neural.fit, neural._Trained.scoring
     monkeypatch.setattr(neural, "fit", lambda *given: met.extend(given[4]) or fit(*given))
-    monkeypatch.setattr(neural, "_terms", lambda *given: scored.append(given[-1]) or terms(*given))
+    monkeypatch.setattr(neural._Trained, "scoring", lambda *given: scored.append(given[-1]) or scoring(*given))
     with torch.inference_mode():
         estimate("infonce", *r.normal(size=(2, 103)), steps=2)
-    tests = scored[::2]  # Between them come the in-sample scores, for the interval.
+    tests = scored[:4]  # Then come the in-sample scores, for the interval.
     assert sorted(torch.cat(tests).tolist()) == list(range(103))
     assert not any(torch.isin(test, pool).any() for test, pool in zip(tests, met, strict=True))
 
@@ -263,7 +272,13 @@ def test_a_neural_penalty_survives_inference_mode_half_precision_and_large_batch
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("ksg", {"neighbours": 0}), ("cca", {"margins": "rank"}), ("mine", {"steps": 0}), ("smile", {"clip": -1})],
+    [
+        ("ksg", {"neighbours": 0}),
+        ("cca", {"margins": "rank"}),
+        ("mine", {"steps": 0}),
+        ("smile", {"clip": -1}),
+        ("nwj", {"form": "cold"}),
+    ],
 )
 def test_bad_options_are_named(name, options, r):
     with pytest.raises(depbench.InputError, match=next(iter(options))):
