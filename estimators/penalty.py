@@ -4,72 +4,30 @@ import copy
 import functools
 import operator
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from depbench.core.devices import full_precision, is_transformed, reads_are_free
-from depbench.core.errors import InputError, UnsupportedError
-from depbench.core.limits import refuse_above
+from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_choice, check_count, check_flag
-from depbench.estimators.penalties import whitening
 from depbench.estimators.penalties.batch import Batch, read_batch
+from depbench.estimators.penalties.layout import Layout
 from depbench.estimators.penalties.levels import Levels, check_levels
 from depbench.estimators.penalties.misreading import Lookout
 from depbench.estimators.penalties.own_update import is_plain_update, taking_weights
 from depbench.estimators.penalties.reading import COUNTERS, Reading, zero_for
 from depbench.estimators.penalties.strata import Partition, Strata, masked, repeated_rows, split
+from depbench.estimators.penalties.stratum import Stratum
 from depbench.estimators.penalties.tracing import Flag, lasting, outside_graph, while_tracing
+from depbench.estimators.penalties.white_code import WhiteCode
 from depbench.estimators.strata import WEIGHTINGS
 
 SHARED_OPTIONS = ("levels", "whiten", "stack")
 
-_MOST_SOLVED_COLUMNS = 4096
 
-
-class Stratum(NamedTuple):
-    """The rows of a batch at one level of z, as ``Penalty.score`` gets them.
-
-    Attributes:
-        code, s: (rows, columns). Floats are quantities, and int64 are labels.
-        level: That row of z's labels, or a single 0 if it has none.
-        share: The stratum's weight in the batch's value.
-
-    Example:
-        >>> import torch, depbench
-        >>> class Rows(depbench.Penalty):
-        ...     def score(self, stratum):
-        ...         print(stratum.level, len(stratum.code), stratum.share)
-        ...         return stratum.code.var()
-        >>> _ = Rows()(torch.randn(16), torch.arange(16) % 2, z=torch.arange(16) < 4)
-        (0,) 12 0.75
-        (1,) 4 0.25
-    """
-
-    code: Tensor
-    s: Tensor
-    level: tuple[int, ...]
-    share: float
-
-
-class Layout(NamedTuple):
-    """The shapes of declared batches, from which a penalty can make its buffers.
-
-    Attributes:
-        s_counts: The counts of s's labels. Empty for quantities.
-        level_counts: The size of the stack, if there is one, and then the counts of z's labels, or a single 1.
-    """
-
-    code_columns: int
-    s_columns: int
-    s_counts: tuple[int, ...]
-    level_counts: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-
-
-class Penalty(nn.Module):
+class Penalty(WhiteCode):
     """The dependence between ``code`` and ``s`` in a batch, given ``z``, as a differentiable scalar.
 
     Each side has shape (rows,) or (rows, columns). Unless ``levels`` says otherwise, integer and boolean tensors are
@@ -103,11 +61,9 @@ class Penalty(nn.Module):
 
     min_rows: ClassVar[int] = 4
     has_fixed_shapes: ClassVar[bool] = False
-    is_isotropic: ClassVar[bool] = False
     validate: bool = True
 
     _counts: Tensor
-    _frame: Tensor  # With whiten: the axes in which the model was fitted
 
     def __init__(self, strata: str = "frequency") -> None:
         super().__init__()
@@ -115,7 +71,6 @@ class Penalty(nn.Module):
         self.strata = strata
         self.register_buffer("_counts", torch.zeros(len(COUNTERS), dtype=torch.long))
         self._declared: Levels = {}
-        self._whitens = False
         self._stack: int | None = None
         self._within_labels: Penalty | None = None
         self._layout: Layout | None = None
@@ -158,8 +113,8 @@ class Penalty(nn.Module):
         if isinstance(columns, tuple) and None in columns and any(columns):
             self._within_labels = None  # So that a second declaration does not copy the copy.
             self._within_labels = copy.deepcopy(self)
-        if self._whitens and self.has_model and not self.is_isotropic and "_frame" not in self._buffers:
-            self.register_buffer("_frame", torch.zeros(0))
+        if self.has_model:
+            self._add_frame()
         return self
 
     @property
@@ -182,15 +137,8 @@ class Penalty(nn.Module):
 
         The arguments are those of the call. A batch that is not finite leaves the model as it was.
         """
-        if type(self).update_strata is Penalty.update_strata:
-            return
-        batch = self.checked_batch(code, s, z, weight)
-        if batch.rows < self.min_rows or not self._fitting_parts(batch):
-            return
-        if self._is_masked(batch):
-            self._update_batch(batch)
-        else:
-            outside_graph(self._update_batch)(batch)
+        if type(self).update_strata is not Penalty.update_strata:
+            self._update_checked(self.checked_batch(code, s, z, weight))
 
     def forward(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Tensor:
         """Score a batch.
@@ -205,10 +153,7 @@ class Penalty(nn.Module):
         Returns:
             A scalar, or one number for each model of a stack.
         """
-        batch = self.checked_batch(code, s, z, weight)
-        if self._is_masked(batch):
-            return self._value(batch)
-        return outside_graph(self._value)(batch)
+        return self._value_checked(self.checked_batch(code, s, z, weight))
 
     def checked_batch(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Batch:
         """The arguments of a call as this penalty reads them: checked, and sorted into labels and quantities."""
@@ -277,6 +222,24 @@ class Penalty(nn.Module):
 
     # The steps of a call.
 
+    @property
+    def _takes_checked(self) -> bool:
+        """Whether the next two methods are all that ``update`` and the call do with their checked batch."""
+        return type(self).update is Penalty.update and type(self).forward is Penalty.forward
+
+    def _update_checked(self, batch: Batch) -> None:
+        if batch.rows < self.min_rows or not self._fitting_parts(batch):
+            return
+        if self._is_masked(batch):
+            self._update_batch(batch)
+        else:
+            outside_graph(self._update_batch)(batch)
+
+    def _value_checked(self, batch: Batch) -> Tensor:
+        if self._is_masked(batch):
+            return self._value(batch)
+        return outside_graph(self._value)(batch)
+
     def _is_masked(self, batch: Batch) -> bool:
         """Masks serve where rows cannot be split, or only by waiting for a device that nothing else waits for."""
         if not (self.has_fixed_shapes and batch.is_declared):
@@ -295,9 +258,14 @@ class Penalty(nn.Module):
         if is_masked:
             self._prepare_buffers(batch)
         with full_precision(batch.code):
-            pieces = self._pieces(self._whitened_whole(batch))
+            pieces = self._pieces(self._whitened(batch))
             values = [self._counted(self._read(piece, model)) for model, piece in pieces]
         return values[0] if is_masked or self._stack is None else torch.stack(values)
+
+    def _whitened(self, batch: Batch) -> Batch:
+        if not self._whitens:
+            return batch
+        return self._whitened_whole(batch, uses_model=bool(self._fitting_parts(batch)))
 
     def _pieces(self, batch: Batch) -> list[tuple[tuple[int, ...], Batch]]:
         """The batch whole, or each model's own if a stack cannot be scored at once."""
@@ -324,7 +292,7 @@ class Penalty(nn.Module):
             self._prepare_buffers(batch)
         with lasting(), full_precision(batch.code):
             self._keep_frame(batch)
-            for model, piece in self._pieces(self._whitened_whole(batch)):
+            for model, piece in self._pieces(self._whitened(batch)):
                 for penalty, part in self._fitting_parts(piece):
                     for strata in penalty.partition(part, model).strata:
                         penalty.update_strata(penalty.prepared(strata))
@@ -335,7 +303,7 @@ class Penalty(nn.Module):
             return []
         with lasting():
             self._keep_frame(batch)
-            batch = self._whitened_whole(batch)
+            batch = self._whitened(batch)
         if batch.weight is not None:
             batch = batch.take(repeated_rows(batch.weight))
         return self._parts(batch)
@@ -348,35 +316,6 @@ class Penalty(nn.Module):
                 self._counts = self._counts.to(reading.value.device)
         reading.add_to(self._counts)
         return reading.value
-
-    # Whitening.
-
-    def _whitened_within(self, strata: Strata) -> Strata:
-        if not (self._whitens and self.is_isotropic and strata.code.is_floating_point()):
-            return strata
-        return strata._replace(code=whitening.whitened(strata.code, strata.weights))
-
-    def _whitened_whole(self, batch: Batch) -> Batch:
-        """For a penalty that would see a rotation. Whatever is done to the result is invariant too."""
-        if not self._whitens or self.is_isotropic or not batch.code.is_floating_point():
-            return batch
-        frame = None
-        if "_frame" in self._buffers and self._frame.numel() and self._fitting_parts(batch):
-            frame = self._frame.to(batch.code)
-        return batch._replace(code=whitening.in_frame(batch.code, batch.row_weights, frame))
-
-    def _keep_frame(self, batch: Batch) -> None:
-        if "_frame" not in self._buffers or not batch.code.is_floating_point():
-            return
-        self._make_frame(batch.code.shape[-1], batch.dtype, batch.code.device)
-        self._frame.copy_(whitening.first_frame(self._frame.to(batch.code), batch.code, batch.row_weights))
-
-    def _make_frame(self, columns: int, dtype: torch.dtype, device: torch.device) -> None:
-        if self._frame.numel() == 0:
-            leading = () if self._stack is None else (self._stack,)
-            self._frame = torch.zeros(*leading, columns, columns, dtype=dtype, device=device)
-        elif self._frame.shape[-1] != columns:
-            raise changed_shapes_error()
 
     # Buffers, whose shapes come from the data.
 
@@ -408,19 +347,7 @@ def _adopt(penalty: Penalty, *shapes: Any) -> bool:
         with lasting():
             penalty.make_room(layout)
             if "_frame" in penalty._buffers:
-                penalty._make_frame(layout.code_columns, layout.dtype, layout.device)
+                leading = () if penalty._stack is None else (penalty._stack,)
+                penalty._make_frame(leading, layout.code_columns, layout.dtype, layout.device)
         penalty._layout = layout
     return True
-
-
-def changed_shapes_error() -> InputError:
-    return InputError(
-        "This penalty took its shapes from its first batch, and the columns or types of code, s or z have changed "
-        "since. Use a new penalty for each pair of variables."
-    )
-
-
-def check_width(name: str, columns: int) -> None:
-    """For penalties that solve a system in the columns of their sides."""
-    cheaper = "Project the code to fewer columns, or use hsic."
-    refuse_above(columns, _MOST_SOLVED_COLUMNS, f"columns in the {name} penalty", cheaper)

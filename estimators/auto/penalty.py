@@ -11,9 +11,10 @@ from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.estimators.auto.loss import critic
 from depbench.estimators.auto.loss.memory import BY_CONTRAST, Memory, blank_memory
 from depbench.estimators.auto.loss.white import harmonic_count, label_contrasts, quantity_contrasts
+from depbench.estimators.penalties.layout import Layout, changed_shapes_error
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import known
-from depbench.estimators.penalty import Layout, Penalty, changed_shapes_error
+from depbench.estimators.penalty import Penalty
 
 
 class AutoPenalty(Penalty):
@@ -22,7 +23,8 @@ class AutoPenalty(Penalty):
     It whitens the code, and measures chi-square information within three sets of features: moments, waves along
     learned directions, and a small network's last layer. It also remembers which differences have persisted, and
     pulls harder on those. So its value is a pull and not an estimate: it is near 0 under independence, and grows
-    while a dependence lasts. Call ``update`` once before each step. Without that it learns nothing, and is weak.
+    while a dependence lasts. Call ``update`` once before each step: it starts at a tenth of its strength, and reaches
+    the whole after 300 updates.
 
     Example:
         >>> import torch, depbench

@@ -43,7 +43,7 @@ class Budget(nn.Module):
 
     Each call updates the penalty's model, scores the batch, and moves the log of the weight in proportion to
     (reading − limit) / (reading + limit). The weight starts at 1. In ``eval()`` mode a call changes neither.
-    Under a limit on a gap, the penalty scores soft decisions: probabilities with their log-odds tripled.
+    Under a limit on a gap, the penalty scores soft decisions: probabilities with their log-odds tripled, then blurred.
 
     Args:
         penalty: From ``depbench.penalty``. The budget calls its ``update``, and holds it in its ``state_dict``.
@@ -107,16 +107,28 @@ class Budget(nn.Module):
         if batch.code.ndim > 2:
             raise InputError("A budget sets the weight of one model, so its penalty cannot score a stack.")
         self.gauge.check(batch, self.penalty.validate)
-        code = self.gauge.penalised(batch.code).reshape(code.shape)
-        # A subclass of Penalty need not take weights.
-        extra = {} if weight is None else {"weight": weight}
-        if self.training:
-            self.penalty.update(code, s, z=z, **extra)
-        value = self.penalty(code, s, z=z, **extra)
+        penalised = self.gauge.penalised(batch.code)
+        if self.penalty._takes_checked:
+            value = self._of_checked(batch._replace(code=penalised))
+        else:
+            value = self._by_own_calls(penalised.reshape(code.shape), s, z, weight)
         if self.training:
             self._step(batch, value.detach())
             self._warn()
         return self._log_weight.exp().to(value) * value
+
+    def _of_checked(self, batch: Batch) -> Tensor:
+        """Checking the batch again would wait for a GPU twice more."""
+        if self.training:
+            self.penalty._update_checked(batch)
+        return self.penalty._value_checked(batch)
+
+    def _by_own_calls(self, code: Tensor, s: Tensor, z: Tensor | None, weight: Tensor | None) -> Tensor:
+        """For a subclass with its own ``update`` or call, which need not take weights."""
+        extra = {} if weight is None else {"weight": weight}
+        if self.training:
+            self.penalty.update(code, s, z=z, **extra)
+        return self.penalty(code, s, z=z, **extra)
 
     def _step(self, batch: Batch, value: Tensor) -> None:
         if self._log_weight.device != value.device:

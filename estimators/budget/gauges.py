@@ -18,6 +18,8 @@ KEPT = 1 - 1 / MEMORY_STEPS
 DECISION_THRESHOLD = 0.5
 # Soft decisions have this many times the log-odds of the probabilities.
 SHARPNESS = 3
+# Its multiples fill 0 to 1 evenly over any regular choice of rows, so they serve as noise that needs no generator.
+_GOLDEN_STEP = (math.sqrt(5) - 1) / 2
 # The table of decisions has a fixed size, so that it needs no look at the labels.
 MAX_STRATA = 16
 MAX_GROUPS = 128
@@ -91,10 +93,16 @@ class ParityGauge(Gauge):
             outside_graph(_check_values)(batch)
 
     def penalised(self, code: Tensor) -> Tensor:
-        """Soft decisions. Matching the groups' probabilities far from ½ would cost accuracy and close no gap."""
+        """Soft decisions, blurred by an even spread of offsets as wide as a whole decision.
+
+        Matching the groups' probabilities far from ½, or the fine shape of their soft decisions, would cost accuracy
+        and close no gap. The share of the result that lies above ½ is the rate of the soft decisions.
+        """
         positive = code**SHARPNESS
         negative = (1 - code) ** SHARPNESS
-        return positive / (positive + negative)
+        places = torch.arange(len(code), dtype=code.dtype, device=code.device)
+        offsets = (_GOLDEN_STEP * places[:, None]).frac()
+        return (positive / (positive + negative) + offsets) / 2
 
     def batch_sums(self, batch: Batch, value: Tensor) -> Tensor:
         weight = torch.ones_like(batch.code) if batch.weight is None else batch.weight

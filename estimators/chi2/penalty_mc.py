@@ -11,10 +11,10 @@ from depbench.estimators.chi2.penalty_ratios import from_class_probs, from_mixtu
 from depbench.estimators.chi2.penalty_state import Models, ModelsByLevel, ModelShape, check_classes
 from depbench.estimators.models import online
 from depbench.estimators.models.online import Labelled
+from depbench.estimators.penalties.layout import Layout, check_width
 from depbench.estimators.penalties.linear import product
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import Flag, at_least, choose, is_finite, known, negated, seen
-from depbench.estimators.penalty import Layout, check_width
 
 _DEGREES = {"quadratic": 2, "linear": 1}
 _UPDATE_STEPS = 3

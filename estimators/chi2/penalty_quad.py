@@ -11,10 +11,10 @@ from depbench.core.options import check_count
 from depbench.estimators.chi2.penalty_mc import Chi2MonteCarloPenalty
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.chance import chance_spread, fitted_columns
+from depbench.estimators.penalties.layout import check_width
 from depbench.estimators.penalties.linear import product
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import Flag
-from depbench.estimators.penalty import check_width
 from depbench.estimators.transforms import damped_gram, residuals
 
 _MOST_NODES = 4096

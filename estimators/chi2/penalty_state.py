@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
+from depbench.estimators.penalties.layout import changed_shapes_error
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import Flag
-from depbench.estimators.penalty import Penalty, changed_shapes_error
+from depbench.estimators.penalty import Penalty
 
 
 class Models(NamedTuple):

@@ -7,9 +7,10 @@ from torch import Tensor
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_flag
 from depbench.estimators.penalties.chance import chance_information, chance_spread, crowding_ridge, fitted_columns
+from depbench.estimators.penalties.layout import check_width
 from depbench.estimators.penalties.linear import identity_like, log_pivots, product
 from depbench.estimators.penalties.strata import Strata
-from depbench.estimators.penalty import Penalty, check_width
+from depbench.estimators.penalty import Penalty
 from depbench.estimators.transforms import damped_gram, residuals
 
 _MIN_VARIANCE = 1e-3

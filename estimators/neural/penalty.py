@@ -12,10 +12,11 @@ from depbench.estimators.neural.critics import Critic
 from depbench.estimators.neural.draws import NarrowRandom
 from depbench.estimators.neural.fitting import State, adam_step, training
 from depbench.estimators.penalties.batch import Batch
+from depbench.estimators.penalties.layout import changed_shapes_error
 from depbench.estimators.penalties.reading import Reading
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalties.tracing import choose, known
-from depbench.estimators.penalty import Penalty, changed_shapes_error
+from depbench.estimators.penalty import Penalty
 from depbench.estimators.transforms import standardize
 
 _LABEL_FEATURES = 16

@@ -1,6 +1,7 @@
 import copy
 import io
 import warnings
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -43,10 +44,30 @@ def test_the_loss_is_the_weighted_penalty_of_soft_decisions_and_its_model_is_upd
     budget, alone = Budget(depbench.penalty("chi2-mc"), 0.02), depbench.penalty("chi2-mc")
     for _ in range(5):
         probability, s = unfair_batch()
-        soft = (3 * probability.logit()).sigmoid()
+        soft = ((3 * probability.logit()).sigmoid() + torch.arange(256) * (5**0.5 - 1) / 2 % 1) / 2
         alone.update(soft, s)
         assert float(budget(probability, s)) == pytest.approx(budget.weight * float(alone(soft, s)), rel=1e-3)
     assert budget.weight > 1 and list(budget.parameters()) == []
+
+
+def test_a_batch_is_checked_once(monkeypatch):
+    budget = Budget(depbench.penalty("chi2-mc"), 0.02)
+    check = Mock(wraps=budget.penalty.checked_batch)
+    monkeypatch.setattr(budget.penalty, "checked_batch", check)
+    budget(*unfair_batch())
+    assert check.call_count == 1
+
+
+def test_a_penalty_with_its_own_update_is_given_the_users_shapes():
+    class Own(depbench.Penalty):
+        def update(self, code, s, z=None):
+            self.shapes = (code.shape, s.shape)
+
+        def score(self, stratum):
+            return stratum.code.var()
+
+    budget = Budget(Own(), 0.02)
+    assert budget(*unfair_batch()) > 0 and budget.penalty.shapes == ((256,), (256,))
 
 
 @pytest.mark.parametrize("scale", [0.1, 10.0])
