@@ -70,14 +70,15 @@ def test_the_written_gradient_of_the_frames_is_autograds(parts):
 
 def test_the_written_gradients_of_the_network_are_autograds(parts):
     white, of_s, contrasts, memory = parts
-    layers = [
-        layer.clone().requires_grad_() for layer in (memory.first[0], memory.second[0], memory.second[0, :3, :33])
-    ]
+    start = memory.second[0, :3, : memory.head.shape[-1]]
+    layers = [layer.clone().requires_grad_() for layer in (memory.first[0], memory.second[0], start)]
     first, second, head = layers
     units = Units.of(white, first, second)
     misfit = contrasts.weights.mean((units.last @ head[:, :-1].T + head[:, -1] - of_s).square()).sum()
     expected = torch.autograd.grad(-misfit / 2, layers)
     torch.testing.assert_close(units.ascent(second, head, of_s, contrasts.weights), list(expected))
+    whole = contrasts.weights.mean(of_s.square()).sum()
+    assert units.explained(head, of_s, contrasts.weights).item() == pytest.approx((whole - misfit).item())
 
 
 def test_the_gradient_is_that_of_the_value_in_the_code_and_in_a_quantity():
@@ -93,6 +94,30 @@ def test_it_reads_zero_on_average_under_independence():
     values = torch.stack([penalty(*batch(seed, rows=64, strength=0)[:2]) for seed in range(150)])
     assert values.mean().abs() < 3 * values.std() / 150**0.5
     assert penalty(*batch(0, rows=512, strength=2)[:2]) > 2 * values.std()
+
+
+@pytest.mark.parametrize(("steps", "times"), [(150, 5.5), (300, 10), (5000, 10)])
+def test_the_pull_is_eased_in(steps, times):
+    penalty = trained()
+    state = penalty.state_dict()
+    values = []
+    for count in (0, steps):
+        penalty.load_state_dict(state | {"_steps": torch.full_like(state["_steps"], count)})
+        values.append(penalty(*batch(7, dtype=torch.float64)[:2]).item())
+    assert values[1] == pytest.approx(times * values[0])
+
+
+@pytest.mark.parametrize(("columns", "strength", "counts"), [(12, 2, True), (12, 0, False), (8, 2, False)])
+def test_the_readout_counts_only_where_it_reads_s_from_a_wide_code(columns, strength, counts):
+    penalty = depbench.penalty("auto")
+    for seed in range(25):
+        code, s, _ = batch(seed, columns=columns, strength=0)
+        code[:, 1] += strength * s
+        penalty.update(code, s)
+    whole = penalty(code, s)
+    state = penalty.state_dict()
+    penalty.load_state_dict(state | {"_explained": torch.zeros_like(state["_explained"])})
+    assert bool(whole > penalty(code, s)) == counts
 
 
 def test_a_thin_direction_hides_nothing():

@@ -4,6 +4,9 @@ With δ a set of features' covariance with s, the value is Σ gain · (‖δ‖�
 augmented Lagrangian for the constraint δ = 0. The sum over past batches is its multiplier. It grows until no
 difference is left, and has almost no noise. So the gain can fall as the batch's own δ sinks into noise, which an
 encoder would otherwise follow.
+
+In a wide code, what the network's own read-out explains of s is added while that is plain, as an adversary's score
+would be. The whole is eased in over the first updates.
 """
 
 import math
@@ -20,12 +23,20 @@ from depbench.estimators.auto.loss.white import whitened
 from depbench.estimators.penalties.weights import RowWeights
 
 # For the moments, the waves and the network: the gain when a difference is plain, and the clarity that gives half.
-GAINS = ((0.8, 3.0), (1.25, 10.0), (0.4, 1.0))
+GAINS = ((0.8, 3.0), (1.25, 10.0), (1.0, 1.0))
 LEAST_CLARITY = 0.08  # Added to the clarity, so that no gain falls to nothing.
 # How fast the multipliers grow. A faster one outruns a network that Adam trains, and swings.
 MOMENT_RATE = 4e-4
 WAVE_RATE = 9e-4
 FADING = 5e-4  # Of the multiplier, in a step. It bounds the pull, so that the weight still sets a trade-off.
+# The read-out's score counts from when it explains this much of s, and in full from twice that. An encoder that chases
+# a read-out of a faint difference only adds error.
+PLAIN_READING = 0.04
+READOUT_GAIN = 6.0  # Times share · (1 − share), so at most 1.5, at 16 columns.
+# The value rises from this share to the whole over so many updates. A full pull on a fresh encoder crumples its map,
+# and fills Adam's memory of squared gradients, so that the encoder takes too short steps to smooth it again.
+FIRST_SHARE = 0.1
+EASING_STEPS = 300
 
 _CORRELATION_RATE = 0.05
 _CLARITY_RATE = 0.1
@@ -46,15 +57,19 @@ def value(memory: Memory, scores: Tensor, of_s: Tensor, weights: RowWeights) -> 
     """
     white, _ = whitened(scores, weights, memory.correlations.clone(), memory.rows)
     contrasts = Contrasts.of(of_s, weights)
-    layers = [layer.select(-3, 0).clone() for layer in (memory.first, memory.second)]
+    first, second, head = (layer.select(-3, 0).clone() for layer in (memory.first, memory.second, memory.head))
     moments = moment_gap(white, contrasts)
     waves = Waves.along(memory.frames.select(-4, 0), white).gap(contrasts)
-    network = Units.of(white, *layers).gap(contrasts)
-    of_network = _width_share(white) * network.information
+    units = Units.of(white, first, second)
+    of_network = _width_share(white) * units.gap(contrasts).information
     information = torch.cat([moments.information, waves.information, of_network], -1)
     moment_pull = inner(2 * MOMENT_RATE * memory.past_moments, moments.covariance)
     wave_pull = inner(2 * WAVE_RATE * memory.past_waves, waves.covariance)
-    return inner(_gains(memory.clarity), information) + moment_pull + wave_pull
+    total = inner(_gains(memory.clarity), information) + moment_pull + wave_pull
+    if white.shape[-1] > _NARROW:
+        total = total + _readout_gain(memory, white) * units.explained(head, of_s, weights)
+    easing = (FIRST_SHARE + (1 - FIRST_SHARE) / EASING_STEPS * memory.steps).clamp(max=1)
+    return easing * total
 
 
 def learned(memory: Memory, scores: Tensor, of_s: Tensor, weights: RowWeights) -> Memory:
@@ -92,6 +107,7 @@ def learned(memory: Memory, scores: Tensor, of_s: Tensor, weights: RowWeights) -
         rows=(1 - _CORRELATION_RATE) * memory.rows + weights.effective,
         correlations=running_mean(memory.correlations, correlations, _CORRELATION_RATE, steps),
         clarity=running_mean(memory.clarity, clarity, _CLARITY_RATE, steps + 1),
+        explained=running_mean(memory.explained, units.explained(head, of_s, weights), _CLARITY_RATE, steps),
         frames=with_gradient(memory.frames, -4, frames, by_frames, frame_steps),
         first=with_gradient(memory.first, -3, first, by_first, steps),
         second=with_gradient(memory.second, -3, second, by_second, steps),
@@ -108,6 +124,16 @@ def _width_share(white: Tensor) -> float:
     On a wide code it learns the rows of a training set by heart, and an encoder that obeyed it would only add error.
     """
     return min(1.0, _NARROW / white.shape[-1])
+
+
+def _readout_gain(memory: Memory, white: Tensor) -> Tensor:
+    """(..., 1, 1). A wide code often lies on a thin sheet, off which matching the moments would push each group.
+
+    The read-out sees that, and pulls them back. In a narrow code, chasing it only blurs the shapes that waves match.
+    """
+    share = _width_share(white)
+    plainness = (memory.explained / PLAIN_READING - 1).clamp(0, 1)
+    return READOUT_GAIN * share * (1 - share) * plainness
 
 
 def _gains(clarity: Tensor) -> Tensor:

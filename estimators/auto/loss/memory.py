@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depbench.estimators.auto.loss.network import HIDDEN
+from depbench.estimators.auto.loss.network import hidden_widths
 from depbench.estimators.auto.loss.waves import FRAMES, HARMONICS, MOST_DIRECTIONS
 
 _GRADIENT_RATE = 0.4  # A short memory, since the code that the features chase keeps moving.
@@ -22,9 +22,10 @@ class Memory(NamedTuple):
         rows: (1, 1) that ``correlations`` rests on.
         correlations: (d, d) a running mean, of the code's columns.
         clarity: (1, 3) a running mean of information over chance, in the moments, the waves and the network.
+        explained: (1, 1) a running mean of what the network's read-out explains of s.
         frames: (3, FRAMES, d, directions) learned.
         first, second: (3, outputs, inputs + 1) the network's learned layers.
-        head: (3, contrasts, units + 1) its learned read-out, which only serves to train those.
+        head: (3, contrasts, units + 1) its learned read-out.
         recent_waves: (contrasts, waves) a running mean of their covariance with s.
         past_waves, past_moments: (contrasts, features) slowly fading sums of their covariances with s.
     """
@@ -33,6 +34,7 @@ class Memory(NamedTuple):
     rows: Tensor
     correlations: Tensor
     clarity: Tensor
+    explained: Tensor
     frames: Tensor
     first: Tensor
     second: Tensor
@@ -51,6 +53,7 @@ def blank_memory(columns: int, contrasts: int, dtype: torch.dtype, device: torch
     generator = np.random.default_rng(0)
     directions = min(columns, MOST_DIRECTIONS)
     waves = FRAMES * directions * HARMONICS
+    hidden, last = hidden_widths(columns)
 
     def zeros(*shape: int) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=device)
@@ -67,10 +70,11 @@ def blank_memory(columns: int, contrasts: int, dtype: torch.dtype, device: torch
         rows=zeros(1, 1),
         correlations=zeros(columns, columns),
         clarity=zeros(1, 3) + 1,
+        explained=zeros(1, 1),
         frames=learned(np.linalg.qr(generator.normal(size=(FRAMES, columns, directions))).Q),
-        first=layer(columns, HIDDEN[0]),
-        second=layer(*HIDDEN),
-        head=zeros(3, contrasts, HIDDEN[1] + 1),
+        first=layer(columns, hidden),
+        second=layer(hidden, last),
+        head=zeros(3, contrasts, last + 1),
         recent_waves=zeros(contrasts, waves),
         past_waves=zeros(contrasts, waves),
         past_moments=zeros(contrasts, (columns + 1) ** 2),

@@ -9,8 +9,14 @@ from depbench.estimators.auto.loss.gaps import Contrasts, Gap
 from depbench.estimators.auto.loss.white import divided
 from depbench.estimators.penalties.weights import RowWeights
 
-HIDDEN = (64, 32)
+_MOST_UNITS = 64
+_UNITS_A_COLUMN = 16  # A code of few columns has few ways to fold, and the network is most of a step's arithmetic.
 _LEAST_VARIANCE = 1e-8  # Of the units, which may all be dead.
+
+
+def hidden_widths(columns: int) -> tuple[int, int]:
+    first = min(_MOST_UNITS, _UNITS_A_COLUMN * columns)
+    return first, first // 2
 
 
 class Units(NamedTuple):
@@ -35,6 +41,15 @@ class Units(NamedTuple):
         mean_variance = covariance.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]
         white = divided(centred, covariance, mean_variance + _LEAST_VARIANCE)
         return Gap(contrasts.weighted @ white, (contrasts.sizes @ (white * white)).sum(-1, keepdim=True))
+
+    def explained(self, head: Tensor, target: Tensor, weights: RowWeights) -> Tensor:
+        """How much of the target's mean square the learned read-out explains: (..., 1, 1).
+
+        In expectation it is a lower bound on the chi-square information. It has no ridge, so it sees what only a thin
+        mix of the units holds.
+        """
+        predicted = _affine(self.last, head)
+        return weights.mean((predicted * (2 * target - predicted)).sum(-1, keepdim=True))
 
     def ascent(self, second: Tensor, head: Tensor, target: Tensor, weights: RowWeights) -> list[Tensor]:
         """The gradients in the three layers of −½ mean ‖head(last) − target‖².
