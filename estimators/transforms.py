@@ -16,7 +16,7 @@ from depbench.estimators.penalties.weights import RowWeights
 _ABSURD_SPANS = 10
 _TAIL_ONE_IN = 100
 _TAMED_FROM = 8
-_MOST_COMPARISONS = 2**20  # Up to so many, a compiled graph compares all pairs of rows faster than it calls a sort.
+_MOST_PEELED = 6  # A compiled graph takes off so many largest values, one by one, faster than it calls a sort.
 # An absurd value has a z-score above the first of these, or in a small batch above the second times √n.
 _ABSURD_SCORE = 4.8
 _ABSURD_SHARE_OF_ROOT = 0.6
@@ -120,8 +120,8 @@ def _inner_top(columns: Tensor, weights: RowWeights) -> Tensor:
     aside = (rows + _TAIL_ONE_IN - 1) // _TAIL_ONE_IN
     # The half keeps rounding from adding a row.
     weight_aside = aside if weights.values is None else ((weights.total - 0.5) / _TAIL_ONE_IN).ceil()
-    if torch.compiler.is_compiling() and columns.numel() * rows <= _MOST_COMPARISONS:
-        return _counted_top(columns, weights, weight_aside)
+    if torch.compiler.is_compiling() and weights.is_mask and aside <= _MOST_PEELED:
+        return _peeled_top(columns, weights, weight_aside, aside)
     if weights.values is None:
         return columns.topk(aside + 1, -2).values[..., -1:, :]
     candidates = weights.blank(columns, -math.inf)
@@ -131,14 +131,16 @@ def _inner_top(columns: Tensor, weights: RowWeights) -> Tensor:
     return top.gather(-2, place.clamp(max=top.shape[-2] - 1))
 
 
-def _counted_top(columns: Tensor, weights: RowWeights, weight_aside: Tensor | int) -> Tensor:
-    """The same without a sort: the least value that has no more than that weight above it."""
-    values = columns.detach().mT
-    is_above = (values.unsqueeze(-2) > values.unsqueeze(-1)).to(columns.dtype)
-    if weights.values is not None:
-        is_above = is_above * weights.values.mT.unsqueeze(-2)
-    candidates = weights.blank(columns, math.inf)
-    return torch.where(is_above.sum(-1).mT <= weight_aside, candidates, math.inf).amin(-2, keepdim=True)
+def _peeled_top(columns: Tensor, weights: RowWeights, weight_aside: Tensor | int, rounds: int) -> Tensor:
+    """The same without a sort, for rows of equal weight: step down from the top while few enough are passed."""
+    values = weights.blank(columns.detach(), -math.inf)
+    top = values.amax(-2, keepdim=True)
+    for _ in range(rounds):
+        is_passed = values >= top
+        next_lower = values.masked_fill(is_passed, -math.inf).amax(-2, keepdim=True)
+        passed = is_passed.to(values.dtype).sum(-2, keepdim=True)
+        top = torch.where(passed <= weight_aside, next_lower, top)
+    return torch.where(values == top, columns, math.inf).amin(-2, keepdim=True)
 
 
 def _z_scores(columns: Tensor, weights: RowWeights) -> Tensor:

@@ -92,10 +92,13 @@ def _numpy_argsort(values: Tensor) -> Tensor:
     return torch.from_numpy(values.detach().contiguous().numpy().argsort(-1))
 
 
-_argsort_operator = torch.library.custom_op("depbench::argsort", _numpy_argsort, mutates_args=())
+# The wrappers of ``torch.library.custom_op`` would take longer than the sort.
+_LIBRARY = torch.library.Library("depbench", "FRAGMENT")
+_LIBRARY.define("argsort(Tensor values) -> Tensor")
+_LIBRARY.impl("argsort", _numpy_argsort, "CPU")
 
 
-@_argsort_operator.register_fake
+@torch.library.register_fake("depbench::argsort", lib=_LIBRARY)
 def _argsort_shape(values: Tensor) -> Tensor:
     return values.new_empty(values.shape, dtype=torch.long)
 

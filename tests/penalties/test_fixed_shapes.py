@@ -1,9 +1,15 @@
 """With ``levels=`` and ``validate = False``: whole graphs, no read of a value, and stacks of models."""
 
+from unittest import mock
+
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import depbench
+from depbench.estimators.penalties.weights import RowWeights
+from depbench.estimators.transforms import tamed
 
 from .batches import FIXED, assert_same_step, declared, draw, step, width_for
 
@@ -115,3 +121,15 @@ def test_masks_serve_a_batch_of_several_tiles(name, request):
         assert found[0].item() == pytest.approx(expected[0].item(), rel=0.03)
     else:
         assert_same_step(found, expected)
+
+
+@given(st.integers(0, 99), st.integers(8, 600), st.sampled_from([3, 1000]), st.booleans())
+def test_a_graph_pulls_in_the_absurd_values_that_a_sort_does(seed, rows, distinct, is_masked):
+    generator = torch.Generator().manual_seed(seed)
+    columns = torch.randint(distinct, (rows, 2), generator=generator).double()
+    columns[: 1 + seed % 5] *= (-1) ** seed * 1e6
+    kept = (torch.rand(rows, 1, generator=generator) < 0.7).double()
+    weights = RowWeights.of(kept, is_mask=True) if is_masked else RowWeights.equal(rows)
+    with mock.patch("torch.compiler.is_compiling", return_value=True):
+        found = tamed(columns, weights)
+    assert torch.equal(found, tamed(columns, weights))
