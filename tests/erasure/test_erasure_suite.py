@@ -7,6 +7,7 @@ import depbench
 from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 from depbench.harness.cells import Cell
+from depbench.suites.erasure.plan import quick_cells
 from depbench.suites.erasure.probing import FULL, LINEAR, QUICK, advantages
 from depbench.suites.erasure.runners import Trial, chosen, erase
 from depbench.suites.registry import plan
@@ -83,6 +84,13 @@ def test_every_loss_in_an_arena_has_the_same_search():
             search = {name: value for name, value in cell.params.items() if name != "options"}
             assert searches.setdefault((cell.task, cell.params["setting"]), search) == search
     assert {cell.method for cell in cells} >= {*depbench.estimators.registry.PENALTIES, "adversary", "leace"}
+
+
+@pytest.mark.parametrize(
+    ("named", "methods"), [([], {"auto", "hsic", "cca", "none"}), (["dcor"], {"dcor", "none"}), (["ksg"], set())]
+)
+def test_the_quick_cells_are_of_the_named_penalties(named, methods):
+    assert {cell.method for cell in quick_cells(Request("quick", "cpu", estimators=named))} == methods
 
 
 OWN = """

@@ -46,7 +46,7 @@ def variance(task, rows, distance):
 def test_a_transport_solver_finds_the_optimum_and_nothing_cheaper(name):
     task = erasure_task(name)
     assert variance(task, 150, solved) == pytest.approx(variance(task, 150, paired), rel=1e-6)
-    assert variance(task, 40_000, paired) == pytest.approx(task.optimum(), rel=0.03)
+    assert variance(task, 40_000 if task.columns < 64 else 10_000, paired) == pytest.approx(task.optimum(), rel=0.03)
 
 
 def test_the_solver_agrees_on_independent_samples():

@@ -1,7 +1,7 @@
 """The cells of ``erasure``. One cell is one loss on one task in one setting, with its whole search over weights."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -57,7 +57,8 @@ def _arenas(setting: str, *tasks: str) -> list[Arena]:
     return [Arena(task, setting) for task in tasks]
 
 
-_EDITS = _arenas("edit", *[task for task in TASKS if task != "parity"])
+_EDITS = _arenas("edit", *[task for task in TASKS if task not in ("parity", "embedding")])
+_EMBEDDING = _arenas("edit", "embedding")
 _CODES = _arenas("code", "moments", "spread", "correlation")
 _BARE_CODE = _arenas("bare-code", "moments")
 _FAIRNESS = _arenas("classify", "parity")
@@ -66,31 +67,40 @@ _EVERYWHERE = _EDITS + _CODES + _BARE_CODE + _FAIRNESS + _REAL
 # The cpu preset cannot run everything everywhere. All losses meet on one held-out task of moments and one of shape.
 _COMMON = _arenas("edit", "correlation", "skew")
 _CONTESTED = _CODES[:1] + _REAL + _arenas("edit", "circle")  # The rivals run here too.
-_REPEATED = _COMMON + _arenas("edit", "circle", "peaks", "rare") + _CODES[:1]  # auto has three seeds here.
+# auto has three seeds on the noisy codes, and on every held-out edit that is narrow enough to have a target.
+_REPEATED = _CODES + [arena for arena in _EDITS if arena.origin == "held-out" and arena.task != "wide"]
 
 _BASELINES = (NO_PENALTY, "adversary", *PEERS)
 _METHODS = (*registry.PENALTIES, *_BASELINES)
-_NEURAL_BOUNDS = ("infonce", "mine", "nwj", "smile", "club")  # A cell of theirs costs as much as three others.
 _RIVALS = ("hsic", "adversary")
 
 
 class Round(NamedTuple):
-    """These methods in these arenas, with these seeds."""
+    """These methods in these arenas, with these seeds. With ``weights``, the search is cut down to those."""
 
     methods: Sequence[str]
     arenas: Sequence[Arena]
     seeds: Sequence[int]
+    weights: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
 class _Grid:
-    """``rounds`` run in order. A method that is named runs in the first round's arenas, with every seed."""
+    """``rounds`` run in order. A method that is named runs in the first round's arenas, with every seed.
+
+    ``code_weights`` join the search in a noisy code, where few weights both remove s and keep the error low.
+    """
 
     rounds: Sequence[Round]
     weights: Sequence[float]
     steps: int
     train_rows: int
     probe_rows: int
+    code_weights: Sequence[float] = ()
+
+    def search(self, arena: Arena) -> list[float]:
+        more = self.code_weights if arena.setting == "code" else ()
+        return sorted([*self.weights, *more])
 
 
 _SMOKE_ARENAS = _arenas("edit", "moments", "continuous") + _arenas("code", "moments") + _FAIRNESS
@@ -105,18 +115,20 @@ _GRIDS = {
     "cpu": _Grid(
         [
             Round(["auto", NO_PENALTY], _EVERYWHERE, [0]),
-            Round([method for method in _METHODS if method not in _NEURAL_BOUNDS], _COMMON + _FAIRNESS, [0]),
-            Round([*_RIVALS, *PEERS], _CONTESTED, [0]),
-            Round(_NEURAL_BOUNDS, _COMMON, [0]),
             Round(["auto"], _REPEATED, range(3)),
+            Round(_METHODS, _COMMON + _FAIRNESS, [0]),
+            Round([*_RIVALS, *PEERS], _CONTESTED, [0]),
+            Round(["adversary"], _CODES, [0]),
+            Round(["auto"], _EMBEDDING, [0], weights=[16.0]),  # One weight there costs as much as five other cells.
         ],
         weights=(4.0, 16.0, 64.0, 256.0),
         steps=1000,
         train_rows=100_000,
         probe_rows=20_000,
+        code_weights=(32.0,),
     ),
     "paper": _Grid(
-        [Round(_METHODS, _EVERYWHERE, range(10))],
+        [Round(_METHODS, _EVERYWHERE + _EMBEDDING, range(10))],
         weights=[2.0**power for power in range(-1, 11)],
         steps=4000,
         train_rows=500_000,
@@ -124,11 +136,15 @@ _GRIDS = {
     ),
 }
 
+_QUICK_METHODS = ("auto", "hsic", "cca")
+_QUICK_ARENAS = _arenas("edit", "correlation", "circle")
+_QUICK_GRID = _Grid([], weights=(16.0, 64.0), steps=400, train_rows=50_000, probe_rows=4000)
+
 
 def erasure_plan(request: Request) -> Plan:
     request.check(_METHODS, (Penalty,))
     grid = _GRIDS[request.preset]
-    cells = {cell.key: cell for cell in _cells(request, grid)}
+    cells = {cell.key: cell for cell in _cells(request, grid, _rounds(request, grid))}
 
     def check_data() -> None:
         needed = {cell.task for cell in cells.values()} & set(_FILES_OF)
@@ -139,27 +155,44 @@ def erasure_plan(request: Request) -> Plan:
     return Plan(request.suite, request.preset, list(cells.values()), timeout=3600.0, check=check_data, ordered=True)
 
 
+def quick_cells(request: Request) -> list[Cell]:
+    """A few losses, or the named ones, beside no loss on two held-out tasks, with a short training."""
+    methods: Sequence[str] = _QUICK_METHODS
+    if request.estimators:
+        methods = _named(request)
+    if not methods:
+        return []
+    if request.preset == "smoke":
+        grid = replace(_GRIDS["smoke"], weights=(16.0,))
+        return list(_cells(request, grid, [Round([*methods, NO_PENALTY], _QUICK_ARENAS[:1], [0])]))
+    return list(_cells(request, _QUICK_GRID, [Round([*methods, NO_PENALTY], _QUICK_ARENAS, [0])]))
+
+
+def _named(request: Request) -> list[str]:
+    return [name for name, _ in request.select([(name, {}) for name in _METHODS], Penalty)]
+
+
 def _rounds(request: Request, grid: _Grid) -> Sequence[Round]:
     if not request.estimators:
         return grid.rounds
     widest = grid.rounds[0]
     seeds = sorted(set().union(*[each.seeds for each in grid.rounds]))
-    named = [name for name, _ in request.select([(name, {}) for name in _METHODS], Penalty)]
     # The others are read against no loss at all.
-    return [Round(named, widest.arenas, seeds), Round([NO_PENALTY], widest.arenas, [0])]
+    return [Round(_named(request), widest.arenas, seeds), Round([NO_PENALTY], widest.arenas, [0])]
 
 
-def _cells(request: Request, grid: _Grid) -> Iterator[Cell]:
-    for methods, arenas, seeds in _rounds(request, grid):
+def _cells(request: Request, grid: _Grid, rounds: Sequence[Round]) -> Iterator[Cell]:
+    for methods, arenas, seeds, only_weights in rounds:
         for seed, arena, method in product(seeds, arenas, methods):
             if method in PEERS and arena.setting != "edit":
                 continue
             has_weight = method != NO_PENALTY and method not in PEERS
+            weights = only_weights or grid.search(arena)
             params = {
                 "setting": arena.setting,
                 "origin": arena.origin,
                 "allowance": arena.allowance,
-                "weights": [arena.scale * weight for weight in grid.weights] if has_weight else [0.0],
+                "weights": [arena.scale * weight for weight in weights] if has_weight else [0.0],
                 "steps": grid.steps,
                 "train_rows": grid.train_rows,
                 "probe_rows": grid.probe_rows,

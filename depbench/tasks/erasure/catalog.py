@@ -45,6 +45,11 @@ def _wide() -> ErasureTask:
     return Groups(64, [Group(0.5, scales=(1, 1, 0.5, 2)), Group(0.5, means=(2, 1), scales=(1, 1, 2, 0.6))])
 
 
+def _embedding() -> ErasureTask:
+    """Differences of mean and spread on three axes of 384."""
+    return Groups(384, [Group(0.5, scales=(1, 0.5, 2)), Group(0.5, means=(2,), scales=(1, 2.5, 0.6))])
+
+
 def _given_label() -> ErasureTask:
     """The label moves x and predicts s. The difference of the groups' means changes its sign with the label."""
     first = Groups(6, [Group(0.7, means=(-1, 0.6)), Group(0.3, means=(-1, -0.9), scales=(1, 1, 1.8))])
@@ -96,6 +101,7 @@ TASKS: dict[str, Callable[[], ErasureTask]] = {
     "correlation": _correlation,
     "rare": _rare,
     "wide": _wide,
+    "embedding": _embedding,
     "given-label": _given_label,
     "continuous": _continuous,
     "circle": _circle,
