@@ -9,6 +9,7 @@ from typing import Any
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import load
 from depbench.harness.cells import Cell, Outcome
+from depbench.harness.stacks import Stack
 
 # A record's status, metrics, labels, notes, data checksum and arrays.
 Result = dict[str, Any]
@@ -17,7 +18,10 @@ Result = dict[str, Any]
 def execute(cell: Cell) -> Result:
     """Run the cell. It never raises: a refusal gives a skip, and any other error a failure."""
     try:
-        return _as_result(load(cell.runner)(cell))
+        found = load(cell.runner)(cell)
+        if isinstance(cell, Stack):
+            return {"status": "ok", "members": [_as_result(outcome) for outcome in found]}
+        return _as_result(found)
     except UnsupportedError as error:
         return without_result("skipped", str(error))
     except BaseException as error:  # Even SystemExit is only this cell's failure.

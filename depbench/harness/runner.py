@@ -18,6 +18,7 @@ from depbench.harness.fingerprint import fingerprint
 from depbench.harness.formats import FORMAT_VERSION
 from depbench.harness.manifest import Record, machine_id
 from depbench.harness.provenance import hardware, provenance, settings
+from depbench.harness.stacks import Stack, stacked, unstacked
 from depbench.harness.store import Store
 from depbench.harness.workers import Worker
 
@@ -74,10 +75,13 @@ def run(
             results = local.results(cells, plan.timeout)
         else:
             results = cluster.results(cells, plan.timeout, store.folder)
-        for cell, result in results:
-            record = _record(cell, result)
-            store.add(record)
-            on_record(record)
+        for ran, found in results:
+            for cell, result in unstacked(ran, found):
+                record = _record(cell, result)
+                store.add(record)
+                on_record(record)
+            if isinstance(ran, Stack) and found["status"] == "ok":
+                store.checkpoint(ran.key, code_of(ran)).unlink(missing_ok=True)
 
     with store.locked(), closing(local):
         run_stage(plan, backlog(plan, store))
@@ -151,7 +155,7 @@ def _begin(stage: Plan, store: Store, later: int) -> None:
 
 
 def _ready_to_run(stage: Plan, cells: Sequence[Cell], store: Store) -> list[Cell]:
-    """The cells in their running order, each with its checkpoint's path.
+    """The cells in their running order, stacked where they can be, each with its checkpoint's path.
 
     They go seed by seed, so that an interrupted run holds whole paired repeats. Within a seed, mixing cheap and costly
     cells keeps the time left honest.
@@ -159,7 +163,7 @@ def _ready_to_run(stage: Plan, cells: Sequence[Cell], store: Store) -> list[Cell
     if not stage.ordered:
         shuffled = random.Random(0).sample(cells, len(cells))
         cells = sorted(shuffled, key=lambda cell: cell.seed)
-    return [replace(cell, checkpoint=str(store.checkpoint(cell.key, code_of(cell)))) for cell in cells]
+    return [replace(cell, checkpoint=str(store.checkpoint(cell.key, code_of(cell)))) for cell in stacked(cells)]
 
 
 def _record(cell: Cell, result: Result) -> Record:
