@@ -21,23 +21,35 @@ PENALTIES = ("none", "chi2-mc", "hsic")
 
 
 class Fairness(OnCpuTime):
-    params = PENALTIES
-    param_names = ("penalty",)
+    """At batch 100, for one network and for a stack of 200."""
 
-    def setup(self, name):
+    params = (PENALTIES, (1, 200))
+    param_names = ("penalty", "networks")
+
+    def setup(self, name, networks):
         from depbench.downstream.data.tabular import load
+        from depbench.downstream.fairness.recipes import Schedule
         from depbench.downstream.fairness.splits import Part, Split, make_split
-        from depbench.downstream.fairness.training import Schedule, train
+        from depbench.downstream.fairness.training import Fold, Stack
 
-        # One batch of rows, so that the warm-up and the scoring cost little beside the steps.
+        # One batch of rows, so that the warm-up costs little beside the steps.
         rows = make_split(load("generated"), "generated", 0, 0.3).train
-        part = Part(rows.features[:250], rows.target[:250], rows.sensitive[:250], rows.rows[:250])
-        self.train, self.split, self.schedule = train, Split(part, part, part), Schedule("odds", 1.0, 250, 1)
-        self.time_round(name)
+        part = Part(rows.features[:100], rows.target[:100], rows.sensitive[:100], rows.rows[:100])
+        folds = [Fold(Split(part, part, part), seed) for seed in range(networks)]
+        make_penalty = None if name == "none" else lambda: depbench.penalty(name)
+        self.make_stack = lambda: Stack(folds, make_penalty, [1.0], Schedule("odds", 100, rounds=1))
+        self.time_round(name, networks)
 
-    def time_round(self, name):
+    def time_round(self, name, networks):
         """20 steps of the predictor, and 5 of the penalty's model."""
-        self.train(self.split, None if name == "none" else depbench.penalty(name), self.schedule, 0)
+        self.make_stack().run()
+
+    def track_network_step(self, name, networks):
+        stack = self.make_stack()
+        stack.run()
+        return stack.seconds_per_step
+
+    track_network_step.unit = "seconds"
 
 
 class Dsf(OnCpuTime):

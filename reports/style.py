@@ -41,7 +41,9 @@ _LOOKS = {
     "chi2-eq11": ("#56B4E9", "s"),
     "classifier": ("#666666", "X"),
     "svm": ("#666666", "X"),
-    "fairlearn": ("#D55E00", "P"),
+    "trees": ("#332288", "s"),
+    "fairlearn": ("#882255", "h"),
+    "fairlearn-thresholds": ("#117733", "d"),
     # A DSF model has the look of the estimator that it rests on.
     "dsf-e": ("#009E73", "D"),
     "dsf-c": ("#56B4E9", "s"),

@@ -15,6 +15,7 @@ from depbench.core.options import check_count
 from depbench.core.plugins import find_own_modules
 from depbench.harness.fingerprint import fingerprint
 from depbench.suites.aliases import checked_label, split_labels
+from depbench.suites.own_table import own_table
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -36,6 +37,10 @@ def run(
     scheduler: str | None = None,
     images: PathLike | None = None,
     labels: PathLike | None = None,
+    table: PathLike | None = None,
+    target: str | int | None = None,
+    attribute: str | int | None = None,
+    table_options: Mapping[str, Any] | None = None,
     quiet: bool = False,
 ) -> Path:
     """Run a suite, and write its records and its report. The same call resumes, and retries failures.
@@ -57,6 +62,11 @@ def run(
         scheduler: The address of a Dask scheduler, to run the cells on its workers.
         images: For ``dsf``, a folder of your own images.
         labels: Their table of labels. By default ``labels.csv`` in that folder.
+        table: For ``fairness``, a file with your own table. It is read as ``measure`` reads one.
+        target: Its column to predict.
+        attribute: Its sensitive attribute.
+        table_options: Any of ``positive``, ``exclude``, ``discrete``, ``continuous``, ``dropna``, and the file options
+            of ``measure``.
         quiet: Show no progress.
 
     Returns:
@@ -87,6 +97,7 @@ def run(
         tasks=_names(tasks),
         images=None if images is None else Path(images),
         labels=None if labels is None else Path(labels),
+        table=own_table(None if table is None else Path(table), target, attribute, table_options or {}),
         seeds=seeds,
         timeout=timeout,
         on_cluster=scheduler is not None,

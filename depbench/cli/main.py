@@ -15,10 +15,12 @@ import typer
 
 import depbench
 from depbench.cli import auditing, measuring
+from depbench.cli import table_options as options
 from depbench.cli.console import err, out
 from depbench.core.errors import InputError
 from depbench.core.plugins import find_own_modules
 from depbench.suites.aliases import split_labels
+from depbench.suites.own_table import own_table
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
 
@@ -59,11 +61,40 @@ def run(
     seeds: Annotated[int | None, typer.Option(min=1, help="Run only the first N of the preset's seeds.")] = None,
     images: Annotated[Path | None, typer.Option(help="For dsf: a folder of your own images.")] = None,
     labels: Annotated[Path | None, typer.Option(help="Their table of labels. [default: IMAGES/labels.csv]")] = None,
+    table: Annotated[Path | None, typer.Option(metavar="FILE", help="For fairness: your own table.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="COL", help="The table's column to predict.")] = None,
+    attribute: Annotated[str | None, typer.Option(metavar="COL", help="Its sensitive attribute.")] = None,
+    positive: Annotated[str | None, typer.Option(help="The target's value that counts as 1.")] = None,
+    exclude: Annotated[list[str] | None, options.columns("Columns that are no features.")] = None,
+    discrete: options.Discrete = None,
+    continuous: options.Continuous = None,
+    dropna: Annotated[bool, typer.Option("--dropna", help="Leave out rows without a target or attribute.")] = False,
+    missing: options.Missing = None,
+    keep: options.Keep = None,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    dayfirst: options.DayFirst = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds after which a cell counts as hung.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
 ) -> None:
     """Run a suite and write its report. The same command resumes, and retries failures."""
     estimators, called = split_labels(estimator or ())
+    table_options = {
+        "positive": positive,
+        "exclude": exclude,
+        "discrete": discrete,
+        "continuous": continuous,
+        "dropna": dropna or None,
+        "missing": missing,
+        "keep": keep,
+        "header": header,
+        "separator": separator,
+        "decimal": decimal,
+        "sheet": sheet,
+        "dayfirst": dayfirst,
+    }
     request = Request(
         suite,
         preset,
@@ -73,6 +104,7 @@ def run(
         tasks=tuple(dict.fromkeys(task or ())),
         images=images,
         labels=labels,
+        table=own_table(table, target, attribute, table_options),
         seeds=seeds,
         timeout=timeout,
         on_cluster=scheduler is not None,

@@ -15,8 +15,8 @@ from depbench.core.options import check_flag
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
 from depbench.io.reading import Reading
+from depbench.io.selection import COUNTS, GROUPS, Field, FieldReader, Selection, find_roles, open_for, select
 from depbench.measurement.counts import expanded, unclaimed_counts
-from depbench.measurement.selection import COUNTS, GROUPS, Field, FieldReader, Selection, find_roles, open_for, select
 
 # Above this many cells the samples are held in float32, which halves the memory of a large embedding.
 _MOST_FLOAT64_CELLS = 20_000_000

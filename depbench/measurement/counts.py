@@ -11,8 +11,8 @@ from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.parsing.texts import as_texts
 from depbench.io.names import folded
+from depbench.io.selection import COUNTS, Field, Selection
 from depbench.io.table import Table
-from depbench.measurement.selection import COUNTS, Field, Selection
 
 # No estimator is given more rows than this, so a larger total is sampled instead of being written out.
 MAX_EXPANDED_ROWS = 1_000_000

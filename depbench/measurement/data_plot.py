@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from pandas.api.types import infer_dtype
 
+from depbench.io.selection import Field
 from depbench.measurement.chosen import Chosen
 from depbench.measurement.own_pages import axis_label
-from depbench.measurement.selection import Field
 from depbench.reports.blocks import Picture
 from depbench.reports.style import panels
 

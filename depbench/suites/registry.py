@@ -68,6 +68,9 @@ def _check_request(request: Request, suite: Suite) -> None:
     if request.images and not suite.takes_images:
         takers = " or ".join(other.name for other in SUITES.values() if other.takes_images)
         raise InputError(f"--images is for the suite {takers}, not {suite.name}.")
+    if request.table and not suite.takes_table:
+        takers = " or ".join(other.name for other in SUITES.values() if other.takes_table)
+        raise InputError(f"--table is for the suite {takers}, not {suite.name}.")
 
 
 def _device_name(request: Request) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.plugins import installed
+from depbench.suites.own_table import OwnTable
 
 PRESETS = ("smoke", "cpu", "paper")
 
@@ -34,6 +35,7 @@ class Request:
         timeout: Seconds after which a cell counts as hung, in place of the suite's own.
         on_cluster: The cells will run on other machines, so this one need not have the device.
         called: By the name of a method in ``estimators``, the label that the user chose for it.
+        table: The user's own table, for a suite that takes one.
     """
 
     suite: str
@@ -47,6 +49,7 @@ class Request:
     timeout: float | None = None
     on_cluster: bool = False
     called: Mapping[str, str] = field(default_factory=dict)
+    table: OwnTable | None = None
 
     @property
     def default_folder(self) -> Path:

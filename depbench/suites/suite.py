@@ -19,6 +19,7 @@ class Suite:
             only when the suite is run.
         presets: The sizes that it comes in.
         takes_images: Whether it can run on a user's own images.
+        takes_table: Whether it can run on a user's own table.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Suite:
     planner: str
     presets: tuple[str, ...] = PRESETS
     takes_images: bool = False
+    takes_table: bool = False
 
     def plan(self, request: Request) -> Plan:
         """The cells of the request's preset and methods."""

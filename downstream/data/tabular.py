@@ -23,8 +23,8 @@ _CRIME_TARGET_COLUMN = 127  # ViolentCrimesPerPop
 class Dataset:
     """Raw ``features``, which hold neither the target nor the sensitive attribute.
 
-    ``target`` and ``sensitive`` are 0/1 integers, or floats where they are continuous. ``official_test``
-    marks the publisher's test rows, if there are any.
+    ``target`` and ``sensitive`` are labels from 0, or floats where they are continuous. ``official_test``
+    marks the publisher's test rows, if there are any. ``notes`` say how a user's table was read.
     """
 
     features: pd.DataFrame
@@ -32,6 +32,7 @@ class Dataset:
     sensitive: np.ndarray
     checksum: str
     official_test: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def is_regression(self) -> bool:

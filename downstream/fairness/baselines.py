@@ -1,7 +1,7 @@
-"""Methods from outside the network: the naive SVM, and fairlearn's reduction."""
+"""Methods from outside the network: the naive SVM, and fairlearn's two. ``trees`` has a module of its own."""
 
 import warnings
-from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,26 +11,27 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 from depbench.core.errors import UnsupportedError
-from depbench.downstream.fairness.criteria import CRITERIA
+from depbench.downstream.fairness.criteria import Criterion
 from depbench.downstream.fairness.splits import Split
+from depbench.downstream.fairness.trees import Trees
 
-# Features -> (predictions, the scores behind them).
-Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Predictions = tuple[np.ndarray, np.ndarray]  # On the validation rows, and on the test rows.
 
 # The search of Donini et al.'s code, from which the paper takes this baseline.
 _LOG_COST_RANGE = (-4, 2)
 _GAMMAS = [0.001, 0.01, 0.1, 1.0]
 _SEARCH_FOLDS = 5
+_CACHE_MB = 800  # Most of Adult's kernel rows then stay in memory.
 
 
-def naive_svm(split: Split, costs: int, search_rows: int | None, seed: int) -> Predictor:
+def naive_svm(split: Split, costs: int, search_rows: int | None, seed: int) -> Predictions:
     """The most accurate linear or RBF machine by 5-fold search, with no regard for fairness.
 
     The search tries ``costs`` values of C in [1e-4, 1e2] on at most ``search_rows`` rows. The winner is
     refitted on all training rows.
     """
     linear = LinearSVR(random_state=seed) if split.is_regression else LinearSVC(random_state=seed)
-    radial = SVR() if split.is_regression else SVC()
+    radial = SVR(cache_size=_CACHE_MB) if split.is_regression else SVC(cache_size=_CACHE_MB)
     values = np.logspace(*_LOG_COST_RANGE, costs)
     grid = [
         {"svm": [linear], "svm__C": values},
@@ -43,31 +44,53 @@ def naive_svm(split: Split, costs: int, search_rows: int | None, seed: int) -> P
         search = GridSearchCV(Pipeline([("svm", radial)]), grid, cv=_SEARCH_FOLDS, refit=False)
         best = search.fit(features[:search_rows], target[:search_rows]).best_params_
         model = Pipeline([("svm", radial)]).set_params(**best).fit(features, target)
-
-    def predict(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if split.is_regression:
-            predicted = model.predict(features)
-            return predicted, predicted
-        scores = model.decision_function(features)
-        return (scores > 0).astype(np.int64), scores
-
-    return predict
+    return model.predict(split.validation.features), model.predict(split.test.features)
 
 
-def fairlearn_reduction(split: Split, criterion: str, bound: float, seed: int) -> Predictor:
-    """Exponentiated gradient over logistic regressions. It outputs random decisions, and no score."""
-    if split.is_regression:
-        raise UnsupportedError("fairlearn's reduction needs a discrete attribute and label.")
+def check_labels(split: Split, method: str) -> None:
+    if split.is_regression or split.groups is None:
+        raise UnsupportedError(f"{method} needs a discrete attribute and label.")
+
+
+def _fairlearn() -> ModuleType:
     try:
-        from fairlearn import reductions
+        import fairlearn.postprocessing
+        import fairlearn.reductions
     except ImportError as error:
         raise UnsupportedError("fairlearn is not installed. It is in depbench's `peers` extra.") from error
-    constraint = getattr(reductions, CRITERIA[criterion].moment)(difference_bound=bound)
+    return fairlearn
+
+
+def fairlearn_reduction(split: Split, criterion: Criterion, bound: float, seed: int) -> Predictions:
+    """Exponentiated gradient over logistic regressions. Its decisions are random."""
+    reductions = _fairlearn().reductions
+    constraint = getattr(reductions, criterion.moment)(difference_bound=bound)
     model = reductions.ExponentiatedGradient(LogisticRegression(solver="newton-cholesky"), constraint)
     model.fit(split.train.features.astype(float), split.train.target, sensitive_features=split.train.sensitive)
+    validation, test = (
+        model.predict(part.features.astype(float), random_state=seed).astype(np.int64)
+        for part in (split.validation, split.test)
+    )
+    return validation, test
 
-    def predict(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        decisions = model.predict(features.astype(float), random_state=seed).astype(np.int64)
-        return decisions, decisions
 
-    return predict
+def fairlearn_thresholds(trees: Trees, criterion: Criterion, seed: int) -> Predictions:
+    """A random threshold for each group on the trees' P(y = 1), fitted on the validation rows.
+
+    Unlike every other method here, it reads the attribute of each test row.
+    """
+    optimizer = _fairlearn().postprocessing.ThresholdOptimizer
+    split = trees.split
+    held_out = split.validation
+    cells = np.unique(2 * held_out.sensitive + held_out.target)
+    if len(cells) < 2 * (split.groups or 0):
+        raise UnsupportedError("fairlearn's thresholds need both labels in every group of the validation rows.")
+    model = optimizer(
+        estimator=trees.of_target, constraints=criterion.constraint, prefit=True, predict_method="predict_proba"
+    )
+    model.fit(held_out.features, held_out.target, sensitive_features=held_out.sensitive)
+    validation, test = (
+        model.predict(part.features, sensitive_features=part.sensitive, random_state=seed).astype(np.int64)
+        for part in (held_out, split.test)
+    )
+    return validation, test

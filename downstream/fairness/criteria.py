@@ -10,19 +10,38 @@ class Criterion:
     Attributes:
         positives_only: It is wanted only among the rows with the positive label.
         given_label: It is wanted within each label.
-        gap: The metric that validation looks at.
+        stopping_gap: The metric that the paper's stopping rule looks at.
         moment: The class of ``fairlearn.reductions`` that stands for it.
+        constraint: Its name in fairlearn's ``ThresholdOptimizer``.
     """
 
     positives_only: bool
     given_label: bool
-    gap: str
+    stopping_gap: str
     moment: str
+    constraint: str
 
 
 CRITERIA = {
-    "parity": Criterion(positives_only=False, given_label=False, gap="parity_gap", moment="DemographicParity"),
-    # The paper judges equalised odds by DEO.
-    "odds": Criterion(positives_only=False, given_label=True, gap="deo", moment="EqualizedOdds"),
-    "opportunity": Criterion(positives_only=True, given_label=False, gap="deo", moment="TruePositiveRateParity"),
+    "parity": Criterion(
+        positives_only=False,
+        given_label=False,
+        stopping_gap="parity_gap",
+        moment="DemographicParity",
+        constraint="demographic_parity",
+    ),
+    "odds": Criterion(
+        positives_only=False,
+        given_label=True,
+        stopping_gap="deo",  # The paper judges equalised odds by DEO.
+        moment="EqualizedOdds",
+        constraint="equalized_odds",
+    ),
+    "opportunity": Criterion(
+        positives_only=True,
+        given_label=False,
+        stopping_gap="deo",
+        moment="TruePositiveRateParity",
+        constraint="true_positive_rate_parity",
+    ),
 }

@@ -13,6 +13,7 @@ from depbench.downstream.data.tabular import Dataset
 
 FOLDS = 10
 _LEAST_LEVEL_ROWS = 10  # Rarer levels share one column, since a column of their own would only name its rows.
+_MOST_LEVELS = 100  # Of one column. The rarest beyond these share that column too.
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,12 @@ class Part:
 
 @dataclass(frozen=True)
 class Split:
+    """``groups`` is the count of the attribute's labels, or None if it is a quantity."""
+
     train: Part
     validation: Part
     test: Part
+    groups: int | None = 2
 
     @property
     def is_regression(self) -> bool:
@@ -57,7 +61,8 @@ def make_split(data: Dataset, name: str, number: int, validation_share: float) -
     def part(rows: np.ndarray) -> Part:
         return Part(features[rows], target[rows], data.sensitive[rows], rows)
 
-    return Split(part(train), part(validation), part(test))
+    groups = None if data.sensitive.dtype.kind == "f" else int(data.sensitive.max()) + 1
+    return Split(part(train), part(validation), part(test), groups)
 
 
 def _test_split(data: Dataset, name: str, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -71,8 +76,16 @@ def _test_split(data: Dataset, name: str, number: int) -> tuple[np.ndarray, np.n
 
 
 def _encoded(features: pd.DataFrame, train: np.ndarray) -> np.ndarray:
-    """All rows, with numbers as z-scores and text one-hot, both as the training rows have them."""
-    text = OneHotEncoder(min_frequency=_LEAST_LEVEL_ROWS, handle_unknown="infrequent_if_exist", sparse_output=False)
+    """All rows, with numbers as z-scores and text one-hot, both as the training rows have them.
+
+    A missing number becomes the mean.
+    """
+    text = OneHotEncoder(
+        min_frequency=_LEAST_LEVEL_ROWS,
+        max_categories=_MOST_LEVELS,
+        handle_unknown="infrequent_if_exist",
+        sparse_output=False,
+    )
     numbers = ("numbers", StandardScaler(), make_column_selector(dtype_include="number"))
     encoder = ColumnTransformer([numbers], remainder=text).fit(features.iloc[train])
-    return encoder.transform(features).astype(np.float32)
+    return np.nan_to_num(encoder.transform(features).astype(np.float32), copy=False)

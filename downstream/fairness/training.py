@@ -1,178 +1,155 @@
-"""The paper's network and its alternating schedule (CHI2 section 3.1)."""
+"""Training the networks of many splits and weights as one stack (CHI2 section 3.1)."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor, nn
 
 from depbench.core.devices import is_cpu
+from depbench.downstream.fairness.batches import Batch, Batches, on_device
 from depbench.downstream.fairness.criteria import CRITERIA
+from depbench.downstream.fairness.networks import Networks, outputs
+from depbench.downstream.fairness.penalising import MakePenalty, Penalties
+from depbench.downstream.fairness.recipes import MODEL_STEPS, PREDICTOR_STEPS, WARM_EPOCHS, Schedule
 from depbench.downstream.fairness.splits import Part, Split
-from depbench.downstream.training import clock_of, descend
-from depbench.estimators.penalty import Penalty
+from depbench.downstream.fairness.stopping import StoppingRule
+from depbench.downstream.training import Checkpointing, clock_of, descend, fit
 
-# All as in the paper.
-MODEL_STEPS = 5
-PREDICTOR_STEPS = 20
-WARM_EPOCHS = 2
-_DROPOUT = 0.2
+# Once glibc has freed a block, it keeps smaller ones for reuse, up to 32 MiB. Until then it maps every large tensor
+# afresh, and the page faults can cost more than a step's arithmetic.
+_KEPT_BLOCK_BYTES = 31 * 2**20
 
 
-@dataclass(frozen=True)
-class Schedule:
-    criterion: str
-    weight: float
-    batch: int
-    rounds: int
+class Fold(NamedTuple):
+    """A split, and the seed of its initial weights, batches and dropout."""
+
+    split: Split
+    seed: int
 
 
-@dataclass(frozen=True)
-class History:
-    """Scores after each round, shape (rounds, rows): P(y = 1), or the predicted value in a regression."""
+class Stack(nn.Module):
+    """A network for each fold and each of the penalty's weights, and the steps that train them.
 
-    validation: np.ndarray
-    test: np.ndarray
-    seconds_per_step: float
+    The networks of a fold meet the same initial weights, batches and dropout, whatever the penalty. Each trains as it
+    would alone, up to rounding.
 
-
-class _Dropout(nn.Module):
-    """Dropout from a private NumPy stream, which is several times faster than torch's on a CPU."""
-
-    def __init__(self, rng: np.random.Generator) -> None:
-        super().__init__()
-        self.rng = rng
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not self.training:
-            return values
-        is_kept = self.rng.random(values.shape, dtype=np.float32) >= _DROPOUT
-        factors = is_kept * np.float32(1 / (1 - _DROPOUT))
-        return values * torch.from_numpy(factors).to(values.device, non_blocking=True)
-
-
-def make_network(width: int, rng: np.random.Generator) -> nn.Sequential:
-    """Hidden layers of 20 and 10, each with batch norm, ReLU and dropout."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**31)))
-        layers: list[nn.Module] = []
-        for inputs, outputs in ((width, 20), (20, 10)):
-            layers += [
-                nn.Linear(inputs, outputs, bias=False),
-                nn.BatchNorm1d(outputs),
-                nn.ReLU(),
-                _Dropout(rng),
-            ]
-        return nn.Sequential(*layers, nn.Linear(10, 1), nn.Flatten(0))
-
-
-class _Rows(NamedTuple):
-    features: Tensor
-    target: Tensor
-    s: Tensor
-
-
-def _on_device(values: np.ndarray, device: str) -> Tensor:
-    """Quantities become float32, and labels stay integers."""
-    if values.dtype.kind == "f":
-        values = values.astype(np.float32)
-    return torch.as_tensor(values, device=device)
-
-
-def _batches(part: Part, size: int, rng: np.random.Generator, device: str) -> Iterator[_Rows]:
-    """Endless shuffled batches of one size. The rows that an epoch leaves over wait for a later one."""
-    tensors = [_on_device(values, device) for values in (part.features, part.target, part.sensitive)]
-    while True:
-        order = torch.from_numpy(rng.permutation(len(part.target))).to(device)
-        for start in range(0, len(order) - size + 1, size):
-            rows = order[start : start + size]
-            yield _Rows(*(tensor.index_select(0, rows) for tensor in tensors))
-
-
-class _Fitting:
-    """A network on one split, and the steps that train it."""
-
-    def __init__(self, split: Split, schedule: Schedule, seed: int, device: str) -> None:
-        network_rng, batch_rng, model_rng = np.random.default_rng(seed).spawn(3)
-        rows, width = split.train.features.shape
-        size = min(schedule.batch, rows)
-        self.steps_an_epoch = math.ceil(rows / size)
-        self._is_regression = split.is_regression
-        self._criterion = CRITERIA[schedule.criterion]
-        self._weight = schedule.weight
-        self._network = make_network(width, network_rng).to(device)
-        self._optimizer = torch.optim.Adam(self._network.parameters(), fused=True)
-        self._batches = _batches(split.train, size, batch_rng, device)
-        self._model_batches = _batches(split.train, size, model_rng, device)
-
-    def step(self, penalty: Penalty | None) -> None:
-        batch = next(self._batches)
-        outputs = self._network(batch.features)
-        loss = self._task_loss(outputs, batch.target.to(outputs))
-        if penalty is not None:
-            loss = loss + self._weight * penalty(*self._penalty_arguments(outputs, batch))
-        descend(self._optimizer, loss)
-
-    def round(self, penalty: Penalty | None) -> None:
-        if penalty is not None and penalty.has_model:
-            for _ in range(MODEL_STEPS):
-                self._update(penalty)
-        for _ in range(PREDICTOR_STEPS):
-            self.step(penalty)
-
-    @torch.no_grad()
-    def scores(self, features: Tensor) -> np.ndarray:
-        """In float64, where a probability near 1 keeps its order. That is on the host, as a device may lack it."""
-        self._network.eval()
-        outputs = self._network(features).cpu().numpy().astype(np.float64)
-        self._network.train()
-        return outputs if self._is_regression else expit(outputs)
-
-    @torch.no_grad()
-    def _update(self, penalty: Penalty) -> None:
-        batch = next(self._model_batches)
-        penalty.update(*self._penalty_arguments(self._network(batch.features), batch))
-
-    def _task_loss(self, outputs: Tensor, target: Tensor) -> Tensor:
-        if self._is_regression:
-            return nn.functional.mse_loss(outputs, target)
-        return nn.functional.binary_cross_entropy_with_logits(outputs, target)
-
-    def _penalty_arguments(self, outputs: Tensor, batch: _Rows) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The code, s and z."""
-        scores = outputs if self._is_regression else outputs.sigmoid()
-        if self._criterion.positives_only:
-            positive = batch.target.nonzero()[:, 0]
-            return scores[positive], batch.s[positive], None
-        if self._criterion.given_label:
-            return scores, batch.s, batch.target
-        return scores, batch.s, None
-
-
-def train(split: Split, penalty: Penalty | None, schedule: Schedule, seed: int, device: str = "cpu") -> History:
-    """Warm up without the penalty, then alternate 5 steps of its model with 20 of the predictor.
-
-    With one seed, every penalty meets the same initial weights and the same batches.
+    Args:
+        make_penalty: None to train without one.
+        threshold: That of the paper's stopping rule, or None to do without the rule. It needs labels on both sides.
     """
-    fitting = _Fitting(split, schedule, seed, device)
-    for _ in range(WARM_EPOCHS * fitting.steps_an_epoch):
-        fitting.step(None)
-    validation_features = _on_device(split.validation.features, device)
-    test_features = _on_device(split.test.features, device)
-    validation = []
-    test = []
-    seconds = 0.0
-    clock = clock_of(device)
-    for _ in range(schedule.rounds):
+
+    _step_seconds: Tensor
+
+    def __init__(
+        self,
+        folds: Sequence[Fold],
+        make_penalty: MakePenalty | None,
+        weights: Sequence[float],
+        schedule: Schedule,
+        threshold: float | None = None,
+        device: str = "cpu",
+    ) -> None:
+        super().__init__()
+        self.folds = folds
+        self.schedule = schedule
+        self.size = len(folds) * len(weights)
+        self._device = device
+        self._weights = torch.tensor(list(weights), dtype=torch.float32, device=device)
+        self._is_regression = folds[0].split.is_regression
+        parts = [fold.split.train for fold in folds]
+        self._batches = Batches(parts, schedule.batch, schedule.recipe.dropout, device)
+        self.networks = Networks([part.features.shape[1] for part in parts], len(weights), self._rngs())
+
+        criterion = CRITERIA[schedule.criterion]
+        groups = folds[0].split.groups
+        self.penalties = None
+        if make_penalty is not None:
+            levels = {"s": groups, "z": None if self._is_regression else 2}
+            self.penalties = Penalties(make_penalty, criterion, self.size, levels)
+        self.rule = None
+        if threshold is not None and groups is not None and not self._is_regression:
+            validation = [fold.split.validation for fold in folds]
+            self.rule = StoppingRule(self.networks, validation, groups, criterion.stopping_gap, threshold, device)
+        self.register_buffer("_step_seconds", torch.zeros(()))
+        self.to(device)
+        self._optimizer = torch.optim.AdamW(
+            self.networks.parameters(), schedule.recipe.rate, weight_decay=schedule.recipe.shrinkage, fused=True
+        )
+
+    def run(self, checkpointing: Checkpointing | None = None) -> float:
+        """Warm up without the penalty, and then train for the schedule's rounds. Returns the seconds that it took."""
+        torch.empty(_KEPT_BLOCK_BYTES, dtype=torch.uint8)
+        stages = 1 + self.schedule.rounds
+        return fit(self, [self._optimizer], self._stage, stages, self.folds[0].seed, self._device, checkpointing)
+
+    @property
+    def seconds_per_step(self) -> float:
+        """Of one network, with its share of the penalty's updates, and without the warm-up or validation."""
+        return float(self._step_seconds) / (self.size * self.schedule.rounds * PREDICTOR_STEPS)
+
+    def outputs(self, frozen: Sequence[Tensor], fold: int, part: Part) -> np.ndarray:
+        """Logits, or a regression's predictions, (weights, rows). They become float64 on the host."""
+        return outputs(frozen, fold, on_device(part.features, self._device)).cpu().numpy().astype(np.float64)
+
+    def _rngs(self, *purpose: int) -> list[np.random.Generator]:
+        return [np.random.default_rng(np.random.SeedSequence(fold.seed, spawn_key=purpose)) for fold in self.folds]
+
+    def _stage(self, number: int) -> Tensor:
+        """The warm-up, which is stage 0, or a round. Returns the last loss."""
+        if number == 0:
+            return self._warm_up()
+        clock = clock_of(self._device)
         start = clock()
-        fitting.round(penalty)
-        if not is_cpu(device):
-            torch.cuda.synchronize(device)
-        seconds += clock() - start
-        validation.append(fitting.scores(validation_features))
-        test.append(fitting.scores(test_features))
-    return History(np.stack(validation), np.stack(test), seconds / (schedule.rounds * PREDICTOR_STEPS))
+        loss = self._round(number)
+        if not is_cpu(self._device):
+            torch.cuda.synchronize(self._device)
+        self._step_seconds += clock() - start
+        if self.rule is not None:
+            self.rule.consider(self.networks.frozen(), number)
+        return loss
+
+    def _warm_up(self) -> Tensor:
+        for batch in self._batches.draw(WARM_EPOCHS * self._batches.steps_an_epoch, self._rngs(0)):
+            loss = self._step(batch, None)
+        return loss
+
+    def _round(self, number: int) -> Tensor:
+        recipe = self.schedule.recipe
+        if recipe.alternates and self.penalties is not None and self.penalties.has_model:
+            with torch.no_grad():
+                for batch in self._batches.draw(MODEL_STEPS, self._rngs(number, 1)):
+                    self.penalties.update(self._scores(self.networks(batch.features, batch.dropout)), batch)
+        batches = self._batches.draw(PREDICTOR_STEPS, self._rngs(number))
+        for step, batch in enumerate(batches, (number - 1) * PREDICTOR_STEPS):
+            if recipe.decays:
+                progress = step / (self.schedule.rounds * PREDICTOR_STEPS)
+                self._optimizer.param_groups[0]["lr"] = recipe.rate * (1 + math.cos(math.pi * progress)) / 2
+            loss = self._step(batch, self.penalties)
+        return loss
+
+    def _step(self, batch: Batch, penalties: Penalties | None) -> Tensor:
+        """Adam treats each number apart, so a step on the sum of the losses is each network's own step."""
+        found = self.networks(batch.features, batch.dropout)
+        losses = self._task_losses(found, batch.target)
+        if penalties is not None:
+            scores = self._scores(found)
+            if not self.schedule.recipe.alternates:
+                penalties.update(scores, batch)
+            losses = losses + self._weights * penalties(scores, batch)
+        loss = losses.sum()
+        descend(self._optimizer, loss)
+        return loss.detach()
+
+    def _task_losses(self, found: Tensor, target: Tensor) -> Tensor:
+        """(splits, copies)."""
+        target = target.to(found).unsqueeze(1)
+        if self._is_regression:
+            return (found - target).square().mean(-1)
+        return nn.functional.binary_cross_entropy_with_logits(found, target.expand_as(found), reduction="none").mean(-1)
+
+    def _scores(self, found: Tensor) -> Tensor:
+        """What is penalised."""
+        return found if self._is_regression else (self.schedule.recipe.sharpness * found).sigmoid()

@@ -1,22 +1,21 @@
-"""Figures of the fairness runs."""
+"""Figures of the frontiers."""
 
 import math
 from collections.abc import Sequence
 
-import pandas as pd
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from depbench.harness.cells import NO_PENALTY
-from depbench.reports.blocks import Picture
-from depbench.reports.fairness import folds
-from depbench.reports.frames import matching
-from depbench.reports.style import GUIDE, by_label, in_order, label_rows, look, panels, plain, shared_legend
-
-METRIC_NAMES = {"accuracy": "accuracy", "r2": "R²", "deo": "DEO", "parity_gap": "parity gap", "odds_gap": "odds gap"}
+from depbench.reports.blocks import Picture, setting
+from depbench.reports.fairness.folds import CRITERIA, METRIC_NAMES
+from depbench.reports.fairness.frontiers import Contest
+from depbench.reports.style import GUIDE, in_order, label_rows, look, panels, plain, shared_legend
 
 _MOST_PANELS_ACROSS = 3
-_MARKER_GROWTH = 0.17  # A marker about doubles over a fiftyfold λ.
+# A panel reaches this many times the typical fall of a frontier. Lower down are only networks that have collapsed.
+_SHOWN_FALLS = 1.6
 
 
 def _panel_width(columns: int) -> float:
@@ -24,97 +23,91 @@ def _panel_width(columns: int) -> float:
     return 11 / max(columns, 1.5)
 
 
-def frontiers(runs: pd.DataFrame) -> list[Picture]:
-    criteria = [criterion for criterion in folds.CRITERIA if criterion in set(runs["criterion"])]
-    return [_frontiers_under(matching(runs, criterion=criterion), criterion) for criterion in criteria]
+def _by_criterion(contests: Sequence[Contest]) -> dict[str, list[Contest]]:
+    grouped = {criterion: [each for each in contests if each.criterion == criterion] for criterion in CRITERIA}
+    return {criterion: own for criterion, own in grouped.items() if own}
 
 
-def _frontiers_under(runs: pd.DataFrame, criterion: str) -> Picture:
-    tasks = list(folds.by_task(runs))
-    rows = math.ceil(len(tasks) / _MOST_PANELS_ACROSS)
-    columns = math.ceil(len(tasks) / rows)
-    figure, grid = panels(rows, columns, width=_panel_width(columns), height=3.3)
-    for axes, (task, own) in zip(grid.flat, tasks, strict=False):
-        _frontier(axes, folds.main_batch(own), task)
-    for axes in grid.flat[len(tasks) :]:
+def frontiers(contests: Sequence[Contest]) -> list[Picture]:
+    return [_frontiers_under(own, criterion) for criterion, own in _by_criterion(contests).items()]
+
+
+def _frontiers_under(contests: Sequence[Contest], criterion: str) -> Picture:
+    rows = math.ceil(len(contests) / _MOST_PANELS_ACROSS)
+    columns = math.ceil(len(contests) / rows)
+    figure, grid = panels(rows, columns, width=_panel_width(columns), height=3.5)
+    for axes, contest in zip(grid.flat, contests, strict=False):
+        _frontier(axes, contest)
+    for axes in grid.flat[len(contests) :]:
         axes.set_visible(False)
     shared_legend(figure)
     caption = (
-        f"Training for {folds.CRITERIA[criterion]}: means on the test rows at the last round. Each path starts at the "
-        "unpenalised network, and its markers grow with λ. Up and to the left is better. Points carry no error bars: "
-        "the next section shows which differences are real."
+        f"Training for {CRITERIA[criterion]}: means on the test rows, of the settings that are on each method's "
+        "frontier on validation. Up and to the left is better. Networks that a large weight has ruined lie below the "
+        "panel. Points carry no error bars: the paired differences show which are real."
     )
     return Picture(f"frontier-{criterion}", figure, caption)
 
 
-def _frontier(axes: Axes, runs: pd.DataFrame, task: str) -> None:
-    score, gap = folds.axes_of(runs)
-    runs = runs.assign(x=runs[f"{gap}_last"], y=runs[f"{score}_last"])
-    start = matching(runs, method=NO_PENALTY)[["x", "y"]].mean()
-    for label, own in by_label(runs):
-        if own["lambda"].iloc[0] > 0:
-            _path_over_weights(axes, own, label, start)
-        else:
-            _lone_points(axes, own, label)
-    title = plain(task)
-    if score == "accuracy":
-        majority = runs["majority_rate"].mean()
-        _majority_line(axes, majority)
-        title += f" (majority {majority:.3f})"
-    weights = ", ".join(f"{weight:g}" for weight in sorted(folds.penalised(runs)["lambda"].unique()))
-    axes.set(title=f"{title}\nλ = {weights}", xlabel=METRIC_NAMES[gap], ylabel=METRIC_NAMES[score])
+def _frontier(axes: Axes, contest: Contest) -> None:
+    for label, frontier in contest.frontiers.items():
+        width = 1 if label in contest.penalties else 2
+        style = look(label, linewidth=width, markersize=3 + 1.5 * width)
+        axes.plot(frontier.path["gap"], frontier.path["score"], label=plain(label), **style)
+    start = contest.plain[["gap", "score"]].mean()
+    star = look(NO_PENALTY, linestyle="none", markersize=13, zorder=3)
+    axes.plot(start["gap"], start["score"], label=NO_PENALTY, **star)
+    _crop(axes, contest)
+    title = plain(contest.task)
+    if contest.score == "accuracy":
+        title += f" (majority {contest.guess:.3f})"
+        if contest.guess > axes.get_ylim()[0]:
+            axes.axhline(contest.guess, label="majority rate", **GUIDE)
+    axes.set(title=title, xlabel=METRIC_NAMES[contest.gap], ylabel=METRIC_NAMES[contest.score])
+    axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5))
 
 
-def _path_over_weights(axes: Axes, runs: pd.DataFrame, label: str, start: pd.Series) -> None:
-    path = runs.groupby("lambda")[["x", "y"]].mean()
-    axes.plot([start["x"], *path["x"]], [start["y"], *path["y"]], **look(label, marker="", linewidth=1))
-    for weight, point in path.iterrows():
-        axes.plot(point["x"], point["y"], **look(label, markersize=6 * weight**_MARKER_GROWTH))
-    axes.plot([], [], label=plain(label), **look(label))  # The legend's entry has both the line and the marker.
+def _crop(axes: Axes, contest: Contest) -> None:
+    if contest.main_limit is None:
+        return
+    top = max(frontier.path["score"].max() for frontier in contest.frontiers.values() if len(frontier.path))
+    fall = top - np.median(contest.at(contest.main_limit).mean())
+    bottom = top - _SHOWN_FALLS * fall
+    if not contest.beats_guessing(bottom):
+        bottom = min(bottom, contest.guess - (top - contest.guess))
+    if fall > 0 and bottom > axes.get_ylim()[0]:
+        axes.set_ylim(bottom, top + axes.get_ymargin() * (top - bottom))
 
 
-def _lone_points(axes: Axes, runs: pd.DataFrame, label: str) -> None:
-    """Of the unpenalised network or a baseline: one for each bound, from the loosest."""
-    points = runs.groupby("bound", dropna=False)[["x", "y"]].mean().sort_index(ascending=False)
-    size = 7 if runs["is_baseline"].iloc[0] else 13
-    axes.plot(points["x"], points["y"], label=plain(label), **look(label, linestyle="none", markersize=size, zorder=3))
-
-
-def _majority_line(axes: Axes, majority: float) -> None:
-    low, high = axes.get_ylim()
-    if majority > low - (high - low):  # Otherwise the line would flatten the paths; the title has it.
-        axes.axhline(majority, label="majority rate", **GUIDE)
-
-
-def paired_differences(runs: pd.DataFrame) -> list[Picture]:
+def paired_differences(contests: Sequence[Contest]) -> list[Picture]:
+    compared = [each for each in contests if each.main_limit is not None and each.reference(each.main_limit)]
     pictures = []
-    for criterion, name in folds.CRITERIA.items():
-        part = matching(runs, criterion=criterion)
-        shown = part[part["lambda"] == folds.PAPERS_WEIGHT]
-        if shown.empty:
-            continue
-        tasks = [task for task, _ in folds.by_task(shown)]
-        labels = in_order(shown["label"])
-        figure, grid = panels(2, len(tasks), width=_panel_width(len(tasks)), height=2.1, sharey=True)
-        for task, column in zip(tasks, grid.T, strict=True):
-            main = folds.main_batch(matching(part, task=task))
-            for metric, axes in zip(folds.axes_of(main), column, strict=True):
-                _changes(axes, main, labels, metric)
-            column[0].set_title(plain(task))
-        caption = f"Training for {name} at λ = 1, less the unpenalised network, at the last round, with 95% intervals."
+    for criterion, own in _by_criterion(compared).items():
+        labels = in_order(label for contest in own for label in contest.frontiers)
+        figure, grid = panels(1, len(own), width=_panel_width(len(own)), height=1 + 0.2 * len(labels), sharey=True)
+        for axes, contest in zip(grid.flat, own, strict=True):
+            _differences(axes, contest, labels)
+        caption = (
+            f"Under {CRITERIA[criterion]}, at equal gap on the test rows: paired differences with 95% intervals. A "
+            "method that does not reach the gap has no point."
+        )
         pictures.append(Picture(f"paired-{criterion}", figure, caption))
     return pictures
 
 
-def _changes(axes: Axes, runs: pd.DataFrame, labels: Sequence[str], metric: str) -> None:
+def _differences(axes: Axes, contest: Contest, labels: Sequence[str]) -> None:
+    limit = contest.main_limit
+    assert limit is not None
+    reference = contest.reference(limit)
+    assert reference is not None
     for row, label in enumerate(labels):
-        own = matching(runs[runs["lambda"] == folds.PAPERS_WEIGHT], label=label)
-        if len(own):
-            change = folds.paired(runs, own, f"{metric}_last")
+        if label in contest.at(limit):
+            change = contest.less(limit, label, reference)
             axes.plot([change.low, change.high], [row, row], color=look(label)["color"])
             axes.plot(change.value, row, **look(label))
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_xlabel(f"change in {METRIC_NAMES[metric]}")
+    axes.set_title(plain(f"{contest.task}, gap {setting(limit)}"))
+    axes.set_xlabel(plain(f"{METRIC_NAMES[contest.score]} less {reference}"))
     axes.xaxis.set_major_locator(MaxNLocator(3))
     label_rows(axes, labels)

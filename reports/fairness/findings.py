@@ -1,23 +1,111 @@
 """The findings on fairness, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from depbench.harness.cells import NO_PENALTY
-from depbench.reports.blocks import Finding, difference, fixed
+from depbench.reports.blocks import Finding, Pick, counted, difference, fixed, listed, setting
 from depbench.reports.fairness import folds
-from depbench.reports.fairness.figures import METRIC_NAMES
+from depbench.reports.fairness.folds import METRIC_NAMES
+from depbench.reports.fairness.frontiers import LEAST_GAIN_OVER_GUESSING, READS_ATTRIBUTE, TREES, Contest
 from depbench.reports.fairness.paper import OWN_METHOD, OWN_ROW, TABLE_1, verdict
-from depbench.reports.frames import matching
-from depbench.reports.style import in_order
-
-_LEAST_GAIN_OVER_GUESSING = 0.01  # The paper prints accuracy to two places.
-_LEAST_POSITIVES = 100  # In each group of each test set. With fewer, chance alone gives a DEO of about 0.04.
+from depbench.reports.margins import a_few
 
 
-def findings(runs: pd.DataFrame) -> list[Finding]:
-    return [*_against_the_paper(runs), *_best_tuned(runs), *_audit(runs)]
+def findings(runs: pd.DataFrame, contests: Sequence[Contest]) -> list[Finding]:
+    """First the frontiers on which a fair model is worth having, then Table 1, and then the other frontiers."""
+    useful: list[Finding] = []
+    others: list[Finding] = []
+    for contest, limit, best in _decided(contests):
+        found = useful if _is_useful(contest, limit) else others
+        found.append(_at_equal_gap(contest, limit, best))
+    return [*useful, *_against_the_paper(runs), *others]
+
+
+def _decided(contests: Sequence[Contest]) -> Iterator[tuple[Contest, float, str]]:
+    """Each contest in which a penalty reaches the main limit, with that limit and validation's choice of penalty."""
+    for contest in contests:
+        limit = contest.main_limit
+        best = None if limit is None else contest.best_penalty(limit)
+        if limit is not None and best is not None:
+            yield contest, limit, best
+
+
+def _ranked(contest: Contest, limit: float) -> list[str]:
+    scores = contest.at(limit).drop(columns=READS_ATTRIBUTE, errors="ignore")
+    return list(scores.mean().sort_values(ascending=False, kind="stable").index)
+
+
+def _is_useful(contest: Contest, limit: float) -> bool:
+    return contest.beats_guessing(contest.mean(limit, _ranked(contest, limit)[0]).value)
+
+
+def _close_to(contest: Contest, limit: float, leader: str, others: Sequence[str]) -> list[str]:
+    """Those of the others that the leader is not ahead of beyond noise."""
+    return [label for label in others if label != leader and not contest.less(limit, leader, label).low > 0]
+
+
+def _where(contest: Contest, limit: float) -> str:
+    return f"On {contest.task} at {METRIC_NAMES[contest.gap]} {setting(limit)} ({counted(contest.splits, 'split')})"
+
+
+def _at_equal_gap(contest: Contest, limit: float, best: str) -> Finding:
+    scores = contest.at(limit).mean()
+    score = METRIC_NAMES[contest.score]
+    of_best = f"{best}, the best penalty on validation"
+    claim = f"{of_best}, keeps {score} {fixed(scores[best])}"
+    evidence = [
+        f"Without a penalty, {score} is {fixed(contest.plain['score'].mean())} at {METRIC_NAMES[contest.gap]} "
+        f"{fixed(contest.plain['gap'].mean())}; a constant guess has {fixed(contest.guess)}."
+    ]
+    if TREES in scores:
+        change = contest.less(limit, best, TREES)
+        evidence.append(f"{best} less trees is {difference(change)}.")
+        if change.high < 0:
+            claim = f"boosted trees beat {of_best}: {score} {fixed(scores[TREES])} against {fixed(scores[best])}"
+        else:
+            claim += f", and boosted trees {fixed(scores[TREES])}"
+    if not _is_useful(contest, limit):
+        claim = "no method is a point better than a constant guess"
+    rivals = [label for label in _ranked(contest, limit) if label in contest.penalties]
+    close = _close_to(contest, limit, best, rivals)
+    if close:
+        evidence.append(f"It is not ahead of {listed(close)} beyond noise.")
+    evidence.append(f"In order: {', '.join(f'{label} {fixed(scores[label])}' for label in _ranked(contest, limit))}.")
+    unreached = [label for label in contest.frontiers if label not in scores]
+    if unreached:
+        evidence.append(f"The gap is not reached by {listed(unreached)}.")
+    if READS_ATTRIBUTE in scores:
+        evidence.append(f"Reading the attribute at test time, {READS_ATTRIBUTE} has {fixed(scores[READS_ATTRIBUTE])}.")
+    return f"{_where(contest, limit)}, {claim}.", " ".join(evidence)
+
+
+def picks(contests: Sequence[Contest]) -> list[Pick]:
+    """Those that recommend a method come first."""
+    found = [_pick(contest, limit, best) for contest, limit, best in _decided(contests)]
+    return sorted(found, key=lambda pick: not pick.method)
+
+
+def _pick(contest: Contest, limit: float, best: str) -> Pick:
+    ranked = _ranked(contest, limit)
+    leader = TREES if TREES in ranked and contest.less(limit, TREES, best).value > 0 else best
+    scores = {label: contest.mean(limit, label) for label in ranked}
+    at_gap = f"at {METRIC_NAMES[contest.gap]} {setting(limit)}, {counted(contest.splits, 'split')}"
+    sure = f"Keeps {METRIC_NAMES[contest.score]} {fixed(scores[leader].value)} {at_gap}."
+    close = _close_to(contest, limit, leader, ranked)
+    if close:
+        sure += f" Not told apart from {a_few(close)}."
+    elif len(ranked) > 1:
+        sure += " Ahead of all others beyond noise."
+    breaks = "One small network was tried; the scores may still show the attribute."
+    if leader == TREES:
+        breaks = f"Trees are no loss. Of the losses, validation picks {best}: {fixed(scores[best].value)}."
+    if not _is_useful(contest, limit):
+        leader = ""
+        sure = f"No method is a point better than a constant guess {at_gap}."
+    axis = f"{METRIC_NAMES[contest.score]} {at_gap}"
+    return Pick("loss", f"{contest.criterion} on {contest.task}", leader, sure, breaks, scores, axis)
 
 
 def _against_the_paper(runs: pd.DataFrame) -> Iterator[Finding]:
@@ -25,76 +113,29 @@ def _against_the_paper(runs: pd.DataFrame) -> Iterator[Finding]:
     for task, _ in folds.by_task(runs):
         own = folds.paper_protocol(runs, task, OWN_METHOD)
         if task in published and len(own):
-            yield _beside_figures(own, *published[task])
+            yield _beside_figures(own, folds.paper_protocol(runs, task, NO_PENALTY), *published[task])
 
 
-def _beside_figures(own: pd.DataFrame, their_accuracy: float, their_deo: float) -> Finding:
-    accuracy = folds.mean_of(own, own["accuracy"])
-    deo = folds.mean_of(own, own["deo"])
+def _beside_figures(own: pd.DataFrame, plain: pd.DataFrame, their_accuracy: float, their_deo: float) -> Finding:
+    task = own["task"].iloc[0]
+    accuracy = folds.mean_of(task, own["accuracy"])
+    deo = folds.mean_of(task, own["deo"])
     majority = own["majority_rate"].mean()
     evidence = (
         f"The paper reports {their_accuracy:.2f} and {their_deo:.2f}. Accuracy: "
         f"{verdict(accuracy, their_accuracy, higher_is_better=True)}; DEO: "
-        f"{verdict(deo, their_deo, higher_is_better=False)}. The majority rate is {fixed(majority)}, and "
-        f"balanced accuracy {fixed(own['balanced_accuracy'].mean())}. A perfectly fair classifier would show a DEO "
-        f"of {fixed(own['deo_floor'].mean())} on these test rows."
+        f"{verdict(deo, their_deo, higher_is_better=False)}. Without a penalty, DEO is {fixed(plain['deo'].mean())} "
+        f"and the odds gap {fixed(plain['odds_gap'].mean())} ({counted(len(plain), 'split')}). The majority rate is "
+        f"{fixed(majority)}, and balanced accuracy {fixed(own['balanced_accuracy'].mean())}. A perfectly fair "
+        f"classifier would show a DEO of {fixed(own['deo_floor'].mean())} on these test rows."
     )
-    if accuracy.value < majority + _LEAST_GAIN_OVER_GUESSING:
+    if accuracy.value < majority + LEAST_GAIN_OVER_GUESSING:
         evidence += " The network is no more accurate than always guessing the commoner label."
     undefined = own["deo_undefined"].sum()
     if undefined:
         evidence += f" DEO is undefined in {undefined:.0f} of {len(own)} folds."
-    task = own["task"].iloc[0]
     return (
-        f"On {task}, {OWN_METHOD} at λ = 1 has accuracy {fixed(accuracy.value)} and DEO {fixed(deo.value)}.",
+        f"On {task} by the paper's protocol ({counted(len(own), 'split')}), {OWN_METHOD} has accuracy "
+        f"{fixed(accuracy.value)} and DEO {fixed(deo.value)}, with an odds gap of {fixed(own['odds_gap'].mean())}.",
         evidence,
-    )
-
-
-def _best_tuned(runs: pd.DataFrame) -> Iterator[Finding]:
-    """Only where the test rows are enough to see a small DEO."""
-    for task, part in folds.by_task(folds.penalised(folds.classifications(runs))):
-        if not part[["positives_0", "positives_1"]].min(axis=None) >= _LEAST_POSITIVES:
-            continue
-        for criterion in folds.DEO_CRITERIA:
-            choices = [folds.tuned(runs, task, label, criterion) for label in in_order(part["label"])]
-            choices = [choice for choice in choices if len(choice)]
-            if choices:
-                yield _validations_pick(runs, min(choices, key=_validation_deo))
-
-
-def _validation_deo(choice: pd.DataFrame) -> float:
-    return choice["validation_deo_last"].mean()
-
-
-def _validations_pick(runs: pd.DataFrame, best: pd.DataFrame) -> Finding:
-    task, criterion, label, setting = best[["task", "criterion", "label", "setting"]].iloc[0]
-    accuracy_change = difference(folds.paired(runs, best, "accuracy_last"))
-    deo_change = difference(folds.paired(runs, best, "deo_last"))
-    return (
-        f"On {task} under {folds.CRITERIA[criterion]}, validation picks {label} ({setting}): test accuracy "
-        f"{fixed(best['accuracy_last'].mean())}, DEO {fixed(best['deo_last'].mean())}.",
-        f"Against the unpenalised network, accuracy changes by {accuracy_change} and DEO by {deo_change}.",
-    )
-
-
-def _audit(runs: pd.DataFrame) -> Iterator[Finding]:
-    """The task and criterion where the unpenalised network leaves the most dependence, and how penalties do there."""
-    plain = matching(runs, method=NO_PENALTY)
-    before = plain.groupby(["task", "criterion"])["audit_chi2_last"].mean().dropna()
-    if before.empty:
-        return
-    task, criterion = before.idxmax()
-    part = folds.penalised(folds.main_batch(matching(runs, task=task, criterion=criterion)))
-    if part.empty:
-        return
-    weight = part["lambda"].max()
-    score, _ = folds.axes_of(part)
-    after = part[part["lambda"] == weight].groupby("label")[["audit_chi2_last", f"{score}_last"]].mean()
-    after = after.sort_values("audit_chi2_last")
-    results = ", ".join(f"{label} {fixed(left)} ({fixed(kept)})" for label, (left, kept) in after.iterrows())
-    yield (
-        f"The audit finds most dependence on {task} under {folds.CRITERIA[criterion]}: {fixed(before.max())} "
-        "without a penalty.",
-        f"At λ = {weight:g} what is left (with {METRIC_NAMES[score]}) is: {results}.",
     )

@@ -1,13 +1,13 @@
-"""Tables of the fairness runs. Each may have no rows."""
+"""Tables of the runs by the paper's recipe, and of their cost. Each may have no rows."""
 
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from depbench.harness.cells import NO_PENALTY
-from depbench.reports.blocks import Table, difference, fixed, number, percent, spread
+from depbench.reports.blocks import Table, counted, fixed, number, percent, spread
 from depbench.reports.fairness import folds
-from depbench.reports.fairness.paper import COUNTERPARTS, OWN_METHOD, TABLE_1, verdict
+from depbench.reports.fairness.paper import COUNTERPARTS, OWN_METHOD, PENALTIES, TABLE_1, verdict
 from depbench.reports.frames import matching
 from depbench.reports.style import in_order
 
@@ -33,66 +33,55 @@ def beside_the_paper(runs: pd.DataFrame) -> Table:
             if task not in figures or own.empty:
                 continue
             their_accuracy, their_deo = figures[task]
-            accuracy = _judged(own, "accuracy", their_accuracy, higher_is_better=True)
-            deo = _judged(own, "deo", their_deo, higher_is_better=False)
-            rates = _means(own, "majority_rate", "balanced_accuracy")
-            rows.append([task, name, COUNTERPARTS[name], *accuracy, *deo, *rates])
-    columns = ["Data", "Paper's row", "Method here", "Accuracy: paper", "here", "verdict"]
-    columns += ["DEO: paper", "here", "verdict", "Majority rate", "Balanced accuracy"]
+            row = [task, name, COUNTERPARTS[name], own["setting"].iloc[0], str(len(own))]
+            row += _judged(own, "accuracy", their_accuracy, higher_is_better=True)
+            row += _judged(own, "deo", their_deo, higher_is_better=False)
+            rows.append(row + _means(own, "odds_gap", "majority_rate", "balanced_accuracy"))
+    columns = ["Data", "Paper's row", "Method here", "Setting", "Splits", "Accuracy: paper", "here", "verdict"]
+    columns += ["DEO: paper", "here", "verdict", "Odds gap", "Majority rate", "Balanced accuracy"]
     note = (
         "Equalised odds at λ = 1 with the paper's stopping rule; mean ± standard deviation over folds. “Better” and "
         "“worse” mean that the 95% interval misses the paper's figure, rounding allowed for. The paper's "
         "preprocessing is unpublished, so a verdict compares two pipelines, not only two penalties."
     )
-    return Table("Beside the paper's Table 1", columns, rows, note, keys=3)
+    return Table("Beside the paper's Table 1", columns, rows, note, keys=4)
 
 
 def _judged(own: pd.DataFrame, metric: str, theirs: float, higher_is_better: bool) -> list[str]:
-    ours = folds.mean_of(own, own[metric])
+    ours = folds.mean_of(own["task"].iloc[0], own[metric])
     return [f"{theirs:.2f}", spread(own[metric]), verdict(ours, theirs, higher_is_better)]
+
+
+def by_batch(runs: pd.DataFrame) -> Table:
+    rows = []
+    for task, part in folds.by_task(folds.under_protocol(runs)):
+        for label in PENALTIES:
+            for batch, own in matching(part, label=label).groupby("batch"):
+                row = [task, label, f"{batch:.0f}", str(len(own)), *_means(own, "validation_deo")]
+                rows.append(row + [spread(own[metric]) for metric in ("accuracy", "deo", "odds_gap")])
+    columns = ["Data", "Method", "Batch", "Splits", "Validation DEO", "Accuracy", "DEO", "Odds gap"]
+    note = "Of the batch sizes that ran on the most splits, the lowest validation DEO goes into Table 1."
+    return Table("The paper's penalties at each batch size", columns, rows, note, keys=3)
 
 
 def every_method(runs: pd.DataFrame) -> Table:
     majorities = runs.groupby("task")["majority_rate"].mean()
     rows = []
     for task, label, own in _under_protocol(runs, in_order(runs["label"])):
-        row = [f"{task} (majority {fixed(majorities[task])})", label, own["setting"].iloc[0]]
+        row = [f"{task} (majority {fixed(majorities[task])})", label, own["setting"].iloc[0], str(len(own))]
         row += [spread(own["accuracy"]), spread(own["deo"])]
-        row += _means(own, "balanced_accuracy", "parity_gap", "odds_gap")
+        row += _means(own, "odds_gap", "balanced_accuracy", "parity_gap")
         row.append(percent(own["rule_applied"].mean()))
-        row += _means(own, "accuracy_last", "deo_last")
+        row += _means(own, "accuracy_last", "deo_last", "odds_gap_last")
         rows.append(row)
-    columns = ["Data", "Method", "Setting", "Accuracy", "DEO", "Balanced accuracy", "Parity gap", "Odds gap"]
-    columns += ["Rule applied", "Last round: accuracy", "Last round: DEO"]
+    columns = ["Data", "Method", "Setting", "Splits", "Accuracy", "DEO", "Odds gap", "Balanced accuracy", "Parity gap"]
+    columns += ["Rule applied", "Last round: accuracy", "Last round: DEO", "Last round: odds gap"]
     note = (
         "The paper's rule takes the round of lowest validation DEO among those that reach a balanced accuracy of "
-        "0.65 (0.55 on Drug). Where no round does, or validation DEO is undefined, the last round stands in."
+        "0.65 (0.55 on Drug). Where no round does, or validation DEO is undefined, the last round stands in. One "
+        "weight is not equally strong for two penalties, so this table does not rank them: the frontiers do."
     )
     return Table("Every method under equalised odds at λ = 1", columns, rows, note, keys=3)
-
-
-def tuned_on_validation(runs: pd.DataFrame) -> Table:
-    rows: list[list[str]] = []
-    for task, part in folds.by_task(folds.classifications(runs)):
-        for criterion in folds.DEO_CRITERIA:
-            rows += _tuned_rows(part, task, criterion)
-    columns = ["Data", "Criterion", "Method", "Setting", "Validation DEO", "Accuracy", "DEO", "Balanced accuracy"]
-    note = (
-        "At the last round. Each method's setting has the lowest mean validation DEO among those within "
-        f"{folds.ACCURACY_SLACK} of the unpenalised validation accuracy; a method with no such setting is left out."
-        " A balanced accuracy of 0.5 is a constant guess, which is fair and useless."
-    )
-    return Table("Settings chosen on validation data", [*columns, "Odds gap"], rows, note, keys=4)
-
-
-def _tuned_rows(runs: pd.DataFrame, task: str, criterion: str) -> Iterator[list[str]]:
-    for label in in_order(matching(runs, criterion=criterion)["label"]):
-        own = folds.tuned(runs, task, label, criterion)
-        if own.empty:
-            continue
-        row = [task, criterion, label, own["setting"].iloc[0], *_means(own, "validation_deo_last")]
-        row += [spread(own["accuracy_last"]), spread(own["deo_last"])]
-        yield row + _means(own, "balanced_accuracy_last", "odds_gap_last")
 
 
 def noise_floor(runs: pd.DataFrame) -> Table:
@@ -100,8 +89,9 @@ def noise_floor(runs: pd.DataFrame) -> Table:
     for task, label, own in _under_protocol(runs, [NO_PENALTY, OWN_METHOD]):
         positives = number(own[["positives_0", "positives_1"]].min(axis=1).mean())
         undefined = f"{own['deo_undefined'].sum():.0f} of {len(own)}"
-        rows.append([task, label, positives, undefined, *_means(own, "deo", "deo_floor"), fixed(folds.pooled_deo(own))])
-    columns = ["Data", "Method", "Positives in the smaller group", "Folds undefined", "DEO", "DEO if fair"]
+        means = _means(own, "odds_gap", "deo", "deo_floor")
+        rows.append([task, label, positives, undefined, *means, fixed(folds.pooled_deo(own))])
+    columns = ["Data", "Method", "Positives in the smaller group", "Folds undefined", "Odds gap", "DEO", "DEO if fair"]
     note = (
         "“DEO if fair” is what a perfectly fair classifier with the same true positive rate would show on test groups "
         "of these sizes, by chance alone. Pooled DEO adds up the folds' counts before comparing the groups."
@@ -112,17 +102,16 @@ def noise_floor(runs: pd.DataFrame) -> Table:
 
 
 def _at_papers_weight(runs: pd.DataFrame) -> pd.DataFrame:
-    """The networks at that weight, and those without a penalty."""
-    return runs[runs["lambda"].isin((0, folds.PAPERS_WEIGHT))]
+    """The audited networks at that weight, and those without a penalty."""
+    return runs[runs["lambda"].isin((0, folds.PAPERS_WEIGHT)) & runs["audit_reliable_last"].notna()]
 
 
 def _audited(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The name of each task and criterion, and its networks at the main batch size."""
-    for task, part in folds.by_task(runs):
-        for criterion, own in part.groupby("criterion"):
-            networks = _at_papers_weight(folds.main_batch(own))
-            if len(networks):
-                yield f"{task}, {criterion}", networks
+    """The name of each task, criterion and recipe, and its networks at the main batch size."""
+    for task, part in folds.by_task(_at_papers_weight(runs)):
+        for (criterion, recipe), own in part.groupby(["criterion", "recipe"]):
+            networks = folds.main_batch(own)
+            yield f"{task}, {criterion}, {recipe} recipe, {counted(networks['seed'].nunique(), 'split')}", networks
 
 
 def audit(runs: pd.DataFrame) -> Table:
@@ -154,30 +143,11 @@ def step_times(runs: pd.DataFrame) -> Table:
     labels = in_order(networks["label"])
     rows = []
     for task, part in folds.by_task(networks):
-        for (criterion, batch), own in part.groupby(["criterion", "batch"]):
+        for (recipe, criterion, batch), own in part.groupby(["recipe", "criterion", "batch"]):
             times = own.groupby("label")["seconds_per_step"].median().reindex(labels)
-            rows.append([task, criterion, f"{batch:g}", *(fixed(1e3 * value, 2) for value in times)])
+            rows.append([task, recipe, criterion, f"{batch:.0f}", *(fixed(1e3 * value, 2) for value in times)])
     note = (
-        "One thread. A step is the network's own pass, the penalty, and a quarter of an update where there is a model."
+        "For one network of a stack: its own pass, the penalty, and its share of the penalty's updates. On a CPU, one "
+        "thread."
     )
-    return Table("Milliseconds a training step", ["Data", "Criterion", "Batch", *labels], rows, note, keys=3)
-
-
-def every_setting(runs: pd.DataFrame) -> Table:
-    rows = []
-    for task, part in folds.by_task(runs):
-        for (criterion, label, setting), own in part.groupby(["criterion", "label", "setting"], sort=False):
-            rows.append([task, criterion, label, setting, *_setting_scores(part, own)])
-    columns = ["Data", "Criterion", "Method", "Setting", "Accuracy or R²", "Gap", "Accuracy less unpenalised"]
-    columns += ["Gap less unpenalised", "Audit", "Incomplete batches", "Stale batches"]
-    return Table("Every setting at the last round", columns, rows, keys=4, folded=True)
-
-
-def _setting_scores(runs: pd.DataFrame, own: pd.DataFrame) -> list[str]:
-    metrics = [f"{name}_last" for name in folds.axes_of(own)]
-    scores = [spread(own[metric]) for metric in metrics]
-    gains = ["", ""]
-    if own["lambda"].iloc[0] > 0:
-        gains = [difference(folds.paired(runs, own, metric)) for metric in metrics]
-    batches = [number(own[name].mean()) for name in ("incomplete_batches", "stale_batches")]
-    return [*scores, *gains, *_means(own, "audit_chi2_last"), *batches]
+    return Table("Milliseconds a training step", ["Data", "Recipe", "Criterion", "Batch", *labels], rows, note, keys=4)

@@ -1,59 +1,62 @@
-"""The folds of the fairness runs, and comparisons over them. Every choice here looks at validation rows only."""
+"""The folds of the fairness runs, and Table 1's choice among them. Every choice looks at validation rows only."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from depbench.harness.cells import NO_PENALTY
 from depbench.harness.store import Record
+from depbench.reports.blocks import setting
 from depbench.reports.frames import Columns, cell_frame, known_first, matching
 from depbench.reports.statistics import Mean, mean_interval
 
 TASKS = ("adult", "compas", "german", "drug", "crime")
-CRITERIA = {"odds": "equalised odds", "opportunity": "equal opportunity", "parity": "demographic parity"}
-DEO_CRITERIA = ("odds", "opportunity")  # Those that DEO can judge.
+CRITERIA = {"parity": "demographic parity", "odds": "equalised odds", "opportunity": "equal opportunity"}
+GAPS = {"parity": "parity_gap", "odds": "odds_gap", "opportunity": "deo"}  # What each criterion is judged by.
+METRIC_NAMES = {"accuracy": "accuracy", "r2": "R²", "deo": "DEO", "parity_gap": "parity gap", "odds_gap": "odds gap"}
 PAPERS_WEIGHT = 1
-# How much validation accuracy a tuned penalty may give up against the unpenalised network.
-ACCURACY_SLACK = 0.005
+PAPERS_RECIPE = "paper"  # Also that of a record which names none.
 
 _FIXED_TEST_SETS = ("adult", "generated")
 _TEST_TO_OTHER_ROWS = 1 / 9  # In ten folds.
 
-# A network has each of these twice: at the round that the stopping rule picks, and at the last.
+# With a stopping rule, a network has each of these twice: at the round that it picks, and at the last.
 _OF_A_ROUND = (
     *("accuracy", "balanced_accuracy", "deo", "parity_gap", "odds_gap", "r2", "audit_chi2", "audit_reliable"),
-    *("validation_accuracy", "validation_deo", "deo_floor", "true_positives_0", "true_positives_1"),
+    *(f"validation_{name}" for name in METRIC_NAMES),
+    *("deo_floor", "true_positives_0", "true_positives_1"),
 )
 _OF_A_FOLD = (
     *("majority_rate", "deo_undefined", "positives_0", "positives_1", "rule_applied", "seconds_per_step"),
     *("stale_batches", "incomplete_batches", "leak", "leak_pvalue"),
 )
 _FAIRNESS = Columns(
-    params=("criterion", "lambda", "batch", "rounds"),
+    params=("criterion", "recipe", "lambda", "batch", "rounds"),
     options=("bound",),
     metrics=(*_OF_A_ROUND, *(f"{name}_last" for name in _OF_A_ROUND), *_OF_A_FOLD),
 )
 
 
 def fairness_runs(records: Sequence[Record]) -> pd.DataFrame:
-    """One row a fold. A baseline is no network and has no rounds, so its ``_last`` metrics are its only ones."""
+    """One row a fold. Without a stopping rule, its ``_last`` metrics are its only ones."""
     runs = cell_frame(records, "fairness", _FAIRNESS)
     runs["is_baseline"] = runs["rounds"].isna()
+    runs["recipe"] = runs["recipe"].astype(object).fillna(PAPERS_RECIPE)
+    has_no_rule = runs["accuracy_last"].isna() & runs["r2_last"].isna()
     for name in _OF_A_ROUND:
-        runs[f"{name}_last"] = runs[f"{name}_last"].mask(runs["is_baseline"], runs[name])
+        runs[f"{name}_last"] = runs[f"{name}_last"].mask(has_no_rule, runs[name])
     settings = zip(runs["lambda"], runs["batch"], runs["bound"], strict=True)
     return runs.assign(setting=[_setting(weight, batch, bound) for weight, batch, bound in settings])
 
 
 def _setting(weight: float, batch: float, bound: float) -> str:
     if weight > 0:
-        return f"λ={weight:g}, batch {batch:g}"
+        return f"λ={setting(weight)}, batch {batch:.0f}"
     if weight == 0:
-        return f"batch {batch:g}"
+        return f"batch {batch:.0f}"
     if math.isnan(bound):
         return "searched"
-    return f"bound {bound:g}"
+    return f"bound {setting(bound)}"
 
 
 def penalised(runs: pd.DataFrame) -> pd.DataFrame:
@@ -71,55 +74,37 @@ def classifications(runs: pd.DataFrame) -> pd.DataFrame:
 
 def axes_of(runs: pd.DataFrame) -> tuple[str, str]:
     """Of one task and criterion: the metrics that stand for accuracy and for unfairness."""
-    is_regression = runs["r2"].notna().any()
-    score = "r2" if is_regression else "accuracy"
-    if runs["criterion"].iloc[0] == "parity":
-        return score, "parity_gap"
-    return score, "odds_gap" if is_regression else "deo"
+    score = "r2" if runs["r2"].notna().any() else "accuracy"
+    return score, GAPS[runs["criterion"].iloc[0]]
 
 
-def mean_of(runs: pd.DataFrame, values: pd.Series) -> Mean:
+def mean_of(task: str, values: pd.Series) -> Mean:
     """With the allowance for overlapping folds, except on a fixed test set."""
-    is_fixed = runs["task"].iloc[0] in _FIXED_TEST_SETS
-    return mean_interval(values, 0.0 if is_fixed else _TEST_TO_OTHER_ROWS)
+    return mean_interval(values, 0.0 if task in _FIXED_TEST_SETS else _TEST_TO_OTHER_ROWS)
 
 
-def _with_lowest(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The folds of the one setting with the lowest mean of the metric."""
-    if runs.empty:
-        return runs
-    means = runs.groupby("setting")[metric].mean().fillna(math.inf)
-    return matching(runs, setting=means.idxmin())
+def under_protocol(runs: pd.DataFrame) -> pd.DataFrame:
+    """Table 1's folds: the paper's recipe for equalised odds, at λ = 1 or without a penalty."""
+    own = matching(classifications(runs), recipe=PAPERS_RECIPE, criterion="odds")
+    return own[own["lambda"].isin((0, PAPERS_WEIGHT)) | own["is_baseline"]]
 
 
 def paper_protocol(runs: pd.DataFrame, task: str, label: str) -> pd.DataFrame:
-    """Equalised odds at λ = 1 or without a penalty, with the batch size that has the lowest mean validation DEO."""
-    own = matching(runs, task=task, label=label, criterion="odds")
-    own = own[own["lambda"].isin((0, PAPERS_WEIGHT)) | own["is_baseline"]]
-    return _with_lowest(own, "validation_deo")
-
-
-def tuned(runs: pd.DataFrame, task: str, label: str, criterion: str) -> pd.DataFrame:
-    """At the last round: the lowest mean validation DEO among settings that keep validation accuracy."""
-    part = matching(runs, task=task, criterion=criterion)
-    accuracy = part.groupby(["label", "setting"])["validation_accuracy_last"].transform("mean")
-    needed = accuracy[part["method"] == NO_PENALTY].max() - ACCURACY_SLACK
-    return _with_lowest(matching(part[accuracy >= needed], label=label), "validation_deo_last")
+    """Of the batch sizes that ran on the most splits, the one with the lowest mean validation DEO."""
+    own = matching(under_protocol(runs), task=task, label=label)
+    if own.empty:
+        return own
+    splits = own.groupby("setting")["seed"].transform("size")
+    means = own[splits == splits.max()].groupby("setting")["validation_deo"].mean().fillna(math.inf)
+    return matching(own, setting=means.idxmin())
 
 
 def main_batch(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of one task and criterion: the baselines, and the batch size at which most values of λ were run."""
-    counts = runs.groupby("batch")["lambda"].nunique()
+    """Of one task and criterion: the baselines, and the batch size at which most settings were run."""
+    counts = runs.drop_duplicates(["label", "setting"]).groupby("batch").size()
     if counts.empty:
         return runs
     return runs[runs["is_baseline"] | (runs["batch"] == counts.idxmax())]
-
-
-def paired(runs: pd.DataFrame, own: pd.DataFrame, metric: str) -> Mean:
-    """One setting's metric less that of the unpenalised network on the same folds, weights and batches."""
-    first = own.iloc[0]
-    plain = matching(runs, method=NO_PENALTY, task=first["task"], criterion=first["criterion"], batch=first["batch"])
-    return mean_of(own, own.set_index("seed")[metric] - plain.set_index("seed")[metric])
 
 
 def pooled_deo(own: pd.DataFrame) -> float:

@@ -18,6 +18,10 @@ COUNTERPARTS = {
 }
 OWN_ROW = "NN + CHI2MC"  # The method that the paper proposes.
 OWN_METHOD = COUNTERPARTS[OWN_ROW]
+# Its protocol.
+PENALTIES = (OWN_METHOD, COUNTERPARTS["NN + KDE"])
+SPLITS = {"adult": 20, "compas": 200, "german": 200, "drug": 200}
+BATCHES = (100, 250, 1000)
 _ROUNDING = 0.005  # The paper prints two places.
 
 

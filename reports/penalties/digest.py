@@ -12,6 +12,7 @@ from depbench.reports.diva.arms import diva_runs
 from depbench.reports.dsf.paper import RESTS_ON
 from depbench.reports.dsf.settings import chosen, dsf_runs
 from depbench.reports.fairness import folds
+from depbench.reports.fairness.frontiers import LIMITS, contests
 from depbench.reports.frames import matching
 from depbench.reports.penalties.gradients import cosines, gradient_runs
 from depbench.reports.statistics import Mean, mean_interval, share_interval
@@ -35,11 +36,9 @@ def _gradient(records: Sequence[Record]) -> Figures:
 
 
 def _fairness(records: Sequence[Record]) -> Figures:
-    runs = folds.fairness_runs(records)
-    for label in folds.penalised(runs)["label"].unique():
-        own = folds.tuned(runs, "adult", label, "odds")
-        if len(own):
-            yield label, folds.mean_of(own, own["deo_last"])
+    for contest in contests(matching(folds.fairness_runs(records), task="adult", criterion="parity")):
+        for label in contest.at(LIMITS[0]).filter(items=contest.penalties):
+            yield label, contest.mean(LIMITS[0], label)
 
 
 def _dsf(records: Sequence[Record]) -> Figures:
@@ -70,7 +69,7 @@ class Source(NamedTuple):
 SOURCES = {
     "tasks": Source(_accuracy, "Accuracy: share of\ntasks within 25%", True),
     "penalties": Source(_gradient, "Gradient: cosine\nwith the true one", True),
-    "fairness": Source(_fairness, "Fairness: DEO on Adult\nat equal accuracy", False),
+    "fairness": Source(_fairness, "Fairness: accuracy on Adult\nat parity gap 0.02", True),
     "dsf": Source(_dsf, "DSF, MNIST-ROT: accuracy\nof y less that of s", True),
     "diva": Source(_diva, "DIVA, rotated MNIST:\naccuracy gained", True),
 }

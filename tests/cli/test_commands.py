@@ -109,7 +109,7 @@ def test_fairness_runs_on_every_real_data_set(depbench, real_data, tmp_path):
     assert result.returncode == 0, result.stderr
     table = pd.read_csv(tmp_path / "o" / "results.csv")
     assert set(table.loc[table["metric"] == "audit_chi2", "task"]) == {"adult", "compas", "german", "drug", "crime"}
-    assert table.loc[table["status"] == "skipped", ["task", "method"]].values.tolist() == [["crime", "fairlearn"]]
+    assert table.loc[table["status"] == "skipped", ["task", "method"]].values.tolist() == [["crime", "fairlearn"]] * 2
 
 
 @pytest.mark.slow

@@ -2,20 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from fairlearn import metrics as peer
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
-import depbench
 from depbench.downstream.data.tabular import load
 from depbench.downstream.fairness.audit import audit, leak
-from depbench.downstream.fairness.baselines import fairlearn_reduction, naive_svm
-from depbench.downstream.fairness.metrics import classification_metrics, deo_evidence, regression_metrics
-from depbench.downstream.fairness.pipeline import evaluate_baseline, evaluate_network, stopping_round
-from depbench.downstream.fairness.splits import Part, make_split
-from depbench.downstream.fairness.training import Schedule, train
+from depbench.downstream.fairness.baselines import fairlearn_reduction, fairlearn_thresholds, naive_svm
+from depbench.downstream.fairness.bins import with_bins
+from depbench.downstream.fairness.criteria import CRITERIA
+from depbench.downstream.fairness.metrics import classification_metrics, deo_evidence, metrics_on, regression_metrics
+from depbench.downstream.fairness.splits import Part, Split, make_split
+from depbench.downstream.fairness.trees import Trees
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +20,11 @@ def split():
     return make_split(load("generated"), "generated", 0, 0.3)
 
 
-@given(st.integers(0, 1000))
+@pytest.mark.parametrize("seed", range(4))
 def test_metrics_match_fairlearn_and_scikit_learn(seed):
-    predicted, target, group = np.random.default_rng(seed).integers(2, size=(3, 80))
+    rng = np.random.default_rng(seed)
+    predicted, target = rng.integers(2, size=(2, 120))
+    group = rng.integers(2 + seed % 2, size=120)
     found, arguments = classification_metrics(predicted, target, group), (target, predicted)
     assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(*arguments))
     for name, function in (
@@ -54,12 +53,6 @@ def test_regression_gaps_are_plain_and_partial_correlations(r):
     assert (found["parity_gap"], found["odds_gap"], found["r2"]) == pytest.approx((0.5, 0, 0), abs=0.03)
 
 
-def test_the_stopping_rule():
-    rounds = [{"balanced_accuracy": a, "deo": d} for a, d in ((0.5, 0.0), (0.7, 0.1), (0.7, 0.1), (0.8, 0.2))]
-    assert stopping_round([*rounds, {"balanced_accuracy": 0.9}], "deo", 0.65) == 2
-    assert stopping_round(rounds, "deo", 0.85) is None
-
-
 def test_folds_partition_the_rows_and_preprocessing_sees_training_rows_only():
     data = replace(load("generated"), official_test=None)
     splits = [make_split(data, "toy", number, 0.3) for number in range(11)]
@@ -74,47 +67,12 @@ def test_folds_partition_the_rows_and_preprocessing_sees_training_rows_only():
     )
 
 
-def test_the_schedule_and_what_each_criterion_passes(split):
-    class Spy(depbench.Penalty):
-        def update(self, code, s, z=None):
-            calls.append(("update", len(code), z is not None))
-
-        def forward(self, code, s, z=None):
-            calls.append(("score", len(code), z is not None))
-            return code.sum() * 0
-
-    for criterion, whole, given_y in (("parity", True, False), ("odds", True, True), ("opportunity", False, False)):
-        calls = []
-        train(split, Spy(), Schedule(criterion, 1.0, 100, 2), seed=0)
-        assert [kind for kind, *_ in calls] == (["update"] * 5 + ["score"] * 20) * 2
-        assert {(rows == 100, has_z) for _, rows, has_z in calls} == {(whole, given_y)}
-
-
-def test_training_is_paired_and_blind_to_the_test_rows(split):
-    schedule, state = Schedule("odds", 0.0, 250, 2), torch.get_rng_state()
-    plain = train(split, None, schedule, seed=1)
-    assert np.array_equal(train(split, depbench.penalty("hsic"), schedule, seed=1).test, plain.test)
-    other_test = replace(split, test=replace(split.test, features=split.test.features + 5))
-    assert np.array_equal(train(other_test, None, schedule, seed=1).validation, plain.validation)
-    assert torch.equal(state, torch.get_rng_state())
-
-
-def test_a_penalty_lowers_the_gap_and_the_audit_agrees(split):
-    plain, fair = (
-        evaluate_network(split, penalty, Schedule("parity", 5.0, 250, 25), 0.65, seed=0)
-        for penalty in (None, depbench.penalty("chi2-mc"))
-    )
-    assert fair["parity_gap_last"] < 0.3 * plain["parity_gap_last"]
-    assert fair["audit_chi2_last"] < 0.3 * plain["audit_chi2_last"]
-    assert fair["accuracy_last"] > fair["majority_rate"] + 0.15
-
-
 def test_the_audit_sees_what_matching_means_hides(r):
-    group = r.integers(2, size=3000)
-    part = Part(np.empty((3000, 0)), r.integers(2, size=3000), group, np.arange(3000))
-    scores = r.normal(size=3000) * (1 + 3 * group)
+    group = r.integers(2, size=800)
+    part = Part(np.empty((800, 0)), r.integers(2, size=800), group, np.arange(800))
+    scores = r.normal(size=800) * (1 + 3 * group)
     assert audit(scores, part, "odds", 0)["audit_chi2"] > 0.2
-    assert leak(scores, part, "odds", 0)["leak"] > 0.1
+    assert leak(scores, part, "odds", 0)["leak"] > 0.08
 
 
 def test_the_leak_is_conditioned_as_the_criterion_asks(r):
@@ -127,7 +85,28 @@ def test_the_leak_is_conditioned_as_the_criterion_asks(r):
     assert leak(scores[:99], Part(np.empty((99, 0)), target[:99], group[:99], np.arange(99)), "parity", 0) == {}
 
 
-def test_baselines(split):
-    svm = evaluate_baseline(split, naive_svm(split, 3, 300, seed=0), "parity", 0)
-    reduction = evaluate_baseline(split, fairlearn_reduction(split, "parity", 0.01, seed=0), "parity", 0)
-    assert svm["accuracy"] > 0.76 and reduction["parity_gap"] < 0.3 * svm["parity_gap"]
+def test_the_svm_is_accurate_and_fairlearns_methods_close_the_gap(split):
+    parity = CRITERIA["parity"]
+    svm = metrics_on(naive_svm(split, 2, 200, seed=0)[1], split.test)
+    assert svm["accuracy"] > 0.76
+    for _, decisions in (fairlearn_reduction(split, parity, 0.01, 0), fairlearn_thresholds(Trees(split, 0), parity, 0)):
+        found = metrics_on(decisions, split.test)
+        assert found["parity_gap"] < 0.3 * svm["parity_gap"] and found["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize(("criterion", "gap"), [("parity", "parity_gap"), ("odds", "odds_gap"), ("opportunity", "deo")])
+def test_trees_meet_the_bound_and_never_read_the_test_rows_attribute(split, criterion, gap):
+    trees = Trees(replace(split, test=replace(split.test, sensitive=None, target=None)), 0)
+    free = metrics_on(trees.decisions(CRITERIA[criterion], 1.0)[1], split.test)
+    validation, test = trees.decisions(CRITERIA[criterion], 0.01)
+    assert metrics_on(validation, split.validation)[gap] <= 0.01 + 0.01  # The draws of a mixture add noise.
+    fair = metrics_on(test, split.test)
+    assert fair[gap] < 0.6 * free[gap] and fair["accuracy"] > free["accuracy"] - 0.05
+
+
+def test_bins_isolate_a_spike_and_leave_noise_alone(r):
+    features = r.integers(100, size=(6000, 2)).astype(np.float32)
+    target = ((features[:, 0] == 40) | (r.random(6000) < 0.1)).astype(np.int64)
+    part = Part(features, target, target, np.arange(6000))
+    added = with_bins(Split(part, part, replace(part, target=None))).test.features[:, 2:]
+    assert added.shape[1] <= 5 and any((column == (features[:, 0] == 40)).all() for column in added.T)

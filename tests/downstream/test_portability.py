@@ -15,8 +15,9 @@ from depbench.downstream.diva import trainer as diva
 from depbench.downstream.diva.networks import CODE
 from depbench.downstream.diva.penalties import PrintedChi2
 from depbench.downstream.dsf import trainer as dsf
-from depbench.downstream.fairness import training as fairness
+from depbench.downstream.fairness.recipes import Schedule
 from depbench.downstream.fairness.splits import make_split
+from depbench.downstream.fairness.training import Fold, Stack
 from depbench.downstream.training import seeded
 from depbench.suites.diva.runners import noise_domains
 
@@ -26,7 +27,9 @@ DSF_BUDGET = dsf.Budget("light", 2, 16, 0.01, 0.05)
 
 def train_fairness(device):
     split = make_split(tabular.load("generated"), "generated", 0, 0.3)
-    return fairness.train(split, None, fairness.Schedule("odds", 0.0, 2000, 1), 0, device).test
+    stack = Stack([Fold(split, 0)], None, [0.0], Schedule("odds", 2000, 1), 0.5, device)
+    stack.run()
+    return stack.outputs(list(stack.rule.kept), 0, split.test)
 
 
 def train_dsf(device):

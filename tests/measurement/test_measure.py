@@ -248,7 +248,7 @@ def test_names_stay_text_and_a_page_replaces_only_its_own(loans, tmp_path, colum
 
 
 def test_help_and_the_file_reader_do_not_import_torch():
-    code = "import sys, depbench.cli.main, depbench.measurement.selection; sys.exit('torch' in sys.modules)"
+    code = "import sys, depbench.cli.main, depbench.io.selection; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     assert all(hasattr(depbench, name) for name in depbench.__all__)
 

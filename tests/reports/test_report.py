@@ -13,7 +13,6 @@ from matplotlib.cbook import is_math_text
 from depbench.harness.store import Run
 from depbench.reports.build import write_report
 from depbench.reports.escaping import for_markdown
-from depbench.reports.fairness import folds
 from depbench.reports.fairness.paper import verdict
 from depbench.reports.frames import Columns, cell_frame
 from depbench.reports.registry import READERS
@@ -105,17 +104,6 @@ def test_verdicts_allow_for_noise_and_rounding():
     assert verdict(Mean(0.843, 0.842, 0.844), 0.84, True) == "matches"
     assert verdict(Mean(0.8, 0.7, 0.9), 0.84, True) == "within noise"
     assert verdict(mean_interval([0.8]), 0.84, True) == "too few runs"
-
-
-def test_settings_are_chosen_on_validation_rows_not_test_rows():
-    def fold(method, weight, accuracy, validation_deo, test_deo):
-        metrics = {"validation_accuracy_last": accuracy, "validation_deo_last": validation_deo, "deo_last": test_deo}
-        params = {"criterion": "odds", "lambda": weight, "batch": 100, "rounds": 5, "options": {}}
-        return record(method, 0, metrics, params, "adult", kind="fairness")
-
-    tried = [fold("none", 0, 0.85, 0.1, 0.1), fold("hsic", 1, 0.85, 0.03, 0.0), fold("hsic", 3, 0.848, 0.02, 0.09)]
-    runs = folds.fairness_runs([*tried, fold("hsic", 10, 0.75, 0.0, 0.0)])
-    assert folds.tuned(runs, "adult", "hsic", "odds")["lambda"].tolist() == [3]
 
 
 def test_each_estimator_keeps_one_colour():

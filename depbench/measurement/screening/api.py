@@ -15,11 +15,11 @@ from depbench.core.limits import refuse_above
 from depbench.core.options import check_between, check_count, check_flag
 from depbench.core.randomness import Random
 from depbench.io.reading import Reading
+from depbench.io.selection import COUNTS, GIVEN, GROUPS
 from depbench.measurement.decision import DOUBTS_OF_EXPANSION
 from depbench.measurement.progress import Meter
 from depbench.measurement.screening.candidates import SCREENED, TARGET, Candidates, read_candidates
 from depbench.measurement.screening.testing import Pairs, screened_pairs
-from depbench.measurement.selection import COUNTS, GIVEN, GROUPS
 from depbench.reports.escaping import printable
 
 # Two million pairs, whose table takes about 100 MB.

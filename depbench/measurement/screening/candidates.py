@@ -14,9 +14,7 @@ from depbench.core.discreteness import acts_as_codes, codes_note
 from depbench.core.errors import InputError
 from depbench.core.parsing.labels import is_identifier
 from depbench.io.reading import Reading
-from depbench.io.table import MAX_CELLS, Table, check_size
-from depbench.measurement.counts import expanded, unclaimed_counts
-from depbench.measurement.selection import (
+from depbench.io.selection import (
     COUNTS,
     GIVEN,
     MAX_SIDE_COLUMNS,
@@ -27,6 +25,8 @@ from depbench.measurement.selection import (
     open_for,
     without_totals,
 )
+from depbench.io.table import MAX_CELLS, Table, check_size
+from depbench.measurement.counts import expanded, unclaimed_counts
 
 SCREENED = "x"
 TARGET = "y"

@@ -14,9 +14,9 @@ from depbench.core.inputs import build_samples, build_variable, group_codes
 from depbench.core.randomness import Random
 from depbench.estimators.auto.screening import screen_pairs
 from depbench.estimators.auto.test import auto_test
+from depbench.io.selection import GIVEN, GROUPS
 from depbench.measurement.progress import Meter
 from depbench.measurement.screening.candidates import SCREENED, TARGET, Candidates, as_matrix, is_unordered
-from depbench.measurement.selection import GIVEN, GROUPS
 
 _WORK = "Screening"
 

@@ -1,167 +1,143 @@
-"""The cells of ``fairness``."""
+"""The presets of ``fairness``: frontiers, and the paper's Table 1."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.files import read_checked
-from depbench.downstream.fairness.criteria import CRITERIA
-from depbench.downstream.fairness.training import MODEL_STEPS
+from depbench.downstream.data.own_table import load_table
+from depbench.downstream.fairness.recipes import FRONTIER, PAPER
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
-from depbench.harness.cells import NO_PENALTY, Cell, Plan
+from depbench.harness.cells import NO_PENALTY, Plan
+from depbench.suites.fairness.cells import EQ_27, Sweep, fairness_cells
+from depbench.suites.own_table import OwnTable
 from depbench.suites.selection import Request, Variant
 
-METHODS = [*registry.PENALTIES, NO_PENALTY, "svm", "fairlearn"]
+METHODS = [*registry.PENALTIES, NO_PENALTY, "svm", "fairlearn", "fairlearn-thresholds", "trees"]
 TASKS = ("adult", "compas", "german", "drug", "crime")
+OWN_TABLE = "table"
 
-# A penalty's weight λ, and the batch size.
-Setting = tuple[float, int]
-# A method's name, and its cell's params.
-_Job = tuple[str, dict[str, Any]]
-
-# CHI2 Eq. 27 weighs the two labels alike, so every penalty with strata does here.
-_EQ_27 = {"strata": "uniform"}
-
-# Only the smaller presets fit in half an hour a cell. The full SVM search on Adult takes many hours.
+# Only the smaller presets fit in half an hour a stack. The full SVM search on Adult takes many hours.
 _TIMEOUTS = {"smoke": 1800.0, "cpu": 1800.0, "paper": 3 * 24 * 3600.0}
 
+# Frontiers
 
-@dataclass(frozen=True)
-class _Protocol:
-    """How one data set is trained on.
-
-    Attributes:
-        threshold: The balanced accuracy that a round needs for the stopping rule to pick it.
-        validation: The share of the training rows that validation gets.
-    """
-
-    threshold: float = 0.65
-    validation: float = 0.3
-    criteria: Sequence[str] = tuple(CRITERIA)
-
-
-_PROTOCOLS = {
-    "drug": _Protocol(threshold=0.55),
-    "german": _Protocol(validation=0.5),  # Its minority has so few rows that validation gets the paper's larger share.
-    "crime": _Protocol(criteria=("odds", "parity")),  # A regression has no positive label, and so no opportunity.
-}
+# One search for every penalty. Their scales differ a hundredfold, so each has its frontier in a part of this range.
+WEIGHTS = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+CORE_PENALTIES: list[Variant] = [(name, EQ_27) for name in ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")]
+_PENALTIES: list[Variant] = [*CORE_PENALTIES, *((name, EQ_27) for name in ("auto", "dcor", "cca", "infonce"))]
+_TREES: list[Variant] = [("trees", {"bound": bound}) for bound in (0.005, 0.01, 0.02, 0.03, 0.05, 0.08, 0.12, 1.0)]
+_BASELINES: list[Variant] = [
+    *_TREES,
+    ("fairlearn-thresholds", {}),
+    *(("fairlearn", {"bound": bound}) for bound in (0.002, 0.01, 0.03, 1.0)),  # Against the mean of all groups.
+]
+_BOTH = ("parity", "odds")
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """What is tried on one data set.
-
-    Attributes:
-        settings: For each criterion, the settings that each penalty is trained at.
-        bounds: Those of fairlearn's reduction.
-        svm_costs: How many costs the SVM searches, on ``svm_search_rows`` rows. With 0, there is no SVM.
-    """
-
-    splits: int
-    settings: Mapping[str, Sequence[Setting]]
-    rounds: int = 100
-    bounds: Sequence[float] = (0.002, 0.01, 0.05)
-    svm_costs: int = 7
-    svm_search_rows: int | None = 1000
+def _frontier(task: str, splits: int, is_large: bool) -> Sweep:
+    """A larger table gets larger batches, and more of them."""
+    batch = 500 if is_large else 250
+    rounds = 15 if is_large else 8
+    return Sweep(task, FRONTIER, splits, _BOTH, batch, rounds, WEIGHTS, _PENALTIES, _BASELINES)
 
 
-def at(batch: int, *weights: float) -> list[Setting]:
-    return [(float(weight), batch) for weight in weights]
+def _frontiers(adult_splits: int, other_splits: int) -> list[Sweep]:
+    sweeps = [_frontier("adult", adult_splits, is_large=True)]
+    sweeps += [_frontier(task, other_splits, is_large=False) for task in ("compas", "german", "drug")]
+    return [*sweeps, replace(_frontier("crime", other_splits, is_large=False), baselines=())]
 
 
-def _paper_sweeps() -> dict[str, Sweep]:
-    full: list[Setting] = []
-    for batch in (100, 250, 1000):
-        full += at(batch, 0.1, 0.3, 1, 3, 10, 30)
-    settings = dict.fromkeys(CRITERIA, full)
-    splits = dict.fromkeys(TASKS, 200) | {"adult": 20}
-    return {name: Sweep(splits[name], settings, svm_costs=15, svm_search_rows=None) for name in TASKS}
+# Table 1
+
+_LINEAR_MODEL = {**EQ_27, "model": "linear"}
+_PAPERS_PENALTIES: list[Variant] = [("chi2-mc", _LINEAR_MODEL), ("chi2-kde", {"variant": "mary"})]
+_TABLE_1_PENALTIES: list[Variant] = [
+    *_PAPERS_PENALTIES,
+    ("chi2-mc", {**_LINEAR_MODEL, "debias": True}),
+    *CORE_PENALTIES[1:],
+]
+_TABLE_1_SPLITS = {"adult": 20, "compas": 200, "german": 200, "drug": 200}
+_TABLE_1_BATCHES = (100, 250, 1000)
 
 
-_ADULT_SETTINGS = {
-    "odds": at(1000, 0.1, 0.3, 1, 10) + at(250, 1) + at(100, 1),
-    "parity": at(1000, 1),
-    "opportunity": at(1000, 0.3),
-}
-_SWEEPS = {
-    "smoke": dict.fromkeys(TASKS, Sweep(1, {"odds": at(250, 1)}, 5, (0.01,), 2, 200)),
-    "cpu": {
-        "adult": Sweep(5, _ADULT_SETTINGS),
-        **dict.fromkeys(("compas", "german", "drug"), Sweep(10, {"odds": at(250, 1)})),
-        "crime": Sweep(5, {"parity": at(250, 0.1, 1, 10), "odds": at(250, 1)}),
-    },
-    "paper": _paper_sweeps(),
-}
+def _svm(costs: int, search_rows: int | None) -> list[Variant]:
+    return [("svm", {"costs": costs, "search_rows": search_rows})]
+
+
+def _table_1(task: str, splits: int, batch: int) -> Sweep:
+    return Sweep(task, PAPER, splits, ("odds",), batch, rounds=100, weights=(1,), penalties=_TABLE_1_PENALTIES)
+
+
+def _papers_methods(batch: int, tasks: Sequence[str] = tuple(_TABLE_1_SPLITS)) -> list[Sweep]:
+    """The paper's two penalties alone, on all of its splits."""
+    sweeps = [_table_1(task, _TABLE_1_SPLITS[task], batch) for task in tasks]
+    return [replace(sweep, penalties=_PAPERS_PENALTIES, has_plain=False, takes_others=False) for sweep in sweeps]
+
+
+# Presets
+
+
+def _smoke_sweeps() -> list[Sweep]:
+    brief = [replace(_table_1(task, 1, 250), rounds=2, audited=1, baselines=_svm(2, 200)) for task in TASKS]
+    return [*map(_in_brief, _frontiers(1, 1)[1::3]), *brief]
+
+
+def _in_brief(frontier: Sweep) -> Sweep:
+    one_of_each = list(dict(reversed(_BASELINES)).items())
+    return replace(frontier, splits=1, rounds=2, weights=(1, 10), penalties=CORE_PENALTIES, baselines=one_of_each)
+
+
+def _cpu_sweeps() -> list[Sweep]:
+    sweeps = [replace(sweep, audited=1, fewer_splits={"infonce": 3, "fairlearn": 3}) for sweep in _frontiers(5, 5)]
+    sweeps.append(replace(sweeps[0], criteria=("opportunity",), splits=3, penalties=CORE_PENALTIES, baselines=_TREES))
+    for task, splits in {"adult": 5, "compas": 10, "german": 10, "drug": 10}.items():
+        sweeps.append(replace(_table_1(task, splits, 250), baselines=_svm(7, 1000), audited=1))
+    return [*sweeps, *_papers_methods(100), *_papers_methods(250)]
+
+
+def _paper_sweeps() -> list[Sweep]:
+    sweeps = [replace(sweep, audited=1) for sweep in _frontiers(20, 20)]
+    sweeps += [replace(sweep, criteria=("opportunity",)) for sweep in sweeps if sweep.task != "crime"]
+    for batch in _TABLE_1_BATCHES:
+        sweeps += [replace(_table_1(task, splits, batch), audited=10) for task, splits in _TABLE_1_SPLITS.items()]
+    svm = _svm(15, None)
+    return sweeps + [replace(_table_1(task, splits, 100), baselines=svm) for task, splits in _TABLE_1_SPLITS.items()]
+
+
+_PRESETS = {"smoke": _smoke_sweeps, "cpu": _cpu_sweeps, "paper": _paper_sweeps}
+
+# For the suite quick, on made-up data.
+QUICK_SWEEP = replace(_frontier("generated", 3, is_large=False), penalties=_PENALTIES[:6], baselines=_TREES)
+QUICK_SMOKE_SWEEP = replace(_table_1("generated", 1, 250), rounds=2)
+
+_LARGE_FROM = 10_000  # Rows of a user's table.
+
+
+def _own_sweep(own: OwnTable, preset: str) -> Sweep:
+    source: dict[str, Any] = asdict(own) | {"path": str(own.path.absolute())}
+    data = load_table(**source)
+    is_large = len(data.target) >= _LARGE_FROM
+    sweep = replace(_frontier(OWN_TABLE, 10, is_large), table=source | {"checksum": data.checksum})
+    if preset == "smoke":
+        return _in_brief(sweep)
+    if preset == "cpu":
+        return replace(sweep, splits=3 if is_large else 5, fewer_splits={"infonce": 1, "fairlearn": 1})
+    return sweep
 
 
 def fairness_plan(request: Request) -> Plan:
     request.check(METHODS, (Penalty,))
+    make_plan = partial(Plan, request.suite, request.preset, timeout=_TIMEOUTS[request.preset], ordered=True)
+    if request.table is not None:
+        return make_plan(fairness_cells(request, [_own_sweep(request.table, request.preset)]))
 
     def check_data() -> None:
         for name in filter(request.wants, TASKS):
             for file in FILES[name]:
                 read_checked(file)
 
-    cells = fairness_cells(request, _SWEEPS[request.preset])
-    return Plan(request.suite, request.preset, cells, _TIMEOUTS[request.preset], check=check_data)
-
-
-def fairness_cells(request: Request, sweeps: Mapping[str, Sweep]) -> list[Cell]:
-    runner = "depbench.suites.fairness.runners:fold"
-    cells = []
-    for name, sweep in sweeps.items():
-        protocol = _PROTOCOLS.get(name, _Protocol())
-        for method, own_params in _jobs(request, sweep, protocol):
-            params = own_params | {"validation": protocol.validation}
-            code = registry.modules(method, "penalty")
-            cell = Cell(request.suite, name, method, params, 0, runner, request.device, code, kind="fairness")
-            cells += cell.repeated(sweep.splits)
-    return cells
-
-
-def _jobs(request: Request, sweep: Sweep, protocol: _Protocol) -> Iterator[_Job]:
-    schedule = {"rounds": sweep.rounds, "threshold": protocol.threshold}
-    for criterion, settings in sweep.settings.items():
-        if criterion not in protocol.criteria:
-            continue
-        for method, params in _networks(request, settings):
-            yield method, {"criterion": criterion, **params, **schedule}
-        for method, options in request.select(_baselines(sweep, criterion)):
-            yield method, {"criterion": criterion, "options": options}
-
-
-def _networks(request: Request, settings: Sequence[Setting]) -> Iterator[_Job]:
-    """The unpenalised network always runs, at each batch size: the others are compared with it."""
-    for batch in sorted({batch for _, batch in settings}):
-        yield NO_PENALTY, {"lambda": 0.0, "batch": batch, "options": {}}
-    for weight, batch in settings:
-        for method, options in _penalties(request, batch):
-            yield method, {"lambda": weight, "batch": batch, "options": options}
-
-
-def _penalties(request: Request, batch: int) -> list[Variant]:
-    # The model of s is linear, and should learn from all of its turn, not from the last batch.
-    with_model = {**_EQ_27, "model": "linear", "memory": MODEL_STEPS * batch}
-    by_default: list[Variant] = [
-        ("chi2-mc", with_model),
-        ("chi2-mc", {**with_model, "debias": True}),
-        ("chi2-quad", _EQ_27),
-        ("chi2-kde", _EQ_27),
-        ("chi2-kde", {"variant": "mary"}),
-        ("echo", _EQ_27),
-        ("hsic", _EQ_27),
-    ]
-    variants: list[Variant] = []
-    for method, options in request.select(by_default, Penalty):
-        is_other_built_in = method in registry.PENALTIES and not options
-        variants.append((method, _EQ_27 if is_other_built_in else options))
-    return variants
-
-
-def _baselines(sweep: Sweep, criterion: str) -> list[Variant]:
-    baselines: list[Variant] = [("fairlearn", {"bound": bound}) for bound in sweep.bounds]
-    if criterion == "odds" and sweep.svm_costs:
-        baselines.append(("svm", {"costs": sweep.svm_costs, "search_rows": sweep.svm_search_rows}))
-    return baselines
+    return make_plan(fairness_cells(request, _PRESETS[request.preset]()), check=check_data)

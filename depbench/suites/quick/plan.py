@@ -5,7 +5,8 @@ from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import Plan
 from depbench.suites.diva import plan as diva
 from depbench.suites.dsf import plan as dsf
-from depbench.suites.fairness.plan import METHODS, Sweep, at, fairness_cells
+from depbench.suites.fairness.cells import fairness_cells
+from depbench.suites.fairness.plan import METHODS, QUICK_SMOKE_SWEEP, QUICK_SWEEP
 from depbench.suites.gaussian.plan import BEYOND_GAUSSIAN, DRAWS, GRIDS, ROWS, Grid, truth_cells
 from depbench.suites.selection import Request
 
@@ -18,11 +19,8 @@ _GRID = Grid(
     known_seeds=10,
     others=BEYOND_GAUSSIAN[1:3],
 )
-# Neither sweep has the baselines.
-_SWEEP = Sweep(3, {"odds": at(250, 1, 10), "parity": at(250, 1, 10)}, rounds=25, bounds=(), svm_costs=0)
-_SMOKE_SWEEP = Sweep(1, {"odds": at(250, 1)}, rounds=5, bounds=(), svm_costs=0)
 
-_SIZES = {"smoke": (GRIDS["smoke"], _SMOKE_SWEEP), "cpu": (_GRID, _SWEEP), "paper": (_GRID, _SWEEP)}
+_SIZES = {"smoke": (GRIDS["smoke"], QUICK_SMOKE_SWEEP), "cpu": (_GRID, QUICK_SWEEP), "paper": (_GRID, QUICK_SWEEP)}
 
 
 def quick_plan(request: Request) -> Plan:
@@ -30,7 +28,7 @@ def quick_plan(request: Request) -> Plan:
     grid, sweep = _SIZES[request.preset]
     cells = [
         *truth_cells(request, grid),
-        *fairness_cells(request, {"generated": sweep}),
+        *fairness_cells(request, [sweep]),
         *dsf.quick_cells(request),
         *diva.quick_cells(request),
     ]

@@ -10,8 +10,9 @@ from depbench.downstream.data.images import Benchmark
 from depbench.downstream.data.tabular import load
 from depbench.downstream.diva.trainer import Budget as DivaBudget
 from depbench.downstream.dsf import trainer as dsf
-from depbench.downstream.fairness import training as fairness
+from depbench.downstream.fairness.recipes import PREDICTOR_STEPS, Schedule
 from depbench.downstream.fairness.splits import make_split
+from depbench.downstream.fairness.training import Fold, Stack
 from depbench.downstream.training import fit
 from depbench.estimators import registry
 from depbench.harness.cells import NO_PENALTY, Cell, Outcome
@@ -41,10 +42,11 @@ def _fairness(cell: Cell) -> Training:
     split = make_split(load("generated"), "generated", 0, 0.2)
 
     def run(steps: int) -> float:
-        penalty = None if cell.method == NO_PENALTY else registry.penalty(cell.method).to(cell.device)
-        rounds = max(1, steps // fairness.PREDICTOR_STEPS)
-        schedule = fairness.Schedule("odds", 1.0, _FAIRNESS_BATCH, rounds)
-        return steps * fairness.train(split, penalty, schedule, 0, cell.device).seconds_per_step
+        make_penalty = None if cell.method == NO_PENALTY else partial(registry.penalty, cell.method)
+        schedule = Schedule("odds", _FAIRNESS_BATCH, rounds=max(1, steps // PREDICTOR_STEPS))
+        stack = Stack([Fold(split, 0)], make_penalty, [1.0], schedule, device=cell.device)
+        stack.run()
+        return steps * stack.seconds_per_step
 
     return Training(run, _FAIRNESS_BATCH)
 
