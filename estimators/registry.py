@@ -33,7 +33,11 @@ REGISTRY: dict[str, dict[Role, str]] = {
     "infonce": {"number": "neural.estimator:InfoNce", "penalty": "neural.penalty:InfoNcePenalty"},
     "smile": {"number": "neural.estimator:Smile", "penalty": "neural.penalty:SmilePenalty"},
     "club": {"number": "neural.estimator:Club", "penalty": "neural.penalty:ClubPenalty"},
-    "auto": {"test": "auto.test:AutoTest", "penalty": "auto.penalty:AutoPenalty"},
+    "auto": {
+        "number": "auto.number.estimator:Auto",
+        "test": "auto.test:AutoTest",
+        "penalty": "auto.penalty:AutoPenalty",
+    },
     "score": {"test": "testing.score:ScoreTest"},
 }
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -60,16 +61,10 @@ def _in_blocks(rows: Tensor, size: int, most_rows: float) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """One kind of model, fitted once for each fold.
-
-    Attributes:
-        name: What a user is told, if it wins.
-        correlations: Of a Gaussian, its canonical correlations. Other models have none.
-    """
+    """One model, fitted once for each fold. Its ``name`` is what a user is told if it wins."""
 
     name: str
     critics: Sequence[Critic]
-    correlations: Tensor | None = None
 
     def scores(self, blocks: Tensor) -> Tensor:
         """From rows (folds, blocks, size) to (folds × blocks, size, size)."""
@@ -89,13 +84,18 @@ class Pool:
 
     def scores(self, blocks: Tensor) -> Iterator[Tensor]:
         """One (size, size) matrix after another, so that memory does not grow with the rows."""
-        size = blocks.shape[-1]
         for fold, own_blocks in enumerate(blocks):
             for rows in own_blocks:
-                total = torch.zeros(size, size)
-                for member, weight in zip(self.members, self.weights, strict=True):
-                    total.add_(bounded(member.critics[fold](rows[None]))[0], alpha=weight)
-                yield total
+                yield self._total(fold, rows[None])[0]
+
+    def as_member(self, name: str) -> Member:
+        return Member(name, [partial(self._total, fold) for fold in range(FOLDS)])
+
+    def _total(self, fold: int, rows: Tensor) -> Tensor:
+        total = torch.zeros(*rows.shape, rows.shape[-1])
+        for member, weight in zip(self.members, self.weights, strict=True):
+            total.add_(bounded(member.critics[fold](rows)), alpha=weight)
+        return total
 
 
 def real_pairs(scores: Tensor) -> Tensor:

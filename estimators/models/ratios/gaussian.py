@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from depbench.estimators.models.canonical import canonical
-from depbench.estimators.models.ratios.critics import Folds, Member, Product
+from depbench.estimators.models.ratios.critics import Product
 
 # One pair then holds 6.9 nats. Nearer to 1, float32 scores hold only rounding.
 _LARGEST_CORRELATION = 1 - 5e-7
@@ -40,18 +40,7 @@ def variates(x: Tensor, y: Tensor, train: Tensor) -> Variates:
     return Variates((x @ found.left[:, :count]).float(), (y @ found.right[:, :count]).float(), expected)
 
 
-def gaussian(name: str, fits: list[Variates], folds: Folds) -> Member:
-    """Its ``correlations`` lie midway between those on the training rows and on the held-out ones."""
-    rank = min(len(fit.correlations) for fit in fits)
-    correlations = []
-    for fit, train, test in zip(fits, folds.trains, folds.tests, strict=True):
-        for rows in (train, test):
-            correlations.append(torch.cosine_similarity(fit.x[rows, :rank], fit.y[rows, :rank], 0))
-    middle = torch.stack(correlations).double().mean(0).clamp(0, _LARGEST_CORRELATION)
-    return Member(name, [_critic(fit) for fit in fits], middle)
-
-
-def _critic(fit: Variates) -> Product:
+def gaussian_critic(fit: Variates) -> Product:
     """T = Σ [ρ u v − ρ² (u² + v²) / 2] / (1 − ρ²) − ½ log(1 − ρ²)."""
     rho = fit.correlations
     residual = 1 - rho.square()

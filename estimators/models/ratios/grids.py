@@ -22,7 +22,8 @@ _COSINES = 32
 _LEAST_COSINE_SCORE = 3.5
 _MIXTURE_SIZE = 10
 _MIXTURE_ROWS = (300, 6000)
-# A Gaussian copula that is within this of the blend, in nats, leaves nothing for a mixture to find.
+# In nats. Kernels do well enough below the first. A Gaussian copula within the second leaves nothing to find.
+_THIN = 0.25
 _NEARLY_GAUSSIAN = 0.01
 _LARGEST_CORRELATION = 0.9995
 _BALANCING_STEPS = 8
@@ -84,9 +85,9 @@ def grid(name: str, x: Tensor, y: Tensor, folds: Folds, random: Random) -> Membe
     tables += [pair.blurred(torch.ones_like(copula), width, _WIDTHS[0]) for width in _WIDTHS[2::2]]
     tables += [pair.latent(classes, width, random) for classes, width in _CLASSES]
     blend = pair.blended(tables)
-    is_gaussian = pair.likelihood(blend) < pair.likelihood(copula) + _NEARLY_GAUSSIAN
+    is_thin_curve = pair.likelihood(blend) > max(_THIN, pair.likelihood(copula) + _NEARLY_GAUSSIAN)
     is_fine = min(copula.shape[1:]) > _MIXTURE_SIZE
-    if is_fine and not is_gaussian and len(x) >= _MIXTURE_ROWS[0]:
+    if is_fine and is_thin_curve and len(x) >= _MIXTURE_ROWS[0]:
         blend = pair.blended([*tables, pair.mixture(random)])
     return Member(name, [_Lookup(table.log(), pair.x.cells, pair.y.cells) for table in blend])
 

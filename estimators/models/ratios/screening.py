@@ -18,12 +18,12 @@ from depbench.estimators.transforms import ranks
 _LEVEL = 1e-3
 _SCREENED_ROWS = 10_000
 # Multiplications that take a fraction of a second.
-_WORK = 2e10
+_WORK = 6e9
 # A pair is tested on so many cosines of each rank, as far as the work and the rows allow.
 _RESOLUTIONS = (1, 2, 4, 8, 16, 32)
 _ROWS_PER_PRODUCT = 2
-# Columns that correlate more than this hold the same thing.
-_ALIKE = 0.9
+# Columns that correlate more than this hold too much in common for their information to add up.
+_ALIKE = 0.35
 # Products of up to four columns are tried, against so many functions of the other side. At most so many are kept.
 _ORDERS = ((1, 1), (2, 1), (2, 2))
 _MOST_TARGETS = 8
@@ -60,12 +60,13 @@ def dependent_pairs(x: Tensor, y: Tensor, random: Random) -> list[Pair]:
 
 def _cosines(columns: Tensor, count: int, random: Random) -> Tensor:
     """Orthonormal functions, (n, columns × count). Ties are broken at random, which keeps them so."""
-    angles = math.pi * (ranks(columns, random) + 0.5) / len(columns)
-    return math.sqrt(2) * torch.cos(angles[..., None] * torch.arange(1, count + 1)).flatten(1)
+    angles = math.pi * (torch.arange(len(columns)) + 0.5) / len(columns)
+    table = math.sqrt(2) * torch.cos(angles[:, None] * torch.arange(1, count + 1))
+    return table[ranks(columns, random)].flatten(1)
 
 
 def separate_pairs(pairs: list[Pair], x: Tensor, y: Tensor, most: int) -> list[Pair]:
-    """The strongest pairs that share no column, nor one that is much the same. Their information may add up."""
+    """The strongest pairs that share no column, nor one that is alike."""
     x_alike = _alike(x)
     y_alike = _alike(y)
     kept: list[Pair] = []
@@ -82,8 +83,8 @@ def _alike(columns: Tensor) -> list[list[bool]]:
     return ((unit.T @ unit).abs() > _ALIKE).tolist()
 
 
-def interactions(columns: Tensor, other: Tensor, random: Random) -> list[tuple[int, ...]]:
-    """Sets of two to four columns whose product goes with a column of ``other``, the strongest first."""
+def interactions(columns: Tensor, other: Tensor, random: Random) -> dict[tuple[int, ...], float]:
+    """Sets of two to four columns whose product goes with a column of ``other``, each with its squared score."""
     rows = random.permutation(len(columns))[:_SCREENED_ROWS]
     factors = _standardised(columns[rows].tanh())
     targets = _unexplained(other[rows, :_MOST_TARGETS], factors)
@@ -94,8 +95,10 @@ def interactions(columns: Tensor, other: Tensor, random: Random) -> list[tuple[i
         work = math.prod(counts) * targets.numel()
         if width >= first + second and work <= _WORK and max(counts) * len(rows) <= _MOST_FACTORS:
             found += _products_that_matter(factors, targets, first, second)
-    distinct = dict.fromkeys(places for _, places in sorted(found, reverse=True))
-    return list(distinct)[:_MOST_INTERACTIONS]
+    strongest: dict[tuple[int, ...], float] = {}
+    for score, places in sorted(found, reverse=True):
+        strongest.setdefault(places, score**2)
+    return dict(itertools.islice(strongest.items(), _MOST_INTERACTIONS))
 
 
 def _standardised(columns: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from scipy.stats import rankdata
@@ -39,7 +40,9 @@ class View:
     name: str
     numbers: Tensor
     labels: Tensor
+    is_principal: bool = False
 
+    @cached_property
     def inputs(self) -> Tensor:
         """The numbers, then centred indicators of the labels."""
         parts = [self.numbers]
@@ -50,6 +53,7 @@ class View:
             parts.append(indicators - indicators.mean(0))
         return torch.cat(parts, 1)
 
+    @cached_property
     def columns(self) -> Tensor:
         """The numbers, then the codes in normal scores: one column for each."""
         return torch.cat([self.numbers, tied_scores(self.labels)], 1)
@@ -93,16 +97,16 @@ def views(side: Variable, random: Random) -> list[View]:
         found.append(View("sources", tied_scores(sources), labels))
     principal = _principal(scores)
     if principal is not None:
-        found.append(View("principal components", tied_scores(principal), labels))
+        found.append(View("principal components", tied_scores(principal), labels, is_principal=True))
     return found
 
 
-def _axes(centred: Tensor) -> tuple[Tensor, Tensor]:
+def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
     """The variances from the largest down, and the components (n, k) that have them."""
-    left, sizes, _ = torch.linalg.svd(centred, full_matrices=False)
-    variances = sizes.square() / len(centred)
-    kept = variances > _LEAST_VARIANCE_SHARE * variances[0]
-    return variances[kept], (left * sizes)[:, kept]
+    centred = centred.double()
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+    kept = variances > _LEAST_VARIANCE_SHARE * variances[-1]
+    return variances[kept].flip(0), centred @ axes[:, kept].flip(1)
 
 
 def _principal(scores: Tensor) -> Tensor | None:
@@ -110,7 +114,7 @@ def _principal(scores: Tensor) -> Tensor | None:
     rows, width = scores.shape
     if width < _WIDE:
         return None
-    variances, components = _axes(scores)
+    variances, components = principal_axes(scores)
     noise = variances.median() * (1 + (width / rows) ** 0.5) ** 2
     count = min(_MOST_PRINCIPAL, int((variances > _ABOVE_NOISE * noise).sum()))
     return components[:, :count] if count else None
@@ -121,13 +125,15 @@ def _sources(columns: Tensor, random: Random) -> Tensor | None:
     rows, width = columns.shape
     if width < 2:
         return None
-    variances, components = _axes(standard_scores(columns))
+    variances, components = principal_axes(standard_scores(columns))
     count = min(len(variances), _MOST_SOURCES, rows // _ROWS_PER_SOURCE)
     if count < 2:
         return None
     white = (components / variances.sqrt())[:, :count].float().numpy()
     unmixing = FastICA(whiten=False, max_iter=_UNMIXING_STEPS, random_state=random.seed())
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Gaussian columns have no sources, and any rotation serves.
+        warnings.simplefilter(
+            "ignore", ConvergenceWarning
+        )  # Gaussian columns have no sources, and any rotation serves.
         unmixing.fit(white[random.permutation(rows)[:_UNMIXED_ROWS].numpy()])
     return torch.from_numpy(unmixing.transform(white))
