@@ -1,8 +1,8 @@
 """Chi-square information from pooled models.
 
 For any function r, chi2 ≥ (E_joint r − E_product r)² / Var_product r (Hammersley 1950; Chapman and Robbins 1951), with
-equality at the true ratio. Rows can confirm that only up to a cap on r. A Gaussian holds much of its chi2 above any such
-cap, and there 1 + chi2 = exp(2 mi). That form is used if the rows confirm just what they would of a Gaussian.
+equality at the true ratio. Rows can confirm that only up to a cap on r. A Gaussian holds much of its chi2 above any
+such cap, and there 1 + chi2 = exp(2 mi). That form is used if the rows confirm just what they would of a Gaussian.
 """
 
 import math
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
-from depbench.estimators.models.ratios.critics import FOLDS, Folds, Member, Pool, log_chances, real_pairs
+from depbench.estimators.models.ratios.critics import FOLDS, Folds, Member, Pool, log_chances, on_the_cpu, real_pairs
 from depbench.estimators.models.ratios.fitting import RatioFit
 from depbench.estimators.models.ratios.gaussian import Variates, gaussian_critic
 from depbench.estimators.models.ratios.information import Information
@@ -52,6 +52,7 @@ class _Bound(NamedTuple):
     capped_share: float
 
 
+@on_the_cpu()
 def chi_square(fit: RatioFit, mi: Information, random: Random) -> ChiSquare:
     blocks = fit.folds.blocks(mi.block)
     typical = math.exp(max(0.0, mi.bound))

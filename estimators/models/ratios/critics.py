@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,13 @@ _MOST_TRAINING_ROWS = 40_000
 
 # From row numbers (blocks, size) to scores (blocks, size, size): x of the i-th row against y of the j-th.
 Critic = Callable[[Tensor], Tensor]
+
+
+@contextmanager
+def on_the_cpu() -> Iterator[None]:
+    """New tensors are made on the CPU. That slows every call, so it is set only against another default device."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ class Pool:
         return Member(name, [partial(self._total, fold) for fold in range(FOLDS)])
 
     def _total(self, fold: int, rows: Tensor) -> Tensor:
-        total = torch.zeros(*rows.shape, rows.shape[-1])
+        total = torch.zeros(*rows.shape, rows.shape[-1], dtype=torch.float32)
         for member, weight in zip(self.members, self.weights, strict=True):
             total.add_(bounded(member.critics[fold](rows)), alpha=weight)
         return total

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.models.ratios.critics import Folds, Member, Pool
+from depbench.estimators.models.ratios.critics import Folds, Member, Pool, on_the_cpu
 from depbench.estimators.models.ratios.lineup import Kind
 from depbench.estimators.models.ratios.pooling import pool
 from depbench.estimators.models.ratios.survey import Survey
@@ -38,6 +38,7 @@ class RatioFit:
     correlations: Tensor
 
 
+@on_the_cpu()
 def fit_ratio(data: Samples, kinds: Sequence[Kind], random: Random) -> RatioFit:
     """Fit these kinds of model on the CPU. The side that plays y is the discrete one, or else the narrower."""
     random = Random(random.seed(), dtype=torch.float32)

@@ -102,7 +102,7 @@ class _Pair:
         self.margins = torch.outer(x.shares, y.shares)
         self.cells = x.cells * len(y.shares) + y.cells
         counts = torch.stack([self.cells[train].bincount(minlength=self.margins.numel()) for train in folds.trains])
-        self.shares = counts.view(FOLDS, *self.margins.shape) / folds.trains.shape[1]
+        self.shares = counts.view(FOLDS, *self.margins.shape).float() / folds.trains.shape[1]
 
     def balanced(self, ratios: Tensor) -> Tensor:
         """Scaled so that both margins are the data's (Sinkhorn)."""
@@ -164,7 +164,7 @@ class _Pair:
             directions = y_blur @ excess.mT @ x_blur @ excess @ directions
             directions = directions / directions.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-30)
         right = directions.softmax(2)
-        left = torch.ones(FOLDS, len(self.x.shares), classes)
+        left = right.new_ones(FOLDS, len(self.x.shares), classes)
         for _ in range(_CLASS_STEPS):
             surprise = self.shares / (left @ right.mT)
             left = (x_blur @ (left * (surprise @ right))).clamp(min=_LEAST_RATIO)

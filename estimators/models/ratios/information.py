@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from depbench.core.results import Z_95
-from depbench.estimators.models.ratios.critics import Folds, Pool, contrast, log_chances, real_pairs
+from depbench.estimators.models.ratios.critics import Folds, Pool, contrast, log_chances, on_the_cpu, real_pairs
 from depbench.estimators.models.ratios.fitting import RatioFit
 
-# Each row is set against a block of others. The larger size is for a bound within so many nats of the smaller's ceiling.
+# Each row is set against a block of others. The larger is for a bound within so many nats of the smaller's ceiling.
 _BLOCK = 420
 _LARGE_BLOCK = 1250
 _NEAR_CEILING = 4.0
@@ -58,6 +58,7 @@ class _Bound(NamedTuple):
         return float(self.terms.mean())
 
 
+@on_the_cpu()
 def mutual_information(fit: RatioFit) -> Information:
     size = _block_size(fit.whole, fit.folds)
     blocks = fit.folds.blocks(size)

@@ -48,7 +48,7 @@ class MixtureRatio:
         ones = torch.ones_like(x_alone)[..., None]
         left = torch.cat([-a, x_alone[..., None], ones], 2)
         right = torch.cat([b, ones, y_alone[..., None]], 2)
-        ratios = torch.zeros(len(rows), len(rows))
+        ratios = left.new_zeros(len(rows), len(rows))
         for own_left, own_right in zip(left, right, strict=True):
             ratios += bounded(own_left @ own_right.T).exp_()
         return ratios.log_()

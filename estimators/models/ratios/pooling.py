@@ -1,6 +1,6 @@
 """Weights for the members' log ratios, by the held-out contrastive bound, which is concave in them.
 
-Members that saw separate parts of the dependence get a weight of about 1 each, and those that saw the same part share it.
+Members that saw separate parts of the dependence get a weight of about 1 each. Those that saw one part share it.
 """
 
 import math
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from depbench.estimators.models.ratios.critics import Folds, Member, Pool, contrast, log_chances, real_pairs
 
-# Weights are fitted on small blocks. If the bound nears their ceiling, the members that are left meet again on large ones.
+# Weights are fitted on small blocks. If the bound nears their ceiling, the best members meet again on large ones.
 _SMALL = (96, 6000)
 _LARGE = (640, 2560)
 _NEAR_CEILING = 2.0
@@ -53,7 +53,7 @@ def _weights(scores: Tensor, alone: Tensor, start: Tensor | None = None) -> tupl
     price = _PRICE / scores[0, ..., 0].numel()
     weights = start
     if weights is None:
-        weights = torch.zeros(len(scores))
+        weights = scores.new_zeros(len(scores))
         weights[alone.argmax()] = float(alone.max() > 0)
     bound = _bound(scores, weights)
     for _ in range(_NEWTON_STEPS):

@@ -47,7 +47,7 @@ def dependent_pairs(x: Tensor, y: Tensor, random: Random) -> list[Pair]:
     sizes = [size for size in _RESOLUTIONS if size**2 <= max(1, affordable)]
     products = _cosines(x[rows], sizes[-1], random).T @ _cosines(y[rows], sizes[-1], random)
     squares = products.square().view(x.shape[1], sizes[-1], y.shape[1], sizes[-1]) / len(rows)
-    excess = torch.zeros(x.shape[1], y.shape[1])
+    excess = squares.new_zeros(x.shape[1], y.shape[1])
     for size in sizes:
         statistics = squares[:, :size, :, :size].sum((1, 3))
         is_found = statistics > chi2.isf(_LEVEL / (pair_count * len(sizes)), size**2)
@@ -55,14 +55,14 @@ def dependent_pairs(x: Tensor, y: Tensor, random: Random) -> list[Pair]:
     places = excess.nonzero()
     strengths = excess[excess > 0]
     order = strengths.argsort(descending=True, stable=True)
-    return [Pair(*place, size) for place, size in zip(places[order].tolist(), strengths[order].tolist(), strict=True)]
+    return list(map(Pair, *places[order].T.tolist(), strengths[order].tolist()))
 
 
 def _cosines(columns: Tensor, count: int, random: Random) -> Tensor:
     """Orthonormal functions, (n, columns × count). Ties are broken at random, which keeps them so."""
     angles = math.pi * (torch.arange(len(columns)) + 0.5) / len(columns)
     table = math.sqrt(2) * torch.cos(angles[:, None] * torch.arange(1, count + 1))
-    return table[ranks(columns, random)].flatten(1)
+    return table.float()[ranks(columns, random)].flatten(1)
 
 
 def separate_pairs(pairs: list[Pair], x: Tensor, y: Tensor, most: int) -> list[Pair]:
