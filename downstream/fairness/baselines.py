@@ -12,6 +12,7 @@ from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 from depbench.core.errors import UnsupportedError
 from depbench.downstream.fairness.criteria import Criterion
+from depbench.downstream.fairness.metrics import label_weights
 from depbench.downstream.fairness.splits import Split
 from depbench.downstream.fairness.trees import Trees
 
@@ -61,11 +62,15 @@ def _fairlearn() -> ModuleType:
     return fairlearn
 
 
-def fairlearn_reduction(split: Split, criterion: Criterion, bound: float, seed: int) -> Predictions:
+def fairlearn_reduction(
+    split: Split, criterion: Criterion, bound: float, seed: int, is_balanced: bool = False
+) -> Predictions:
     """Exponentiated gradient over logistic regressions. Its decisions are random."""
     reductions = _fairlearn().reductions
     constraint = getattr(reductions, criterion.moment)(difference_bound=bound)
-    model = reductions.ExponentiatedGradient(LogisticRegression(solver="newton-cholesky"), constraint)
+    of_negative, of_positive = label_weights(split.train, is_balanced).tolist()
+    errors = reductions.ErrorRate(costs={"fp": of_negative, "fn": of_positive})
+    model = reductions.ExponentiatedGradient(LogisticRegression(solver="newton-cholesky"), constraint, objective=errors)
     model.fit(split.train.features.astype(float), split.train.target, sensitive_features=split.train.sensitive)
     validation, test = (
         model.predict(part.features.astype(float), random_state=seed).astype(np.int64)
@@ -86,7 +91,11 @@ def fairlearn_thresholds(trees: Trees, criterion: Criterion, seed: int) -> Predi
     if len(cells) < 2 * (split.groups or 0):
         raise UnsupportedError("fairlearn's thresholds need both labels in every group of the validation rows.")
     model = optimizer(
-        estimator=trees.of_target, constraints=criterion.constraint, prefit=True, predict_method="predict_proba"
+        estimator=trees.of_target,
+        constraints=criterion.constraint,
+        objective="balanced_accuracy_score" if trees.is_balanced else "accuracy_score",
+        prefit=True,
+        predict_method="predict_proba",
     )
     model.fit(held_out.features, held_out.target, sensitive_features=held_out.sensitive)
     validation, test = (

@@ -5,7 +5,7 @@ from scipy.stats import binom
 
 from depbench.downstream.fairness.splits import Part
 
-_VALIDATED = ("accuracy", "r2", "deo", "parity_gap", "odds_gap")
+_VALIDATED = ("accuracy", "balanced_accuracy", "r2", "deo", "parity_gap", "odds_gap")
 _LEAST_SINGULAR_SHARE = 1e-10  # Indicators add up to the intercept, so one direction of theirs is only rounding.
 
 
@@ -20,6 +20,11 @@ def validation_metrics(predicted: np.ndarray, part: Part) -> dict[str, float]:
     """Those that a choice of settings needs, under the prefix ``validation_``."""
     found = metrics_on(predicted, part)
     return {f"validation_{name}": found[name] for name in _VALIDATED if name in found}
+
+
+def label_weights(part: Part, is_balanced: bool) -> np.ndarray:
+    """What an error costs on a row of each label. The mean over the rows is 1."""
+    return 0.5 * len(part.target) / np.bincount(part.target) if is_balanced else np.ones(2)
 
 
 def _counts(predicted: np.ndarray, target: np.ndarray, group: np.ndarray) -> np.ndarray:

@@ -42,9 +42,14 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class Schedule:
-    """What the networks of one stack share. A round is ``PREDICTOR_STEPS`` steps."""
+    """What the networks of one stack share. A round is ``PREDICTOR_STEPS`` steps.
+
+    Attributes:
+        is_balanced: The loss weighs the two labels alike, and so aims at balanced accuracy.
+    """
 
     criterion: str
     batch: int
     rounds: int
     recipe: Recipe = RECIPES[PAPER]
+    is_balanced: bool = False

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from depbench.core.devices import is_cpu
 from depbench.downstream.fairness.batches import Batch, Batches, on_device
 from depbench.downstream.fairness.criteria import CRITERIA
+from depbench.downstream.fairness.metrics import label_weights
 from depbench.downstream.fairness.networks import Networks, outputs
 from depbench.downstream.fairness.penalising import MakePenalty, Penalties
 from depbench.downstream.fairness.recipes import MODEL_STEPS, PREDICTOR_STEPS, WARM_EPOCHS, Schedule
@@ -61,6 +62,7 @@ class Stack(nn.Module):
         self._is_regression = folds[0].split.is_regression
         parts = [fold.split.train for fold in folds]
         self._batches = Batches(parts, schedule.batch, schedule.recipe.dropout, device)
+        self._costs = on_device(np.stack([label_weights(part, schedule.is_balanced) for part in parts]), device)
         self.networks = Networks([part.features.shape[1] for part in parts], len(weights), self._rngs())
 
         criterion = CRITERIA[schedule.criterion]
@@ -145,10 +147,11 @@ class Stack(nn.Module):
 
     def _task_losses(self, found: Tensor, target: Tensor) -> Tensor:
         """(splits, copies)."""
-        target = target.to(found).unsqueeze(1)
+        wanted = target.to(found).unsqueeze(1).expand_as(found)
         if self._is_regression:
-            return (found - target).square().mean(-1)
-        return nn.functional.binary_cross_entropy_with_logits(found, target.expand_as(found), reduction="none").mean(-1)
+            return (found - wanted).square().mean(-1)
+        costs = self._costs.gather(1, target).unsqueeze(1)
+        return nn.functional.binary_cross_entropy_with_logits(found, wanted, costs, reduction="none").mean(-1)
 
     def _scores(self, found: Tensor) -> Tensor:
         """What is penalised."""

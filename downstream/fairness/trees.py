@@ -16,6 +16,7 @@ from scipy.optimize import linprog
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from depbench.downstream.fairness.criteria import Criterion
+from depbench.downstream.fairness.metrics import label_weights
 from depbench.downstream.fairness.splits import Part, Split
 
 _MOST_TREES = 300
@@ -44,10 +45,15 @@ def _boosted(features: np.ndarray, labels: np.ndarray, seed: int) -> HistGradien
 
 
 class Trees:
-    """The models of one split. Each is fitted when it is first needed, and serves every criterion and bound."""
+    """The models of one split. Each is fitted when it is first needed, and serves every criterion and bound.
 
-    def __init__(self, split: Split, seed: int) -> None:
+    Args:
+        is_balanced: Aim at balanced accuracy.
+    """
+
+    def __init__(self, split: Split, seed: int, is_balanced: bool = False) -> None:
         self.split = split
+        self.is_balanced = is_balanced
         self._seed = seed
 
     @cached_property
@@ -72,7 +78,8 @@ class Trees:
     def decisions(self, criterion: Criterion, bound: float) -> tuple[np.ndarray, np.ndarray]:
         """On the validation and the test rows. Each of the criterion's expected validation gaps is within ``bound``."""
         validation, test = self._joint
-        search = _Search(validation, self.split.validation, criterion, bound)
+        costs = label_weights(self.split.train, self.is_balanced)
+        search = _Search(validation, self.split.validation, costs, criterion, bound)
         rules = search.candidates()
         chances = search.best_mixture(rules)
         rng = np.random.default_rng(self._seed)
@@ -91,9 +98,10 @@ class _Search:
     expected gain is positive.
     """
 
-    def __init__(self, joint: np.ndarray, part: Part, criterion: Criterion, bound: float) -> None:
+    def __init__(self, joint: np.ndarray, part: Part, costs: np.ndarray, criterion: Criterion, bound: float) -> None:
         self._joint = joint
         self._target = part.target
+        self._costs = costs
         self._bound = bound
         self._priced = slice(1, None) if criterion.positives_only else slice(None)
         members = np.zeros_like(joint)
@@ -111,7 +119,7 @@ class _Search:
         decisions = (np.tensordot(self._joint, rule) > 0).astype(float)
         rates = np.tensordot(decisions, self._row_weights, 1)
         excess = np.where(self._is_compared, rates[:, :, None] - rates[:, None, :] - self._bound, 0)
-        return float(np.mean(decisions != self._target)), excess
+        return float(np.mean(self._costs[self._target] * (decisions != self._target))), excess
 
     def candidates(self) -> np.ndarray:
         """The two constant rules, and the steps of a dual ascent by AdaGrad with a multiplier for each excess."""
@@ -121,7 +129,7 @@ class _Search:
         squares = np.full_like(scales, _NO_EXCESS)
         rules = [ones, -ones]
         for _ in range(_SEARCH_STEPS):
-            rule = ones * [[-1], [1]]
+            rule = ones * (self._costs * [-1, 1])[:, None]
             rule[self._priced] -= (multipliers.sum(2) - multipliers.sum(1)) / self._shares
             rules.append(rule)
             _, excess = self._tried(rule)

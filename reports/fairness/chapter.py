@@ -72,6 +72,12 @@ def _frontier_text(compared: Sequence[Contest]) -> str:
     regressions = list(runs.loc[runs["r2"].notna(), "task"].unique())
     if regressions:
         sentences.append(f"On {listed(regressions)}, the gaps are absolute correlations with the attribute.")
+    balanced = list(runs.loc[runs["balanced"].notna(), "task"].unique())
+    if balanced:
+        sentences.append(
+            f"On {listed(balanced)}, a constant guess is hard to beat on accuracy, so every method aims at balanced "
+            "accuracy: the mean recall of the two labels."
+        )
     if "generated" in set(runs["task"]):
         sentences.append("The data set “generated” is made up.")
     return " ".join(sentences)

@@ -13,7 +13,14 @@ from depbench.reports.statistics import Mean, mean_interval
 TASKS = ("adult", "compas", "german", "drug", "crime")
 CRITERIA = {"parity": "demographic parity", "odds": "equalised odds", "opportunity": "equal opportunity"}
 GAPS = {"parity": "parity_gap", "odds": "odds_gap", "opportunity": "deo"}  # What each criterion is judged by.
-METRIC_NAMES = {"accuracy": "accuracy", "r2": "R²", "deo": "DEO", "parity_gap": "parity gap", "odds_gap": "odds gap"}
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "r2": "R²",
+    "deo": "DEO",
+    "parity_gap": "parity gap",
+    "odds_gap": "odds gap",
+}
 PAPERS_WEIGHT = 1
 PAPERS_RECIPE = "paper"  # Also that of a record which names none.
 
@@ -31,7 +38,7 @@ _OF_A_FOLD = (
     *("stale_batches", "incomplete_batches", "leak", "leak_pvalue"),
 )
 _FAIRNESS = Columns(
-    params=("criterion", "recipe", "lambda", "batch", "rounds"),
+    params=("criterion", "recipe", "balanced", "lambda", "batch", "rounds"),
     options=("bound",),
     metrics=(*_OF_A_ROUND, *(f"{name}_last" for name in _OF_A_ROUND), *_OF_A_FOLD),
 )
@@ -74,8 +81,10 @@ def classifications(runs: pd.DataFrame) -> pd.DataFrame:
 
 def axes_of(runs: pd.DataFrame) -> tuple[str, str]:
     """Of one task and criterion: the metrics that stand for accuracy and for unfairness."""
-    score = "r2" if runs["r2"].notna().any() else "accuracy"
-    return score, GAPS[runs["criterion"].iloc[0]]
+    gap = GAPS[runs["criterion"].iloc[0]]
+    if runs["r2"].notna().any():
+        return "r2", gap
+    return "balanced_accuracy" if runs["balanced"].notna().any() else "accuracy", gap
 
 
 def mean_of(task: str, values: pd.Series) -> Mean:

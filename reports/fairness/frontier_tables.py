@@ -20,8 +20,10 @@ def at_equal_gap(contests: Sequence[Contest], criterion: str) -> Table:
     if rows:
         rows.append(["no limit, no penalty", *(fixed(contest.plain["score"].mean()) for contest in own)])
         rows.append(["constant guess", *(fixed(contest.guess) for contest in own)])
-    columns = [f"{contest.task}, gap {setting(contest.main_limit or 0)}" for contest in own]
-    note = "Test accuracy, or R² in a regression. Each gap is the tightest that half of the penalties reach."
+    columns = [
+        f"{contest.task}: {folds.METRIC_NAMES[contest.score]} at {setting(contest.main_limit or 0)}" for contest in own
+    ]
+    note = "On the test rows. Each gap is the tightest that half of the penalties reach."
     if READS_ATTRIBUTE in labels:
         note += f" {READS_ATTRIBUTE} alone reads the attribute at test time, and has one setting."
     return Table(f"Kept at equal gap, under {folds.CRITERIA[criterion]}", ["Method", *columns], rows, note)
@@ -46,7 +48,7 @@ def paired_at_equal_gap(contests: Sequence[Contest]) -> Table:
                     rows.append([*row, "", ""])
                 else:
                     rows.append([*row, reference, difference(contest.less(limit, label, reference))])
-    columns = ["Data", "Criterion", "Gap", "Method", "Splits", "Accuracy or R²", "Against", "Paired difference"]
+    columns = ["Data", "Criterion", "Gap", "Method", "Splits", "Score", "Against", "Paired difference"]
     return Table("Paired differences at every gap", columns, rows, keys=4, folded=True)
 
 
@@ -54,14 +56,14 @@ def chosen_on_validation(contest: Contest) -> Table:
     limit = contest.main_limit
     chosen = [] if limit is None else [(label, own.chosen(limit)) for label, own in contest.frontiers.items()]
     metrics = [contest.score, contest.gap]
-    if contest.score == "accuracy":
-        metrics = list(dict.fromkeys([*metrics, "deo", "balanced_accuracy"]))
+    if contest.score != "r2":
+        metrics = list(dict.fromkeys([*metrics, "deo", "accuracy", "balanced_accuracy"]))
     rows = []
     for label, own in chosen:
         if len(own):
             row = [label, own["setting"].iloc[0], str(len(own)), fixed(own["validation_gap"].mean())]
             rows.append(row + [spread(own[f"{metric}_last"]) for metric in metrics])
-    names = [folds.METRIC_NAMES.get(metric, "balanced accuracy") for metric in metrics]
+    names = [folds.METRIC_NAMES[metric] for metric in metrics]
     columns = ["Method", "Setting", "Splits", "Validation gap", *(f"Test {name}" for name in names)]
     title = f"Chosen on validation for {contest.criterion} within {setting(limit or 0)} on {contest.task}"
     note = (
@@ -78,6 +80,6 @@ def every_setting(runs: pd.DataFrame) -> Table:
             metrics = [f"{name}_last" for name in (*folds.axes_of(own), "deo")]
             batches = [number(own[name].fillna(0).mean()) for name in ("incomplete_batches", "stale_batches")]
             rows.append([task, *names, str(len(own)), *(spread(own[metric]) for metric in metrics), *batches])
-    columns = ["Data", "Recipe", "Criterion", "Method", "Setting", "Splits", "Accuracy or R²", "Criterion's gap", "DEO"]
+    columns = ["Data", "Recipe", "Criterion", "Method", "Setting", "Splits", "Score", "Criterion's gap", "DEO"]
     columns += ["Incomplete batches", "Stale batches"]
     return Table("Every setting at the last round", columns, rows, keys=5, folded=True)

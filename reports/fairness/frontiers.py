@@ -17,6 +17,7 @@ READS_ATTRIBUTE = "fairlearn-thresholds"  # At test time. It is shown, but solve
 
 _LEAST_CUT = 0.8  # A limit above this share of the unpenalised gap asks too little to tell methods apart.
 LEAST_GAIN_OVER_GUESSING = 0.01  # The paper prints accuracy to two places.
+_GUESSES = {"r2": 0.0, "balanced_accuracy": 0.5}
 _AXES = ["score", "gap", "validation_score", "validation_gap"]
 
 
@@ -86,7 +87,7 @@ class Contest:
         runs = runs.assign(**{axis: runs[source] for axis, source in zip(_AXES, sources, strict=True)})
         self.runs = runs.dropna(subset="gap")
         self.plain = matching(self.runs, method=NO_PENALTY)
-        self.guess = self.runs["majority_rate"].mean() if self.score == "accuracy" else 0.0
+        self.guess = _GUESSES.get(self.score, self.runs["majority_rate"].mean())
         self.penalties = list(folds.penalised(self.runs)["label"].unique())
         self.frontiers: dict[str, Frontier] = {}
         for label, own in by_label(self.runs[self.runs["method"] != NO_PENALTY]):

@@ -25,7 +25,7 @@ def on_one_split(stack: Stack) -> list[Outcome]:
 def _fit(cells: Sequence[Cell]) -> list[Outcome]:
     """The cells share a split, and so its trees. Each is charged an equal share of the time."""
     first = cells[0]
-    trees = Trees(split_of(first, has_bins=False), seed_of(first))
+    trees = Trees(split_of(first, has_bins=False), seed_of(first), first.params.get("balanced", False))
     split = trees.split
     start = time.process_time()
     predictions = [_BASELINES[cell.method](cell, trees) for cell in cells]
@@ -46,7 +46,9 @@ def _reduction(cell: Cell, trees: Trees) -> Predictions:
     check_labels(trees.split, "fairlearn's reduction")
     split = split_of(cell, RECIPES[cell.params["recipe"]].has_bins)
     criterion = CRITERIA[cell.params["criterion"]]
-    return baselines.fairlearn_reduction(split, criterion, seed=seed_of(cell), **cell.params["options"])
+    return baselines.fairlearn_reduction(
+        split, criterion, cell.params["options"]["bound"], seed_of(cell), trees.is_balanced
+    )
 
 
 def _thresholds(cell: Cell, trees: Trees) -> Predictions:

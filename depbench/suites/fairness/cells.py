@@ -38,6 +38,7 @@ class Sweep:
 
     Attributes:
         penalties: Each is trained at every one of ``weights``.
+        is_balanced: Every method aims at balanced accuracy, in place of accuracy.
         has_plain: Whether the unpenalised network runs too. It does so whichever methods are asked for.
         takes_others: Whether a penalty that the user names runs even if it is not listed.
         fewer_splits: For slow methods, how many of the splits they run on.
@@ -54,6 +55,7 @@ class Sweep:
     weights: Sequence[float] = ()
     penalties: Sequence[Variant] = ()
     baselines: Sequence[Variant] = ()
+    is_balanced: bool = False
     has_plain: bool = True
     takes_others: bool = True
     fewer_splits: Mapping[str, int] = field(default_factory=dict)
@@ -77,7 +79,11 @@ def fairness_cells(request: Request, sweeps: Sequence[Sweep]) -> list[Cell]:
 def _shared_params(sweep: Sweep, criterion: str) -> dict[str, Any]:
     validation = _VALIDATIONS.get(sweep.task, _USUAL_VALIDATION)
     params: dict[str, Any] = {"criterion": criterion, "recipe": sweep.recipe, "validation": validation}
-    return params if sweep.table is None else params | {"table": sweep.table}
+    if sweep.is_balanced:
+        params["balanced"] = True
+    if sweep.table is not None:
+        params["table"] = sweep.table
+    return params
 
 
 def _cell(request: Request, sweep: Sweep, method: str, params: Mapping[str, Any], runner: str) -> Stackable:

@@ -49,5 +49,5 @@ def _stack(cells: Sequence[Cell], weights: Sequence[float]) -> Stack:
     make_penalty = None
     if first.method != NO_PENALTY:
         make_penalty = partial(registry.penalty, first.method, **params["options"])
-    schedule = Schedule(params["criterion"], params["batch"], params["rounds"], recipe)
+    schedule = Schedule(params["criterion"], params["batch"], params["rounds"], recipe, params.get("balanced", False))
     return Stack(folds, make_penalty, weights, schedule, params.get("threshold"), first.device)

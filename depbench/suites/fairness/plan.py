@@ -41,13 +41,14 @@ _BOTH = ("parity", "odds")
 def _frontier(task: str, splits: int, is_large: bool) -> Sweep:
     """A larger table gets larger batches, and more of them."""
     batch = 500 if is_large else 250
-    rounds = 15 if is_large else 8
+    rounds = 15 if is_large else 5
     return Sweep(task, FRONTIER, splits, _BOTH, batch, rounds, WEIGHTS, _PENALTIES, _BASELINES)
 
 
 def _frontiers(adult_splits: int, other_splits: int) -> list[Sweep]:
     sweeps = [_frontier("adult", adult_splits, is_large=True)]
-    sweeps += [_frontier(task, other_splits, is_large=False) for task in ("compas", "german", "drug")]
+    for task in ("compas", "german", "drug"):  # On these, the most accurate model is nearly a constant guess.
+        sweeps.append(replace(_frontier(task, other_splits, is_large=False), is_balanced=True))
     return [*sweeps, replace(_frontier("crime", other_splits, is_large=False), baselines=())]
 
 
@@ -92,7 +93,7 @@ def _in_brief(frontier: Sweep) -> Sweep:
 
 
 def _cpu_sweeps() -> list[Sweep]:
-    sweeps = [replace(sweep, audited=1, fewer_splits={"infonce": 3, "fairlearn": 3}) for sweep in _frontiers(5, 5)]
+    sweeps = [replace(sweep, audited=1, fewer_splits={"infonce": 2, "fairlearn": 3}) for sweep in _frontiers(5, 10)]
     sweeps.append(replace(sweeps[0], criteria=("opportunity",), splits=3, penalties=CORE_PENALTIES, baselines=_TREES))
     for task, splits in {"adult": 5, "compas": 10, "german": 10, "drug": 10}.items():
         sweeps.append(replace(_table_1(task, splits, 250), baselines=_svm(7, 1000), audited=1))
@@ -115,6 +116,7 @@ QUICK_SWEEP = replace(_frontier("generated", 3, is_large=False), penalties=_PENA
 QUICK_SMOKE_SWEEP = replace(_table_1("generated", 1, 250), rounds=2)
 
 _LARGE_FROM = 10_000  # Rows of a user's table.
+_RARE_BELOW = 0.2  # With a label this rare, a constant guess is hard to beat on accuracy.
 
 
 def _own_sweep(own: OwnTable, preset: str) -> Sweep:
@@ -122,10 +124,13 @@ def _own_sweep(own: OwnTable, preset: str) -> Sweep:
     data = load_table(**source)
     is_large = len(data.target) >= _LARGE_FROM
     sweep = replace(_frontier(OWN_TABLE, 10, is_large), table=source | {"checksum": data.checksum})
+    if not data.is_regression:
+        share = data.target.mean()
+        sweep = replace(sweep, is_balanced=bool(min(share, 1 - share) < _RARE_BELOW))
     if preset == "smoke":
         return _in_brief(sweep)
     if preset == "cpu":
-        return replace(sweep, splits=3 if is_large else 5, fewer_splits={"infonce": 1, "fairlearn": 1})
+        return replace(sweep, splits=3 if is_large else 5, batch=250, fewer_splits={"infonce": 1, "fairlearn": 1})
     return sweep
 
 
