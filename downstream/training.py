@@ -59,6 +59,18 @@ def seeded(seed: int, device: str) -> Iterator[Callable[[int], None]]:
         yield reseed
 
 
+class HalfPrecision(nn.Sequential):
+    """Layers that run in bfloat16 on a CPU with instructions for it, which halves their time. They return float32.
+
+    Any other CPU would emulate those instructions at many times the cost, so there they stay in float32.
+    """
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        is_native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_native):
+            return super().forward(inputs).float()
+
+
 def descend(optimizer: Optimizer, loss: Tensor) -> None:
     """One step of the optimiser, on this loss alone."""
     optimizer.zero_grad()

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -23,11 +23,15 @@ _THREE_IN_FIVE = (TRAIN, TEST, TRAIN, VALIDATION, TRAIN)
 
 @dataclass(frozen=True)
 class Images:
-    """``pixels``: uint8 of shape (n, channels, height, width). ``s`` is None where no known level applies."""
+    """``pixels``: uint8 of shape (n, channels, height, width). ``s`` is None where no known level applies.
+
+    ``features`` (n, width) are the output of frozen layers. If there are any, an encoder reads them for the pixels.
+    """
 
     pixels: Tensor
     y: Tensor
     s: Tensor | None
+    features: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -39,10 +43,19 @@ class Images:
         return self.s
 
     def take(self, rows: Tensor | slice) -> "Images":
-        return Images(self.pixels[rows], self.y[rows], None if self.s is None else self.s[rows])
+        if isinstance(rows, Tensor) and rows.dtype == torch.long:  # Several times faster than indexing.
+            return self._mapped(lambda part: part.index_select(0, rows.to(part.device)))
+        return self._mapped(lambda part: part[rows])
 
     def to(self, device: str) -> "Images":
-        return Images(self.pixels.to(device), self.y.to(device), None if self.s is None else self.s.to(device))
+        return self._mapped(lambda part: part.to(device))
+
+    def inputs(self) -> Tensor:
+        """What an encoder reads."""
+        return as_input(self.pixels) if self.features is None else self.features.float()
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Images":
+        return replace(self, **{name: change(part) for name, part in vars(self).items() if part is not None})
 
 
 def joined(parts: Sequence[Images]) -> Images:

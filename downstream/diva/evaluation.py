@@ -8,6 +8,7 @@ from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
 from depbench.downstream.diva.trainer import SCORED_AT_ONCE, class_logits, classifier_of
+from depbench.downstream.leakage import merit
 from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, probe
 from depbench.downstream.training import seeded
 
@@ -44,19 +45,30 @@ def unseen_scores(model: Diva | Classifier, data: Domains, device: str) -> dict[
     return scores
 
 
-def audit(model: Diva | Classifier, data: Domains, probe_steps: int, seed: int, device: str) -> dict[str, float]:
-    """On the training domains: the classes of the unlabelled one, and what the codes of held-out images share."""
+def audit(
+    model: Diva | Classifier, data: Domains, probe_steps: int, seed: int, device: str, with_leak: bool = True
+) -> dict[str, float]:
+    """On the training domains: how well held-out and unlabelled images are classified, and what the codes share.
+
+    Args:
+        with_leak: Also run ``depbench.audit``, which takes as long as a light training.
+    """
     unlabelled = class_scores(model, data.unlabelled.to(device))
     scores = {f"unlabelled_{name}": value for name, value in unlabelled.items()}
     parts = [part.to(device) for part in data.audit]
     z_y = [_encoded(classifier_of(model).encoder, part) for part in parts]
     train, validation, test = ((code.mean, part.known_s) for code, part in zip(z_y, parts, strict=True))
-    scores["domain_accuracy"] = probe(train, validation, test, len(data.names), probe_steps, seed).test
+    read = probe(train, validation, test, len(data.names), probe_steps, seed)
+    scores["domain_accuracy"] = read.test
     scores["domain_majority"] = _majority(parts[-1].known_s)
+    scores["validation_accuracy"] = accuracy(class_logits(model, parts[1]), parts[1].y)
+    scores["validation_domain_accuracy"] = read.validation
+    scores["validation_merit"] = merit(scores["validation_accuracy"], read.validation, _majority(parts[1].known_s))
     # The probe's training images may have trained the model too, so the rest leaves them out.
     held_out = joined(parts[1:])
     held_out_z_y = _joined(z_y[1:])
-    scores |= leak_metrics(held_out_z_y.mean, held_out.known_s, held_out.y, leak_rows(probe_steps), seed)
+    if with_leak:
+        scores |= leak_metrics(held_out_z_y.mean, held_out.known_s, held_out.y, leak_rows(probe_steps), seed)
     if isinstance(model, Diva):
         held_out_z_d = _joined([_encoded(model.encoder_d, part) for part in parts[1:]])
         with seeded(seed, device):

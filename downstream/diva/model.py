@@ -63,6 +63,7 @@ class Terms(NamedTuple):
     label: Tensor
     z_d: Tensor
     z_y: Tensor
+    z_y_mean: Tensor
 
 
 class Classifier(nn.Module):
@@ -123,7 +124,7 @@ class Diva(nn.Module):
             k_y, label = self._labelled_terms(q_y, z_y, y)
         reconstruction = self.likelihood.loss(self.decode(z_d, z_x, z_y), x)
         domain = cross_entropy(self.head_d(z_d), d, reduction="sum")
-        return Terms(reconstruction, k_d.sum(), k_x.sum(), k_y.sum(), domain, label, z_d, z_y)
+        return Terms(reconstruction, k_d.sum(), k_x.sum(), k_y.sum(), domain, label, z_d, z_y, q_y.mean)
 
     def _labelled_terms(self, q_y: Gaussian, z_y: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.classifier.head(z_y)
@@ -141,7 +142,7 @@ class Diva(nn.Module):
         divergence = (log_beliefs.exp() * (log_beliefs - self.log_prior)).sum()
         return k_y, divergence
 
-    def loss(self, terms: Terms, beta: float, is_labelled: bool) -> Tensor:
-        bound = terms.reconstruction + beta * (terms.k_d + terms.k_x + terms.k_y)
+    def loss(self, terms: Terms, beta: float, is_labelled: bool, beta_y: float = 1.0) -> Tensor:
+        bound = terms.reconstruction + beta * (terms.k_d + terms.k_x + beta_y * terms.k_y)
         label_weight = self.alpha_y if is_labelled else 1.0
         return bound + self.alpha_d * terms.domain + label_weight * terms.label

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from depbench.downstream.diva.likelihoods import Bernoulli, Categorical, Likelihood, LogisticMixture
+from depbench.downstream.training import HalfPrecision
 
 CODE = 64
 _FEATURES = 1024  # The published encoders end, and the decoders start, with 64 maps of 4 × 4.
+_LEAN_HIDDEN = 128
 _BRANCH_SHARE = 0.1  # Of a residual block, as published.
 
 Shape = tuple[int, ...]
@@ -41,6 +43,8 @@ def networks(style: str, shape: Shape) -> Networks:
     is_grey = shape[0] == 1
     if style == "light":
         return _light_networks(shape, is_grey)
+    if style == "lean":
+        return _lean_networks(shape)
     if is_grey:
         return Networks(_digit_body, _digit_body, _digit_decoder, Categorical(), nn.ReLU)
     return Networks(_cell_body, _cell_body, _cell_decoder, LogisticMixture(), nn.LeakyReLU)
@@ -56,6 +60,23 @@ def _light_networks(shape: Shape, is_grey: bool) -> Networks:
         likelihood=Bernoulli(),
         activation=activation,
     )
+
+
+def _lean_networks(shape: Shape) -> Networks:
+    """For digits: the light encoder of z_y in half precision, and dense networks for the rest."""
+
+    def class_body() -> Body:
+        layers, width = _light_digit_body(shape, nn.ReLU)
+        return HalfPrecision(layers), width
+
+    def other_body() -> Body:
+        return _with_width(shape, nn.AvgPool2d(2), nn.Flatten(), dense(math.prod(shape) // 4, _LEAN_HIDDEN), nn.ReLU())
+
+    def decoder() -> nn.Module:
+        pixels = nn.Linear(_LEAN_HIDDEN, math.prod(shape))
+        return HalfPrecision(dense(3 * CODE, _LEAN_HIDDEN), nn.ReLU(), pixels, nn.Unflatten(1, shape))
+
+    return Networks(class_body, other_body, decoder, Bernoulli(), nn.ReLU)
 
 
 def initialise(model: nn.Module) -> None:

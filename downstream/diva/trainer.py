@@ -11,17 +11,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from depbench.core.randomness import derive_seed
+from depbench.downstream.by_class import PenaltyByClass
 from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input
+from depbench.downstream.diva.augmentation import flip_and_turn, shift
 from depbench.downstream.diva.model import Classifier, Diva, Terms
-from depbench.downstream.diva.networks import CODE, networks
+from depbench.downstream.diva.networks import networks
+from depbench.downstream.diva.runs import CURVES, ErasingRun, Run
 from depbench.downstream.training import Checkpointing, descend, fit, seeded
 from depbench.estimators.penalty import Penalty
 
-# What is noted for each epoch. The first three are means over its steps, and the loss terms are per image.
-CURVES = ("reconstruction", "divergence", "penalty", "gradient_ratio", "accuracy", "class_loss")
 _RECONSTRUCTION, _DIVERGENCE, _PENALTY, _GRADIENT_RATIO, _ACCURACY, _CLASS_LOSS = range(len(CURVES))
 _EPOCHS_DONE, _CHOSEN_EPOCH = range(2)  # The places in ``Run.progress``.
+_CURVE_ROWS = 500  # Of the judged images, where they choose nothing and only make the curves.
 
 SCORED_AT_ONCE = 250  # Images. It bounds the memory of a pass without gradients.
 
@@ -31,10 +34,14 @@ class Budget:
     """What every arm gets on one data set.
 
     Attributes:
-        style: ``"paper"`` or ``"light"`` networks.
+        style: ``"paper"``, ``"light"`` or ``"lean"`` networks.
         warm_up: β is min(1, epoch / warm_up), counting epochs from 1.
         patience: Training ends after this many epochs without a better checkpoint.
         decay: The share of the steps, at the end, over which the rate falls to 0.
+        beta_y: A further weight on k_y. That is the term through which z_y learns from unlabelled images.
+        shift: Training images are moved by up to so many pixels.
+        shared_epochs: The penalty joins after so many. The result is then the last epoch, since the best might be
+            one that the penalty had no part in.
     """
 
     style: str
@@ -47,48 +54,9 @@ class Budget:
     decay: float = 0.0
     batch: int = 100
     probe_steps: int = 1000
-
-
-class Run(nn.Module):
-    """All that training changes, so that one ``state_dict`` resumes it.
-
-    Attributes:
-        best: The model at the chosen epoch.
-        curves: (epochs, CURVES), filled for the epochs that are done.
-        progress: The number of epochs done, and the chosen epoch, counted from 1.
-        latest: (unlabelled or labelled, z_y or z_d, rows, CODE): the codes of the last batch of each kind.
-    """
-
-    curves: Tensor
-    progress: Tensor
-    latest: Tensor
-
-    def __init__(
-        self, model: Diva | Classifier, penalty: Penalty | None, weight: float, epochs: int, rows: int
-    ) -> None:
-        super().__init__()
-        self.model = model
-        self.best = copy.deepcopy(model).eval()
-        self.penalty = penalty
-        self.weight = weight
-        self.register_buffer("curves", torch.zeros(epochs, len(CURVES)))
-        self.register_buffer("progress", torch.zeros(2, dtype=torch.long))
-        self.register_buffer("latest", torch.zeros(2, 2, rows, CODE))
-
-    def dependence(self, terms: Terms, is_labelled: bool, is_first: bool) -> Tensor:
-        """The penalty on this batch, joined by the last batch of the other kind, whose codes are constants.
-
-        Eq. 11 runs over labelled and unlabelled images. A batch holds one kind, and an unlabelled one a single
-        domain, so alone it could not show what z_y says about that domain.
-        """
-        assert self.penalty is not None
-        own = torch.stack([terms.z_y, terms.z_d])
-        other_kind = self.latest[int(not is_labelled)]
-        z_y, z_d = own if is_first else torch.cat([own, other_kind], 1)
-        self.latest[int(is_labelled)] = own.detach()[:, : self.latest.shape[2]]
-        value = self.penalty(z_y, z_d)  # First: a model that has just seen this batch would read its noise.
-        self.penalty.update(z_y.detach(), z_d.detach())
-        return value
+    beta_y: float = 1.0
+    shift: int = 0
+    shared_epochs: int = 0
 
 
 def build(
@@ -98,16 +66,23 @@ def build(
     plain: bool = False,
     penalty: Callable[[], Penalty] | None = None,
     weight: float = 0.0,
+    erase: str | None = None,
 ) -> Run:
-    """Under one seed, every arm starts from the same weights."""
+    """Under one seed, every arm starts from the same weights.
+
+    Args:
+        penalty: Makes one for z_y and z_d.
+        erase: The name of one for z_y and the domain, given the class.
+    """
     parts = networks(budget.style, tuple(data.labelled.pixels.shape[1:]))
     smallest_batch = min(len(part) // _batch_count(part, budget) for part in (data.labelled, data.unlabelled))
-    model: Diva | Classifier
     with seeded(seed, "cpu"):
         if plain:
-            model = Classifier(parts, len(data.prior))
-        else:
-            model = Diva(parts, len(data.names), data.prior, budget.alpha_d, budget.alpha_y)
+            return Run(Classifier(parts, len(data.prior)), None, 0.0, budget.epochs, smallest_batch)
+        model = Diva(parts, len(data.names), data.prior, budget.alpha_d, budget.alpha_y)
+        if erase is not None:
+            by_class = PenaltyByClass(erase, len(data.names), len(data.prior), 2 * smallest_batch)
+            return ErasingRun(model, by_class, weight, budget.epochs, smallest_batch)
         return Run(model, penalty() if penalty else None, weight, budget.epochs, smallest_batch)
 
 
@@ -129,19 +104,6 @@ def schedule(labelled: int, unlabelled: int) -> list[tuple[bool, int]]:
         steps.append((is_labelled, taken[is_labelled]))
         taken[is_labelled] += 1
     return steps
-
-
-def flip_and_turn(pixels: Tensor) -> Tensor:
-    """One of the square's eight symmetries for each image."""
-    pixels = _either(pixels.flip(2), pixels)
-    pixels = _either(pixels.flip(3), pixels)
-    return _either(pixels.transpose(2, 3), pixels)
-
-
-def _either(first: Tensor, second: Tensor) -> Tensor:
-    """For each image, one of the two by a fair coin."""
-    heads = torch.rand(len(first), 1, 1, 1, device=first.device) < 0.5
-    return torch.where(heads, first, second)
 
 
 def classifier_of(model: Diva | Classifier) -> Classifier:
@@ -167,25 +129,54 @@ class Trainer:
         self._turns = data.turns
         self._has_validation = data.validation is not None
         self._judged = (data.labelled if data.validation is None else data.validation).to(device)
+        if budget.shared_epochs:
+            self._judged = self._judged.take(slice(0, None, max(1, len(self._judged) // _CURVE_ROWS)))
         self._parts = {True: data.labelled.to(device), False: data.unlabelled.to(device)}  # By whether labelled.
         self._rows = lru_cache(maxsize=len(self._parts))(self._shuffled)
         unlabelled_batches = _batch_count(data.unlabelled, budget) if isinstance(run.model, Diva) else 0
         self.plan = schedule(_batch_count(data.labelled, budget), unlabelled_batches)
         self.optimizer = torch.optim.Adam(run.model.parameters(), budget.rate, fused=True)
+        self._shared_steps = budget.shared_epochs * len(self.plan)
 
-    def train(self, checkpointing: Checkpointing | None = None) -> float:
-        """Returns the seconds it took. ``run.best`` is the result."""
-        steps = self.budget.epochs * len(self.plan)
-        return fit(self.run, [self.optimizer], self.step, steps, self.seed, self.device, checkpointing, self._is_over)
+    def train(self, checkpointing: Checkpointing | None = None, start: "Trainer | None" = None) -> float:
+        """Returns the seconds that the steps after the shared epochs took. ``run.best`` is the result.
+
+        Args:
+            start: Any DIVA arm of this seed, after its ``train_shared``. It only saves repeating those epochs.
+        """
+        if start is None:
+            self.train_shared()
+        else:
+            self._continue_from(start)
+        first = self._shared_steps
+
+        def step(number: int) -> Tensor:
+            return self.step(first + number)
+
+        def is_over(number: int) -> bool:
+            return self._is_over(first + number)
+
+        steps = self.budget.epochs * len(self.plan) - first
+        return fit(self.run, [self.optimizer], step, steps, self.seed, self.device, checkpointing, is_over)
+
+    def train_shared(self) -> None:
+        """The epochs before the penalty joins."""
+        fit(self.run, [self.optimizer], self.step, self._shared_steps, derive_seed(self.seed, "shared"), self.device)
+
+    def _continue_from(self, start: "Trainer") -> None:
+        self.run.model.load_state_dict(start.run.model.state_dict())
+        self.run.curves.copy_(start.run.curves)
+        self.run.progress.copy_(start.run.progress)
+        self.optimizer.load_state_dict(copy.deepcopy(start.optimizer.state_dict()))
 
     def step(self, number: int) -> Tensor:
         epoch, position = divmod(number, len(self.plan))
         is_labelled, index = self.plan[position]
         batch = self._parts[is_labelled].take(self._rows(epoch, is_labelled)[index])
-        x = as_input(flip_and_turn(batch.pixels) if self._turns else batch.pixels)
+        x = as_input(self._augmented(batch.pixels))
         if isinstance(self.run.model, Diva):
             terms = self.run.model.terms(x, batch.known_s, batch.y if is_labelled else None)
-            loss = self._diva_loss(self.run.model, terms, is_labelled, number)
+            loss = self._diva_loss(self.run.model, terms, batch, is_labelled, number)
         else:
             loss = cross_entropy(self.run.model(x), batch.y, reduction="sum")
         self.optimizer.param_groups[0]["lr"] = self._rate_at(number)
@@ -193,6 +184,13 @@ class Trainer:
         if position == len(self.plan) - 1:
             self._judge(epoch)
         return loss.detach()
+
+    def _augmented(self, pixels: Tensor) -> Tensor:
+        if self._turns:
+            pixels = flip_and_turn(pixels)
+        if self.budget.shift:
+            pixels = shift(pixels, self.budget.shift)
+        return pixels
 
     def _rate_at(self, number: int) -> float:
         share_left = 1 - number / (self.budget.epochs * len(self.plan))
@@ -204,19 +202,19 @@ class Trainer:
         order = np.random.default_rng([self.seed, epoch, is_labelled]).permutation(len(images))
         return torch.from_numpy(order).to(self.device).tensor_split(_batch_count(images, self.budget))
 
-    def _diva_loss(self, model: Diva, terms: Terms, is_labelled: bool, number: int) -> Tensor:
+    def _diva_loss(self, model: Diva, terms: Terms, batch: Images, is_labelled: bool, number: int) -> Tensor:
         """The loss with its penalty. Their parts are noted in the epoch's curves."""
         steps = len(self.plan)
         epoch, position = divmod(number, steps)
         beta = min(1.0, (epoch + 1) / self.budget.warm_up)
-        loss = model.loss(terms, beta, is_labelled)
+        loss = model.loss(terms, beta, is_labelled, self.budget.beta_y)
         noted = self.run.curves[epoch]
         images = len(terms.z_y)
         noted[_RECONSTRUCTION] += terms.reconstruction.detach() / images / steps
         noted[_DIVERGENCE] += (terms.k_d + terms.k_x + terms.k_y).detach() / images / steps
-        if self.run.penalty is None:
+        if self.run.penalty is None or number < self._shared_steps:
             return loss
-        value = self.run.dependence(terms, is_labelled, is_first=number == 0)
+        value = self.run.dependence(terms, batch, is_labelled, is_first=number == self._shared_steps)
         noted[_PENALTY] += value.detach() / steps
         if position == steps - 1:
             encoders = [*model.encoder_d.parameters(), *model.classifier.encoder.parameters()]
@@ -233,7 +231,7 @@ class Trainer:
         run.curves[epoch, _CLASS_LOSS] = cross_entropy(logits, self._judged.y)
         run.progress[_EPOCHS_DONE] = epoch + 1
         chosen = int(run.progress[_CHOSEN_EPOCH])
-        if chosen == 0 or self._merit(epoch) > self._merit(chosen - 1):
+        if chosen == 0 or self.budget.shared_epochs or self._merit(epoch) > self._merit(chosen - 1):
             run.progress[_CHOSEN_EPOCH] = epoch + 1
             run.best.load_state_dict(run.model.state_dict())
 

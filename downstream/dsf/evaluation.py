@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from depbench.downstream.data.images import Benchmark, Images, as_input
+from depbench.downstream.data.images import Benchmark, Images
 from depbench.downstream.dsf.model import Code, Model
 from depbench.downstream.dsf.trainer import draw
+from depbench.downstream.leakage import merit
 from depbench.downstream.probes import Probe, accuracy, distance_correlation, leak_metrics, leak_rows, probe
 from depbench.downstream.training import seeded
 
@@ -35,7 +36,7 @@ def encode(model: Model, images: Images, batch: int) -> Encoded:
     nuisance = []
     for rows in _full_batches(order, batch):
         part = images.take(rows)
-        z_p, z_n = model.encode(as_input(part.pixels), part.s if model.encodes_s else None)
+        z_p, z_n = model.encode(part.inputs(), part.s if model.encodes_s else None)
         predictive.append(z_p)
         if z_n is not None:
             nuisance.append(z_n)
@@ -62,7 +63,13 @@ def _joined(codes: list[Code], rows: int) -> Code:
 
 @torch.no_grad()
 def evaluate(
-    model: Model, data: Benchmark, batch: int, probe_steps: int, seed: int, device: str = "cpu"
+    model: Model,
+    data: Benchmark,
+    batch: int,
+    probe_steps: int,
+    seed: int,
+    device: str = "cpu",
+    audit_rows: int | None = None,
 ) -> tuple[dict[str, float], Encoded]:
     """The metrics that docs/dsf.md lists, and the codes of the test images."""
     batch = min(batch, len(data.train))
@@ -78,12 +85,15 @@ def evaluate(
     metrics["s_majority"] = _majority(_nuisance_labels(test))
     metrics["validation_s_majority"] = _majority(_nuisance_labels(validation))
     metrics["validation_margin"] = _validation_margin(metrics)
+    metrics["validation_merit"] = merit(
+        metrics["validation_y_accuracy"], metrics["validation_s_accuracy"], metrics["validation_s_majority"]
+    )
     metrics["y_majority"] = _majority(test.y)
     metrics["y_chance"] = 1 / data.classes
     metrics["s_chance"] = 1 / len(data.levels)
     metrics |= _rates(test)
     metrics |= _audit(test)
-    metrics |= _leaks(test, leak_rows(probe_steps), seed)
+    metrics |= _leaks(test, audit_rows or leak_rows(probe_steps), leak_rows(probe_steps), seed)
     metrics["test_rows"] = len(test.y)
     return metrics, test
 
@@ -95,8 +105,8 @@ def _probe_images(data: Benchmark, device: str) -> Images:
 
 def _accuracies(model: Model, part: Encoded, name: str) -> dict[str, float]:
     return {
-        name: accuracy(model.predictor(part.z_p.sample), part.y),
-        f"{name}_mean_code": accuracy(model.predictor(part.z_p.expected), part.y),
+        name: accuracy(model.predict(part.z_p.sample), part.y),
+        f"{name}_mean_code": accuracy(model.predict(part.z_p.expected), part.y),
     }
 
 
@@ -133,7 +143,7 @@ def _probed(parts: list[Encoded], levels: int, steps: int, seed: int) -> dict[st
 
 
 def _validation_margin(metrics: dict[str, float]) -> float:
-    """What settings are chosen by: accuracy, less what the probe reads of s beyond guessing its commonest level."""
+    """Accuracy, less what the probe reads of s beyond guessing its commonest level."""
     leak = max(0.0, metrics["validation_s_accuracy"] - metrics["validation_s_majority"])
     return metrics["validation_y_accuracy"] - leak
 
@@ -155,11 +165,12 @@ def _audit(test: Encoded) -> dict[str, float]:
     }
 
 
-def _leaks(test: Encoded, rows: int, seed: int) -> dict[str, float]:
+def _leaks(test: Encoded, rows: int, mean_rows: int, seed: int) -> dict[str, float]:
+    """The mean of a noisy code leaks plainly, so fewer rows show it."""
     sampled = leak_metrics(test.z_p.sample, _nuisance_labels(test), None, rows, seed)
     of_mean = sampled
     if not torch.equal(test.z_p.sample, test.z_p.mean):
-        of_mean = leak_metrics(test.z_p.mean, _nuisance_labels(test), None, rows, seed)
+        of_mean = leak_metrics(test.z_p.mean, _nuisance_labels(test), None, mean_rows, seed)
     return sampled | {f"{name}_mean_code": value for name, value in of_mean.items()}
 
 

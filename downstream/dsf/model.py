@@ -7,15 +7,22 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from depbench.downstream.data.images import as_input
 from depbench.downstream.dsf.networks import Networks
 
 
 class Batch(NamedTuple):
-    """``x`` is in [0, 1], of shape (rows, channels, height, width)."""
+    """``x`` is what the encoder reads: the images, or a frozen stem's features of the ``pixels`` (uint8)."""
 
     x: Tensor
     y: Tensor
     s: Tensor
+    pixels: Tensor | None = None
+
+    @property
+    def image(self) -> Tensor:
+        """What a decoder rebuilds: in [0, 1], of shape (rows, channels, height, width)."""
+        return self.x if self.pixels is None else as_input(self.pixels)
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,10 @@ class Model(nn.Module):
     def train_adversary(self, optimizer: torch.optim.Optimizer, draw: Callable[[], Batch]) -> None:
         """Called after each main step, if there is an adversary. ``draw`` gives a fresh batch."""
 
+    def predict(self, code: Tensor) -> Tensor:
+        """Scores of the classes, from a z_p that ``encode`` gave."""
+        return self.predictor(code)
+
     def prediction_loss(self, code: Tensor, y: Tensor) -> Tensor:
         return nn.functional.cross_entropy(self.predictor(code), y)
 
@@ -88,9 +99,11 @@ class Plain(Model):
         super().__init__(networks)
         self.head = nn.Linear(self.features, networks.predictive)
 
+    def embed(self, x: Tensor) -> Tensor:
+        return self.head(self.trunk(x)).tanh()
+
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, None]:
-        return Code.exact(self.head(self.trunk(x)).tanh()), None
+        return Code.exact(self.embed(x)), None
 
     def loss(self, batch: Batch) -> Tensor:
-        code, _ = self.encode(batch.x, None)
-        return self.prediction_loss(code.sample, batch.y)
+        return self.prediction_loss(self.embed(batch.x), batch.y)

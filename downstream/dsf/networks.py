@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from depbench.downstream.training import HalfPrecision
+
 HIDDEN = 128
 # The paper counts the layers for Chairs and Multi-PIE, and gives no widths. This one suits their 1,393 and 264 classes.
 _WIDE = 512
@@ -39,6 +41,11 @@ def _light_trunk(shape: Shape) -> Trunk:
     return nn.Sequential(*layers, *_dense(features, HIDDEN)), HIDDEN
 
 
+def _half_trunk(shape: Shape) -> Trunk:
+    layers, width = _light_trunk(shape)
+    return HalfPrecision(*layers), width
+
+
 def _mnist_trunk(shape: Shape) -> Trunk:
     layers, features = _halving(shape, [(64, 5)])
     return nn.Sequential(*layers), features
@@ -60,6 +67,10 @@ def _two_layer_decoder(inputs: int, hidden: int, shape: Shape) -> nn.Sequential:
 
 def _light_decoder(inputs: int, shape: Shape) -> nn.Sequential:
     return _two_layer_decoder(inputs, HIDDEN, shape)
+
+
+def _half_decoder(inputs: int, shape: Shape) -> nn.Sequential:
+    return HalfPrecision(*_light_decoder(inputs, shape))
 
 
 def _wide_decoder(inputs: int, shape: Shape) -> nn.Sequential:
@@ -97,6 +108,7 @@ class Style:
 # Multi-PIE (DSF section 5). An encoder's last layer is its heads.
 STYLES = {
     "light": Style(_light_trunk, HIDDEN, _light_decoder, is_published=False),
+    "light-bfloat16": Style(_half_trunk, HIDDEN, _half_decoder, is_published=False),
     "paper": Style(_mnist_trunk, HIDDEN, _mnist_decoder, is_published=True),
     "paper-chairs": Style(_dense_trunk, _WIDE, _wide_decoder, is_published=True),
     "paper-multipie": Style(_empty_trunk, None, _wide_decoder, is_published=True),
@@ -120,6 +132,7 @@ class Networks:
         style: A key of ``STYLES``.
         levels: The number of levels of the nuisance s.
         predictive, nuisance: The widths of z_p and z_n.
+        stem_width: That of the features that a frozen stem gives. With one, the trunk is only the layer after it.
     """
 
     style: str
@@ -128,8 +141,11 @@ class Networks:
     levels: int
     predictive: int
     nuisance: int
+    stem_width: int | None = None
 
     def trunk(self) -> Trunk:
+        if self.stem_width is not None:
+            return HalfPrecision(*_dense(self.stem_width, HIDDEN)), HIDDEN
         return STYLES[self.style].trunk(self.shape)
 
     def predictor(self) -> nn.Sequential:

@@ -70,7 +70,7 @@ class _TwoCodes(Model):
     def loss(self, batch: Batch) -> Tensor:
         z_p, z_n = self.encode(batch.x, None)
         logits = self.decoder(torch.cat([z_p.sample, z_n.sample], 1))
-        rebuilding = reconstruction_loss(logits, batch.x)
+        rebuilding = reconstruction_loss(logits, batch.image)
         shared = self.prediction_loss(z_p.sample, batch.y) + rebuilding + self.weight * _rate(z_p)
         return shared + self.gamma * self.dependence(z_p, z_n, rebuilding)
 

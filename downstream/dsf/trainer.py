@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer
 
 from depbench.downstream.data.distortions import rotate
-from depbench.downstream.data.images import Benchmark, Images, as_input
-from depbench.downstream.dsf.adversarial import Cai, Uai
+from depbench.downstream.data.images import Benchmark, Images
+from depbench.downstream.dsf.adversarial import Cai, StrongCai, StrongUai, Uai
+from depbench.downstream.dsf.erasing import Erasing, Label
 from depbench.downstream.dsf.model import Batch, Model, Plain
 from depbench.downstream.dsf.networks import STYLES, Networks
 from depbench.downstream.dsf.separation import DsfC, DsfE, DsfPenalised
@@ -26,7 +27,9 @@ _MODELS: dict[str, Callable[..., Model]] = {
     "cai": Cai,
     "cvib": Cvib,
     "uai": Uai,
+    "label": Label,
 }
+_STRENGTHENED: dict[str, Callable[..., Model]] = {"cai": StrongCai, "uai": StrongUai}
 # The light networks' rate rises over the first twentieth of the steps, and falls to 0 over this share at the end.
 _WARM_UP_PARTS = 20
 _DECAY_SHARE = 0.6
@@ -40,6 +43,8 @@ class Budget:
         style: A key of ``networks.STYLES``. The published networks have a constant rate, and the light ones a
             rate that warms up and then falls to 0.
         widths: Those of z_p and z_n.
+        shared_steps: If not 0, those of the plain network that ``warm_start`` trains first.
+        audit_rows: The test images that the audit of the sampled code gets. By default they follow ``probe_steps``.
     """
 
     style: str
@@ -49,6 +54,8 @@ class Budget:
     weight_decay: float
     widths: Sequence[int] = (10, 20)
     probe_steps: int = 1000
+    shared_steps: int = 0
+    audit_rows: int | None = None
 
     def rate_at(self, step: int) -> float:
         if STYLES[self.style].is_published:
@@ -59,12 +66,22 @@ class Budget:
 
 
 def build(method: str, settings: Mapping[str, Any], data: Benchmark, budget: Budget, seed: int) -> Model:
-    """``settings`` are the model's own arguments. Any method with a ``penalty`` among them is DSF's Eq. 15."""
+    """``settings`` are the model's own arguments, and ``strengthened`` for that form of an adversarial baseline.
+
+    Any method with a ``penalty`` among them is DSF's Eq. 15, and any with ``erase`` penalises its code given y.
+    """
     shape = tuple(data.train.pixels.shape[1:])
-    networks = Networks(budget.style, shape, data.classes, len(data.levels), *budget.widths)
-    make = DsfPenalised if "penalty" in settings else _MODELS[method]
+    stem_width = None if data.train.features is None else data.train.features.shape[1]
+    predictive, nuisance = budget.widths
+    networks = Networks(budget.style, shape, data.classes, len(data.levels), predictive, nuisance, stem_width)
+    arguments = dict(settings)
+    models = _STRENGTHENED if arguments.pop("strengthened", False) else _MODELS
     with seeded(seed, "cpu"):
-        return make(networks, **settings)
+        if "penalty" in arguments:
+            return DsfPenalised(networks, **arguments)
+        if "erase" in arguments:
+            return Erasing(networks, rows=min(budget.batch, len(data.train)), **arguments)
+        return models[method](networks, **arguments)
 
 
 def draw(images: Images, rows: Tensor, angles: tuple[float, ...]) -> Images:
@@ -101,7 +118,7 @@ class _Batches:
 
     def _of_rows(self, rows: Tensor) -> Batch:
         chosen = draw(self._images, rows, self._angles)
-        return Batch(as_input(chosen.pixels), chosen.y, chosen.known_s)
+        return Batch(chosen.inputs(), chosen.y, chosen.known_s, chosen.pixels)
 
 
 def _optimizers(model: Model, budget: Budget) -> list[Optimizer]:

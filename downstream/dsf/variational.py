@@ -109,7 +109,7 @@ class Vfae(Model):
         prior = _gaussian(self.first_prior(torch.cat([z2, y], 1)))
         zero = torch.zeros_like(z2)
         divergence = gaussian_kl(*first, *prior) + gaussian_kl(*second, zero, zero)
-        rebuilding = reconstruction_loss(self.decoder(torch.cat([z1, s], 1)), batch.x)
+        rebuilding = reconstruction_loss(self.decoder(torch.cat([z1, s], 1)), batch.image)
         bound = rebuilding + divergence / math.prod(self.networks.shape)
         return self.prediction_loss(z1, batch.y) + bound + self.weight * group_mmd(z1, s)
 
@@ -137,6 +137,6 @@ class Cvib(Model):
         posterior = self._posterior(batch.x)
         z = _draw(*posterior).sample
         logits = self.decoder(torch.cat([z, self.one_hot_s(batch.s, z)], 1))
-        rebuilding = math.prod(self.networks.shape) * reconstruction_loss(logits, batch.x)
+        rebuilding = math.prod(self.networks.shape) * reconstruction_loss(logits, batch.image)
         bottleneck = (self.weight + self.gamma) * pairwise_kl(*posterior)
         return self.prediction_loss(z, batch.y) + self.gamma * rebuilding + bottleneck

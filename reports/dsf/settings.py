@@ -34,7 +34,7 @@ _DSF = Columns(
         *("s_accuracy", "s_accuracy_mean_code", "s_accuracy_nuisance_code", "s_chance", "s_majority"),
         *("leak", "leak_accuracy", "leak_chance", "leak_mean_code", "leak_accuracy_mean_code"),
         *("rate_p", "rate_n", "audit_dcor", "audit_dcor_mean_code"),
-        *("validation_margin", "test_rows", "seconds_per_step"),
+        *("validation_margin", "validation_merit", "test_rows", "seconds_per_step"),
     ),
 )
 
@@ -44,9 +44,10 @@ def dsf_runs(records: Sequence[Record]) -> pd.DataFrame:
     runs = cell_frame(records, "dsf", _DSF)
     weights = zip(runs["method"], runs["lambda"], runs["gamma"], strict=True)
     runs["setting"] = [_setting(method, first, second) for method, first, second in weights]
+    runs["merit"] = runs["validation_merit"].fillna(runs["validation_margin"])  # Older records were chosen by that.
     runs["chosen"] = False
     for _, own in runs.groupby(["task", "method"]):
-        best = best_setting(zip(own["setting"], own["seed"], own["validation_margin"], strict=True))
+        best = best_setting(zip(own["setting"], own["seed"], own["merit"], strict=True))
         runs.loc[own.index, "chosen"] = own["setting"] == best
     return runs
 

@@ -120,7 +120,7 @@ def test_dsf_runs_every_method_on_a_users_own_images(depbench, tmp_path, r):
     rows = [f"{number}.png,{number % 2},{['$dim_', '_<b>'][number // 30]}" for number in range(60)]
     (tmp_path / "cats" / "labels.csv").write_text("\n".join(["file,y,s", *rows]))
     result = depbench("run", "dsf", "--preset", "smoke", "--images", "cats", "--out", "o", DEPBENCH_DATA="none")
-    assert result.returncode == 0 and "9 cells ok" in result.stdout, result.stderr
+    assert result.returncode == 0 and "11 cells ok" in result.stdout, result.stderr
     table = pd.read_csv(tmp_path / "o" / "results.csv")
     assert set(table.loc[table["metric"] == "s_accuracy_mean_code", "method"]) == set(dsf.METHODS)
     assert (tmp_path / "o" / "figures" / "dsf-tsne-images.png").exists()

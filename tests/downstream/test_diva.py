@@ -18,11 +18,13 @@ from depbench.downstream import training
 from depbench.downstream.data import domains
 from depbench.downstream.data.images import Images
 from depbench.downstream.diva import evaluation
+from depbench.downstream.diva.augmentation import flip_and_turn, shift
 from depbench.downstream.diva.likelihoods import Categorical, LogisticMixture
 from depbench.downstream.diva.model import Diva
 from depbench.downstream.diva.networks import networks
 from depbench.downstream.diva.penalties import PrintedChi2
-from depbench.downstream.diva.trainer import CURVES, Budget, flip_and_turn, schedule
+from depbench.downstream.diva.runs import CURVES
+from depbench.downstream.diva.trainer import Budget, schedule
 from depbench.downstream.training import Checkpointing
 from depbench.suites.diva import runners
 from depbench.suites.diva.plan import diva_plan
@@ -84,6 +86,8 @@ def test_each_term_of_the_bound_matches_torch_distributions(is_labelled):
     weights = [1, 0.3, 0.3, 0.3, 7, 11 if is_labelled else 1]
     total = sum(weight * value.item() for weight, value in zip(weights, expected.values(), strict=True))
     assert model.loss(terms, 0.3, is_labelled).item() == pytest.approx(total, rel=1e-6)
+    with_beta_y = total + 0.3 * 4 * expected["k_y"].item()
+    assert model.loss(terms, 0.3, is_labelled, beta_y=5).item() == pytest.approx(with_beta_y, rel=1e-6)
 
 
 def test_a_pixels_logits_are_its_own_channels():
@@ -156,13 +160,29 @@ def test_the_gradient_ratio_is_proportional_to_the_weight(digits):
     assert second == pytest.approx(10 * first, rel=0.05) and first > 0
 
 
-def test_training_reads_neither_the_test_domain_nor_the_unlabelled_classes(digits):
+@pytest.mark.parametrize("arm", [("none", 0), ("auto", 1e4)])
+def test_training_reads_neither_the_test_domain_nor_the_unlabelled_classes(digits, arm):
     hidden = Images(digits.unlabelled.pixels, digits.unlabelled.y.flip(0), digits.unlabelled.s)
     blind = replace(digits, unlabelled=hidden, test=None, other_tests=None, audit=None)
-    assert same_weights(trained("none", 0, digits), trained("none", 0, blind))
+    assert same_weights(trained(*arm, digits), trained(*arm, blind))
 
 
-@pytest.mark.parametrize("method", ["chi2-mc", "chi2-eq11", "classifier"])
+def test_a_shared_start_only_saves_time(digits):
+    budget = replace(BUDGET, style="lean", shared_epochs=1, shift=1)
+    start = trainer_of("none", 0.0, digits, budget, 0, "cpu")
+    start.train_shared()
+    continued = {}
+    for arm in (("none", 0.0), ("auto", 1e5)):
+        trainer = trainer_of(*arm, digits, budget, 0, "cpu")
+        trainer.train(start=start)
+        continued[arm] = trainer.run
+    plain, erasing = continued.values()
+    assert same_weights(erasing, trained("auto", 1e5, digits, budget))
+    assert torch.equal(plain.curves[0], erasing.curves[0]) and not same_weights(plain.best, erasing.best)
+    assert same_weights(erasing.best, erasing.model)
+
+
+@pytest.mark.parametrize("method", ["chi2-mc", "chi2-eq11", "auto", "classifier"])
 def test_a_run_resumes_mid_epoch_with_the_same_result(method, digits, tmp_path, monkeypatch):
     checkpointing, save = Checkpointing(tmp_path / "run.pt", interval=0), training.save_checkpoint
 
@@ -207,6 +227,15 @@ def test_cells_are_drawn_in_all_eight_symmetries():
     square = torch.arange(4).view(2, 2)
     drawn = flip_and_turn(square.expand(200, 1, 2, 2)).flatten(1).unique(dim=0).tolist()
     assert drawn == sorted(side.rot90(k).flatten().tolist() for side in (square, square.T) for k in range(4))
+
+
+def test_a_shift_moves_all_channels_of_an_image_to_one_of_nine_places():
+    dot = torch.zeros(200, 2, 5, 7)
+    dot[:, :, 2, 3] = 1
+    moved = shift(dot, 1)
+    places = moved[:, 0].nonzero()[:, 1:].unique(dim=0).tolist()
+    assert places == [[row, column] for row in (1, 2, 3) for column in (2, 3, 4)]
+    assert torch.equal(moved[:, 0], moved[:, 1])
 
 
 @pytest.mark.parametrize("angle", [0, 15, 75, 90])
@@ -283,14 +312,17 @@ def test_the_estimated_cost_is_the_steps_of_a_run_times_a_timed_step(monkeypatch
     assert runners.seconds_needed(cell) == trainer.budget.epochs * len(trainer.plan)
 
 
-def test_only_arms_that_act_get_more_seeds():
-    plan = diva_plan(Request("diva", tasks=["rotated-digits"]))
-    records = [{"key": cell.key, "metrics": {"inert": cell.params["lambda"] <= 1}} for cell in plan.cells]
+def test_every_penalty_gets_one_search_and_only_its_best_acting_weight_more_seeds():
+    plan = diva_plan(Request("diva", tasks=["rotated-mnist"]))
+    for method in ("chi2-mc", "hsic", "auto"):
+        searched = np.array([cell.params["lambda"] for cell in plan.cells if cell.method == method])[-3:]
+        assert (searched / searched[0]).tolist() == [1, 5, 25]
+    records = []
+    for cell in plan.cells:
+        weight = cell.params["lambda"]
+        metrics = {"inert": weight == 1, "validation_merit": -weight, "accuracy": weight}
+        records.append({"key": cell.key, "metrics": metrics})
     later = plan.sequel.choose(records)
-    assert {(cell.method, cell.params["lambda"]) for cell in later} == {
-        ("chi2-mc", 1e3),
-        ("chi2-mc", 1e4),
-        ("hsic", 1e7),
-        ("hsic", 1e8),
-    }
-    assert len(later) == 16 and sum(cell.method == "none" for cell in plan.cells) == 5
+    arms = {(cell.method, cell.params["lambda"]) for cell in later}
+    assert arms == {("classifier", 0), ("none", 0), ("chi2-mc", 2e3), ("hsic", 1e8), ("auto", 1e4)}
+    assert len(later) == 5 * len({cell.seed for cell in later}) <= plan.sequel.count

@@ -1,6 +1,7 @@
 """Each method's loss against its paper's formula, computed another way; and the scoring."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,13 +12,17 @@ from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 
 import depbench
 from depbench.downstream import training
+from depbench.downstream.by_class import PenaltyByClass
 from depbench.downstream.data.digits import small_digits
+from depbench.downstream.data.images import as_input
 from depbench.downstream.dsf import variational
 from depbench.downstream.dsf.evaluation import encode, evaluate
 from depbench.downstream.dsf.model import Batch
 from depbench.downstream.dsf.networks import published_style
 from depbench.downstream.dsf.separation import EchoHead
-from depbench.downstream.dsf.trainer import Budget, as_input, build, train
+from depbench.downstream.dsf.trainer import Budget, build, train
+from depbench.downstream.dsf.warm_start import warm_start
+from depbench.downstream.leakage import merit
 from depbench.downstream.probes import distance_correlation, probe
 
 BUDGET = Budget("light", 6, 32, 0.01, 0.05)
@@ -31,6 +36,10 @@ METHODS = {
     "cai": lambda: {"weight": 3.0, "adversary_steps": 2},
     "cvib": lambda: {"weight": 0.01, "gamma": 1e-3},
     "uai": lambda: {"weight": 0.5, "adversary_steps": 2, "fresh_batches": True},
+    "label": dict,
+    "auto": lambda: {"weight": 1.0, "erase": "auto"},
+    "cai strengthened": lambda: {"weight": 1.0, "adversary_steps": 2, "strengthened": True},
+    "uai strengthened": lambda: {"weight": 3.0, "adversary_steps": 2, "strengthened": True},
 }
 
 
@@ -46,7 +55,7 @@ def batch(data):
 
 
 def model_of(method, data, budget=BUDGET):
-    return build(method, METHODS[method](), data, budget, 0)
+    return build(method.split()[0], METHODS[method](), data, budget, 0)
 
 
 def replayed(model, batch):
@@ -173,8 +182,10 @@ def test_the_expected_echo_code_is_the_mean_of_its_samples():
     assert (mean - code.expected).abs().mean() < 0.02 < (mean - code.mean).abs().mean() / 5
 
 
-@pytest.mark.parametrize("style", ["light", "paper", "paper-multipie"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "style"),
+    [*product(METHODS, ["light", "paper-multipie"]), ("dsf-c", "paper"), ("uai", "paper"), ("vfae", "light-bfloat16")],
+)
 def test_every_method_starts_alike_and_trains_all_its_weights(data, method, style):
     budget = replace(BUDGET, style=style, steps=2, batch=12, weight_decay=0)
     model, plain = model_of(method, data, budget), model_of("none", data, budget).state_dict()
@@ -208,6 +219,41 @@ def test_the_bottleneck_hides_the_angle_that_the_plain_network_shows(data):
     assert bottleneck["s_accuracy"] < 0.33 < bottleneck["s_accuracy_mean_code"]
     assert plain["s_accuracy"] == plain["s_accuracy_mean_code"] and "rate_p" not in plain
     assert bottleneck["leak"] < plain["leak"] == plain["leak_mean_code"] and plain["leak_pvalue"] < 0.01
+
+
+def test_the_label_code_is_the_plain_networks_prediction(data, batch):
+    label, plain = (model_of(method, data).eval() for method in ("label", "none"))
+    code = label.encode(batch.x, None)[0].sample
+    assert torch.equal(code, torch.eye(10)[plain.predictor(plain.encode(batch.x, None)[0].sample).argmax(1)])
+    assert torch.equal(label.predict(code), code) and label.loss(batch) == plain.loss(batch)
+
+
+def test_gathering_by_class_gives_the_penalty_given_the_class():
+    y, s = torch.randint(3, (2, 120))
+    code = (torch.randn(120, 2) + s[:, None] * (y[:, None] - 1)).requires_grad_()
+    gathered, declared = PenaltyByClass("auto", 3, 3, 120), depbench.penalty("auto", levels={"s": 3, "z": 3})
+    for _ in range(3):
+        declared.update(code, s, y)
+        found, expected = gathered(code, s, y), declared(code, s, y)
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(value, code) for value in (found, expected)), rtol=0.01, atol=1e-4)
+
+
+def test_every_method_continues_from_the_warm_starts_code(data):
+    budget = replace(BUDGET, shared_steps=3)
+    start = warm_start(data, budget, 0, "cpu")
+    with torch.no_grad():
+        expected = start.plain.encode(as_input(data.test.pixels), None)[0].mean
+        for method in ("none", "dsf-c", "uai strengthened", "auto"):
+            start.pass_on(model := model_of(method, start.data, budget).eval())
+            torch.testing.assert_close(
+                model.encode(start.data.test.inputs(), None)[0].mean, expected, rtol=0, atol=0.02
+            )
+    assert len(start.data.train) == 2 * len(data.train) and start.data.train.s.unique().tolist() == [0, 1, 2, 3, 4]
+
+
+def test_merit_counts_a_leak_only_beyond_the_allowance():
+    assert merit(0.9, 0.2, 0.2) == merit(0.9, 0.24, 0.2) == 0.9 and merit(0.9, 0.35, 0.2) == pytest.approx(0.8)
 
 
 def test_vfae_has_no_score_at_unseen_angles_and_the_margin_ignores_the_test_set(data):

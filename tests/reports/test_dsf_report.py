@@ -62,16 +62,16 @@ def test_the_report_marks_the_setting_that_the_run_repeated(r):
     work = plan(Request("dsf", tasks=("mnist-rot",)))
 
     def finished(cell, margin):
-        metrics = {"validation_margin": margin, "y_accuracy": r.random()}
+        metrics = {"validation_merit": margin, "y_accuracy": r.random()}
         return record(cell.method, cell.seed, metrics, cell.params) | {"key": cell.key}
 
     first = [finished(cell, r.integers(3)) for cell in work.cells]  # With ties.
     repeats = work.sequel.choose(first)
     runs = dsf_runs(first + [finished(cell, -9) for cell in repeats])
-    assert len(repeats) == work.sequel.count == 18
-    assert runs[runs["chosen"]].groupby("method")["seed"].apply(list).tolist() == [[0, 1, 2]] * 9
-    best = runs[runs["seed"] == 0].groupby("method")["validation_margin"].max()
-    assert runs[runs["chosen"] & (runs["seed"] == 0)].set_index("method")["validation_margin"].sort_index().equals(best)
+    assert len(repeats) == work.sequel.count == 44
+    assert runs[runs["chosen"]].groupby("method")["seed"].apply(list).tolist() == [[0, 1, 2, 3, 4]] * 11
+    best = runs[runs["seed"] == 0].groupby("method")["validation_merit"].max()
+    assert runs[runs["chosen"] & (runs["seed"] == 0)].set_index("method")["validation_merit"].sort_index().equals(best)
 
 
 def test_a_task_that_the_report_does_not_know_is_shown_with_its_leak():

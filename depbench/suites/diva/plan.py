@@ -1,8 +1,8 @@
 """The cells of ``diva``."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import product
 from typing import Any
 
 from depbench.core.errors import InputError
@@ -14,14 +14,14 @@ from depbench.downstream.diva.trainer import Budget
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import NO_PENALTY, Cell, Plan, Sequel
-from depbench.suites.diva.runners import CLASSIFIER, PRINTED, UNPENALISED, seconds_needed
+from depbench.harness.choice import best_setting
+from depbench.suites.diva.runners import CLASSIFIER, ERASING, PRINTED, UNPENALISED, seconds_needed
 from depbench.suites.selection import Request
 
 # The arms that `quick` runs when they are named. Naming hsic there must only narrow the suite.
 _QUICK_METHODS = [CLASSIFIER, NO_PENALTY, PRINTED, "chi2-mc"]
-METHODS = [*_QUICK_METHODS, "hsic"]
+METHODS = [*_QUICK_METHODS, "hsic", ERASING]
 
-_SEEDS = {"smoke": 1, "cpu": 5, "paper": 10}
 _DEFAULT_TASKS = {
     "smoke": ["rotated-digits"],
     "cpu": ["rotated-mnist", "malaria"],
@@ -29,29 +29,45 @@ _DEFAULT_TASKS = {
 }
 # The published networks take days on a core.
 _TIMEOUTS = {"smoke": 3600.0, "cpu": 3600.0, "paper": 30 * 24 * 3600.0}
+_PAPER_SEEDS = 10
 
-_PUBLISHED_WEIGHTS = (0.1, 1.0)
-# Weights that can act against a summed loss, as multiples of α_d. They were set by gradient norms and by the audit.
-_LARGE_WEIGHTS = {PRINTED: (), "hsic": (5e3, 5e4)}
-_OTHER_LARGE_WEIGHTS = (0.5, 5.0)
+# The cpu preset tries only the larger, since a penalty that is inert there is inert at the smaller too.
+_PUBLISHED_WEIGHTS = {"smoke": (), "cpu": (1.0,), "paper": (0.1, 1.0)}
+# Every penalty's search, in its own unit. That is the weight, over the task's scale, at which its gradient is
+# about a tenth of the loss's.
+_SEARCH = (1, 5, 25)
+_UNITS = {"hsic": 5e4, ERASING: 5.0}
 
 _SMOKE_EPOCHS = 2
 
 
 @dataclass(frozen=True)
 class _Training:
-    """One data set's weights of the two auxiliary classifiers, and the epochs and rate of its light networks."""
+    """How one data set is trained.
 
-    alpha_d: float
-    alpha_y: float
-    epochs: int
-    rate: float
+    Attributes:
+        budget: That of the cpu preset. Its weights of the two auxiliary classifiers are the published ones.
+        scale: Of the loss, as the weights of a penalty meet it.
+        seeds: Of the cpu preset.
+    """
+
+    budget: Budget
+    scale: float
+    seeds: int
 
 
+def _light(epochs: int, rate: float, alpha_d: float, alpha_y: float) -> Budget:
+    probe_steps = min(500, 25 * epochs)
+    return Budget("light", epochs, max(1, epochs // 5), epochs, alpha_d, alpha_y, rate, 0.5, probe_steps=probe_steps)
+
+
+_ON_MNIST = replace(
+    _light(12, 12e-3, 2000.0, 4200.0), style="lean", warm_up=6, beta_y=100.0, shift=1, shared_epochs=7, probe_steps=500
+)
 _TRAININGS = {
-    "rotated-mnist": _Training(2000.0, 4200.0, epochs=40, rate=12e-3),
-    "malaria": _Training(100_000.0, 75_000.0, epochs=30, rate=4e-3),
-    "rotated-digits": _Training(2000.0, 4200.0, epochs=10, rate=4e-3),
+    "rotated-mnist": _Training(_ON_MNIST, scale=2000.0, seeds=10),
+    "malaria": _Training(_light(30, 4e-3, 100_000.0, 75_000.0), scale=20_000.0, seeds=5),
+    "rotated-digits": _Training(_light(10, 4e-3, 2000.0, 4200.0), scale=400.0, seeds=5),
 }
 TASKS = list(_TRAININGS)
 
@@ -59,13 +75,9 @@ TASKS = list(_TRAININGS)
 def diva_plan(request: Request) -> Plan:
     request.check([*METHODS, *registry.PENALTIES], (Penalty,))
     tasks = _tasks(request)
-    seeds = _SEEDS[request.preset]
-    first: list[Cell] = []
+    cells: list[Cell] = []
     for task in tasks:
-        first += _arms(request, task, request.estimators or METHODS)
-    # Every comparison needs the unpenalised arms, so they get all their seeds at once.
-    unpenalised = [cell for cell in first if not cell.params["lambda"]]
-    cells = first + _later_seeds(unpenalised, seeds)
+        cells += _arms(request, task, request.estimators or METHODS)
 
     def check_data() -> None:
         if "rotated-mnist" in tasks:
@@ -74,7 +86,7 @@ def diva_plan(request: Request) -> Plan:
         if "malaria" in tasks:
             MALARIA.find("malaria")
 
-    sequel = _repeats(first, seeds) if seeds > 1 else None
+    sequel = None if request.preset == "smoke" else _repeats(cells, request.preset)
     timeout = _TIMEOUTS[request.preset]
     return Plan(request.suite, request.preset, cells, timeout, check=check_data, sequel=sequel, cost=seconds_needed)
 
@@ -107,50 +119,52 @@ def _arms(request: Request, task: str, methods: Sequence[str]) -> Iterator[Cell]
         shared["copy"] = MALARIA.signature()
     for method in dict.fromkeys([*UNPENALISED, *methods]):
         code = registry.modules(method, "penalty")
-        for weight in _weights(request.preset, method, budget):
+        for weight in _weights(request.preset, method, task):
             params = {"lambda": weight, **shared}
             yield Cell(request.suite, task, method, params, 0, runner, request.device, code, kind="diva")
 
 
 def _budget(preset: str, task: str) -> Budget:
-    training = _TRAININGS[task]
+    budget = _TRAININGS[task].budget
     if preset == "paper":
-        return Budget("paper", 500, 100, 100, training.alpha_d, training.alpha_y)
-    epochs = _SMOKE_EPOCHS if preset == "smoke" else training.epochs
-    return Budget(
-        "light",
-        epochs,
-        warm_up=max(1, epochs // 5),
-        patience=epochs,
-        alpha_d=training.alpha_d,
-        alpha_y=training.alpha_y,
-        rate=training.rate,
-        decay=0.5,
-        probe_steps=min(500, 25 * epochs),
-    )
+        return Budget("paper", 500, 100, 100, budget.alpha_d, budget.alpha_y)
+    if preset == "smoke":
+        return _light(_SMOKE_EPOCHS, budget.rate, budget.alpha_d, budget.alpha_y)
+    return budget
 
 
-def _weights(preset: str, method: str, budget: Budget) -> Sequence[float]:
+def _weights(preset: str, method: str, task: str) -> Sequence[float]:
     if method in UNPENALISED:
         return [0.0]
-    large = [multiple * budget.alpha_d for multiple in _LARGE_WEIGHTS.get(method, _OTHER_LARGE_WEIGHTS)]
-    weights = [*_PUBLISHED_WEIGHTS, *large]
-    return weights[-1:] if preset == "smoke" else weights
+    if method == PRINTED:  # Its gradient underflows at any weight.
+        return _PUBLISHED_WEIGHTS[preset] or [1.0]
+    unit = _UNITS.get(method, 1.0) * _TRAININGS[task].scale
+    searched = [unit * multiple for multiple in _SEARCH]
+    if preset == "smoke":
+        return searched[-1:]
+    if method == ERASING:  # The paper has no such arm, and so no weight for it.
+        return searched
+    return [*_PUBLISHED_WEIGHTS[preset], *searched]
 
 
-def _later_seeds(cells: Sequence[Cell], seeds: int) -> list[Cell]:
-    return [replace(cell, seed=seed) for seed, cell in product(range(1, seeds), cells)]
+def _repeats(cells: Sequence[Cell], preset: str) -> Sequel:
+    """More seeds for the unpenalised arms and for each penalty's chosen weight; under paper, for all that act."""
+    by_key = {cell.key: cell for cell in cells}
 
-
-def _repeats(cells: Sequence[Cell], seeds: int) -> Sequel:
-    """More seeds for each penalised arm that its first seed did not show to be inert."""
-    penalised = {cell.key: cell for cell in cells if cell.params["lambda"]}
+    def later_seeds(cell: Cell) -> list[Cell]:
+        return cell.repeated(_PAPER_SEEDS if preset == "paper" else _TRAININGS[cell.task].seeds)[1:]
 
     def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
-        acting = []
-        for record in records:
-            if record["key"] in penalised and not record["metrics"]["inert"]:
-                acting.append(penalised[record["key"]])
-        return _later_seeds(acting, seeds)
+        trials = defaultdict(list)
+        for record in records:  # These are all of the first seed, so a key stands for a weight.
+            cell = by_key[record["key"]]
+            if not record["metrics"].get("inert"):
+                trials[rivals(cell)].append((cell.key, 0, float(record["metrics"]["validation_merit"])))
+        return [later for group in trials.values() for later in later_seeds(by_key[best_setting(group)])]
 
-    return Sequel(len(penalised) * (seeds - 1), choose)
+    def rivals(cell: Cell) -> Hashable:
+        """What the cells share of which one is repeated."""
+        return cell.key if preset == "paper" else (cell.task, cell.method)
+
+    one_of_each = {rivals(cell): cell for cell in cells}
+    return Sequel(sum(len(later_seeds(cell)) for cell in one_of_each.values()), choose)

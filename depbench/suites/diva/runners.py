@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from depbench.downstream.diva.evaluation import audit, swaps, unseen_scores
 from depbench.downstream.diva.model import Diva
 from depbench.downstream.diva.networks import CODE
 from depbench.downstream.diva.penalties import PrintedChi2
-from depbench.downstream.diva.trainer import CURVES, Budget, Trainer, build
+from depbench.downstream.diva.runs import CURVES
+from depbench.downstream.diva.trainer import Budget, Trainer, build
 from depbench.downstream.training import Checkpointing, fit
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
@@ -29,10 +30,14 @@ from depbench.harness.timing import one_thread, timed
 # The arms that are this suite's own: a plain classifier, and the penalty as CHI2's Eq. 11 prints it.
 CLASSIFIER = "classifier"
 PRINTED = "chi2-eq11"
+ERASING = "auto"  # The arm whose penalty is between z_y and the domain, and not between two codes.
 UNPENALISED = (CLASSIFIER, NO_PENALTY)
 
 # A penalty cannot act if its gradient norm is below this share of the loss's, in the median epoch.
 INERT_BELOW = 1e-3
+
+# The leak varies far less than the accuracy does, and costs as much as a training, so later seeds go without.
+_AUDITED_SEEDS = 5
 
 # The side of a malaria cell's image for the published networks, and for the light ones.
 _CELL_SIDES = {"paper": 64, "light": 32}
@@ -50,19 +55,24 @@ def train_and_score(cell: Cell) -> Outcome:
     budget = Budget(**cell.params["budget"])
     data = _data(cell.task, budget.style, seed)
     trainer = trainer_of(cell.method, cell.params["lambda"], data, budget, seed, cell.device)
-    training_seconds = trainer.train(Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None)
+    start = None
+    if budget.shared_epochs and cell.method != CLASSIFIER:
+        start = _shared_start(cell.task, budget, seed, cell.device)
+    checkpointing = Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None
+    training_seconds = trainer.train(checkpointing, start)
     model = trainer.run.best.eval()
 
     def score() -> dict[str, float]:
-        return unseen_scores(model, data, cell.device) | audit(model, data, budget.probe_steps, seed, cell.device)
+        audited = audit(model, data, budget.probe_steps, seed, cell.device, with_leak=cell.seed < _AUDITED_SEEDS)
+        return unseen_scores(model, data, cell.device) | audited
 
     metrics, scoring_seconds = timed(score, cell.device)
     epochs, chosen_epoch = trainer.run.progress.tolist()
     metrics |= {"epochs": epochs, "chosen_epoch": chosen_epoch, "seconds": training_seconds + scoring_seconds}
-    metrics["seconds_per_step"] = training_seconds / (epochs * len(trainer.plan))
+    metrics["seconds_per_step"] = training_seconds / ((epochs - budget.shared_epochs) * len(trainer.plan))
     curves = dict(zip(CURVES, trainer.run.curves[:epochs].T.cpu(), strict=True))
     if trainer.run.penalty is not None:
-        metrics |= _penalty_strength(curves["gradient_ratio"])
+        metrics |= _penalty_strength(curves["gradient_ratio"][budget.shared_epochs :])
     arrays: dict[str, list[Any]] = {name: _rounded(curve) for name, curve in curves.items() if curve.any()}
     if cell.seed == 0 and isinstance(model, Diva) and not metrics.get("inert"):
         arrays["swaps"] = [_as_text(sheet) for sheet in swaps(model, data, cell.device)]
@@ -70,8 +80,19 @@ def train_and_score(cell: Cell) -> Outcome:
 
 
 def trainer_of(method: str, weight: float, data: Domains, budget: Budget, seed: int, device: str) -> Trainer:
-    run = build(data, budget, seed, method == CLASSIFIER, _penalty_maker(method, data), weight)
+    if method == ERASING:
+        run = build(data, budget, seed, weight=weight, erase=method)
+    else:
+        run = build(data, budget, seed, method == CLASSIFIER, _penalty_maker(method, data), weight)
     return Trainer(run, data, budget, seed, device)
+
+
+@lru_cache(maxsize=1)
+def _shared_start(task: str, budget: Budget, seed: int, device: str) -> Trainer:
+    """A run goes seed by seed, so a worker keeps one seed's. Training it again gives the same weights."""
+    trainer = trainer_of(NO_PENALTY, 0.0, _data(task, budget.style, seed), budget, seed, device)
+    trainer.train_shared()
+    return trainer
 
 
 def _penalty_maker(method: str, data: Domains) -> Callable[[], Penalty] | None:
@@ -126,7 +147,8 @@ def seconds_needed(cell: Cell) -> float:
     arm = cell.method
     if budget.style == "paper" and arm != CLASSIFIER:
         arm = NO_PENALTY  # Beside the published networks, no penalty's time counts, and each step is slow to try.
-    return budget.epochs * _STEPS_AN_EPOCH[cell.task] * _step_seconds(cell.task, arm, budget, cell.device)
+    epochs = budget.epochs if arm in UNPENALISED else budget.epochs - budget.shared_epochs
+    return epochs * _STEPS_AN_EPOCH[cell.task] * _step_seconds(cell.task, arm, budget, cell.device)
 
 
 @cache

@@ -28,7 +28,7 @@ _OWN_IMAGES = "images"
 _STAND_INS = ("yaleb", "coil20")
 
 # The cpu preset tries each setting on one seed, and then repeats the best up to this many.
-_CHOSEN_SEEDS = 3
+_CHOSEN_SEEDS = 5
 _SEEDS = {"smoke": 1, "cpu": 1, "paper": 5}
 
 # The published networks take days a cell on one core.
@@ -46,36 +46,36 @@ class _Method:
         weights: Those of the cpu preset. The smoke preset takes the first.
         paper_weights: Those of the paper preset.
         settings: The model's other arguments, or its penalty's options.
-        paper_settings: What the paper preset changes of them.
+        paper_settings: Those of the paper preset, if they differ.
         penalty: For DSF with a penalty between its codes, that penalty's name.
     """
 
     weights: Sequence[Weights]
     paper_weights: Sequence[Weights]
     settings: Params = field(default_factory=dict)
-    paper_settings: Params = field(default_factory=dict)
+    paper_settings: Params | None = None
     penalty: str | None = None
 
 
 _DECADES = (1e-4, 1e-3, 1e-2, 1e-1)
 _PAIRS = list(product(_DECADES, repeat=2))
 _SIXTEEN = [(float(f"{10 ** (power / 5 - 2):.2g}"),) for power in range(16)]  # From 0.01 to 10.
-_WITH_PENALTY = _Method([(0.1, 0.1), (0.1, 0.01), (0.01, 0.1), (0.01, 0.01)], _PAIRS)
+_RATE_WEIGHTS = (0.1, 0.03, 0.01)
+# Every penalty between the two codes gets this search. Their scales differ, so γ goes beyond the paper's grid.
+_WITH_PENALTY = _Method([(0.1, 0.1), (0.03, 0.1), (0.03, 10)], list(product(_DECADES, (0.01, 0.1, 1, 10))))
+_STRENGTHENED = {"strengthened": True, "adversary_steps": 4}
 _METHODS = {
     NO_PENALTY: _Method([()], [()]),
-    "dsf-e": _Method([(0.1,), (0.01,), (1e-3,), (1e-4,)], list(product(_DECADES))),
-    "dsf-c": _Method([(0.1, 1e-4), (0.1, 1e-3), (0.01, 1e-3), (0.01, 0.01)], _PAIRS),
+    "label": _Method([()], [()]),
+    "dsf-e": _Method(list(product(_RATE_WEIGHTS)), list(product(_DECADES))),
+    "dsf-c": _Method(list(product(_RATE_WEIGHTS, [1e-3])), _PAIRS),
     "dsf-h": replace(_WITH_PENALTY, penalty="hsic", settings={"unbiased": False}),  # DSF's Eq. 14.
     "dsf-chi2": replace(_WITH_PENALTY, penalty="chi2-mc"),
-    "vfae": _Method([(1,), (0.3,), (3,), (10,)], _SIXTEEN),
-    "cai": _Method([(1,), (0.1,), (0.3,), (3,)], _SIXTEEN, {"adversary_steps": 4}, {"adversary_steps": 1}),
-    "cvib": _Method([(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4), (0.03, 1e-3)], _PAIRS),
-    "uai": _Method(
-        [(0.01,), (0.1,), (1,), (10,)],
-        _SIXTEEN,
-        {"adversary_steps": 5, "fresh_batches": False},
-        {"adversary_steps": 10, "fresh_batches": True},
-    ),
+    "vfae": _Method([(10,), (1,), (30,)], _SIXTEEN),
+    "cai": _Method([(1,), (0.5,), (2,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 1}),
+    "cvib": _Method([(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4)], _PAIRS),
+    "uai": _Method([(3,), (1.5,), (6,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 10, "fresh_batches": True}),
+    "auto": _Method([(1,), (0.5,), (2,)], _SIXTEEN, {"erase": "auto"}),
 }
 METHODS = list(_METHODS)
 
@@ -125,9 +125,11 @@ def _cells(request: Request, task: str, source: Params, name: str, method: _Meth
     runner = "depbench.suites.dsf.runners:train_and_score"
     grids = {"smoke": method.weights[:1], "cpu": method.weights, "paper": method.paper_weights}
     shared: Params = {"settings": method.settings}
-    if request.preset == "paper":
-        shared["settings"] = method.settings | method.paper_settings
+    if request.preset == "paper" and method.paper_settings is not None:
+        shared["settings"] = method.paper_settings
     code: tuple[str, ...] = ()
+    if "erase" in method.settings:
+        code = registry.modules(method.settings["erase"], "penalty")
     if method.penalty is not None:
         shared["penalty"] = method.penalty
         code = registry.modules(method.penalty, "penalty")
@@ -145,7 +147,9 @@ def _budget(preset: str, task: str) -> Budget:
     light = Budget("light", steps=400, batch=64, rate=0.01, weight_decay=0.05, widths=widths, probe_steps=500)
     if preset == "smoke":
         return replace(light, steps=30, probe_steps=50)
-    if is_large or task == "mnist-rot":
+    if task == "mnist-rot":
+        return Budget("light-bfloat16", 400, 512, 5e-3, 0.05, widths, 500, shared_steps=1000, audit_rows=10_000)
+    if is_large:
         return replace(light, steps=1800, batch=256, probe_steps=1000)
     return light
 
@@ -180,13 +184,13 @@ def _check_data(task: str) -> None:
 
 
 def _repeats(cells: Sequence[Cell]) -> Sequel:
-    """More seeds for each method's setting with the best validation margin."""
+    """More seeds for each method's setting with the best validation merit."""
     by_key = {cell.key: cell for cell in cells}
 
     def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
         trials = defaultdict(list)
         for record in records:  # These are all of the first seed, so a key stands for a setting.
-            trial = (record["key"], 0, float(record["metrics"]["validation_margin"]))
+            trial = (record["key"], 0, float(record["metrics"]["validation_merit"]))
             trials[record["task"], record["method"]].append(trial)
         repeats = []
         for pair in sorted(trials):

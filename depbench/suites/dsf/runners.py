@@ -1,6 +1,6 @@
 """The cell runner of the DSF pipeline: one method at one setting, trained and scored."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from depbench.downstream.data.digits import mnist_rot, small_digits
 from depbench.downstream.data.images import Benchmark
 from depbench.downstream.data.own_images import load_own
 from depbench.downstream.dsf.evaluation import Encoded, evaluate
+from depbench.downstream.dsf.model import Model
 from depbench.downstream.dsf.trainer import Budget, build, train
+from depbench.downstream.dsf.warm_start import WarmStart, warm_start
 from depbench.downstream.training import Checkpointing
 from depbench.estimators import registry
 from depbench.harness.cells import NO_PENALTY, Cell, Outcome
@@ -28,6 +30,7 @@ _PLOTTED_RANGE = 99
 _ROTATED = {"mnist-rot": mnist_rot, "digits-rot": small_digits}
 _collection = cache(load_collection)
 _own = cache(load_own)
+_warm_starts: dict[Hashable, WarmStart] = {}
 
 
 def _benchmark(cell: Cell, seed: int) -> Benchmark:
@@ -41,6 +44,15 @@ def _benchmark(cell: Cell, seed: int) -> Benchmark:
     return data
 
 
+def _warm_start(cell: Cell, budget: Budget, seed: int) -> WarmStart:
+    """A run goes seed by seed, so a worker keeps one seed's. Training it again gives the same weights."""
+    key = (cell.task, cell.params.get("copy"), repr(budget), seed, cell.device)
+    if key not in _warm_starts:
+        _warm_starts.clear()
+        _warm_starts[key] = warm_start(_benchmark(cell, seed), budget, seed, cell.device)
+    return _warm_starts[key]
+
+
 def _settings(params: Mapping[str, Any]) -> dict[str, Any]:
     names = {"lambda": "weight", "gamma": "gamma"}
     settings = {argument: params[name] for name, argument in names.items() if name in params}
@@ -49,16 +61,26 @@ def _settings(params: Mapping[str, Any]) -> dict[str, Any]:
     return settings | params["settings"]
 
 
+def _start(cell: Cell, budget: Budget, seed: int) -> tuple[Benchmark, Model]:
+    settings = _settings(cell.params)
+    if not budget.shared_steps:
+        data = _benchmark(cell, seed)
+        return data, build(cell.method, settings, data, budget, seed)
+    start = _warm_start(cell, budget, seed)
+    model = build(cell.method, settings, start.data, budget, seed)
+    start.pass_on(model)
+    return start.data, model
+
+
 def train_and_score(cell: Cell) -> Outcome:
     seed = derive_seed(cell.task, cell.seed)
     budget = Budget(**cell.params["budget"])
-    data = _benchmark(cell, seed)
-    model = build(cell.method, _settings(cell.params), data, budget, seed)
+    (data, model), starting_seconds = timed(partial(_start, cell, budget, seed), cell.device)
     checkpointing = Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None
     training_seconds = train(model, data, budget, seed, cell.device, checkpointing)
-    score = partial(evaluate, model, data, budget.batch, budget.probe_steps, seed, cell.device)
+    score = partial(evaluate, model, data, budget.batch, budget.probe_steps, seed, cell.device, budget.audit_rows)
     (metrics, test), scoring_seconds = timed(score, cell.device)
-    metrics["seconds"] = training_seconds + scoring_seconds
+    metrics["seconds"] = starting_seconds + training_seconds + scoring_seconds
     metrics["seconds_per_step"] = training_seconds / budget.steps
     has_two_codes = "rate_n" in metrics
     is_plotted = cell.seed == 0 and (has_two_codes or cell.method == NO_PENALTY)
