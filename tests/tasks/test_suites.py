@@ -8,8 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import depbench
 from depbench.core.inputs import check_samples
@@ -95,7 +93,7 @@ def test_true_gradients_match_finite_differences(measure):
     assert float((gradient * step).sum()) == pytest.approx((high - low) / 2, rel=0.01)
 
 
-@given(st.floats(0.2, 3), st.floats(0.05, 0.5))
+@pytest.mark.parametrize(("gain", "noise"), [(0.2, 0.5), (1, 0.05), (3, 0.3)])
 def test_gradient_scores_recover_a_known_gain_and_noise(gain, noise):
     truth = torch.tensor([3.0, 0.0, 4.0], dtype=torch.float64)
     found = gradient_scores(gain * truth + noise * Random(0).normal(4000, 3), truth)

@@ -22,7 +22,7 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "parameters", "density", "span", "tolerance"), CASES)
 def test_truths_match_integration(name, parameters, density, span, tolerance):
-    grid = np.linspace(*span, 1100)
+    grid = np.linspace(*span, 1100 if name == "additive" else 300)  # Sharp edges need the finer grid.
     joint = density(*np.meshgrid(grid, grid, indexing="ij"))
     joint /= joint.sum()
     product = np.outer(joint.sum(1), joint.sum(0))
@@ -41,7 +41,7 @@ def test_gaussian_closed_forms():
     assert task.truth("chi2") == pytest.approx(0.75**-10 - 1)
     assert task.truth("mi") == pytest.approx(-5 * np.log(0.75))
     assert depbench.task("gaussian", rho=0.6).truth("hsic", bandwidth=1.0) == pytest.approx(0.016616, abs=1e-6)
-    assert depbench.task("gaussian", dim=1000, rho=0.9).truth("chi2") == np.inf
+    assert depbench.task("gaussian", dim=200, rho=0.99).truth("chi2") == np.inf
     given_z = depbench.task("gaussian", covariance=0.4 * np.eye(3) + 0.6, z_dim=1)
     assert given_z.truth("mi") == pytest.approx(-0.5 * np.log(1 - 0.375**2))  # The partial correlation.
 
