@@ -93,7 +93,7 @@ def _in_brief(frontier: Sweep) -> Sweep:
 
 
 def _cpu_sweeps() -> list[Sweep]:
-    sweeps = [replace(sweep, audited=1, fewer_splits={"infonce": 2, "fairlearn": 3}) for sweep in _frontiers(5, 10)]
+    sweeps = [replace(sweep, fewer_splits={"infonce": 2, "fairlearn": 3}) for sweep in _frontiers(5, 10)]
     sweeps.append(replace(sweeps[0], criteria=("opportunity",), splits=3, penalties=CORE_PENALTIES, baselines=_TREES))
     for task, splits in {"adult": 5, "compas": 10, "german": 10, "drug": 10}.items():
         sweeps.append(replace(_table_1(task, splits, 250), baselines=_svm(7, 1000), audited=1))
