@@ -112,8 +112,10 @@ def run(
     find_own_modules([*request.estimators, *request.tasks])
     work = plan(request)
 
-    from depbench.cli.running import describe, run_and_report
+    from depbench.cli.running import describe, describe_table, run_and_report
 
+    if request.table is not None:
+        describe_table(request.table)
     if dry_run:
         describe(work, folder or request.default_folder)
     else:

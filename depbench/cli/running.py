@@ -9,9 +9,11 @@ from depbench.benchmark.running import run_plan
 from depbench.benchmark.tally import shortfall
 from depbench.cli.console import err, out
 from depbench.cli.reporting import name_damage, show_outcome
+from depbench.downstream.data.own_table import load_table
 from depbench.harness import runner
 from depbench.harness.cells import Plan
 from depbench.harness.store import Store
+from depbench.suites.own_table import OwnTable
 
 _EXIT_FAILED = 1
 _EXIT_INTERRUPTED = 130
@@ -31,6 +33,12 @@ def run_and_report(work: Plan, folder: Path, jobs: int | None, scheduler: str | 
     if trouble is not None:
         err.print(f"error: {trouble}")
         raise typer.Exit(_EXIT_FAILED)
+
+
+def describe_table(table: OwnTable) -> None:
+    """Say how a user's table is read, before minutes are spent on it."""
+    for note in load_table(**table.arguments()).notes:
+        err.print(note)
 
 
 def describe(work: Plan, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """What a user says of their own table. ``--help`` reads this module, so it imports neither torch nor pandas."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ class OwnTable:
     continuous: Sequence[str]
     dropna: bool
     reading: Mapping[str, Any]
+
+    def arguments(self) -> dict[str, Any]:
+        """For ``load_table``, in any working folder."""
+        return asdict(self) | {"path": str(self.path.absolute())}
 
 
 def own_table(path: Path | None, target: Any, attribute: Any, options: Mapping[str, Any]) -> OwnTable | None:

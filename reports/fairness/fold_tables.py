@@ -143,11 +143,11 @@ def step_times(runs: pd.DataFrame) -> Table:
     labels = in_order(networks["label"])
     rows = []
     for task, part in folds.by_task(networks):
-        for (recipe, criterion, batch), own in part.groupby(["recipe", "criterion", "batch"]):
+        for (recipe, criterion, batch, is_stacked), own in part.groupby(["recipe", "criterion", "batch", "is_stacked"]):
             times = own.groupby("label")["seconds_per_step"].median().reindex(labels)
-            rows.append([task, recipe, criterion, f"{batch:.0f}", *(fixed(1e3 * value, 2) for value in times)])
-    note = (
-        "For one network of a stack: its own pass, the penalty, and its share of the penalty's updates. On a CPU, one "
-        "thread."
+            trained = "stacked" if is_stacked else "alone"
+            rows.append([task, recipe, criterion, f"{batch:.0f}", trained, *(fixed(1e3 * value, 2) for value in times)])
+    note = "For one network: its own pass, the penalty, and its share of the penalty's updates. On a CPU, one thread."
+    return Table(
+        "Milliseconds a training step", ["Data", "Recipe", "Criterion", "Batch", "Trained", *labels], rows, note, keys=5
     )
-    return Table("Milliseconds a training step", ["Data", "Recipe", "Criterion", "Batch", *labels], rows, note, keys=4)

@@ -24,6 +24,7 @@ METRIC_NAMES = {
 PAPERS_WEIGHT = 1
 PAPERS_RECIPE = "paper"  # Also that of a record which names none.
 
+_ONE_FOLD = ("task", "recipe", "criterion", "label", "setting", "seed", "device")
 _FIXED_TEST_SETS = ("adult", "generated")
 _TEST_TO_OTHER_ROWS = 1 / 9  # In ten folds.
 
@@ -48,12 +49,16 @@ def fairness_runs(records: Sequence[Record]) -> pd.DataFrame:
     """One row a fold. Without a stopping rule, its ``_last`` metrics are its only ones."""
     runs = cell_frame(records, "fairness", _FAIRNESS)
     runs["is_baseline"] = runs["rounds"].isna()
+    runs["is_stacked"] = runs["recipe"].notna()  # The first release trained each network alone, and named no recipe.
     runs["recipe"] = runs["recipe"].astype(object).fillna(PAPERS_RECIPE)
     has_no_rule = runs["accuracy_last"].isna() & runs["r2_last"].isna()
     for name in _OF_A_ROUND:
         runs[f"{name}_last"] = runs[f"{name}_last"].mask(has_no_rule, runs[name])
     settings = zip(runs["lambda"], runs["batch"], runs["bound"], strict=True)
-    return runs.assign(setting=[_setting(weight, batch, bound) for weight, batch, bound in settings])
+    runs["setting"] = [_setting(weight, batch, bound) for weight, batch, bound in settings]
+    # A merged folder may have a fold from both releases, which must not count twice.
+    stacked_first = runs.sort_values("is_stacked", ascending=False, kind="stable")
+    return stacked_first.drop_duplicates(list(_ONE_FOLD)).sort_index()
 
 
 def _setting(weight: float, batch: float, bound: float) -> str:

@@ -1,9 +1,8 @@
 """The presets of ``fairness``: frontiers, and the paper's Table 1."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.files import read_checked
@@ -120,7 +119,7 @@ _RARE_BELOW = 0.2  # With a label this rare, a constant guess is hard to beat on
 
 
 def _own_sweep(own: OwnTable, preset: str) -> Sweep:
-    source: dict[str, Any] = asdict(own) | {"path": str(own.path.absolute())}
+    source = own.arguments()
     data = load_table(**source)
     is_large = len(data.target) >= _LARGE_FROM
     sweep = replace(_frontier(OWN_TABLE, 10, is_large), table=source | {"checksum": data.checksum})
