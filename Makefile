@@ -40,7 +40,8 @@ bench-check: .venv/dev
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv check --python=same
 	$(BIN)/asv run --python=same --quick --dry-run --show-stderr \
-		-b "'hsic'(, 'gaussian'|, 100|, 'weighted')?\)" -b "'dsf-h'" -b "time_.*'adaptive', 1\)" -b Echo
+		-b "'hsic'(, 'gaussian'|, 100|, 'weighted')?\)" -b "'dsf-h'" -b "Fairness.*'hsic', 1\)" \
+		-b "time_.*'adaptive', 1\)" -b Echo
 	rm -rf .benchmarks/check
 	$(MAKE) bench-save BENCH="$(ONCE)"
 	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=
@@ -56,7 +57,7 @@ publish: .venv/runtime
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
 	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/measurement/evidence.csv
-	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-odds.png \
+	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-parity.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
 		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png \
 		results/erasure/figures/erasure-held-out.png docs/figures/
