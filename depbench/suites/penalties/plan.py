@@ -11,8 +11,10 @@ from depbench.harness.cells import NO_PENALTY, Cell, Plan
 from depbench.suites.selection import Request, Variant
 
 # A penalty is scored against the truth of its estimator's measure, so only those that have an estimator are listed.
+# auto's value is a pull, and no estimate of anything.
+_UNSCORED = ("auto",)
 VARIANTS: list[Variant] = [
-    *((name, {}) for name in registry.PENALTIES if name in registry.ESTIMATORS),
+    *((name, {}) for name in registry.PENALTIES if name in registry.ESTIMATORS and name not in _UNSCORED),
     ("chi2-mc", {"debias": True}),
 ]
 

@@ -17,6 +17,9 @@ FOLDS = 4
 _LARGEST_SCORE = 40.0
 # More training rows would cost more time than they remove error.
 _MOST_TRAINING_ROWS = 40_000
+# A quick comparison of members uses so many rows, in blocks that tell several nats apart.
+_TRIAL_ROWS = 2560
+_TRIAL_BLOCK = 640
 
 # From row numbers (blocks, size) to scores (blocks, size, size): x of the i-th row against y of the j-th.
 Critic = Callable[[Tensor], Tensor]
@@ -119,3 +122,7 @@ def log_chances(scores: Tensor) -> Tensor:
 def contrast(scores: Tensor) -> float:
     """The InfoNCE bound of these blocks: mean_i [T_ii − log mean_j e^(T_ij)]."""
     return float(real_pairs(log_chances(scores)).mean()) + math.log(scores.shape[-1])
+
+
+def trial_bound(member: Member, folds: Folds) -> float:
+    return contrast(member.scores(folds.blocks(_TRIAL_BLOCK, _TRIAL_ROWS)))

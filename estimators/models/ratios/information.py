@@ -48,10 +48,14 @@ class Information(NamedTuple):
 
 
 class _Bound(NamedTuple):
-    """``terms`` has one for each held-out row, and their mean is the bound. It cannot exceed ``ceiling``."""
+    """``terms`` has one for each held-out row, and their mean is the bound. It cannot exceed ``ceiling``.
+
+    ``shortfall`` is what it would gain on endless blocks, to first order.
+    """
 
     terms: Tensor
     ceiling: float
+    shortfall: float = 0.0
 
     @property
     def value(self) -> float:
@@ -63,19 +67,20 @@ def mutual_information(fit: RatioFit) -> Information:
     size = _block_size(fit.whole, fit.folds)
     blocks = fit.folds.blocks(size)
     whole = _held_out_bound(fit.whole, blocks)
-    terms = whole.terms - _held_out_bound(fit.given, blocks).terms
+    given = _held_out_bound(fit.given, blocks)
+    terms = whole.terms - given.terms
     rows = len(terms)
     # The pool's weights were fitted on the held-out rows, and each gains about this by chance (Akaike 1974).
     bound = float(terms.mean()) - len(fit.whole.members) / rows
     optimism = _optimism(fit.whole, fit.folds, size)
     optimism_given = _optimism(fit.given, fit.folds, size)
 
-    given_back = _SHARE_GIVEN_BACK * max(0.0, optimism - optimism_given)
+    given_back = _SHARE_GIVEN_BACK * max(0.0, optimism - optimism_given) + max(0.0, whole.shortfall - given.shortfall)
     value = bound + min(given_back, _MOST_GIVEN_BACK * max(0.0, bound))
     noise = Z_95 * float(terms.std()) / math.sqrt(rows)
     # What the model of z alone misses, the difference gains.
     low = bound - noise - optimism_given / 2
-    high = bound + noise + max(optimism / 2, _UNSEEN / rows)
+    high = bound + noise + whole.shortfall + max(optimism / 2, _UNSEEN / rows)
     return Information(value, bound, (low, high), optimism, whole.ceiling - whole.value, size)
 
 
@@ -91,17 +96,20 @@ def _held_out_bound(pool: Pool, blocks: Tensor) -> _Bound:
         return _Bound(torch.zeros(blocks.numel(), dtype=torch.float64), math.log(size))
     cap = math.log(_LARGEST_PAIR_SHARE * blocks.numel() * size)
     by_row = []
+    guessed = []
     reals = []
     ratios = []
     for scores in pool.scores(blocks):
         chances = log_chances(scores)
         # The last part sums to 0. It is what a row adds to the noise as the other rows' y.
         by_row.append(real_pairs(chances) + math.log(size) - (chances.exp().sum(0) - 1))
+        guessed.append(real_pairs(chances).exp())
         capped = scores.clamp_(_MIN_EXPONENT, cap)
         reals.append(real_pairs(capped).clone())
         unpaired = capped.exp_().fill_diagonal_(0)
         ratios.append((unpaired.sum(0) + unpaired.sum(1)) / (2 * (size - 1)))
-    contrastive = _Bound(torch.cat(by_row).double(), math.log(size))
+    shortfall = max(0.0, float(torch.cat(guessed).mean()) - 1 / size) / 2
+    contrastive = _Bound(torch.cat(by_row).double(), math.log(size), shortfall)
     if contrastive.value < contrastive.ceiling - _NEAR_CEILING or size < _BLOCK / 2:
         return contrastive
     shares = torch.cat(ratios).double()

@@ -26,6 +26,7 @@ _ROWS_PER_PRODUCT = 2
 _ALIKE = 0.35
 # Products of up to four columns are tried, against so many functions of the other side. At most so many are kept.
 _ORDERS = ((1, 1), (2, 1), (2, 2))
+_SURFACE_COSINES = 8
 _MOST_TARGETS = 8
 _MOST_FACTORS = 2 * 10**7
 _MOST_INTERACTIONS = 4
@@ -84,7 +85,7 @@ def _alike(columns: Tensor) -> list[list[bool]]:
 
 
 def interactions(columns: Tensor, other: Tensor, random: Random) -> dict[tuple[int, ...], float]:
-    """Sets of two to four columns whose product goes with a column of ``other``, each with its squared score."""
+    """Sets of two to four columns that go with a column of ``other`` together, each with its excess."""
     rows = random.permutation(len(columns))[:_SCREENED_ROWS]
     factors = _standardised(columns[rows].tanh())
     targets = _unexplained(other[rows, :_MOST_TARGETS], factors)
@@ -95,10 +96,30 @@ def interactions(columns: Tensor, other: Tensor, random: Random) -> dict[tuple[i
         work = math.prod(counts) * targets.numel()
         if width >= first + second and work <= _WORK and max(counts) * len(rows) <= _MOST_FACTORS:
             found += _products_that_matter(factors, targets, first, second)
+    found += _surfaces_that_matter(columns[rows], targets, random)
     strongest: dict[tuple[int, ...], float] = {}
     for score, places in sorted(found, reverse=True):
-        strongest.setdefault(places, score**2)
+        strongest.setdefault(places, score)
     return dict(itertools.islice(strongest.items(), _MOST_INTERACTIONS))
+
+
+def _surfaces_that_matter(columns: Tensor, targets: Tensor, random: Random) -> list[tuple[float, tuple[int, ...]]]:
+    """Pairs of columns whose products of cosines go with a target, as where a label forms a board on them."""
+    width = columns.shape[1]
+    count = min(_SURFACE_COSINES, int(math.sqrt(_WORK / (width**2 * targets.numel()))))
+    if width < 2 or count < 2 or _ROWS_PER_PRODUCT * count**2 > len(columns):
+        return []
+    waves = _cosines(columns, count, random)
+    spreads = (waves.square().T @ waves.square()).clamp(min=1)
+    limit = chi2.isf(_LEVEL / (math.comb(width, 2) * targets.shape[1]), count**2)
+    found: list[tuple[float, tuple[int, ...]]] = []
+    for target in targets.T:
+        squares = (waves.T @ (waves * target[:, None])).square() / spreads
+        statistics = squares.view(width, count, width, count).sum((1, 3)).triu(1)
+        best = float(statistics.max())
+        if best > limit:
+            found.append((best - count**2, divmod(int(statistics.argmax()), width)))
+    return found
 
 
 def _standardised(columns: Tensor) -> Tensor:
@@ -130,5 +151,5 @@ def _products_that_matter(
         for score, place in zip(best.tolist(), places.tolist(), strict=True):
             row, column = divmod(place, len(right_sets))
             if score > limit:
-                found.append((score, (*left_sets[row].tolist(), *right_sets[column].tolist())))
+                found.append((score**2, (*left_sets[row].tolist(), *right_sets[column].tolist())))
     return found

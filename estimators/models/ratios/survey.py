@@ -9,7 +9,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
-from depbench.estimators.models.ratios.critics import Folds, Member, contrast
+from depbench.estimators.models.ratios.critics import Folds, Member, trial_bound
 from depbench.estimators.models.ratios.gaussian import Variates, gaussian_critic, variates
 from depbench.estimators.models.ratios.screening import Pair, dependent_pairs, interactions, separate_pairs
 from depbench.estimators.models.ratios.views import View, tied_scores, views
@@ -18,11 +18,10 @@ _MOST_SEPARATE = 12
 # A screened view has at most so many of its side's columns. It is made only if they are under this share of them.
 _MOST_SCREENED = 8
 _NARROWER = 0.7
+# The models find their own way among fewer columns.
+_LEAST_NARROWED = 5
 # Beyond so many pairs of columns, only views of the same kind are screened against each other.
 _MOST_MIXED_PAIRS = 400
-# Gaussians are compared on blocks of this size, which tell several nats apart.
-_TRIAL_BLOCK = 640
-_TRIAL_ROWS = 2560
 # The plain columns give way only to views that show so many times as much.
 _CLEARLY_MORE = 1.05
 _NEGLIGIBLE_NATS = 0.01
@@ -67,7 +66,7 @@ class Linear(NamedTuple):
     @classmethod
     def of(cls, name: str, fits: list[Variates], folds: Folds) -> "Linear":
         member = Member(f"Gaussian on {name}", [gaussian_critic(fit) for fit in fits])
-        return cls(fits, member, contrast(member.scores(folds.blocks(_TRIAL_BLOCK, _TRIAL_ROWS))))
+        return cls(fits, member, trial_bound(member, folds))
 
     @property
     def correlations(self) -> Tensor:
@@ -161,7 +160,7 @@ def _screened_side(view: View, singles: list[int], plain: View, other: View, str
 def _narrowed(view: View, singles: list[int], products: list[tuple[int, ...]]) -> View:
     involved = [place for places in products for place in places]
     chosen = sorted(list(dict.fromkeys(involved + singles))[:_MOST_SCREENED])
-    if not chosen or len(chosen) > _NARROWER * view.width:
+    if not chosen or view.width < _LEAST_NARROWED or len(chosen) > _NARROWER * view.width:
         return view
     columns = view.columns
     count = view.numbers.shape[1]

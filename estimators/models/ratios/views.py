@@ -19,6 +19,7 @@ MOST_LABELS = 128
 # A side is wide from here on. Then its few directions of large variance are a view of their own, if it has any.
 _WIDE = 16
 _MOST_PRINCIPAL = 24
+_LARGEST_SCORE = 6.0
 # A direction stands out if its variance is so many times the largest that independent columns would show.
 _ABOVE_NOISE = 1.2
 # Sources are sought among so many directions at most, with so many rows for each, and from a bounded sample.
@@ -32,7 +33,7 @@ _LEAST_VARIANCE_SHARE = 1e-10
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A side as ``numbers`` (n, a), each in normal scores, and ``labels`` (n, b), the codes of its discrete columns.
+    """A side as ``numbers`` (n, a), each about standard normal, and the codes of its discrete ``labels`` (n, b).
 
     A rating is among both.
     """
@@ -97,7 +98,9 @@ def views(side: Variable, random: Random) -> list[View]:
         found.append(View("sources", tied_scores(sources), labels))
     principal = _principal(scores)
     if principal is not None:
-        found.append(View("principal components", tied_scores(principal), labels, is_principal=True))
+        # Only scaled, since ranks would bend the linear relations among them.
+        components = standard_scores(principal).clamp(-_LARGEST_SCORE, _LARGEST_SCORE).float()
+        found.append(View("principal components", components, labels, is_principal=True))
     return found
 
 
