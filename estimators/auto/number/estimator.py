@@ -13,7 +13,7 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.diagnostics.tails import shared_heavy_tails
 from depbench.estimators.models.ratios import lineup
-from depbench.estimators.models.ratios.estimates import INDEPENDENCE, chi2_estimate, mi_estimate
+from depbench.estimators.models.ratios.estimates import INDEPENDENCE, chi2_estimate, merged_labels, mi_estimate
 from depbench.estimators.models.ratios.fitting import LEAST_ROWS, fit_ratio
 from depbench.estimators.models.validation import too_few_rows
 from depbench.estimators.strata import by_strata
@@ -67,7 +67,7 @@ class Auto(Estimator):
             result = chi2_estimate(fit, random).doubted(shared_heavy_tails(data, random))
         else:
             result = mi_estimate(fit)
-        return result.doubted(too_few_rows(data, rank=1), saturation(data, random))
+        return result.doubted(too_few_rows(data, rank=1), merged_labels(data), saturation(data, random))
 
 
 def _has_large_strata(data: Samples) -> bool:

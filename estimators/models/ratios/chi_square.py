@@ -113,7 +113,8 @@ def _bounds(whole: Pool, given: Pool, blocks: Tensor, mi: float, caps: list[floa
             ratios = (log_ratios - real_pairs(log_ratios).mean() + mi).clamp_(_MIN_EXPONENT, -_MIN_EXPONENT).exp_()
         for cap, own in zip(caps, parts, strict=True):
             own.append(_moments(ratios.clamp(_LEAST_RATIO, cap), weights))
-    return [_bound(torch.cat(own, 1).double(), cap) for cap, own in zip(caps, parts, strict=True)]
+    pairs = blocks.numel() * blocks.shape[-1]
+    return [_bound(torch.cat(own, 1).double(), cap, pairs) for cap, own in zip(caps, parts, strict=True)]
 
 
 def _normalised(log_ratios: Tensor, weights: Tensor) -> Tensor:
@@ -131,10 +132,11 @@ def _moments(ratios: Tensor, weights: Tensor) -> Tensor:
     return torch.stack([real_pairs(ratios), first.sum(1), second.sum(1), second.sum(0)])
 
 
-def _bound(moments: Tensor, cap: float) -> _Bound:
+def _bound(moments: Tensor, cap: float, pairs: int) -> _Bound:
     real, mean, square, as_y = moments
-    variances = square - mean.square()
+    # One real pair counts among the unpaired ones, so that no more is confirmed than so many pairs can show.
+    variances = square - mean.square() + real.square().mean() / pairs
     scale = max(0.0, float((real - mean).mean() / variances.mean().clamp(min=_LEAST_VARIANCE)))
     terms = 2 * scale * (real - mean) - scale**2 * (variances + as_y - as_y.mean())
-    capped_share = float(real[real >= 0.999 * cap].sum() / real.sum())
+    capped_share = float(real[real.float() >= cap].sum() / real.sum())
     return _Bound(float(terms.mean()), float(terms.std()) / math.sqrt(len(terms)), capped_share)

@@ -5,9 +5,11 @@ from typing import Any
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
+from depbench.core.samples import Samples
 from depbench.estimators.models.ratios.chi_square import chi_square
 from depbench.estimators.models.ratios.fitting import RatioFit
 from depbench.estimators.models.ratios.information import Information, mutual_information
+from depbench.estimators.models.ratios.views import MOST_LABELS
 
 # The name of the model when the pool kept none.
 INDEPENDENCE = "independence"
@@ -37,6 +39,12 @@ IMPRECISE = Doubt(
     "Chi-square grows exponentially with the information, so a small error in the model is a large one here.",
     threshold=0.75,
 )
+# Of the share of the rows.
+MERGED_LABELS = Doubt(
+    "merged-labels",
+    "{share:.0%} of the rows have labels beyond the {most} commonest. Those were merged, and what they tell is lost.",
+    threshold=0.05,
+)
 # An error of less than this, in either measure, raises no doubt.
 _NEGLIGIBLE = 0.05
 
@@ -56,6 +64,13 @@ def chi2_estimate(fit: RatioFit, random: Random) -> Estimate:
         result = result.doubted(RARE_PAIRS.if_above(found.capped_share, share=found.capped_share))
     is_imprecise = found.interval[1] - found.value > max(_NEGLIGIBLE, IMPRECISE.limit * found.value)
     return result.doubted(IMPRECISE.when(is_imprecise), *_doubts(fit, mi))
+
+
+def merged_labels(data: Samples) -> Doubt | None:
+    columns = [column for side in (data.x, data.y, data.z) for column in side.discrete.T]
+    merged = [int(column.bincount().sort(descending=True).values[MOST_LABELS:].sum()) for column in columns]
+    share = max(merged, default=0) / len(data)
+    return MERGED_LABELS.if_above(share, share=share, most=MOST_LABELS)
 
 
 def _details(fit: RatioFit, mi: Information) -> dict[str, Any]:

@@ -28,7 +28,7 @@ _ALIKE = 0.35
 _ORDERS = ((1, 1), (2, 1), (2, 2))
 _SURFACE_COSINES = 8
 _MOST_TARGETS = 8
-_MOST_FACTORS = 2 * 10**7
+_MOST_CELLS = 10**7
 _MOST_INTERACTIONS = 4
 
 
@@ -94,7 +94,8 @@ def interactions(columns: Tensor, other: Tensor, random: Random) -> dict[tuple[i
     for first, second in _ORDERS:
         counts = [math.comb(width, first), math.comb(width, second)]
         work = math.prod(counts) * targets.numel()
-        if width >= first + second and work <= _WORK and max(counts) * len(rows) <= _MOST_FACTORS:
+        is_affordable = work <= _WORK and max(counts) * max(len(rows), min(counts)) <= _MOST_CELLS
+        if width >= first + second and is_affordable:
             found += _products_that_matter(factors, targets, first, second)
     found += _surfaces_that_matter(columns[rows], targets, random)
     strongest: dict[tuple[int, ...], float] = {}

@@ -15,7 +15,7 @@ from depbench.core.samples import Variable, joint_codes
 from depbench.estimators.models.margins import standard_scores
 
 # Rarer labels are merged. What a merged label tells is lost, so the bound still holds.
-MOST_LABELS = 128
+MOST_LABELS = 400
 # A side is wide from here on. Then its few directions of large variance are a view of their own, if it has any.
 _WIDE = 16
 _MOST_PRINCIPAL = 24
