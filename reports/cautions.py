@@ -8,7 +8,7 @@ from depbench.reports.blocks import Chapter, listed
 # Each covers a whole run, and so takes the place of what its chapters say of their own scale.
 _PRESET_SCALES = {"smoke": "The smoke preset only shows that everything runs. Its numbers mean little."}
 _SUITE_SCALES = {
-    "quick": "This is a scaled-down run with few seeds. The suites gaussian, fairness, dsf and diva do it in full."
+    "quick": "A first look, on few tasks and seeds. The suites tasks, hard, tests, erasure and fairness go further."
 }
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.files import data_folder
@@ -31,6 +32,18 @@ def real_data():
     missing = [file.path for files in FILES.values() for file in files if not (data_folder() / file.path).exists()]
     if missing:
         pytest.skip(f"needs the real data ({missing[0]} is missing): run `depbench data` or set DEPBENCH_DATA")
+
+
+@pytest.fixture
+def without_pdfs(monkeypatch):
+    """Each figure is still laid out and drawn, but coarsely and only once."""
+    save = Figure.savefig
+
+    def png_alone(figure, file, **options):
+        if options["format"] == "png":
+            save(figure, file, format="png", dpi=20)
+
+    monkeypatch.setattr(Figure, "savefig", png_alone)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
-"""The command as a user runs it, from a wheel that is installed outside the checkout."""
+"""The command as a user runs it: from a wheel outside the checkout, and where that adds nothing, in this process."""
 
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
@@ -13,6 +15,9 @@ import pytest
 from PIL import Image
 
 from depbench import InputError
+from depbench.cli.main import main
+from depbench.harness import workers
+from depbench.harness.execution import execute
 from depbench.suites.dsf import plan as dsf
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
@@ -53,11 +58,31 @@ def wheel(checkout):
 
 
 @pytest.fixture
-def depbench(wheel, checkout, tmp_path):
+def installed(wheel, checkout, tmp_path):
     def run(*arguments, **environment):
         environment = os.environ | {"PYTHONPATH": str(checkout / "site")} | environment
         command = [sys.executable, "-P", "-m", "depbench", *arguments]
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def depbench(tmp_path, monkeypatch, capsys, without_pdfs):
+    """The same, without the seconds that a new process and its worker take to import torch."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
+
+    def run(*arguments, **environment):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        one_at_a_time = ["--jobs", "1"] if arguments[0] == "run" else []
+        monkeypatch.setattr(sys, "argv", ["depbench", *arguments, *one_at_a_time])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
 
     return run
 
@@ -74,35 +99,48 @@ def test_the_wheel_holds_every_module_and_template(wheel, checkout):
 
 
 @pytest.mark.slow
-def test_quick_ends_with_a_report_and_then_has_nothing_to_do(depbench, tmp_path):
+def test_quick_ends_with_a_report_and_then_has_nothing_to_do(installed, depbench, tmp_path):
     arguments, folder = ("run", "quick", "--preset", "smoke"), tmp_path / "runs" / "quick"
-    first = depbench(*arguments, DEPBENCH_DATA=str(tmp_path / "none"))
+    first = installed(*arguments, "--jobs", "1", DEPBENCH_DATA=str(tmp_path / "none"))
     assert first.returncode == 0 and "left" in first.stderr and "report.html" in first.stdout, first.stderr
     table = pd.read_csv(folder / "results.csv")
-    assert {"estimate", "truth", "seconds", "accuracy", "balanced_accuracy", "deo"} <= set(table["metric"])
-    assert {"y_accuracy", "s_accuracy", "s_accuracy_mean_code", "auc", "dcor"} <= set(table["metric"])
-    assert set(table["method"]) == {"chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic", "none", "dsf-h", "classifier"}
+    assert {"estimate", "truth", "seconds", "rejected", "advantage", "accuracy", "deo"} <= set(table["metric"])
     assert table["value"].notna().all() and all(isinstance(json.loads(text), dict) for text in table["params"])
-    pictures = {path.stem for path in (folder / "figures").glob("*.png")}
-    assert len(pictures) == 13 and pictures == {path.stem for path in (folder / "figures").glob("*.pdf")}
-    assert "0 to run" in depbench(*arguments, "--dry-run").stdout
-    narrower = depbench(*arguments, "--estimator", "hsic", "--jobs", "1")
-    assert narrower.returncode == 0 and " 0 to run" in narrower.stderr
+
+    choice = pd.read_csv(folder / "tables" / "which-method-to-use.csv")
+    assert set(choice["Use"]) == {"As a number", "As a test", "As a loss"}
+    for kind, endings in {"figures": ("png", "pdf"), "tables": ("tex", "csv")}.items():
+        one, other = ({path.stem for path in (folder / kind).glob(f"*.{ending}")} for ending in endings)
+        assert len(one) > 10 and one == other
+    text = re.sub(
+        r"(?s)<style>.*</style>|<[^>]*>|\b[0-9a-f]{7,}\b", " ", (folder / "report.html").read_text(encoding="utf-8")
+    )
+    assert re.findall(r"\d(?:\.\d+)?e[+-]?\d+", text) == []
+
+    assert "; 0 to run" in depbench(*arguments, "--dry-run").stdout
+    assert "; 0 to run" in depbench(*arguments, "--estimator", "hsic", "--dry-run").stdout
 
 
-@pytest.mark.slow
+def test_quick_has_auto_in_each_use_and_the_image_pipelines_on_request():
+    def kinds(method, **named):
+        return {cell.kind for cell in plan(Request("quick", **named)).cells if cell.method == method}
+
+    assert kinds("auto") == {"accuracy", "test-rates", "erasure", "fairness"}
+    assert kinds("dsf-h") == set()
+    assert kinds("dsf-h", estimators=("dsf-h",)) == kinds("dsf-h", tasks=("digits-rot",)) == {"dsf"}
+    assert kinds("classifier", tasks=("rotated-digits",)) == {"diva"}
+
+
 def test_a_users_own_estimator_runs_and_its_failures_give_status_1(depbench, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_ESTIMATOR)
-    result = depbench(
-        "run", "gaussian", "--preset", "smoke", "--estimator", "mine:Pearson", "--out", "o", "--jobs", "1"
-    )
+    result = depbench("run", "gaussian", "--preset", "smoke", "--estimator", "Mine=mine:Pearson", "--out", "o")
     assert result.returncode == 1 and "4 cells ok, 0 skipped, 4 failed" in result.stdout, result.stderr
     page = (tmp_path / "o" / "report.html").read_text(encoding="utf-8")
-    assert "mine:Pearson" in page and "&lt;b&gt;too few" in page
+    assert 'class="method own">Mine<' in page and "&lt;b&gt;too few" in page
 
 
-@pytest.mark.slow
-def test_fairness_runs_on_every_real_data_set(depbench, real_data, tmp_path):
+def test_fairness_runs_on_every_real_data_set(depbench, real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("depbench.downstream.fairness.pipeline.leak", lambda *_: {})  # The probes have their own tests.
     methods = [part for name in ("chi2-mc", "fairlearn") for part in ("--estimator", name)]
     data = os.path.abspath(os.environ["DEPBENCH_DATA"]) if "DEPBENCH_DATA" in os.environ else ""  # noqa: PTH100
     result = depbench("run", "fairness", "--preset", "smoke", "--out", "o", *methods, DEPBENCH_DATA=data)
@@ -112,7 +150,6 @@ def test_fairness_runs_on_every_real_data_set(depbench, real_data, tmp_path):
     assert table.loc[table["status"] == "skipped", ["task", "method"]].values.tolist() == [["crime", "fairlearn"]] * 2
 
 
-@pytest.mark.slow
 def test_dsf_runs_every_method_on_a_users_own_images(depbench, tmp_path, r):
     (tmp_path / "cats").mkdir()
     for number in range(60):
@@ -126,7 +163,6 @@ def test_dsf_runs_every_method_on_a_users_own_images(depbench, tmp_path, r):
     assert (tmp_path / "o" / "figures" / "dsf-tsne-images.png").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

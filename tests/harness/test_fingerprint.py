@@ -107,8 +107,9 @@ def cells():
     """One small cell of each kind, method and runner."""
     small = {"size": 60, "repeats": 1, "draws": 2, "warmup": 1, "steps": 20, "rounds": 1}
     found = {}
-    for suite in ("tasks", "penalties", "quick"):
-        for cell in plan(Request(suite, "smoke")).cells:
+    requests = [Request(suite, "smoke") for suite in ("tasks", "penalties", "quick")]
+    for request in [*requests, Request("quick", "smoke", tasks=("digits-rot", "rotated-digits"))]:
+        for cell in plan(request).cells:
             params = cell.params | {name: value for name, value in small.items() if name in cell.params}
             found.setdefault((cell.kind, cell.method, cell.runner), replace(cell, params=params))
     return list(found.values())

@@ -1,35 +1,106 @@
-"""The cells of ``quick``: a small ``gaussian``, ``fairness``, ``dsf`` and ``diva``, with nothing to download."""
+"""The cells of ``quick``: a small part of each of several suites, with nothing to download."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from depbench.estimators.base import Estimator
 from depbench.estimators.penalty import Penalty
-from depbench.harness.cells import Plan
+from depbench.harness.cells import Cell, Plan
 from depbench.suites.diva import plan as diva
 from depbench.suites.dsf import plan as dsf
-from depbench.suites.fairness.cells import fairness_cells
+from depbench.suites.erasure import plan as erasure
+from depbench.suites.fairness.cells import Sweep, fairness_cells
 from depbench.suites.fairness.plan import METHODS, QUICK_SMOKE_SWEEP, QUICK_SWEEP
-from depbench.suites.gaussian.plan import BEYOND_GAUSSIAN, DRAWS, GRIDS, ROWS, Grid, truth_cells
+from depbench.suites.gaussian.plan import DRAWS, Grid, truth_cells
+from depbench.suites.problems import Problem, own_problems
 from depbench.suites.selection import Request
+from depbench.suites.tasks.plan import accuracy_cells, scored_variants
+from depbench.suites.tests import plan as tests
 
-_GRID = Grid(
-    rhos=(0.0, 0.5, 0.7, 0.9),
-    rows=(50, 500, ROWS),
-    draws=(64, 1024, DRAWS),
-    depths=(2, 4, 8, 16, 64, 256),
-    seeds=5,
-    known_seeds=10,
-    others=BEYOND_GAUSSIAN[1:3],
+# One from each family of the tasks suite that has a dependence.
+_TASKS = (
+    "1v1-additive-0.1",
+    "multinormal-dense-5-5-0.5",
+    "half_cube-multinormal-sparse-3-3-2-2.0",
+    "spiral-multinormal-sparse-3-3-2-2.0",
+    "student-identity-2-2-2",
+    "cross-0.9",
+    "groups-0.1",
+    "mixed-strata",
 )
 
-_SIZES = {"smoke": (GRIDS["smoke"], QUICK_SMOKE_SWEEP), "cpu": (_GRID, QUICK_SWEEP), "paper": (_GRID, QUICK_SWEEP)}
+
+class _Sizes(NamedTuple):
+    """One preset: the tasks and rows of the numbers, the grid of Gaussians, and the fairness pipeline's sweep."""
+
+    tasks: Sequence[str]
+    rows: int
+    gaussians: Grid
+    sweep: Sweep
+
+
+_SMOKE = _Sizes(
+    _TASKS[:1],
+    200,
+    Grid((0.5,), (100, 200), (256, 1024), (4,), seeds=1, known_seeds=1, dims=(1,)),
+    QUICK_SMOKE_SWEEP,
+)
+_FULL = _Sizes(
+    _TASKS,
+    2000,
+    Grid((0.5, 0.9), (100, 500, 2000), (256, 2048, DRAWS), (2, 8, 64), seeds=3, known_seeds=5, dims=(1,)),
+    replace(QUICK_SWEEP, criteria=("parity",)),
+)
+_SIZES = {"smoke": _SMOKE, "cpu": _FULL, "paper": _FULL}
+
+
+def _numbers(request: Request) -> list[Cell]:
+    sizes = _SIZES[request.preset]
+    problems = [*map(Problem, sizes.tasks), *own_problems(request)]
+    return accuracy_cells(request, problems, request.select(scored_variants(), Estimator), [sizes.rows], seeds=1)
+
+
+def _gaussians(request: Request) -> list[Cell]:
+    return truth_cells(request, _SIZES[request.preset].gaussians)
+
+
+def _fairness(request: Request) -> list[Cell]:
+    return fairness_cells(request, [_SIZES[request.preset].sweep])
+
+
+class _Part(NamedTuple):
+    """``cells`` plans it for the methods that a request names, and by default it runs ``methods``."""
+
+    cells: Callable[[Request], list[Cell]]
+    methods: tuple[str, ...]
+
+
+# The slowest cells come first, so that the workers end together.
+_PARTS = (
+    _Part(erasure.quick_cells, ("auto", "hsic", "cca")),
+    _Part(_fairness, ("auto", "chi2-mc", "hsic", "trees")),
+    _Part(_numbers, ("auto", "ksg", "cca", "infonce")),
+    _Part(tests.quick_cells, ("auto", "hsic", "dcor")),
+    _Part(_gaussians, ("chi2-mc", "chi2-kde", "echo", "hsic")),
+)
+_USUAL_METHODS = {method for part in _PARTS for method in part.methods}
+# These would double the time, so they run only if their data set or one of their own methods is named.
+_ON_REQUEST = {"digits-rot": dsf.quick_cells, "rotated-digits": diva.quick_cells}
 
 
 def quick_plan(request: Request) -> Plan:
+    """Naming one of the usual methods narrows the suite. Any other runs wherever it can."""
     request.check([*METHODS, *dsf.METHODS, *diva.METHODS], (Estimator, Penalty))
-    grid, sweep = _SIZES[request.preset]
-    cells = [
-        *truth_cells(request, grid),
-        *fairness_cells(request, [sweep]),
-        *dsf.quick_cells(request),
-        *diva.quick_cells(request),
-    ]
-    return Plan(request.suite, request.preset, cells)
+    further = [name for name in request.estimators if name not in _USUAL_METHODS]
+    cells = []
+    for part in _PARTS:
+        usual = [name for name in part.methods if name in request.estimators or not request.estimators]
+        if usual or further:
+            cells += part.cells(replace(request, estimators=(*usual, *further)))
+    for task, plan_cells in _ON_REQUEST.items():
+        if task in request.tasks:
+            cells += plan_cells(request)
+        elif further:
+            cells += plan_cells(replace(request, estimators=further))
+    return Plan(request.suite, request.preset, cells, ordered=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from depbench.core.errors import unknown_name
 from depbench.estimators import registry
+from depbench.estimators.base import Estimator
 from depbench.harness.cells import Cell, Plan
 from depbench.suites.selection import Request
 from depbench.suites.tests.peers import PEERS
@@ -78,6 +79,11 @@ _GRIDS = {
     ),
 }
 
+# For the quick suite: every held-out scenario without z, and the cheapest with a continuous one.
+_QUICK_SCENARIOS = ("crossed", "long-tail", "zeros", "chirp", "wide-factors", "tariff-1")
+_QUICK = _Grid(_QUICK_SCENARIOS, {}, 12, 0, 12, 0, 39, {}, 0)
+_QUICK_SMOKE = _Grid(("linear",), {}, 2, 0, 2, 0, 19, {}, 0)
+
 
 def tests_plan(request: Request) -> Plan:
     grid = _GRIDS[request.preset]
@@ -87,6 +93,15 @@ def tests_plan(request: Request) -> Plan:
         cells += _rate_cells(request, grid, method)
         cells += _cost_cells(request, grid, method)
     return Plan(request.suite, request.preset, cells, timeout=3600.0)
+
+
+def quick_cells(request: Request) -> list[Cell]:
+    """A few scenarios, for those of the named methods that are tests."""
+    grid = _QUICK_SMOKE if request.preset == "smoke" else _QUICK
+    cells: list[Cell] = []
+    for method, _ in request.select([(name, {}) for name in registry.paths("test")], Estimator):
+        cells += _rate_cells(request, grid, method)
+    return cells
 
 
 def _check_is_a_test(method: str) -> None:
