@@ -1,7 +1,7 @@
 """Writing a run's report.html, summary.md, results.csv, figures/, tables/ and pages/."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
@@ -25,12 +25,16 @@ _PHONE_SHARPNESS = 2  # A phone has at least twice the dots to an inch.
 
 @dataclass(frozen=True)
 class Report:
-    """All that the pages show of a run."""
+    """All that the pages show of a run. ``parts`` holds the sections under each heading of the contents."""
 
     run: Run
     screen: FirstScreen
     cautions: Sequence[str]
-    sections: Sequence[Section]
+    parts: Mapping[str, Sequence[Section]]
+
+    @property
+    def sections(self) -> list[Section]:
+        return [section for part in self.parts.values() for section in part]
 
     def blocks(self) -> list[tuple[Section, Table | Picture]]:
         return [(section, block) for section in self.sections for block in section.blocks]
@@ -49,19 +53,20 @@ def write_report(run: Run, folder: Path) -> Path:
 
 def _report(run: Run, borrowed: Sequence[Record]) -> Report:
     finished = [record for record in [*run.records, *borrowed] if record["status"] == "ok"]
-    chapters = _chapters(replace(run, records=finished))
+    by_title = _chapters(replace(run, records=finished))
+    chapters = list(by_title.values())
     unread = _unread(finished)
-    sections = [section for chapter in chapters for section in chapter.sections if section.blocks]
-    sections += [*appendix.unread(unread), *appendix.unfinished(run), appendix.origins(run)]
-    return Report(run, first_screen(chapters), cautions_of(run, chapters, borrowed, unread), sections)
+    parts = {title: [each for each in chapter.sections if each.blocks] for title, chapter in by_title.items()}
+    parts["About this run"] = [*appendix.unread(unread), *appendix.unfinished(run), appendix.origins(run)]
+    return Report(run, first_screen(chapters), cautions_of(run, chapters, borrowed, unread), parts)
 
 
-def _chapters(run: Run) -> list[Chapter]:
-    chapters = []
+def _chapters(run: Run) -> dict[str, Chapter]:
+    chapters = {}
     for reader in registry.READERS:
         own = [record for record in run.records if record["kind"] in reader.kinds]
         if own:
-            chapters.append(reader.write(replace(run, records=own)))
+            chapters[reader.title] = reader.write(replace(run, records=own))
     return chapters
 
 

@@ -31,6 +31,10 @@ _MATHEMATICS = {
     "≤": r"\leq",
     "≥": r"\geq",
     "≈": r"\approx",
+    "≠": r"\neq",
+    "∝": r"\propto",
+    "√": r"\surd",
+    "⊥": r"\perp",
     "∞": r"\infty",
     "∇": r"\nabla",
     "‖": r"\|",
@@ -43,6 +47,7 @@ _MATHEMATICS = {
     "Λ": r"\Lambda",
 }
 _GREEK_BY_NAME = "αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΦΨΩ"
+_SYMBOL_CATEGORIES = ("Sm", "So")
 _MINUS = re.compile(r"(?:^|(?<=[ (=]))-(?=\d|∞)")
 
 
@@ -59,4 +64,12 @@ def for_latex(text: str) -> str:
     """Letters of other scripts are left as they are, for XeLaTeX or LuaLaTeX."""
     signed = _MINUS.sub("−", one_line(text))
     pieces = re.split(r"(?<=-)(?=-)", signed)  # Two hyphens in a row would print as a dash.
-    return "{}".join(piece.translate(_TRANSLATION) for piece in pieces)
+    escaped = "{}".join(piece.translate(_TRANSLATION) for piece in pieces)
+    return "".join(map(_settable, escaped))
+
+
+def _settable(sign: str) -> str:
+    """Any other symbol would stop pdfLaTeX, so it is given by its number."""
+    if sign.isascii() or unicodedata.category(sign) not in _SYMBOL_CATEGORIES:
+        return sign
+    return f"U+{ord(sign):04X}"

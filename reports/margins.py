@@ -8,7 +8,6 @@ import pandas as pd
 
 from depbench.reports.blocks import listed
 from depbench.reports.statistics import Mean, mean_interval
-from depbench.reports.style import in_order
 
 _LEAST_ERROR = 1e-16  # An exact answer counts as this far off, so that it has a logarithm.
 _MOST_NAMED = 2  # A cell of the first screen's table has room for no more names.
@@ -32,11 +31,12 @@ def lead(table: pd.DataFrame, unit: str, higher_is_better: bool = False, by_rati
 
     Args:
         table: A column for each method's label, and a row for each independent repeat. A row with a gap is left out.
+            Of two equal means, the earlier column leads.
         unit: What a row is: ``"seed"``, ``"task"``.
         by_ratio: The scores are errors, and are compared by their logarithms. One wild run would otherwise hide a
             consistent gap.
     """
-    table = table.dropna()[in_order(table.columns)]
+    table = table.dropna()
     ranking = table.mean().sort_values(ascending=not higher_is_better, kind="stable").index
     scores = {label: mean_interval(table[label]) for label in ranking}
     leader, *others = ranking

@@ -21,21 +21,25 @@ from depbench.reports.truth.chapter import truth_chapter
 
 @dataclass(frozen=True)
 class Reader:
-    """``write`` gets the run with only its finished records of these ``kinds``, and is called only if there are any."""
+    """``write`` gets the run with only its finished records of these ``kinds``, and is called only if there are any.
+
+    Where a report has several chapters, ``title`` heads this one in the contents.
+    """
 
     kinds: tuple[str, ...]
     write: Callable[[Run], Chapter]
+    title: str
 
 
 READERS = (
-    Reader(("accuracy", "rejections"), tasks_chapter),
-    Reader(("hard",), hard_chapter),
-    Reader(("truth", "truncation"), truth_chapter),
-    Reader((RATE_KIND, COST_KIND), tests_chapter),
-    Reader(("gradient", "gaming"), penalties_chapter),
-    Reader(("erasure",), erasure_chapter),
-    Reader(("fairness",), fairness_chapter),
-    Reader(("dsf",), dsf_chapter),
-    Reader(("diva",), diva_chapter),
-    Reader(TIMING_KINDS, timing_chapter),
+    Reader(("accuracy", "rejections"), tasks_chapter, "Estimates on named tasks"),
+    Reader(("hard",), hard_chapter, "Estimates on hard tasks"),
+    Reader(("truth", "truncation"), truth_chapter, "Convergence to a known truth"),
+    Reader((RATE_KIND, COST_KIND), tests_chapter, "Tests of independence"),
+    Reader(("gradient", "gaming"), penalties_chapter, "Losses on a linear code"),
+    Reader(("erasure",), erasure_chapter, "Losses against an encoder"),
+    Reader(("fairness",), fairness_chapter, "The fairness pipeline"),
+    Reader(("dsf",), dsf_chapter, "The DSF pipeline"),
+    Reader(("diva",), diva_chapter, "The DIVA pipeline"),
+    Reader(TIMING_KINDS, timing_chapter, "Speed"),
 )

@@ -124,8 +124,9 @@ def _own_method(label: str) -> str | None:
 
 def _own_look(method: str, is_variant: bool, changes: dict[str, Any]) -> dict[str, Any]:
     colour, marker = _OWN_LOOKS[_own_methods.get().index(method) % len(_OWN_LOOKS)]
-    style = {"color": colour, "marker": marker, "linestyle": "--" if is_variant else "-", "mfc": colour, "mec": "black"}
-    style |= {"markersize": RC["lines.markersize"], "linewidth": RC["lines.linewidth"], **changes}
+    style: dict[str, Any] = {"markersize": RC["lines.markersize"], "linewidth": RC["lines.linewidth"]}
+    style |= {"color": colour, "marker": marker, "linestyle": "--" if is_variant else "-", "mfc": colour}
+    style |= {"mec": "black", **changes}
     larger = {name: _OWN_ENLARGEMENT * style[name] for name in ("markersize", "linewidth")}
     return style | larger | {"zorder": _OWN_LAYER}
 
@@ -148,14 +149,20 @@ def plain(text: str) -> str:
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
-    """Each label once: the published methods first, and a method's variants after it."""
+    """Each label once: the published methods first, and a method's variants after it by their numbers."""
     ranks = {method: rank for rank, method in enumerate(_LOOKS)}
 
-    def place(label: str) -> tuple[int, str]:
+    def place(label: str) -> tuple[int, list[Any], str]:
         method = label.partition(" (")[0]
-        return ranks.get(method, len(ranks)), label
+        return ranks.get(method, len(ranks)), _with_numbers(label), label
 
     return sorted(set(labels), key=place)
+
+
+def _with_numbers(text: str) -> list[Any]:
+    """Its words and its numbers in turn, so that ``k=3`` sorts before ``k=10``."""
+    parts = re.split(r"((?:(?<==)-)?\d+(?:,\d{3})*(?:\.\d+)?(?:e[+-]\d+)?)", text)
+    return [float(part.replace(",", "")) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def by_label(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -1,5 +1,6 @@
 """The first screen's picture: for each pick, its contenders' scores."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
@@ -16,16 +17,17 @@ _MOST_ROWS = {False: 6, True: 3}
 _PANEL_INCHES = 3.7
 _WIDE_HEIGHT = 2.15
 _UPRIGHT_ROW = 0.17
-_UPRIGHT_FRAME = 0.62  # Of a panel's title, ticks and label.
+_UPRIGHT_FRAME = 0.66  # Of a panel's title, ticks and label.
 _MOST_LETTERS = 24  # On each of a label's two lines.
 _AXIS_LETTERS = {False: 44, True: 70}
+_CLOSE_RATIO = 0.8  # Of the least score to the largest.
 _ROOM_FOR_TEXT = 0.22  # Of the axis, beyond the last interval.
 
 
 def picks_picture(picks: Sequence[Pick], is_upright: bool) -> Picture:
     shown = [_shown(pick, _MOST_ROWS[is_upright]) for pick in picks]
     if is_upright:
-        heights = [_UPRIGHT_FRAME + _UPRIGHT_ROW * len(labels) for labels in shown]
+        heights = [_UPRIGHT_FRAME + _UPRIGHT_ROW * _lines(labels) for labels in shown]
         figure = Figure((_PANEL_INCHES, sum(heights)), layout="constrained")
         panels = figure.subfigures(len(picks), 1, height_ratios=heights, squeeze=False)
     else:
@@ -41,8 +43,9 @@ def picks_picture(picks: Sequence[Pick], is_upright: bool) -> Picture:
 
 def _shown(pick: Pick, most: int) -> list[str]:
     """The best few. The picked method and a user's own are shown wherever they rank."""
-    kept = {label for label in pick.scores if label == pick.method or is_own(label)}
-    others = [label for label in pick.scores if label not in kept]
+    finite = [label for label, score in pick.scores.items() if math.isfinite(score.value)]
+    kept = {label for label in finite if label == pick.method or is_own(label)}
+    others = [label for label in finite if label not in kept]
     kept.update(others[: max(1, most - len(kept))])
     return [label for label in pick.scores if label in kept][: 2 * most]
 
@@ -51,9 +54,26 @@ def _fitted(label: str) -> str:
     return textwrap.fill(one_line(label), _MOST_LETTERS, max_lines=2, placeholder="…")
 
 
+def _lines(labels: Sequence[str]) -> int:
+    """The height that these rows need, in lines of text. Under two, the frame would leave no room."""
+    tallest = max((len(_fitted(label).splitlines()) for label in labels), default=1)
+    return max(2, tallest * len(labels))
+
+
+def _reach(ends: Sequence[float]) -> tuple[float, float]:
+    """From 0, unless the scores lie so close together that they would then look alike."""
+    low = min(ends, default=0.0)
+    high = max(ends, default=0.0)
+    if _CLOSE_RATIO * high < low < high:
+        return low - (high - low) / 4, high
+    start = min(0.0, low)
+    stop = max(0.0, high)
+    return (start, stop) if start < stop else (0.0, 1.0)
+
+
 def _draw_scores(axes: Axes, pick: Pick, labels: Sequence[str]) -> None:
     show = percent if pick.is_share else number
-    ends = [0.0]
+    ends: list[float] = []
     is_never_negative = all(score.value >= 0 for score in pick.scores.values())
     for row, label in enumerate(labels):
         score = pick.scores[label]
@@ -65,9 +85,10 @@ def _draw_scores(axes: Axes, pick: Pick, labels: Sequence[str]) -> None:
         axes.plot(score.value, row, clip_on=False, **style)
         axes.annotate(show(score.value), (high, row), (7, 0), textcoords="offset points", va="center", fontsize=8)
         ends += [low, high]
-    span = max(ends) - min(ends) or 1.0
-    axes.set_xlim(min(ends), min(ends) + span * (1 + _ROOM_FOR_TEXT))
+    start, stop = _reach(ends)
+    axes.set_xlim(start, stop + _ROOM_FOR_TEXT * (stop - start))
     label_rows(axes, [_fitted(label) for label in labels])
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    ticks = MaxNLocator(5, steps=(1, 2, 2.5, 5, 10)).tick_values(start, stop)
+    axes.set_xticks([tick for tick in ticks if start <= tick <= stop])  # In the room for text, a share would pass 100%.
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
     axes.tick_params(labelsize=8.5, length=0)

@@ -37,7 +37,7 @@ class FirstScreen:
     further_findings: list[Finding]
 
     def not_covered(self, use: Use) -> str:
-        return f"This run does not say. For that, run the “{_SUITE_FOR[use]}” suite."
+        return f"This run does not say; the “{_SUITE_FOR[use]}” suite does."
 
     def table(self) -> Table:
         rows = []
@@ -57,14 +57,8 @@ def first_screen(chapters: Sequence[Chapter]) -> FirstScreen:
     if drawn:
         picture = picks_picture(drawn, is_upright=False)
         upright = picks_picture(drawn, is_upright=True)
-    # Chapters with a pick have had their say, so the others' findings come first in each turn.
-    in_order = sorted(chapters, key=lambda chapter: _has_any(chapter, drawn))
-    findings = _in_turn([chapter.findings for chapter in in_order])
+    findings = _in_turn([chapter.findings for chapter in chapters])
     return FirstScreen(picks, picture, upright, findings[:_MOST_FINDINGS], findings[_MOST_FINDINGS:])
-
-
-def _has_any(chapter: Chapter, picks: Sequence[Pick]) -> bool:
-    return any(pick in picks for pick in chapter.picks)
 
 
 def _chosen(picks: Sequence[Pick]) -> dict[Use, list[Pick]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from depbench.reports.frames import with_settings
+from depbench.reports.style import in_order
 
 
 class Sweep(NamedTuple):
@@ -84,7 +85,12 @@ def _sweep(name: str, owner: str, values: Sequence[Any], runs: pd.DataFrame) -> 
     numbers = sorted(filter(_is_number, distinct))
     ordered = [*numbers, *(value for value in distinct if not _is_number(value))]
     places = {json.dumps(value): place for place, value in enumerate(ordered)}
-    return Sweep(name, owner, ordered, runs.assign(place=[places[json.dumps(value)] for value in values]))
+    placed = runs.assign(place=[places[json.dumps(value)] for value in values])
+    return Sweep(name, owner, ordered, placed.sort_values(["panel", "line"], key=_ranks))
+
+
+def _ranks(names: pd.Series) -> pd.Series:
+    return names.map({name: rank for rank, name in enumerate(in_order(names))})
 
 
 def _is_number(value: object) -> bool:

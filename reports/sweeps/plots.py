@@ -37,7 +37,7 @@ def sweep_sections(run: Run) -> list[Section]:
     runs = cell_frame(run.records, "accuracy", _COLUMNS)
     runs = runs.assign(error=runs["estimate"] - runs["truth"])
     scored = runs[np.isfinite(runs["error"].astype(float))]
-    sections = []
+    sections: list[Section] = []
     for sweep in sweeps(scored):
         subject = f"{sweep.name} of {sweep.owner}" if sweep.owner else sweep.name
         name = slug(f"sweep-{len(sections) + 1}-{sweep.name}")

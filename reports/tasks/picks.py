@@ -37,6 +37,8 @@ def shared_hits(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _pick(measure: str, runs: pd.DataFrame, noun: str) -> Pick:
     hits = shared_hits(runs)
+    errors = runs[runs["problem"].isin(hits.index)].groupby("label")["relative"].agg(lambda own: own.abs().mean())
+    hits = hits[errors[hits.columns].sort_values().index]  # So that a tie goes to the smaller error.
     found = lead(hits, "task", higher_is_better=True)
     share = found.scores[found.method].value
     scope = f"{counted(len(hits), noun)} at {counted(runs['size'].iloc[0], 'row')}"

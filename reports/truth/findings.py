@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from depbench.reports.blocks import Finding, counted, listed, number, percent, span_of
+from depbench.reports.blocks import Finding, counted, number, percent, span_of
 from depbench.reports.frames import matching
+from depbench.reports.margins import a_few
 from depbench.reports.style import by_label, in_order
 from depbench.reports.truth.errors import (
     FAR_OFF,
@@ -59,7 +60,8 @@ def _leaders(contest: Contest, reference: pd.DataFrame) -> Finding:
     elif len(leaders) == 1:
         headline = f"{leaders[0]} is the most accurate"
     else:
-        headline = f"{listed(leaders)} lead, and cannot be told apart"
+        close = a_few(leaders[1:])
+        headline = f"{leaders[0]} has the lowest error, but {len(errors)} seeds do not tell it from {close}"
     scores = ", ".join(f"{label} {percent(errors[label].mean())}" for label in errors)
     evidence = f"Mean relative error: {scores}."
     own = matching(ranked_runs(reference), family=contest.family, label=leaders[0])

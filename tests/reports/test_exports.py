@@ -34,10 +34,10 @@ def test_a_table_by_hand():
     ]
 
 
-@given(st.text(st.sampled_from("\\&%$#_{}~^[]*<>|-`\n\x1b a1")))
+@given(st.text(st.sampled_from("\\&%$#_{}~^[]*<>|-`\n\x1b a1★")))
 def test_no_text_becomes_a_latex_command(text):
     harmless = r"\\text(backslash|ascii(tilde|circum|grave))\{\}|\\[&%$#_{}]|\{[\[\]*]?\}|\$[<>|-]\$"
-    assert re.fullmatch(r"[ \w-]*", re.sub(harmless, " ", for_latex(text)), re.ASCII)
+    assert re.fullmatch(r"[ \w+-]*", re.sub(harmless, " ", for_latex(text)), re.ASCII)
     assert "--" not in for_latex(text) and "_" not in for_latex(text).replace(r"\_", "")
 
 

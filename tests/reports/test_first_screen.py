@@ -44,7 +44,7 @@ def test_each_use_and_each_chapter_has_its_turn():
         ["As a loss", "code", "c"],
     ]
     assert "does not say" in screen.table().rows[2][3]
-    assert [headline for headline, _ in screen.findings] == ["p0", "n0", "l0", "p1", "n1"]
+    assert [headline for headline, _ in screen.findings] == ["n0", "l0", "p0", "n1", "p1"]
     assert len(screen.further_findings) == 4
 
 

@@ -52,7 +52,7 @@ def test_bias_spread_and_rmse():
     [
         ({"a": [0.1, 0.11, 0.12], "b": [0.5, 0.6, 0.55]}, "a is the most accurate"),
         ({"a": [0.5, 0.6, 0.55], "b": [0.1, 0.11, 0.12]}, "b is the most accurate"),
-        ({"a": [0.1, 0.3, 0.2], "b": [0.3, 0.1, 0.21]}, "a and b lead, and cannot be told apart"),
+        ({"a": [0.1, 0.3, 0.2], "b": [0.3, 0.1, 0.21]}, "a has the lowest error, but 3 seeds do not tell it from b"),
         ({"a": [0.8], "b": [0.1]}, "b has the lowest error, but one seed is too few"),
     ],
 )

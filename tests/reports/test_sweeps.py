@@ -23,12 +23,13 @@ def test_each_swept_quantity_has_a_plot_in_numerical_order():
     subjects = [section.title.removeprefix("Error against ") for section in sections]
     assert subjects == ["rows", "neighbours of ksg", "rho of gaussian"]
     rows, neighbours, rho = (section.blocks[0].figure.axes[0] for section in sections)
-    assert rows.lines[0].get_xydata().ravel() == pytest.approx([200, 0.075, 1000, 0.015])
+    assert rows.lines[0].get_xydata().ravel() == pytest.approx([200, 0.015, 1000, 0.003])
     assert [label.get_text() for label in neighbours.get_xticklabels()] == ["3", "10", "100", "auto"]
-    assert neighbours.lines[0].get_ydata() == pytest.approx([0.0045, 0.015, 0.15, 1.5])
-    assert rho.lines[0].get_xydata().ravel() == pytest.approx([0, 0.01, 0.5, 0.015])
+    assert neighbours.lines[0].get_ydata() == pytest.approx([0.015, 0.05, 0.5, 5])
+    assert rho.lines[0].get_xydata().ravel() == pytest.approx([0, 0.015, 0.5, 0.0225])
+    assert [line.get_label() for line in rho.lines][:3] == [f"ksg (neighbours={count})" for count in (3, 10, 100)]
     assert len({(line.get_linestyle(), line.get_marker()) for line in rho.lines}) == 4
-    assert sections[2].blocks[1].rows[0] == ["gaussian (dim=2), 1,000 rows", "ksg (neighbours=10)", "0.01", "0.015"]
+    assert sections[2].blocks[1].rows[1] == ["gaussian (dim=2), 200 rows", "ksg (neighbours=10)", "0.05", "0.075"]
 
 
 def test_nothing_swept_has_no_plot():
