@@ -38,11 +38,10 @@ def folder(root, tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-def test_the_pages_examples_pass(folder, root):
+def test_the_pages_examples_pass(folder):
     names = ["my_method:linear", "linear", "my_classes:Pearson", "my_classes:Covariance"]
     result = CliRunner().invoke(app, ["check", *names])
     assert result.exit_code == 0 and "47 passed, 1 skipped, 0 failed" in result.output
-    exec(examples(root, "rivals.md")[0], {})
 
 
 @pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "quick"])

@@ -1,0 +1,127 @@
+"""The README and the pages under docs/: their code runs, their commands parse, and their links and lists are whole."""
+
+import re
+import runpy
+import shlex
+import sys
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import typer
+from markdown_it import MarkdownIt
+
+import depbench
+from depbench import suites
+from depbench.cli.main import app
+from depbench.harness import workers
+from depbench.harness.execution import execute
+from depbench.harness.store import Store
+from depbench.suites.registry import SUITES
+from depbench.tasks.base import Task
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_SLURM = "cluster.md"
+MOST_ROWS = 100  # Of a task, whatever a page asks for: the code must run, and no figure is read.
+FILE_NAME = re.compile(r"# ([\w/]+\.py)\b")
+
+
+@cache
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def blocks(page, *languages):
+    return [token.content for token in tokens(page) if token.type == "fence" and token.info in languages]
+
+
+def pages_with(*languages):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, *languages)], ids=lambda p: p.name)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """A working folder with each block that names its file. Cells run in this process, and no report is drawn."""
+    for page in PAGES:
+        for block in blocks(page, "python"):
+            if FILE_NAME.match(block):
+                path = tmp_path / FILE_NAME.match(block)[1].removeprefix("depbench/")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(block, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
+    monkeypatch.setattr("depbench.benchmark.running.write_report", lambda *_: None)
+    yield tmp_path
+    for path in tmp_path.glob("*.py"):
+        sys.modules.pop(path.stem, None)
+
+
+def readers_own(r, rows=60):
+    """What the pages take a reader to have at hand."""
+    s = torch.tensor(r.integers(2, size=rows))
+    code = torch.tensor(r.normal(size=(rows, 1)), dtype=torch.float32, requires_grad=True)
+    labels = {name: r.integers(2, size=rows) for name in ("race", "repaid", "default")}
+    frame = pd.DataFrame({"score": r.normal(size=rows), "target": r.normal(size=rows), **labels})
+    training = {"code": code, "s": s, "probability": code.sigmoid(), "task_loss": code.square().mean(), "weight": 1.0}
+    sides = {"x": r.normal(size=rows), "y": torch.tensor(r.integers(2, size=rows))}
+    held_out = {"held_out_code": code.detach(), "held_out_s": s}
+    return {"depbench": depbench, "np": np, "torch": torch, "frame": frame, **training, **sides, **held_out}
+
+
+@pages_with("python")
+def test_a_pages_python_runs(page, here, r, monkeypatch):
+    sample = Task.sample
+    monkeypatch.setattr(Task, "sample", lambda task, n, seed=0: sample(task, min(n, MOST_ROWS), seed))
+    names = readers_own(r)
+    for block in blocks(page, "python"):
+        code = compile(block, page.name, "exec")
+        names["z"] = r.integers(2, size=len(names["x"]))
+        if page.name != NEEDS_SLURM:
+            exec(code, names)
+
+
+def test_the_guides_suite_runs_and_picks(here, monkeypatch):
+    monkeypatch.setattr(suites, "__path__", [*suites.__path__, str(here / "suites")])
+    monkeypatch.setitem(SUITES, "rounding", runpy.run_path("suites/rounding/__init__.py")["SUITE"])
+    run = Store(depbench.run("rounding", jobs=1, quiet=True)).load()
+    (pick,) = runpy.run_path("reports/rounding.py")["rounding_chapter"](run).picks
+    assert [record["status"] for record in run.records] == ["ok"] * 6
+    assert list(pick.scores) == ["cca", "ksg"] and pick.scores["cca"].value < 0.01
+
+
+def test_every_command_has_the_flags_that_it_is_given():
+    commands = typer.main.get_command(app).commands
+    unknown = []
+    for page in PAGES:
+        for line in re.findall(r"^depbench (\w.*)", "\n".join(blocks(page, "", "sh", "bash")), re.MULTILINE):
+            name, *words = shlex.split(line.replace("'", ""), comments=True)
+            flags = {flag for option in commands[name].params for flag in (*option.opts, *option.secondary_opts)}
+            unknown += [(page.name, flag) for flag in re.findall(r"--[a-z-]+", " ".join(words)) if flag not in flags]
+    assert unknown == []
+
+
+def test_every_kind_and_every_published_metric_is_described():
+    text = (ROOT / "docs" / "results-format.md").read_text(encoding="utf-8")
+    described = {}
+    for part in text.partition("## Kinds")[2].partition("\n## ")[0].split("\n### ")[1:]:
+        heading, _, body = part.partition("\n")
+        described |= dict.fromkeys(re.findall(r"`(.*?)`", heading), re.findall(r"`(.*?)`", body))
+    assert {kind for suite in SUITES.values() for kind in suite.kinds} == set(described)
+
+    metrics = set()
+    for path in (ROOT / "results").glob("*/records.jsonl.gz"):
+        for record in Store(path.parent).every():
+            metrics.update((record["kind"], name) for name in record["metrics"])
+    lacking = [(kind, name) for kind, name in metrics if not any(fnmatchcase(name, each) for each in described[kind])]
+    assert metrics and sorted(lacking) == [], "Add them under Kinds in docs/results-format.md."
+
+
+def test_the_citation_is_of_this_version():
+    citation = (ROOT / "CITATION.cff").read_text(encoding="utf-8")
+    assert f"\nversion: {depbench.__version__}\n" in citation
