@@ -53,6 +53,7 @@ _LOOKS = {
     "cai": ("#D55E00", "P"),
     "cvib": ("#666666", "X"),
     "uai": ("#882255", "h"),
+    "label": ("#999933", "p"),
 }
 _SPARE_LOOKS = (("#117733", "8"), ("#EE3377", "p"), ("#7F5A00", "<"), ("#004488", ">"))
 # A user's own methods, in turn. No other has so bright a colour, or a black edge.

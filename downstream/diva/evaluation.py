@@ -4,11 +4,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from depbench.core.leakage import merit
 from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
 from depbench.downstream.diva.trainer import SCORED_AT_ONCE, class_logits, classifier_of
-from depbench.downstream.leakage import merit
 from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, probe
 from depbench.downstream.training import seeded
 

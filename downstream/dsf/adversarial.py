@@ -94,7 +94,7 @@ class Uai(Model):
 
     def _embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         features = self.trunk(x)
-        return self.head(features).tanh(), self.nuisance_head(features).tanh()
+        return self.networks.squash(self.head(features)), self.networks.squash(self.nuisance_head(features))
 
     def _guessing_loss(self, z_p: Tensor, z_n: Tensor, target_p: Tensor, target_n: Tensor) -> Tensor:
         from_p, from_n = self.disentanglers

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from depbench.core.leakage import merit
 from depbench.downstream.data.images import Benchmark, Images
 from depbench.downstream.dsf.model import Code, Model
 from depbench.downstream.dsf.trainer import draw
-from depbench.downstream.leakage import merit
 from depbench.downstream.probes import Probe, accuracy, distance_correlation, leak_metrics, leak_rows, probe
 from depbench.downstream.training import seeded
 

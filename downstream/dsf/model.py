@@ -100,7 +100,7 @@ class Plain(Model):
         self.head = nn.Linear(self.features, networks.predictive)
 
     def embed(self, x: Tensor) -> Tensor:
-        return self.head(self.trunk(x)).tanh()
+        return self.networks.squash(self.head(self.trunk(x)))
 
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, None]:
         return Code.exact(self.embed(x)), None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from torch import nn
+from torch import Tensor, nn
 
 from depbench.downstream.training import HalfPrecision
 
@@ -133,6 +133,7 @@ class Networks:
         levels: The number of levels of the nuisance s.
         predictive, nuisance: The widths of z_p and z_n.
         stem_width: That of the features that a frozen stem gives. With one, the trunk is only the layer after it.
+        tail_cut: See ``squash``.
     """
 
     style: str
@@ -142,6 +143,17 @@ class Networks:
     predictive: int
     nuisance: int
     stem_width: int | None = None
+    tail_cut: float = 0.0
+
+    def squash(self, values: Tensor) -> Tensor:
+        """(1 + ``tail_cut``) × tanh, clipped to [−1, 1].
+
+        An encoder that must hide s moves its code into the tails of tanh. There a network finds nothing, and trees
+        still read s from the last digits. With the tails cut off, what is hidden there is gone.
+        """
+        if not self.tail_cut:
+            return values.tanh()
+        return ((1 + self.tail_cut) * values.tanh()).clamp(-1, 1)
 
     def trunk(self) -> Trunk:
         if self.stem_width is not None:

@@ -1,5 +1,7 @@
 """DSF-E, DSF-C and DSF with a penalty between its two codes. Each loss is the paper's objective negated, at α = 1."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -18,16 +20,17 @@ class EchoHead(nn.Module):
     each class at a corner of the cube in fewer steps.
     """
 
-    def __init__(self, features: int, width: int, style: str) -> None:
+    def __init__(self, features: int, width: int, style: str, squash: Callable[[Tensor], Tensor] = torch.tanh) -> None:
         super().__init__()
         self.flatness = _PUBLISHED_FLATNESS if STYLES[style].is_published else 1
+        self.squash = squash
         self.linear = nn.Linear(features, 2 * width)
         self.channel = EchoChannel()
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, features: Tensor) -> Code:
         a, b = self.linear(features).chunk(2, 1)
-        f = (a / self.flatness).tanh()
+        f = self.squash(a / self.flatness)
         log_s = self.channel.max_log_s(len(a)) + nn.functional.logsigmoid(b)
         sample, rate = self.channel(f, log_s)
         return Code(sample, f, _expected_code(f.detach(), log_s.detach().exp()), rate)
@@ -44,7 +47,7 @@ class DsfE(Model):
     def __init__(self, networks: Networks, weight: float) -> None:
         super().__init__(networks)
         self.weight = weight
-        self.head = EchoHead(self.features, networks.predictive, networks.style)
+        self.head = EchoHead(self.features, networks.predictive, networks.style, networks.squash)
 
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, None]:
         return self.head(self.trunk(x)), None
@@ -59,8 +62,8 @@ class _TwoCodes(Model):
         super().__init__(networks)
         self.weight = weight
         self.gamma = gamma
-        self.head = EchoHead(self.features, networks.predictive, networks.style)
-        self.nuisance_head = EchoHead(self.features, networks.nuisance, networks.style)
+        self.head = EchoHead(self.features, networks.predictive, networks.style, networks.squash)
+        self.nuisance_head = EchoHead(self.features, networks.nuisance, networks.style, networks.squash)
         self.decoder = networks.decoder(networks.predictive + networks.nuisance)
 
     def encode(self, x: Tensor, s: Tensor | None) -> tuple[Code, Code]:

@@ -44,6 +44,7 @@ class Budget:
             rate that warms up and then falls to 0.
         widths: Those of z_p and z_n.
         shared_steps: If not 0, those of the plain network that ``warm_start`` trains first.
+        tail_cut: Of the codes' tanh; see ``Networks.squash``.
         audit_rows: The test images that the audit of the sampled code gets. By default they follow ``probe_steps``.
     """
 
@@ -55,6 +56,7 @@ class Budget:
     widths: Sequence[int] = (10, 20)
     probe_steps: int = 1000
     shared_steps: int = 0
+    tail_cut: float = 0.0
     audit_rows: int | None = None
 
     def rate_at(self, step: int) -> float:
@@ -73,7 +75,9 @@ def build(method: str, settings: Mapping[str, Any], data: Benchmark, budget: Bud
     shape = tuple(data.train.pixels.shape[1:])
     stem_width = None if data.train.features is None else data.train.features.shape[1]
     predictive, nuisance = budget.widths
-    networks = Networks(budget.style, shape, data.classes, len(data.levels), predictive, nuisance, stem_width)
+    networks = Networks(
+        budget.style, shape, data.classes, len(data.levels), predictive, nuisance, stem_width, budget.tail_cut
+    )
     arguments = dict(settings)
     models = _STRENGTHENED if arguments.pop("strengthened", False) else _MODELS
     with seeded(seed, "cpu"):

@@ -41,7 +41,7 @@ class WarmStart:
 
 
 def warm_start(data: Benchmark, budget: Budget, seed: int, device: str) -> WarmStart:
-    shared = replace(budget, steps=budget.shared_steps, batch=_BATCH, rate=_RATE)
+    shared = replace(budget, steps=budget.shared_steps, batch=_BATCH, rate=_RATE, tail_cut=0.0)
     plain = build("none", {}, data, shared, seed)
     train(plain, data, shared, seed, device)
     stem = plain.trunk[: _stem_length(plain)]

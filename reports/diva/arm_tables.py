@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from depbench.core.leakage import ALLOWED_LEAK
 from depbench.reports.blocks import Table, difference, fixed, number, percent
 from depbench.reports.diva.arms import Arm
 from depbench.reports.diva.paper import PRINTED
@@ -74,11 +75,6 @@ def dependence(arms: Sequence[Arm]) -> Table:
         f"of z_y by a two-layer probe; guessing gives {fixed(arms[0].runs['domain_majority'].mean())}. Step times are "
         "from cells that shared their machine."
     )
-    if any(arm.runs["leak"].notna().any() for arm in arms):
-        columns.append("Leak")
-        for row, arm in zip(rows, arms, strict=True):
-            row.append(with_error(arm.runs["leak"]))
-        note += " The leak is what depbench.audit reads of the domain from the mean of z_y, given the class, in nats."
     return Table("What the penalty did to the codes", columns, rows, note)
 
 
@@ -97,3 +93,20 @@ def _dependence_row(arm: Arm) -> list[str]:
 def _audited(arm: Arm, metric: str) -> str:
     value = with_error(arm.runs[metric])
     return f"{value} ({percent(arm.share(metric))})" if arm.weight else value
+
+
+def leakage(arms: Sequence[Arm]) -> list[Table]:
+    audited = [arm for arm in arms if arm.runs["leak"].notna().any()]
+    rows = []
+    for arm in audited:
+        row = [arm.name, f"{arm.runs['leak'].count()}"]
+        row += [with_error(arm.runs[metric]) for metric in ("validation_merit", "leak", "leak_accuracy")]
+        rows.append([*row, "" if arm.is_plain else difference(arm.change("leak"))])
+    columns = ["Arm", "Seeds", "Validation merit", "Leak", "Accuracy of the domain", "Change in the leak"]
+    note = (
+        "What depbench.audit reads of the domain from the mean of z_y, given the class, on held-out images of the "
+        f"training domains. The leak is in nats, and guessing gives {fixed(arms[0].runs['leak_chance'].mean())}. A "
+        "penalty's weight is the one with the best validation merit on the first seed: accuracy, less what a probe "
+        f"reads of the domain beyond the majority rate and an allowance of {ALLOWED_LEAK}."
+    )
+    return Table("What z_y keeps of the domain", columns, rows, note).unless_empty()

@@ -1,6 +1,7 @@
 """The arms of the DIVA runs, and their paired comparisons with λ = 0."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from depbench.harness.cells import NO_PENALTY
 from depbench.harness.store import Record
+from depbench.reports.blocks import setting
 from depbench.reports.diva.paper import CLASSIFIER, PRINTED, Task, task_named, task_order
 from depbench.reports.frames import Columns, cell_frame, known_first, matching
 from depbench.reports.statistics import Mean, mean_interval
@@ -19,13 +21,12 @@ HURTS = "hurts"
 UNCLEAR = "no effect shown"
 TOO_FEW = "too few seeds"
 
-_LEAST_WITH_EXPONENT = 1000  # A weight from here on is written as 1e3.
-
 _DIVA = Columns(
     params=("lambda", "budget"),
     metrics=(
         *("accuracy", "auc", "balanced_accuracy", "accuracy_fresh", "majority", "unlabelled_accuracy"),
         *("unlabelled_auc", "domain_accuracy", "domain_majority", "dcor", "dcor_mean_code", "leak"),
+        *("leak_accuracy", "leak_chance", "validation_accuracy", "validation_merit"),
         *("inert", "gradient_ratio", "largest_gradient_ratio", "seconds_per_step"),
     ),
 )
@@ -47,7 +48,7 @@ class Arm:
             return "DIVA, λ = 0"
         if self.weight == 0:
             return self.method
-        return f"{self.method}, λ = {_written(self.weight)}"
+        return f"{self.method}, λ = {setting(self.weight)}"
 
     @property
     def is_plain(self) -> bool:
@@ -87,11 +88,12 @@ class Arm:
         return UNCLEAR
 
 
-def _written(weight: float) -> str:
-    if weight < _LEAST_WITH_EXPONENT:
-        return f"{weight:g}"
-    digit, exponent = f"{weight:.0e}".split("e")
-    return f"{digit}e{int(exponent)}"
+def repeated(arms: Sequence[Arm]) -> list[Arm]:
+    """Without the inert arms, and the weights that a penalty's search tried on fewer seeds than its chosen one."""
+    most_seeds: dict[str, int] = defaultdict(int)
+    for arm in arms:
+        most_seeds[arm.method] = max(most_seeds[arm.method], len(arm.runs))
+    return [arm for arm in arms if not arm.is_inert and len(arm.runs) == most_seeds[arm.method]]
 
 
 def diva_runs(records: Sequence[Record]) -> pd.DataFrame:

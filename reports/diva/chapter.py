@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from depbench.harness.store import Run
-from depbench.reports.blocks import Chapter, Section
+from depbench.reports.blocks import Chapter, Section, setting
 from depbench.reports.diva import arm_tables, figures
 from depbench.reports.diva.arms import Arm, arms_by_task
-from depbench.reports.diva.findings import findings
+from depbench.reports.diva.findings import findings, picks
 from depbench.reports.diva.paper import SEEDS
 
 _SCALED_DOWN = (
-    "This is a scaled-down run of the paper's protocol: light networks, a simpler likelihood, short training "
-    "and five seeds. Its levels cannot be set against the paper's; its paired differences are the finding."
+    "This is a scaled-down run of the paper's protocol: light networks, a simpler likelihood and short "
+    "training. Its levels cannot be set against the paper's; its paired differences are the finding."
 )
 
 
@@ -20,6 +20,7 @@ def diva_chapter(run: Run) -> Chapter:
     for arms in arms_by_task(run.records):
         chapter.sections.append(_section(arms))
         chapter.findings += findings(arms)
+        chapter.picks += picks(arms)
     return chapter
 
 
@@ -31,7 +32,7 @@ def _scale(run: Run) -> str:
 
 
 def _section(arms: Sequence[Arm]) -> Section:
-    tables = [arm_tables.scores(arms), arm_tables.changes(arms), arm_tables.dependence(arms)]
+    tables = [arm_tables.scores(arms), arm_tables.changes(arms), *arm_tables.leakage(arms), arm_tables.dependence(arms)]
     pictures = [figures.effects(arms), figures.curves(arms), *figures.swaps(arms)]
     return Section(f"DIVA on {arms[0].task.title}", _protocol(arms[0]), [*tables, *pictures])
 
@@ -42,4 +43,8 @@ def _protocol(arm: Arm) -> str:
         scale = f"The published networks and likelihood, for up to {budget['epochs']} epochs."
     else:
         scale = f"Scaled down: light networks and a Bernoulli likelihood, for {budget['epochs']} epochs."
+    if budget.get("beta_y", 1) != 1:
+        scale += f" k_y has a weight of {setting(budget['beta_y'])}, where the paper has 1."
+    if budget.get("shared_epochs"):
+        scale += f" A penalty joins after {budget['shared_epochs']} epochs."
     return f"{scale} Under one seed, all arms share their data and first weights, and DIVA's their noise too."

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from PIL import Image
 
 from depbench.reports.blocks import Picture, slug
-from depbench.reports.diva.arms import Arm
+from depbench.reports.diva.arms import Arm, repeated
 from depbench.reports.style import GUIDE, label_rows, look, panels, plain, shared_legend
 
 _CURVES = {
     "reconstruction": "−log p(x | z), nats an image",
     "divergence": "k_d + k_x + k_y, nats an image",
-    "class_loss": "cross-entropy, checkpoint's images",
+    "class_loss": "cross-entropy of the class",
     "gradient_ratio": "‖λ∇penalty‖ / ‖∇loss‖",
 }
 _LINEAR_CURVES = ("reconstruction",)  # It changes by less than a factor of ten.
@@ -32,11 +32,11 @@ def _look(arm: Arm, arms: Sequence[Arm], **changes: Any) -> dict[str, Any]:
 
 def effects(arms: Sequence[Arm]) -> Picture:
     task = arms[0].task
-    shown = [arm for arm in arms if not arm.is_inert]
+    shown = repeated(arms)
     figure, grid = panels(1, 3, width=3.7, height=1.0 + 0.36 * len(shown), sharey=True)
     change, audited, probed = grid[0]
     for row, arm in enumerate(shown):
-        style = _look(arm, arms, linestyle="none", markersize=7)
+        style = _look(arm, shown, linestyle="none", markersize=7)
         if not arm.is_plain:
             _seeds_and_mean(change, arm.runs[task.metric] - arm.plain[task.metric], row, style)
         change.plot([arm.gain.low, arm.gain.high], [row, row], color=style["color"], zorder=1.8)
@@ -53,7 +53,8 @@ def effects(arms: Sequence[Arm]) -> Picture:
     label_rows(change, [arm.name for arm in shown])
     shared_legend(figure)
     caption = (
-        "Means over seeds, with the seeds as dots and a 95% interval for the paired change. Inert arms are left out."
+        "Means over seeds, with the seeds as dots and a 95% interval for the paired change. Inert arms, and weights "
+        "that were not chosen, are left out."
     )
     return Picture(f"diva-effects-{slug(task.name)}", figure, caption)
 
@@ -65,28 +66,28 @@ def _seeds_and_mean(axes: Axes, values: pd.Series, row: int, style: dict[str, An
 
 def curves(arms: Sequence[Arm]) -> Picture:
     figure, grid = panels(1, len(_CURVES), width=2.9, height=3.0)
-    shown = [arm for arm in arms if not arm.is_inert]
+    shown = repeated(arms)
     for axes, (name, title) in zip(grid[0], _CURVES.items(), strict=True):
         for arm in shown:
             seeds = [arrays[name] for arrays in arm.runs["arrays"] if name in arrays]
             if seeds:
                 medians = pd.DataFrame(seeds).median()
-                axes.plot(medians.index + 1, medians, label=plain(arm.name), **_look(arm, arms, marker=None))
+                axes.plot(medians.index + 1, medians, label=plain(arm.name), **_look(arm, shown, marker=None))
         axes.set(title=title, xlabel="epoch")
         is_never_negative = all(np.min(line.get_ydata()) >= 0 for line in axes.lines)
         if axes.lines and is_never_negative and name not in _LINEAR_CURVES:
-            axes.set_yscale("log")
+            axes.set_yscale("log", nonpositive="mask")
     shared_legend(figure, columns=6)
     caption = (
-        "Medians over the seeds still training. The checkpoint is chosen on the labelled training images for digits, "
-        "and on validation images for cells."
+        "Medians over the seeds still training. The cross-entropy is on labelled training images for digits, and on "
+        "validation images for cells."
     )
     return Picture(f"diva-curves-{slug(arms[0].task.name)}", figure, caption)
 
 
 def swaps(arms: Sequence[Arm]) -> list[Picture]:
     """For λ = 0, and for the arm that leaves the least dependence."""
-    stored = [arm for arm in arms if _sheets(arm)]
+    stored = [arm for arm in repeated(arms) if _sheets(arm)]
     shown = [arm for arm in stored if arm.is_plain]
     acting = [arm for arm in stored if arm.acts]
     if acting:

@@ -1,11 +1,10 @@
 """The findings on one task's DIVA arms, in words."""
 
-import math
 from collections.abc import Iterator, Sequence
 
-from depbench.reports.blocks import Finding, difference, fixed, number, percent
+from depbench.reports.blocks import Finding, Pick, counted, difference, fixed, number, percent
 from depbench.reports.diva.arm_tables import with_error
-from depbench.reports.diva.arms import HELPS, HURTS, TOO_FEW, Arm
+from depbench.reports.diva.arms import HELPS, HURTS, TOO_FEW, Arm, repeated
 from depbench.reports.diva.paper import CLASSIFIER, LARGEST_WEIGHT, PRINTED
 
 
@@ -13,7 +12,11 @@ def findings(arms: Sequence[Arm]) -> list[Finding]:
     """All are comparisons with λ = 0, so there are none without it."""
     if arms[0].plain.empty:
         return []
-    return [_effect(arms), *_inert(arms), *_separation(arms)]
+    return [_effect(repeated(arms)), *_leakage(repeated(arms)), *_inert(arms)]
+
+
+def _on(arm: Arm) -> str:
+    return f"On {arm.task.title}, over {counted(len(arm.plain), 'seed')}"
 
 
 def _effect(arms: Sequence[Arm]) -> Finding:
@@ -24,7 +27,7 @@ def _effect(arms: Sequence[Arm]) -> Finding:
         evidence += f" (the paper: {fixed(their_mean)}, rising by {fixed(task.papers_gain)})"
     changes = [f"{arm.name}: {difference(arm.gain)}" for arm in arms if arm.acts or arm.method == CLASSIFIER]
     return (
-        f"On {task.title}, {_verdict([arm for arm in arms if arm.acts])}.",
+        f"{_on(arms[0])}, {_verdict([arm for arm in arms if arm.acts])}.",
         f"{evidence}. The changes from it are {'; '.join(changes) or 'none run'}.",
     )
 
@@ -38,7 +41,7 @@ def _verdict(acting: Sequence[Arm]) -> str:
     if helping:
         verdict = f"a penalty helps on the unseen domain ({helping})"
     if hurting:
-        verdict += f". These hurt: {hurting}"
+        verdict += f", and these hurt: {hurting}"
     return verdict
 
 
@@ -57,16 +60,33 @@ def _inert(arms: Sequence[Arm]) -> Iterator[Finding]:
     yield f"On {task.title}, {inert} of the {len(at_papers_weights)} arms at the paper's weights are inert.", evidence
 
 
-def _separation(arms: Sequence[Arm]) -> Iterator[Finding]:
-    acting = [arm for arm in arms if arm.acts and not math.isnan(arm.share("dcor"))]
+def _leakage(arms: Sequence[Arm]) -> Iterator[Finding]:
+    acting = [arm for arm in arms if arm.acts]
     if not acting:
         return
-    best = min(acting, key=lambda arm: arm.share("dcor"))
+    best = min(acting, key=lambda arm: arm.change("domain_accuracy").value)
     before = fixed(best.plain["domain_accuracy"].mean())
     after = fixed(best.runs["domain_accuracy"].mean())
+    shares = "; ".join(f"{arm.name}: {percent(arm.share('dcor'))}" for arm in acting)
     yield (
-        f"On {best.task.title}, {best.name} leaves the least dependence between z_d and z_y: "
-        f"{percent(best.share('dcor'))} of that at λ = 0.",
-        f"Between the mean codes it leaves {percent(best.share('dcor_mean_code'))}. A probe of the domain from z_y "
-        f"goes from {before} to {after}, where guessing gives {fixed(best.runs['domain_majority'].mean())}.",
+        f"{_on(best)}, a probe reads the domain from z_y at {before} without a penalty and {after} with the one that "
+        f"hides it best ({best.name}), where guessing gives {fixed(best.runs['domain_majority'].mean())}.",
+        f"What is left of dCor² between z_d and z_y follows a penalty's weight, so it ranks no penalty: {shares}.",
     )
+
+
+def picks(arms: Sequence[Arm]) -> list[Pick]:
+    """A penalty is recommended only if it is shown to help."""
+    acting = [arm for arm in repeated(arms) if arm.acts]
+    if not acting or arms[0].plain.empty:
+        return []
+    best = max(acting, key=lambda arm: arm.gain.value)
+    task = best.task
+    seeds = counted(len(best.runs), "seed")
+    best_of_each = {arm.method: arm.gain for arm in sorted(acting, key=lambda arm: arm.gain.value)}
+    scores = dict(sorted(best_of_each.items(), key=lambda pair: -pair[1].value))
+    sure = f"The best change in {task.metric_name} is {difference(best.gain)}, by {best.method}, on {seeds}."
+    method = best.method if best.verdict() == HELPS else ""
+    breaks = f"A probe still reads the domain at {fixed(best.runs['domain_accuracy'].mean())}."
+    axis = f"Change in {task.metric_name} from no penalty, {seeds}"
+    return [Pick("loss", f"an unseen domain of {task.title.partition(' (')[0]}", method, sure, breaks, scores, axis)]

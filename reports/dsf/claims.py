@@ -1,6 +1,7 @@
 """Each claim of the DSF paper, judged on one task's chosen runs."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations, product
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from depbench.reports.blocks import fixed
+from depbench.reports.dsf.equal_leakage import leaks_more
 from depbench.reports.dsf.paper import BASELINES, BEST, DSF, FIGURES, ONE_CODE, TWO_CODES
 from depbench.reports.dsf.settings import ANGLES, KERNELS, has_shifted_tests, is_at_chance, paired
 from depbench.reports.frames import matching
@@ -17,7 +19,8 @@ HOLDS = "holds"
 FAILS = "fails"
 OPEN = "not shown"
 RULE = (
-    "A comparison is won or lost when the 95% interval of its seed-by-seed difference excludes 0. A claim holds if "
+    "A comparison is won or lost when the 95% interval of its seed-by-seed difference excludes 0. A lead in y counts "
+    "for nothing if the leader shows more of s than both its rival and the limit on leakage. A claim holds if "
     "all its comparisons are won, fails if any is lost, and is otherwise not shown. Intervals are not widened for "
     "the number of comparisons, so a lone loss among many is weak evidence. “At chance” is within 0.01, or two "
     "standard errors, of the majority rate."
@@ -36,6 +39,11 @@ class _Tally(NamedTuple):
     total: int
     won: int
     lost: int
+    unequal: int
+
+    @property
+    def aside(self) -> str:
+        return f" In {self.unequal} more, the leader also leaks more." if self.unequal else ""
 
     @property
     def verdict(self) -> str:
@@ -44,8 +52,18 @@ class _Tally(NamedTuple):
         return HOLDS if self.won == self.total else OPEN
 
 
-def _tally(leads: Sequence[Mean]) -> _Tally:
-    return _Tally(len(leads), won=sum(lead.low > 0 for lead in leads), lost=sum(lead.high < 0 for lead in leads))
+def _tally(runs: pd.DataFrame, leads: Mapping[tuple[str, str, str], Mean]) -> _Tally:
+    """``leads`` are by method, rival and metric."""
+    outcomes: Counter[str] = Counter()
+    for (method, rival, metric), lead in leads.items():
+        if not (lead.low > 0 or lead.high < 0):
+            continue
+        ranked = (method, rival) if lead.low > 0 else (rival, method)
+        if metric != "s_accuracy" and leaks_more(runs, *ranked):
+            outcomes["unequal"] += 1
+        else:
+            outcomes["won" if lead.low > 0 else "lost"] += 1
+    return _Tally(len(leads), outcomes["won"], outcomes["lost"], outcomes["unequal"])
 
 
 def claims(runs: pd.DataFrame) -> Iterator[Claim]:
@@ -80,27 +98,27 @@ def _beats(text: str, runs: pd.DataFrame, ours: Sequence[str], theirs: Sequence[
     leads = {comparison: lead for comparison, lead in leads.items() if not pd.isna(lead.value)}
     if not leads:
         return Claim(text, OPEN, "The methods share no seed.")
-    tally = _tally(list(leads.values()))
+    tally = _tally(runs, leads)
     method, rival, metric = min(leads, key=lambda comparison: leads[comparison].value)
     means = runs.groupby("method")[metric].mean()
     closest = f"{method} {fixed(means[method])} against {rival} {fixed(means[rival])}"
     shifts = ANGLES | KERNELS
     if metric in shifts:
         closest += f" at {shifts[metric]}"
-    evidence = f"Of {tally.total} comparisons, {tally.won} won and {tally.lost} lost. The least favourable: {closest}."
-    return Claim(text, tally.verdict, evidence)
+    counts = f"Of {tally.total} comparisons, {tally.won} won and {tally.lost} lost.{tally.aside}"
+    return Claim(text, tally.verdict, f"{counts} The least favourable: {closest}.")
 
 
 def _ranking(runs: pd.DataFrame, task: str) -> Claim:
     theirs = pd.Series(FIGURES[task]["y_accuracy"])
     ours = runs.groupby("method")["y_accuracy"].mean()[theirs.index]
     pairs = [(above, below) for above, below in permutations(theirs.index, 2) if theirs[above] > theirs[below]]
-    tally = _tally([paired(runs, above, below, "y_accuracy") for above, below in pairs])
+    tally = _tally(runs, {(*pair, "y_accuracy"): paired(runs, *pair, "y_accuracy") for pair in pairs})
     tau = stats.kendalltau(theirs, ours).statistic
     order = ", ".join(f"{method} {fixed(value, 4)}" for method, value in ours.sort_values(ascending=False).items())
     evidence = (
-        f"Of its {tally.total} ordered pairs, {tally.won} are confirmed and {tally.lost} reversed; Kendall's τ is "
-        f"{fixed(tau, 2)}. The order here: {order}."
+        f"Of its {tally.total} ordered pairs, {tally.won} are confirmed and {tally.lost} reversed.{tally.aside} "
+        f"Kendall's τ is {fixed(tau, 2)}. The order here: {order}."
     )
     return Claim("The methods rank on y as in the paper", tally.verdict, evidence)
 

@@ -11,11 +11,12 @@ from matplotlib.typing import ColorType
 
 from depbench.harness.cells import NO_PENALTY
 from depbench.reports.blocks import Picture, fixed, slug
-from depbench.reports.dsf.settings import best_dsf
+from depbench.reports.dsf.equal_leakage import limit
+from depbench.reports.dsf.paper import LABEL
+from depbench.reports.dsf.settings import MEAN_CODE, SAMPLED, View, best_dsf
 from depbench.reports.frames import matching
 from depbench.reports.style import GUIDE, by_label, look, panels, plain, shared_legend
 
-_PROBED = {"s_accuracy": "the sampled code", "s_accuracy_mean_code": "the mean code f(x)"}
 _LEAST_ROOM_BELOW = 0.02  # Of accuracy, under the worst chosen setting.
 _LEVEL_COLOURS = ("#0072B2", "#56B4E9", "#000000", "#E69F00", "#D55E00", "#009E73", "#CC79A7")
 _LEVEL_MARKERS = "os^Dv"
@@ -26,12 +27,13 @@ _PERPLEXITY = 30  # scikit-learn's default. t-SNE looks at three times as many n
 def frontier(runs: pd.DataFrame) -> Picture:
     """For all of one task's runs."""
     figure, grid = panels(1, 2, width=5.5, height=4.0, sharey=True)
-    for axes, (metric, source) in zip(grid[0], _PROBED.items(), strict=True):
+    for axes, view in zip(grid[0], (SAMPLED, MEAN_CODE), strict=True):
         for method, own in by_label(runs):
-            _path(axes, own, method, metric)
+            _path(axes, own, method, view)
         axes.axvline(runs["s_majority"].mean(), label="majority rate of s", **GUIDE)
-        axes.set_xlabel(f"s-accuracy from {source}")
-    grid[0, 0].set_ylabel("y-accuracy from the sampled code")
+        axes.axvline(limit(runs), label="the limit on leakage", **GUIDE | {"linestyle": "-."})
+        axes.set(title=f"From {view.title}", xlabel="s-accuracy of the strongest probe")
+    grid[0, 0].set_ylabel("y-accuracy")
     shared_legend(figure)
     caption = (
         "Each path follows a method over its main weight; the large marker is the setting that validation chose. Up "
@@ -43,25 +45,25 @@ def frontier(runs: pd.DataFrame) -> Picture:
     return Picture(f"dsf-frontier-{slug(runs['task'].iloc[0])}", figure, caption)
 
 
-def _path(axes: Axes, runs: pd.DataFrame, method: str, metric: str) -> None:
-    columns = [metric, "y_accuracy", "chosen", "validation_margin"]
+def _path(axes: Axes, runs: pd.DataFrame, method: str, view: View) -> None:
+    columns = [view.read, view.y, "chosen", "merit"]
     points = runs.groupby(["lambda", "gamma"], dropna=False)[columns].mean().reset_index()
     # One point for each λ keeps the path readable: that of its best γ on validation.
-    best_last = points.sort_values(["chosen", "validation_margin"])
+    best_last = points.sort_values(["chosen", "merit"])
     path = best_last.drop_duplicates("lambda", keep="last").sort_values("lambda")
-    if method == NO_PENALTY:
+    if method in (NO_PENALTY, LABEL):
         star = look(method, markersize=13, linewidth=1.1, linestyle="none")
-        axes.plot(path[metric], path["y_accuracy"], label=method, **star)
+        axes.plot(path[view.read], path[view.y], label=method, **star)
         return
-    axes.plot(path[metric], path["y_accuracy"], label=plain(method), **look(method, markersize=5, linewidth=1.1))
+    axes.plot(path[view.read], path[view.y], label=plain(method), **look(method, markersize=5, linewidth=1.1))
     best = path[path["chosen"] > 0]
-    axes.plot(best[metric], best["y_accuracy"], **look(method, markersize=10, mec="black", zorder=3))
+    axes.plot(best[view.read], best[view.y], **look(method, markersize=10, mec="black", zorder=3))
 
 
 def _zoom(axes: Axes, runs: pd.DataFrame) -> float | None:
     """Keep a collapsed setting from flattening the rest. Returns the lower limit if it hides any."""
     means = runs.groupby(["method", "setting"])[["y_accuracy", "chosen"]].mean()
-    top = means["y_accuracy"].max()
+    top = runs[[SAMPLED.y, MEAN_CODE.y]].max(axis=None)
     worst_chosen = means.loc[means["chosen"] > 0, "y_accuracy"].min()
     low = worst_chosen - max(_LEAST_ROOM_BELOW, top - worst_chosen)
     if means["y_accuracy"].min() >= low:
@@ -70,7 +72,7 @@ def _zoom(axes: Axes, runs: pd.DataFrame) -> float | None:
     return float(low)
 
 
-class _View(NamedTuple):
+class _Stored(NamedTuple):
     """One stored code of one run, and the metric of its probe."""
 
     run: pd.Series
@@ -87,11 +89,11 @@ def embeddings(runs: pd.DataFrame) -> list[Picture]:
         return []
     own = best.iloc[0]
     plain_runs = matching(stored, method=NO_PENALTY)
-    views = [_View(run, "z_p", "plain network", "s_accuracy") for _, run in plain_runs.iterrows()]
+    views = [_Stored(run, "z_p", "plain network", "s_accuracy") for _, run in plain_runs.iterrows()]
     views += [
-        _View(own, "z_p", f"{own['method']}: sampled z_p", "s_accuracy"),
-        _View(own, "z_p_mean", f"{own['method']}: mean code of z_p", "s_accuracy_mean_code"),
-        _View(own, "z_n", f"{own['method']}: sampled z_n", "s_accuracy_nuisance_code"),
+        _Stored(own, "z_p", f"{own['method']}: sampled z_p", "s_accuracy"),
+        _Stored(own, "z_p_mean", f"{own['method']}: mean code of z_p", "s_accuracy_mean_code"),
+        _Stored(own, "z_n", f"{own['method']}: sampled z_n", "s_accuracy_nuisance_code"),
     ]
     figure, grid = panels(1, len(views), width=2.8, height=3.0)
     for axes, view in zip(grid[0], views, strict=True):

@@ -6,26 +6,47 @@ from collections.abc import Iterator
 import pandas as pd
 
 from depbench.harness.cells import NO_PENALTY
-from depbench.reports.blocks import Finding, difference, fixed
-from depbench.reports.dsf import claims
-from depbench.reports.dsf.paper import BEST, FIGURES
-from depbench.reports.dsf.settings import ANGLES, best_dsf, has_shifted_tests, paired, title_of
+from depbench.reports.blocks import Finding, counted, difference, fixed, listed
+from depbench.reports.dsf import claims, equal_leakage
+from depbench.reports.dsf.paper import BEST, FIGURES, LABEL
+from depbench.reports.dsf.settings import ANGLES, MEAN_CODE, best_dsf, has_shifted_tests, paired, title_of
 from depbench.reports.frames import matching
-from depbench.reports.style import by_label
 
-_STAND_INS = ("yaleb", "coil20", "digits-rot")  # One finding each is enough: they cannot bear on the paper's figures.
+_STAND_INS = ("yaleb", "coil20", "digits-rot")  # They cannot bear on the paper's figures.
 
 
 def findings(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
+    yield from _without_noise(runs, task)
     yield from _best_model(runs, task)
+    yield from _label(runs, task)
     if task not in _STAND_INS:
-        yield from _unseen_angles(runs, task)
         yield from _claims(runs, task)
-        yield from _separation(runs, task)
+        yield from _unseen_angles(runs, task)
 
 
 def _mean(runs: pd.DataFrame, metric: str) -> str:
     return fixed(runs[metric].mean())
+
+
+def _on(task: str, own: pd.DataFrame) -> str:
+    return f"On {title_of(task)}, over {counted(len(own), 'seed')}"
+
+
+def _without_noise(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
+    scores = equal_leakage.merits(equal_leakage.contenders(runs), MEAN_CODE)
+    if len(scores.columns) < 2:
+        return
+    leader, *others = scores.mean().sort_values(ascending=False).index
+    own = matching(runs, method=leader)
+    rivals = []
+    for method in others:
+        theirs = matching(runs, method=method)
+        rivals.append(f"{method} {_mean(theirs, MEAN_CODE.y)} and {_mean(theirs, MEAN_CODE.read)}")
+    yield (
+        f"{_on(task, own)}, {leader} does best on a code without noise: y-accuracy {_mean(own, MEAN_CODE.y)}, while "
+        f"the strongest probe reads s at {_mean(own, MEAN_CODE.read)} and guessing at {_mean(own, 's_majority')}.",
+        f"The others' y and s from the mean code: {'; '.join(rivals)}.",
+    )
 
 
 def _best_model(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
@@ -34,31 +55,34 @@ def _best_model(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
         return
     method, setting = best[["method", "setting"]].iloc[0]
     headline = (
-        f"On {title_of(task)}, the DSF model that validates best is {method} ({setting}): y-accuracy "
-        f"{_mean(best, 'y_accuracy')}, with s-accuracy {_mean(best, 's_accuracy')} against a majority rate of "
-        f"{_mean(best, 's_majority')}."
+        f"{_on(task, best)}, the DSF model that validates best is {method} ({setting}): y-accuracy "
+        f"{_mean(best, 'y_accuracy')} with s-accuracy {_mean(best, 's_accuracy')}, which is "
+        f"{_mean(best, 's_accuracy_mean_code')} once its noise is left out."
     )
-    evidence = f"Without its noise, the code gives s away at {_mean(best, 's_accuracy_mean_code')}."
+    evidence = f"The majority rate of s is {_mean(best, 's_majority')}."
     plain = matching(runs, method=NO_PENALTY)
     if len(plain):
         evidence += (
             f" The plain network has y {_mean(plain, 'y_accuracy')} and s {_mean(plain, 's_accuracy')};"
             f" the change in y is {difference(paired(runs, method, NO_PENALTY, 'y_accuracy'))}."
         )
-    yield headline, evidence + _better_still(runs, method)
+    yield headline, evidence
 
 
-def _better_still(runs: pd.DataFrame, method: str) -> str:
-    """A sentence on the method that validates best of all, unless it is this one."""
-    winner = runs.groupby("method")["validation_margin"].mean().idxmax()
-    if winner == method:
-        return ""
-    if winner == NO_PENALTY:
-        return " No method validates better than it."
-    own = matching(runs, method=winner)
-    return (
-        f" {winner} validates better still, with y {_mean(own, 'y_accuracy')} and s {_mean(own, 's_accuracy')} "
-        f"({_mean(own, 's_accuracy_mean_code')} without noise)."
+def _label(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
+    own = matching(runs, method=LABEL)
+    means = equal_leakage.contenders(runs).groupby("method")[["y_accuracy", "s_accuracy"]].mean()
+    if own.empty or means.empty:
+        return
+    is_beaten = (means["y_accuracy"] <= own["y_accuracy"].mean()) & (means["s_accuracy"] >= own["s_accuracy"].mean())
+    evidence = "Those two scores do not ask whether a code holds anything besides y, so they cannot show it is useful."
+    if not is_beaten.all():
+        evidence += f" Better on one of them, on average: {listed(list(means.index[~is_beaten]))}."
+    yield (
+        f"{_on(task, own)}, a code that is only the predicted class has y {_mean(own, 'y_accuracy')} and s "
+        f"{_mean(own, 's_accuracy')}, which matches or beats {is_beaten.sum()} of {counted(len(means), 'method')} on "
+        "both of the paper's scores.",
+        evidence,
     )
 
 
@@ -71,9 +95,10 @@ def _unseen_angles(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
     unaided = " and ".join(_mean(plain, name) for name in ANGLES)
     theirs = " and ".join(fixed(FIGURES[task][name][BEST]) for name in ANGLES)
     yield (
-        f"At the unseen angles ±55° and ±65° it scores {ours}.",
-        f"The paper's best is {theirs}. The plain network with the same encoder scores {unaided}: only the "
-        "difference from that is due to the method.",
+        f"{_on(task, best)}, {best['method'].iloc[0]} scores {ours} at the unseen angles ±55° and ±65°, and the plain "
+        f"network {unaided}.",
+        f"The paper's best is {theirs}, with another encoder. Only the difference from the plain network is due to the "
+        "method.",
     )
 
 
@@ -82,22 +107,9 @@ def _claims(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
     if not judged:
         return
     counts = Counter(claim.verdict for claim in judged)
-    tally = ", ".join(f"{verdict}: {counts[verdict]}" for verdict in (claims.HOLDS, claims.FAILS, claims.OPEN))
     failed = "; ".join(f"“{claim.text}”" for claim in judged if claim.verdict == claims.FAILS)
-    headline = f"The paper's {len(judged)} claims on {title_of(task)}. {tally.capitalize()}."
-    yield headline, f"These fail: {failed}." if failed else ""
-
-
-def _separation(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
-    separated = runs[runs["audit_dcor"].notna()]
-    if separated.empty:
-        return
-    least = separated.groupby("method")["audit_dcor"].mean().idxmin()
-    figures = ", ".join(
-        f"{method} {_mean(own, 'audit_dcor')} ({_mean(own, 's_accuracy_nuisance_code')})"
-        for method, own in by_label(separated)
-    )
     yield (
-        f"On {title_of(task)}, {least} leaves the least dependence between its two sampled codes.",
-        f"dCor², and in brackets the s-accuracy from z_n, which shows whether z_n holds anything: {figures}.",
+        f"{_on(task, best_dsf(runs))}, of {len(judged)} claims of the paper, {counts[claims.HOLDS]} hold, "
+        f"{counts[claims.FAILS]} fail and {counts[claims.OPEN]} are not shown.",
+        f"These fail: {failed}." if failed else "",
     )

@@ -44,7 +44,8 @@ def main_table(runs: pd.DataFrame) -> Table:
     note = (
         f"Test accuracy, mean ± standard deviation over seeds. For y, chance is {rates['y_chance']} and the majority "
         f"rate {rates['y_majority']}; for s, {rates['s_chance']} and {rates['s_majority']}. Rates are in nats. dCor² "
-        "is the bias-corrected distance correlation between z_p and z_n, which no method trains against."
+        "is the bias-corrected distance correlation between z_p and z_n, which no method trains against. It depends "
+        "on γ more than on the penalty, so compare it in the table of every setting."
     )
     return Table("Accuracy, invariance and separation", columns, rows, note, keys=2)
 
@@ -125,8 +126,9 @@ def verdicts(runs: pd.DataFrame) -> list[Table]:
 
 def every_setting(runs: pd.DataFrame) -> Table:
     """For all of one task's runs."""
-    names = {"validation_margin": "Validation margin", "y_accuracy": "y"}
+    names = {"merit": "Validation merit", "y_accuracy": "y"}
     names |= {name: title for name, title in _ACCURACIES.items() if name.startswith("s_")}
+    names["leak_accuracy"] = "s, by the audit"
     names |= _RATES | {"audit_dcor": _AUDITS["audit_dcor"]}
     rows = []
     for method, part in by_label(runs):

@@ -6,11 +6,12 @@ BASELINES = ("vfae", "cai", "cvib", "uai")
 ONE_CODE = ("dsf-e",)
 TWO_CODES = ("dsf-c", "dsf-h")
 DSF = (*ONE_CODE, *TWO_CODES)
+LABEL = "label"  # Not in the paper: the method whose code is the predicted class.
 BEST = "dsf-h"  # By the paper's account.
 # What each baseline's own paper calls its weights.
 WEIGHT_LETTERS = {"vfae": "β", "cai": "γ", "cvib": "βλ", "uai": "w"}
 # The estimator that a DSF model puts to the test.
-RESTS_ON = {"dsf-e": "echo", "dsf-h": "hsic", "dsf-chi2": "chi2-mc"}
+RESTS_ON = {"dsf-e": "echo", "dsf-h": "hsic", "dsf-chi2": "chi2-mc", "auto": "auto"}
 
 
 def _row(*figures: float) -> dict[str, float]:

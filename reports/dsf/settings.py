@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
 from depbench.harness.choice import best_setting
 from depbench.harness.store import Record
+from depbench.reports.blocks import setting
 from depbench.reports.dsf.paper import WEIGHT_LETTERS
 from depbench.reports.frames import Columns, cell_frame, known_first, matching
 from depbench.reports.statistics import Mean, mean_interval
@@ -39,12 +41,26 @@ _DSF = Columns(
 )
 
 
+class View(NamedTuple):
+    """A form of z_p, with the columns of its y-accuracy and of the most that any probe reads of s."""
+
+    title: str
+    y: str
+    read: str
+
+
+SAMPLED = View("the sampled code", "y_accuracy", "strongest")
+MEAN_CODE = View("the mean code", "y_accuracy_mean_code", "strongest_mean_code")
+
+
 def dsf_runs(records: Sequence[Record]) -> pd.DataFrame:
     """One row a run. ``chosen`` marks the runs of each method's best setting, as the suite chose it."""
     runs = cell_frame(records, "dsf", _DSF)
     weights = zip(runs["method"], runs["lambda"], runs["gamma"], strict=True)
     runs["setting"] = [_setting(method, first, second) for method, first, second in weights]
     runs["merit"] = runs["validation_merit"].fillna(runs["validation_margin"])  # Older records were chosen by that.
+    runs[SAMPLED.read] = runs[["s_accuracy", "leak_accuracy"]].max(axis=1)
+    runs[MEAN_CODE.read] = runs[["s_accuracy_mean_code", "leak_accuracy_mean_code"]].max(axis=1)
     runs["chosen"] = False
     for _, own in runs.groupby(["task", "method"]):
         best = best_setting(zip(own["setting"], own["seed"], own["merit"], strict=True))
@@ -54,12 +70,18 @@ def dsf_runs(records: Sequence[Record]) -> pd.DataFrame:
 
 def _setting(method: str, *weights: float) -> str:
     letters = WEIGHT_LETTERS.get(method, "λγ")
-    named = [f"{letter}={value:g}" for letter, value in zip(letters, weights, strict=False) if not math.isnan(value)]
+    named = [
+        f"{letter}={setting(value)}" for letter, value in zip(letters, weights, strict=False) if not math.isnan(value)
+    ]
     return ", ".join(named) or "–"
 
 
 def title_of(task: str) -> str:
     return _TITLES.get(task, task)
+
+
+def short_title_of(task: str) -> str:
+    return title_of(task).partition(" (")[0] if task in _TITLES else task
 
 
 def tasks_of(runs: pd.DataFrame) -> list[str]:
@@ -89,8 +111,8 @@ def is_at_chance(own: pd.DataFrame, metric: str) -> bool:
 
 
 def best_dsf(runs: pd.DataFrame) -> pd.DataFrame:
-    """Of one task's chosen runs, those of the model with an echo code that has the best validation margin."""
+    """Of one task's chosen runs, those of the model with an echo code that has the best validation merit."""
     own = runs[runs["rate_p"].notna()]
     if own.empty:
         return own
-    return matching(own, method=own.groupby("method")["validation_margin"].mean().idxmax())
+    return matching(own, method=own.groupby("method")["merit"].mean().idxmax())

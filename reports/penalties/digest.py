@@ -48,14 +48,16 @@ def _dsf(records: Sequence[Record]) -> Figures:
 
 
 def _diva(records: Sequence[Record]) -> Figures:
-    """Over all of a penalty's weights that act, so that nothing is chosen on test images."""
+    """Over all of a penalty's weights that act and were repeated, so that nothing is chosen on test images."""
     runs = matching(diva_runs(records), task="rotated-mnist")
     plain = matching(runs, method=NO_PENALTY).groupby("seed")["accuracy"].mean()
     if plain.empty:
         return
     acting = runs[(runs["lambda"] > 0) & (runs["inert"] != 1)]
     for method, own in acting.groupby("method"):
-        yield method, mean_interval(own.groupby("seed")["accuracy"].mean() - plain)
+        seeds = own.groupby("lambda")["seed"].transform("size")
+        repeated = own[seeds == seeds.max()]
+        yield method, mean_interval(repeated.groupby("seed")["accuracy"].mean() - plain)
 
 
 class Source(NamedTuple):

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 
 import depbench
+from depbench.core.leakage import merit
 from depbench.downstream import training
 from depbench.downstream.by_class import PenaltyByClass
 from depbench.downstream.data.digits import small_digits
-from depbench.downstream.data.images import as_input
+from depbench.downstream.data.images import Benchmark, Images, as_input
 from depbench.downstream.dsf import variational
 from depbench.downstream.dsf.evaluation import encode, evaluate
 from depbench.downstream.dsf.model import Batch
@@ -22,7 +23,6 @@ from depbench.downstream.dsf.networks import published_style
 from depbench.downstream.dsf.separation import EchoHead
 from depbench.downstream.dsf.trainer import Budget, build, train
 from depbench.downstream.dsf.warm_start import warm_start
-from depbench.downstream.leakage import merit
 from depbench.downstream.probes import distance_correlation, probe
 
 BUDGET = Budget("light", 6, 32, 0.01, 0.05)
@@ -209,16 +209,56 @@ def test_the_published_networks_have_the_papers_depths(data, batch, task, layers
     assert model.loss(batch).isfinite()
 
 
-def test_the_bottleneck_hides_the_angle_that_the_plain_network_shows(data):
-    budget, found = replace(BUDGET, steps=200, batch=64), {}
-    for method in ("none", "dsf-e"):
-        train(model := model_of(method, data), data, budget, 0)
-        found[method], _ = evaluate(model, data, 64, 150, 0)
-    plain, bottleneck = found.values()
-    assert min(plain["y_accuracy"], bottleneck["y_accuracy"]) > 0.75 and plain["s_accuracy"] > 0.4
-    assert bottleneck["s_accuracy"] < 0.33 < bottleneck["s_accuracy_mean_code"]
-    assert plain["s_accuracy"] == plain["s_accuracy_mean_code"] and "rate_p" not in plain
-    assert bottleneck["leak"] < plain["leak"] == plain["leak_mean_code"] and plain["leak_pvalue"] < 0.01
+@pytest.fixture(scope="module")
+def toy():
+    """Three classes and three levels of s. Each adds a pattern to the image, and those of s are twice as strong."""
+    generator = torch.Generator().manual_seed(0)
+    y, s = torch.randint(3, (2, 3000), generator=generator)
+    patterns = torch.randn(2, 3, 1, 4, 4, generator=generator)
+    noise = torch.randn(3000, 1, 4, 4, generator=generator)
+    pixels = (128 + 15 * patterns[0, y] + 30 * patterns[1, s] + 18 * noise).clamp(0, 255).byte()
+    images = Images(pixels, y, s, features=pixels.flatten(1) / 255)
+    return Benchmark(*(images.take(slice(start, start + 1000)) for start in (0, 1000, 2000)), 3, "abc", "")
+
+
+def toy_scores(method, settings, toy):
+    budget = Budget("light", 160, 96, 0.01, 0, widths=(3, 3))
+    train(model := build(method, settings, toy, budget, 0), toy, budget, 0)
+    found, _ = evaluate(model, toy, 500, 60, 0)
+    return found["y_accuracy"], found["s_accuracy"]
+
+
+def test_a_plain_network_shows_the_toy_nuisance(toy):
+    y, s = toy_scores("none", {}, toy)
+    assert y > 0.95 and s > 0.46
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "weights"),
+    [
+        ("cai", {"adversary_steps": 4, "strengthened": True}, (0.5, 0.3, 1)),
+        ("uai", {"adversary_steps": 4, "strengthened": True}, (0.5, 0.3, 1)),
+        ("vfae", {}, (3, 1, 10)),
+        ("cvib", {"gamma": 0.01}, (0.01, 0.1)),
+        ("auto", {"erase": "auto"}, (1, 0.3)),
+    ],
+)
+def test_each_method_removes_the_toy_nuisance_at_one_of_its_weights(method, settings, weights, toy):
+    found = (toy_scores(method, settings | {"weight": weight}, toy) for weight in weights)
+    assert any(y > 0.9 and s < 0.39 for y, s in found)  # Guessing gives 1/3.
+
+
+def test_noise_hides_what_the_mean_code_shows(toy):
+    budget = Budget("light", 100, 96, 0.05, 0, widths=(3, 3))
+    train(model := build("dsf-e", {"weight": 0.3}, toy, budget, 0), toy, budget, 0)
+    found, _ = evaluate(model, toy, 96, 100, 0, audit_rows=300)
+    assert found["s_accuracy"] < 0.39 < found["s_accuracy_mean_code"] and found["rate_p"] > 0
+    assert found["leak"] < 0.03 and found["leak"] != found["leak_mean_code"]
+
+
+def test_cutting_the_tails_leaves_nothing_in_them(data):
+    networks = model_of("none", data, replace(BUDGET, tail_cut=0.1)).networks
+    assert networks.squash(torch.tensor([-3.0, 0.0, 2.0, 3.0])).tolist() == [-1, 0, 1, 1]
 
 
 def test_the_label_code_is_the_plain_networks_prediction(data, batch):

@@ -33,6 +33,9 @@ _SEEDS = {"smoke": 1, "cpu": 1, "paper": 5}
 
 # The published networks take days a cell on one core.
 _TIMEOUTS = {"smoke": 3600.0, "cpu": 3600.0, "paper": 14 * 24 * 3600.0}
+_ON_MNIST = Budget(
+    "light-bfloat16", 300, 512, 5e-3, 0.05, probe_steps=500, shared_steps=1000, tail_cut=0.1, audit_rows=5000
+)
 
 # A method's first weight λ and, if it has one, its second weight γ.
 Weights = tuple[float, ...]
@@ -74,8 +77,8 @@ _METHODS = {
     "vfae": _Method([(10,), (1,), (30,)], _SIXTEEN),
     "cai": _Method([(1,), (0.5,), (2,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 1}),
     "cvib": _Method([(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4)], _PAIRS),
-    "uai": _Method([(3,), (1.5,), (6,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 10, "fresh_batches": True}),
-    "auto": _Method([(1,), (0.5,), (2,)], _SIXTEEN, {"erase": "auto"}),
+    "uai": _Method([(1.5,), (0.75,), (3,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 10, "fresh_batches": True}),
+    "auto": _Method([(1,), (0.25,), (0.5,)], _SIXTEEN, {"erase": "auto"}),
 }
 METHODS = list(_METHODS)
 
@@ -148,7 +151,7 @@ def _budget(preset: str, task: str) -> Budget:
     if preset == "smoke":
         return replace(light, steps=30, probe_steps=50)
     if task == "mnist-rot":
-        return Budget("light-bfloat16", 400, 512, 5e-3, 0.05, widths, 500, shared_steps=1000, audit_rows=10_000)
+        return _ON_MNIST
     if is_large:
         return replace(light, steps=1800, batch=256, probe_steps=1000)
     return light

@@ -1,7 +1,4 @@
-"""The rule by which the image pipelines choose a method's weight, so that methods meet at equal leakage.
-
-The suites and their reports both import it, so it needs no torch.
-"""
+"""The rule by which the image pipelines choose a method's weight, so that methods meet at equal leakage."""
 
 # The accuracy above guessing at which a probe may still read the nuisance: 0.25 for five equal levels.
 ALLOWED_LEAK = 0.05
