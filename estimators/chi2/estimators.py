@@ -1,6 +1,6 @@
 """The two estimators of CHI2 Eq. 3. They differ only in how they integrate continuous variables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
@@ -9,7 +9,7 @@ from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, marginal_integral
 from depbench.estimators.chi2.integrals import Band, Integral, known_chi2
 from depbench.estimators.chi2.learned import learned_chi2
@@ -46,11 +46,13 @@ class _FromConditionals(Estimator):
     samples: int = 16384
     debias: bool = True
     strata: str = "frequency"
+    second_opinion: bool = True
 
     def __post_init__(self) -> None:
         check_count("samples", self.samples, least=2)
         refuse_above(self.samples, MAX_ELEMENTS // 2, "samples", "Average the estimates of several seeds.")
         check_flag("debias", self.debias)
+        check_flag("second_opinion", self.second_opinion)
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
@@ -60,7 +62,16 @@ class _FromConditionals(Estimator):
         return known_chi2(model, self.integrate, self.samples, self.strata, random)
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        return by_strata(self, data, self.strata, lambda part: learned_chi2(part, self.integrate, self.debias, random))
+        consult = self.second_opinion and self.debias  # The pool has no plug-in form.
+
+        def within(part: Samples) -> Estimate:
+            return learned_chi2(part, self.integrate, self.debias, consult, random)
+
+        return by_strata(self, data, self.strata, within)
+
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
+        """Without the second opinion, which would double the cost of every permutation."""
+        return Estimator.test_statistic(replace(self, second_opinion=False), data, random)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +84,8 @@ class Chi2MonteCarlo(_FromConditionals):
         debias: On samples, score learned conditionals by the lower bound instead of taking their word.
             Known conditionals have no such bias.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
+        second_opinion: From 500 rows, also fit conditionals that see interactions, curves and blocks side by side, and
+            take them if they do better on held-out rows. It needs ``debias``.
     """
 
     name: ClassVar[str] = "chi2-mc"
@@ -97,7 +110,7 @@ class Chi2Quadrature(_FromConditionals):
     Attributes:
         nodes: Nodes over the scalar side.
         samples: Draws of the other side, over all nodes, where it is a vector or the scalar is discrete.
-        debias, strata: As for ``chi2-mc``.
+        debias, strata, second_opinion: As for ``chi2-mc``.
     """
 
     name: ClassVar[str] = "chi2-quad"

@@ -5,7 +5,9 @@ E_product[(r − c)₊²]. Held-out rows confirm the first part; only the second
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,29 +21,19 @@ from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.chi2.bounds import ratio_cap
+from depbench.estimators.chi2.doubts import mostly_extrapolated, unsteady
 from depbench.estimators.chi2.integrals import Band, Integral, Integrator
-from depbench.estimators.chi2.mixture_bound import bound_terms
-from depbench.estimators.diagnostics.tails import joint_extremes
+from depbench.estimators.chi2.mixture_bound import bound_terms, log_ratios_of_pairs
+from depbench.estimators.chi2.pooled import FirstModel
+from depbench.estimators.diagnostics.tails import joint_extremes, shared_corner
 from depbench.estimators.models.bins import checked_against_bins, is_scalar_pair
 from depbench.estimators.models.location_scale import scores_given
 from depbench.estimators.models.low_rank import canonical_pairs
 from depbench.estimators.models.mixture_fit import MixtureRecipe, choose_mixture
+from depbench.estimators.models.opinion import compared_blocks
 from depbench.estimators.models.validation import Fold, held_out_interval, make_folds, too_few_rows
 from depbench.estimators.transforms import normal_scores
 
-# Both thresholds are shares of the value. Neither doubt fires on an amount that is negligible in itself.
-EXTRAPOLATED = Doubt(
-    "extrapolated",
-    "The estimate is saturated: held-out rows confirm {confirmed:.3g}, and the other {extrapolated:.3g} "
-    "is extrapolated from the model's tails.",
-    threshold=0.5,
-)
-UNSTEADY_MODEL = Doubt(
-    "unsteady-model",
-    "The learned model is unsteady: its interval reaches over half of the value to either side.",
-    threshold=0.5,
-)
-_NEGLIGIBLE = 0.05
 # The integrator's own doubts count once the extrapolated part is this share of the value.
 _INTEGRAL_MATTERS = 0.25
 # So few components, when no richer mixture beats them, are a law. More of them only trace the bulk.
@@ -68,6 +60,11 @@ class _CrossFit:
     def in_sample_terms(self, cap: float, random: Random) -> Tensor:
         return self._terms([fold.seen for fold in self.folds], cap, random)
 
+    def compared_scores(self) -> Iterator[Tensor]:
+        for mixture, fold in zip(self.mixtures, self.folds, strict=True):
+            for rows in compared_blocks(fold.test):
+                yield log_ratios_of_pairs(mixture, self.scores[rows], self.widths[0])
+
     def conditionals(self) -> list[Conditionals]:
         if self.recipe.rank is None:
             return [mixture.conditionals(*self.widths) for mixture in self.mixtures]
@@ -78,8 +75,12 @@ class _CrossFit:
         return torch.cat([bound_terms(mixture, self.scores[rows], self.widths, cap, random) for mixture, rows in pairs])
 
 
-def mixture_chi2(data: Samples, integrate: Integrator, debias: bool, random: Random) -> Estimate:
+def mixture_model(data: Samples, integrate: Integrator, debias: bool, random: Random) -> FirstModel:
     fit = _cross_fit(data, random)
+    return FirstModel(partial(_estimate, fit, data, integrate, debias, random), fit.compared_scores)
+
+
+def _estimate(fit: _CrossFit, data: Samples, integrate: Integrator, debias: bool, random: Random) -> Estimate:
     band = _trusted_band(fit, len(data))
     outside = fit.held_out_terms(band.low, random)
     optimism = float(fit.in_sample_terms(band.low, random).mean() - outside.mean())
@@ -98,12 +99,12 @@ def mixture_chi2(data: Samples, integrate: Integrator, debias: bool, random: Ran
         result = Integral(integral.value, integral.margin + fitting_bias, details).as_chi2()
     extrapolated = result.value - confirmed
 
-    result = _second_opinion(result, fit, data, debias, random)
+    result = _against_bins(result, fit, data, debias, random)
     result = result.doubted(*_doubts_of_a_tracing(result, fit, random))
-    result = result.doubted(_mostly_extrapolated(result, confirmed, extrapolated))
+    result = result.doubted(mostly_extrapolated(result, confirmed, extrapolated))
     if not debias or extrapolated > _INTEGRAL_MATTERS * abs(result.value):
-        return result.doubted(*integral.doubts)
-    return result
+        result = result.doubted(*integral.doubts)
+    return result.doubted(too_few_rows(data, fit.recipe.rank))
 
 
 def _cross_fit(data: Samples, random: Random) -> _CrossFit:
@@ -151,7 +152,7 @@ def _model_integral(
     return replace(median, margin=math.hypot(median.margin, between_folds))
 
 
-def _second_opinion(result: Estimate, fit: _CrossFit, data: Samples, debias: bool, random: Random) -> Estimate:
+def _against_bins(result: Estimate, fit: _CrossFit, data: Samples, debias: bool, random: Random) -> Estimate:
     if not is_scalar_pair(data):
         return result
     checked = checked_against_bins(result, data, random, adopt=debias)
@@ -163,13 +164,5 @@ def _doubts_of_a_tracing(result: Estimate, fit: _CrossFit, random: Random) -> li
     """A mixture that only traces the bulk knows nothing of the tails, and can differ much between folds."""
     if fit.is_law:
         return []
-    assert result.interval is not None
-    low, high = result.interval
-    is_wide = (high - low) / 2 > max(_NEGLIGIBLE, UNSTEADY_MODEL.limit * abs(result.value))
     x, y, _ = fit.scores.tensor_split([fit.widths[0], sum(fit.widths)], 1)
-    return [joint_extremes(x, y, random), UNSTEADY_MODEL.when(is_wide)]
-
-
-def _mostly_extrapolated(result: Estimate, confirmed: float, extrapolated: float) -> Doubt | None:
-    is_most = extrapolated > max(_NEGLIGIBLE, EXTRAPOLATED.limit * result.value)
-    return EXTRAPOLATED.when(is_most, confirmed=confirmed, extrapolated=extrapolated)
+    return [joint_extremes(x, y, random) or shared_corner(x, y), unsteady(result)]

@@ -24,14 +24,19 @@ def bound_terms(mixture: GaussianMixture, rows: Tensor, widths: tuple[int, int],
     if rows.shape[1] > sum(widths):
         model = mixture.conditionals(*widths)
         return torch.cat([_terms_given_z(model, chunk, cap, random) for chunk in rows.split(_CHUNK_ROWS)])
-    x_law = mixture.marginal(range(widths[0]))
-    y_law = mixture.marginal(range(widths[0], sum(widths)))
     terms = []
     for block in rows.tensor_split(math.ceil(len(rows) / _PAIR_BLOCK)):
-        x, y = block.tensor_split([widths[0]], 1)
-        log_ratio = _log_joint_of_pairs(mixture, block, widths[0]) - x_law.log_prob(x)[:, None] - y_law.log_prob(y)
+        log_ratio = log_ratios_of_pairs(mixture, block, widths[0])
         terms.append(_terms_of_pairs(log_ratio.clamp(_MIN_LOG_RATIO, math.log(cap)).exp()))
     return torch.cat(terms)
+
+
+def log_ratios_of_pairs(mixture: GaussianMixture, block: Tensor, x_width: int) -> Tensor:
+    """log r(x_i, y_j), shape (n, n)."""
+    x, y = block.tensor_split([x_width], 1)
+    x_law = mixture.marginal(range(x_width))
+    y_law = mixture.marginal(range(x_width, block.shape[1]))
+    return _log_joint_of_pairs(mixture, block, x_width) - x_law.log_prob(x)[:, None] - y_law.log_prob(y)
 
 
 def _log_joint_of_pairs(mixture: GaussianMixture, block: Tensor, x_width: int) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from scipy.stats import multivariate_normal, norm, poisson
+from scipy.stats import binom, multivariate_normal, norm, poisson
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
@@ -36,6 +36,12 @@ _MIDDLE_QUANTILE = 0.6
 _HEAVY = 4 / 3
 # On many rows a slight excess is significant, yet harmless: it must also be so many times the Gaussian's rate.
 _LEAST_EXCESS = 1.5
+# Tail dependence shows among this share of the lowest or highest values of two columns, given so many rows.
+_CORNER = 0.01
+_LEAST_CORNER_ROWS = 2000
+# It counts if this share of one column's extremes are the other's too, and so many times a Gaussian's share.
+_LEAST_SHARED = 0.25
+_LEAST_CORNER_EXCESS = 1.25
 # Enough Gaussian rows to count a joint tail of 0.04%.
 _SIMULATED_ROWS = 40_000
 # SciPy refuses a singular covariance.
@@ -96,6 +102,28 @@ def joint_extremes(x: Tensor, y: Tensor, random: Random) -> Doubt | None:
     if seen <= _LEAST_EXCESS * expected:
         return None
     return JOINT_EXTREMES.if_below(poisson.sf(round(rows * seen) - 1, rows * expected))
+
+
+def shared_corner(x: Tensor, y: Tensor) -> Doubt | None:
+    """Do the two most correlated columns of these normal scores have tail dependence? Then chi2 is infinite.
+
+    A skewed copula has it in one corner alone, which a count over all tails together hides.
+    """
+    rows = len(x)
+    if rows < _LEAST_CORNER_ROWS:
+        return None
+    correlations = x.T @ y / rows
+    x_place, y_place = divmod(int(correlations.abs().argmax()), y.shape[1])
+    rho = correlations[x_place, y_place]
+    pair = torch.stack([x[:, x_place], rho.sign() * y[:, y_place]], 1)
+    tail = max(_CORNER, _TAIL_ROWS / rows)
+    edge = norm.isf(tail)
+    together = max(int((pair > edge).all(1).sum()), int((pair < -edge).all(1).sum()))
+    expected = _gaussian_corner(min(_MAX_CORRELATION, abs(float(rho))), edge) / tail
+    extremes = round(tail * rows)
+    if together < extremes * max(_LEAST_SHARED, _LEAST_CORNER_EXCESS * expected):
+        return None
+    return JOINT_EXTREMES.if_below(2 * binom.sf(together - 1, extremes, expected))
 
 
 def _share_in_both_tails(scores: Tensor, x_width: int, tail: float) -> float:

@@ -1,7 +1,7 @@
 """Mutual information as an echo rate: exact for a known channel, fitted on samples."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from scipy import stats
@@ -10,18 +10,19 @@ from torch import Tensor
 from depbench.core.doubts import Doubt
 from depbench.core.errors import UnsupportedError
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
-from depbench.core.options import check_choice, check_count
+from depbench.core.options import check_choice, check_count, check_flag
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.base import Estimator
+from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.echo.rates import channel_rates
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.independence import or_independence
+from depbench.estimators.models.opinion import checked_information
 from depbench.estimators.models.tables import fits_a_table, table_estimate
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.precision import rounding_margin
@@ -63,6 +64,7 @@ class Echo(Estimator):
     Attributes:
         samples: Draws of x, for a known channel.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
+        second_opinion: From 500 rows, doubt the value if other kinds of model show clearly more.
     """
 
     name: ClassVar[str] = "echo"
@@ -73,10 +75,12 @@ class Echo(Estimator):
 
     samples: int = 16384
     strata: str = "frequency"
+    second_opinion: bool = True
 
     def __post_init__(self) -> None:
         check_count("samples", self.samples, least=2)
         refuse_above(self.samples, MAX_ELEMENTS // 2, "samples", "Average the estimates of several seeds.")
+        check_flag("second_opinion", self.second_opinion)
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
@@ -90,15 +94,20 @@ class Echo(Estimator):
         return Estimate(value, "mi", (value - margin, value + margin))
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        return by_strata(self, data, self.strata, lambda part: _within(part, random))
+        return by_strata(self, data, self.strata, lambda part: self._within(part, random))
 
+    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
+        """Without the second opinion, which changes no value."""
+        return Estimator.test_statistic(replace(self, second_opinion=False), data, random)
 
-def _within(data: Samples, random: Random) -> Estimate:
-    if fits_a_table(data):
-        return table_estimate(data.x.codes(), data.y.codes(), "mi", debias=True).noted(_NO_CHANNEL)
-    if data.x.is_discrete or data.y.is_discrete:
-        return _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
-    return _channel_rate(data, random)
+    def _within(self, data: Samples, random: Random) -> Estimate:
+        if fits_a_table(data):
+            return table_estimate(data.x.codes(), data.y.codes(), "mi", debias=True).noted(_NO_CHANNEL)
+        if data.x.is_discrete or data.y.is_discrete:
+            result = _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
+        else:
+            result = _channel_rate(data, random)
+        return checked_information(result, data, random) if self.second_opinion else result
 
 
 def _classifier_rate(data: Samples, random: Random) -> Estimate:

@@ -19,6 +19,7 @@ from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.independence import or_independence
+from depbench.estimators.models.opinion import checked_information
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, Separable
@@ -111,6 +112,7 @@ class Neural(Estimator):
         steps: Adam steps at most, on batches of 128. By default, 25 passes over the rows and at most 300.
         warm_start: Start each critic at the Gaussian that fits its training rows, and not at zero.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
+        second_opinion: From 500 rows, doubt the value if other kinds of model show clearly more.
     """
 
     min_rows: ClassVar[int] = 20
@@ -118,11 +120,13 @@ class Neural(Estimator):
     steps: int | None = None
     warm_start: bool = True
     strata: str = "frequency"
+    second_opinion: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.steps is not None:
             check_count("steps", self.steps)
         check_flag("warm_start", self.warm_start)
+        check_flag("second_opinion", self.second_opinion)
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def bound(self) -> bounds.Bound:
@@ -187,7 +191,8 @@ class Neural(Estimator):
         result = Estimate(value, "mi", interval, details={"optimism": whole.optimism})
         result = doubted_by_bins(or_independence(result), data, random)
         doubts = _doubts_of_the_critic(value, float(lower.mean()), whole)
-        return result.doubted(too_few_rows(data), saturation(data, random), *doubts)
+        result = result.doubted(too_few_rows(data), saturation(data, random), *doubts)
+        return checked_information(result, data, random) if self.second_opinion else result
 
     def _read(self, x: Variable, others: list[Variable], order: Tensor, steps: int, random: Random) -> _Reading:
         tests = order.tensor_split(_FOLDS)

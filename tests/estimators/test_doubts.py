@@ -30,6 +30,11 @@ def groups(rows=200, rarest=100, shift=1.0):
     return shift * label + normal(rows), label
 
 
+def striped(count):
+    x = np.random.default_rng(0).random(500)
+    return x, np.floor(count * x) % 2
+
+
 def with_first(value, rows=200):
     x, y = pair(rows)
     x[0] = value
@@ -133,6 +138,7 @@ CASES = {
     "lone-rows": (lambda levels: auto(*pair(), np.arange(200) % levels, discrete={"z": True}), 160, 100),
     "loose-bound": (lambda name: estimate(name, *pair(), steps=2), "club", "infonce"),
     "many-columns": (lambda rows: estimate("cca", *pair(rows, 3, 10)), 50, 70),
+    "missed-dependence": (lambda count: estimate("echo", *striped(count)), 16, 2),
     "mostly-bias": (lambda noise: estimate("hsic", *pair(60, noise), unbiased=False), 100, 0.5),
     "narrow-kernel": (lambda width: estimate("hsic", *pair(), bandwidth=width), 1e-3, 0.1),
     "near-ceiling": (lambda noise: estimate("infonce", *pair(noise=noise), steps=2), 0.05, 1),
