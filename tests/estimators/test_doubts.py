@@ -31,8 +31,8 @@ def groups(rows=200, rarest=100, shift=1.0):
 
 
 def striped(count):
-    x = np.random.default_rng(0).random(500)
-    return x, np.floor(count * x) % 2
+    x = np.random.default_rng(0).random((500, 2))
+    return x, np.floor(count * x[:, 0]) % 2
 
 
 def with_first(value, rows=200):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import norm
 
 import depbench
 from depbench import estimate, task
@@ -17,6 +18,14 @@ def test_chi2_sees_a_label_that_is_a_noisy_parity_of_two_columns_among_twelve(r)
     assert estimate("chi2-mc", x, y, second_opinion=False).value < 0.05
     found = estimate("chi2-mc", x, y)
     assert found.value == pytest.approx(0.8**2, rel=0.25) and "screened" in found.details["model"]
+
+
+def test_a_label_among_numbers_gets_no_gaussian_tail(r):
+    other, noise = r.normal(size=(2, 520))
+    label = r.integers(3, size=520)
+    densities = norm.pdf(np.linspace(-8, 10, 1801)[:, None] - np.arange(3))
+    truth = 0.01 * ((densities**2).mean(1) / densities.mean(1)).sum() - 1
+    assert estimate("chi2-mc", np.c_[other, label], label + noise).value == pytest.approx(truth, abs=0.2)
 
 
 def test_chi2_multiplies_over_rotated_blocks():
