@@ -12,6 +12,9 @@ from depbench.estimators.traits import INFORMATION_MEASURES
 from depbench.measurement.findings import Entry
 from depbench.measurement.plain_text import percent
 
+# It has chosen among models on the user's own held-out rows, which says more than any record of other data can.
+FIRST_CHOICE = "auto"
+
 _KINDS = ("both sides continuous", "one side discrete", "both sides discrete")
 # An error grows by about 70% on a third of the rows, which is worth saying.
 _FAR_FEWER_ROWS = 3
@@ -26,15 +29,18 @@ def _evidence() -> pd.DataFrame:
 
 
 def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]:
-    """Of the estimators that trust their own answer, the most accurate in the nearest records, and the reason.
+    """The estimator to go by, among those that trust their own answer, and the reason.
 
-    A measure without a natural scale wins only where nothing else is reliable.
+    That is the first choice, or else the most accurate in the nearest records. A measure without a natural scale wins
+    only where nothing else is reliable.
     """
     if data.has_constant_side:
         return None, "One side is constant, so there is nothing to estimate."
     reliable = [entry.estimator for entry in entries if entry.reliable]
     if not reliable:
         return None, "No estimator trusts its own answer on these data, so none is recommended."
+    if FIRST_CHOICE in reliable:
+        return FIRST_CHOICE, _first_choice_reason(entries, data)
     covered = _evidence()[_evidence()["estimator"].isin(reliable)]
     if covered.empty:
         return None, f"No published run covers {', '.join(reliable)}, so none is recommended."
@@ -42,14 +48,38 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
     if not records["estimator"].isin(reliable).any():
         records = _comparable(_nearest(covered, data), reliable)
 
-    errors = records.groupby("estimator")["error"].mean().sort_values(kind="stable")
-    scaled = set(records.loc[records["measure"].isin(INFORMATION_MEASURES), "estimator"])
-    candidates = [name for name in errors.index if name in reliable]
-    best = next((name for name in candidates if name in scaled), candidates[0])
-    others = errors[errors.index.isin(scaled - {best})]
-    own = records[records["estimator"] == best]
-    reason = f"It was typically off by {percent(errors[best])}{_beside(others, reliable)} in {_runs(own)}."
-    return best, " ".join([reason, *_caveats(own, data)])
+    candidates = [name for name in _errors(records).index if name in reliable]
+    best = next((name for name in candidates if name in _scaled(records)), candidates[0])
+    return best, _record_of(best, records, reliable, data)
+
+
+def _first_choice_reason(entries: Sequence[Entry], data: Samples) -> str:
+    reason = "It pools the models that score best on held-out rows of these data."
+    table = _evidence()
+    is_own = table["estimator"] == FIRST_CHOICE
+    shared = table[is_own.groupby([table["suite"], table["task"]]).transform("any")]
+    if shared.empty:
+        return reason
+    nearest = _nearest(shared, data)
+    records = nearest[nearest["estimator"].isin([entry.estimator for entry in entries])]
+    reliable = [entry.estimator for entry in entries if entry.reliable]
+    return f"{reason} {_record_of(FIRST_CHOICE, records, reliable, data)}"
+
+
+def _errors(records: pd.DataFrame) -> pd.Series:
+    return records.groupby("estimator")["error"].mean().sort_values(kind="stable")
+
+
+def _scaled(records: pd.DataFrame) -> set[str]:
+    return set(records.loc[records["measure"].isin(INFORMATION_MEASURES), "estimator"])
+
+
+def _record_of(name: str, records: pd.DataFrame, reliable: Sequence[str], data: Samples) -> str:
+    errors = _errors(records)
+    others = errors[errors.index.isin(_scaled(records) - {name})]
+    own = records[records["estimator"] == name]
+    reason = f"It was typically off by {percent(errors[name])}{_beside(others, reliable)} in {_runs(own)}."
+    return " ".join([reason, *_caveats(own, data)])
 
 
 def _nearest(table: pd.DataFrame, data: Samples) -> pd.DataFrame:

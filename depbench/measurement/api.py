@@ -22,7 +22,7 @@ from depbench.measurement.strength import entropy_share
 from depbench.measurement.verdict import Verdict
 from depbench.measurement.wording import names_of
 
-DEFAULTS = ("chi2-mc", "chi2-kde", "echo", "hsic")
+DEFAULTS = (advice.FIRST_CHOICE, "chi2-mc", "chi2-kde", "echo", "hsic")
 
 
 def measure(
@@ -145,7 +145,7 @@ def _concluded(chosen: Chosen, entries: list[Entry], skipped: dict[str, str], de
     best = next((entry for entry in entries if entry.estimator == recommended), None)
     share = None
     if decision.is_dependent and not decision.doubts:
-        share = entropy_share(entries, samples)
+        share = entropy_share(entries, samples, best)
     names = {role: names_of(chosen.columns, role) for role in ("x", "y", "given")}
     audited = ("y", "x") if x_is_wider(samples) else ("x", "y")
     if decision.unaudited:

@@ -32,13 +32,13 @@ def as_correlation(entry: Entry) -> float | None:
     return None if squared is None else math.sqrt(squared)
 
 
-def entropy_share(entries: Sequence[Entry], data: Samples) -> EntropyShare | None:
-    """From a reliable estimate of mi, or failing that the bound that chi2 gives. None unless a side is discrete."""
+def entropy_share(entries: Sequence[Entry], data: Samples, best: Entry | None) -> EntropyShare | None:
+    """From a reliable estimate of mi, ``best`` if it is one, or else chi2's bound. None unless a side is discrete."""
     discrete = [name for name, side in (("y", data.y), ("x", data.x)) if side.is_discrete and side.width]
     usable = [entry for entry in entries if entry.reliable and information(entry) is not None]
     if not discrete or not usable:
         return None
-    entry = min(usable, key=lambda entry: entry.measure != "mi")
+    entry = min(usable, key=lambda entry: (entry.measure != "mi", entry is not best))
     shares = getattr(data, discrete[0]).codes().bincount() / len(data)
     entropy = float(torch.special.entr(shares).sum())
     share = min(1.0, (information(entry) or 0.0) / entropy)

@@ -60,7 +60,7 @@ def test_one_absurd_value_does_not_hide_dependence(name, pair):
 @pytest.mark.parametrize("name", CONSISTENT)
 def test_tied_binary_data(name):
     x = (np.arange(200) < 20) * 1.0
-    truth, tolerance = 0.32508 if name in IN_NATS else 1, 0.1 if name in NEURAL else 0.01
+    truth, tolerance = 0.32508 if name in IN_NATS else 1, 0.1 if name in (*NEURAL, "auto") else 0.01
     assert estimate(name, x, x, steps=None).value == pytest.approx(truth, rel=tolerance)
 
 

@@ -13,6 +13,8 @@ import torch
 
 import depbench
 from depbench import Doubt, Estimate, estimate, task
+from depbench.estimators.calls import checked_rows
+from depbench.estimators.models.ratios.estimates import merged_labels
 from depbench.estimators.strata import combine
 
 
@@ -77,6 +79,11 @@ def wave(x):
     return 1.5 * np.sin(2 * x)
 
 
+def merged(labels):
+    data = checked_rows([f"site {label}" for label in labels], normal(len(labels)), None, None, False, depbench.Random(0))
+    return Estimate(0.0, "mi").doubted(merged_labels(data))
+
+
 def audited(rows=210, columns=1, first_label=0, z_levels=1, run=1):
     s = np.arange(rows) // run % 2
     s[0] = first_label
@@ -133,16 +140,19 @@ CASES = {
         0.9,
         0.1,
     ),
+    "imprecise": (lambda rows: estimate("auto", *pair(rows), measure="chi2"), 40, 400),
     "joint-extremes": (curved, cubic, wave),
     "leverage": (lambda value: estimate("cka", *with_first(value)), 30, 8),
     "lone-rows": (lambda levels: auto(*pair(), np.arange(200) % levels, discrete={"z": True}), 160, 100),
     "loose-bound": (lambda name: estimate(name, *pair(), steps=2), "club", "infonce"),
     "many-columns": (lambda rows: estimate("cca", *pair(rows, 3, 10)), 50, 70),
     "missed-dependence": (lambda count: estimate("echo", *striped(count)), 16, 2),
+    "merged-labels": (lambda levels: merged(np.arange(450) % levels), 450, 400),
     "mostly-bias": (lambda noise: estimate("hsic", *pair(60, noise), unbiased=False), 100, 0.5),
     "narrow-kernel": (lambda width: estimate("hsic", *pair(), bandwidth=width), 1e-3, 0.1),
     "near-ceiling": (lambda noise: estimate("infonce", *pair(noise=noise), steps=2), 0.05, 1),
     "neighbouring-rows": (lambda sides: auto(*sides), normal(2, 200).cumsum(1), pair()),
+    "no-headroom": (lambda noise: estimate("auto", *pair(100, noise)), 0.05, 1),
     "not-finite": (lambda value: estimate(lambda x, y: value, *pair()), math.nan, 1.0),
     "not-gaussian": (lambda sides: estimate("cca", *sides), cross(400, 0.9), pair(400)),
     "open-integrand": (
@@ -153,6 +163,7 @@ CASES = {
     "overfitted-critic": (lambda sides: estimate("nwj", *sides, steps=10), pair(80, 1, 20), pair(400)),
     "rare-classes": (lambda rarest: estimate("echo", *groups(rarest=rarest)), 4, 5),
     "rare-labels": (lambda levels: estimate("ksg", normal(200), np.arange(200) % levels, discrete={"y": True}), 80, 20),
+    "rare-pairs": (lambda noise: estimate("auto", *pair(120, noise), measure="chi2"), 1e-4, 2),
     "repeated-rows": (lambda times: estimate("hsic", *np.tile(normal(2, 100), times)), 2, 1),
     "saturated": (lambda noise: estimate("ksg", *pair(noise=noise)), 0.001, 0.3),
     "small-strata": (lambda count: estimate("hsic", *lone_levels(count), discrete={"z": True}), 11, 9),
@@ -160,6 +171,7 @@ CASES = {
     "sparse-table": (lambda rarest: estimate("echo", normal(200) > 0, np.arange(200) < rarest), 4, 5),
     "strong-labels": (lambda shift: estimate("cca", *groups(shift=shift)), 2, 0.3),
     "thin-tails": (lambda noise: estimate("chi2-kde", *pair(400, noise)), 0.2, 3),
+    "still-learning": (lambda columns: estimate("auto", *pair(160, 1, columns)), 12, 1),
     "unfinished-critic": (lambda steps: estimate("infonce", *pair(400), steps=steps, warm_start=False), 8, 160),
     "unsettled-proposal": (
         lambda rho: estimate("chi2-mc", task("gaussian", dim=12, rho=rho), samples=64),

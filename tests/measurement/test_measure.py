@@ -190,7 +190,9 @@ def test_measure_and_estimate_agree_on_what_is_discrete(r):
 def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r):
     x, noise = r.normal(size=(2, 600))
     frame = pd.DataFrame({"x": x, "y": 0.6 * x + 0.8 * noise, "copy": x**3})
-    result = depbench.measure(frame, "x", "y", permutations=9)
+    default = depbench.measure(frame, "x", "y", permutations=9)
+    assert default.recommended == "auto" and "auto reads mi = " in default.summary
+    result = depbench.measure(frame, "x", "y", estimators=DEFAULTS[1:], permutations=9)
     assert result.recommended == "chi2-mc"
     assert "gaussian tasks at 1,000 rows; additive, cross, scalar, uncorrelated tasks at 5,000 rows" in result.evidence
     assert float(re.search(r"correlation of (\d\.\d\d)", result.to_dict()["summary"])[1]) == pytest.approx(

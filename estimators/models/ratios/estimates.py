@@ -36,7 +36,7 @@ RARE_PAIRS = Doubt(
 # Of the interval's upper half, over the value of chi2.
 IMPRECISE = Doubt(
     "imprecise",
-    "Chi-square grows exponentially with the information, so a small error in the model is a large one here.",
+    "The interval reaches far above the value: chi-square takes many more rows to pin down than mi does.",
     threshold=0.75,
 )
 # Of the share of the rows.

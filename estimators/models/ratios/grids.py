@@ -1,4 +1,4 @@
-"""The ratio of two columns on a grid of their ranks: a blend of smoothers, weighted by held-out likelihood."""
+"""The ratio of two columns on a grid of their ranks: a blend of smoothers, chosen by held-out likelihood."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,7 +27,10 @@ _THIN = 0.25
 _NEARLY_GAUSSIAN = 0.01
 _LARGEST_CORRELATION = 0.9995
 _BALANCING_STEPS = 8
-_BLENDING_STEPS = 60
+_BLENDING_STEPS = 8
+_BLENDED_SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+# Over all held-out rows. The best of so many tables gains less by chance, and would only add noise.
+_LEAST_LOG_GAIN = 4.0
 _LEAST_RATIO = 1e-5
 _MIN_EXPONENT = -30
 
@@ -119,15 +122,19 @@ class _Pair:
         return float(self._held_out(ratios).log().mean())
 
     def blended(self, tables: list[Tensor]) -> Tensor:
-        """The weighted mean of the tables with the best held-out likelihood, by EM."""
+        """From the first table, mix in one at a time for as long as the held-out likelihood clearly gains."""
         balanced = torch.stack([self.balanced(table) for table in tables])
-        chances = torch.stack([self._held_out(table) for table in balanced]).double()
-        weights = chances.new_full([len(tables)], 1 / len(tables))
+        chances = torch.stack([self._held_out(table) for table in balanced])
+        shares = chances.new_tensor(_BLENDED_SHARES)
+        blend = balanced[0]
         for _ in range(_BLENDING_STEPS):
-            # Squaring the step speeds up what is otherwise a slow approach to 0.
-            weights = weights * (chances / (weights @ chances)).mean(1).square()
-            weights = weights / weights.sum()
-        return torch.tensordot(weights.float(), balanced, 1)
+            current = self._held_out(blend)
+            gains = torch.lerp(current, chances, shares[:, None, None]).div_(current).log_().sum(2)
+            if gains.max() < _LEAST_LOG_GAIN:
+                break
+            share, table = divmod(int(gains.argmax()), len(tables))
+            blend = torch.lerp(blend, balanced[table], shares[share])
+        return blend
 
     def copula(self) -> Tensor:
         u = self.x.scores[:, None]
