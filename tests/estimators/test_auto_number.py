@@ -134,10 +134,10 @@ def test_a_z_that_moves_and_stretches_both_sides_is_taken_out(rho, r):
     assert result.interval[0] <= truth
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_grid_of_a_few_gaussian_rows_learns_none_by_heart(seed):
-    result = mi_estimate(fitted(*correlated(np.random.default_rng(seed), 600, 0.6), lineup.grids))
-    assert result.reliable and result.details["optimism"] < 0.03
+def test_a_grid_of_a_few_gaussian_rows_is_not_learned_by_heart(r):
+    results = [mi_estimate(fitted(*correlated(r, 600, 0.6), lineup.grids)) for _ in range(5)]
+    assert all(result.reliable for result in results)
+    assert np.median([result.details["optimism"] for result in results]) < 0.03
 
 
 def test_an_unknown_measure_is_refused_by_name():

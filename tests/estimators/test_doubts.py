@@ -80,7 +80,9 @@ def wave(x):
 
 
 def merged(labels):
-    data = checked_rows([f"site {label}" for label in labels], normal(len(labels)), None, None, False, depbench.Random(0))
+    data = checked_rows(
+        [f"site {label}" for label in labels], normal(len(labels)), None, None, False, depbench.Random(0)
+    )
     return Estimate(0.0, "mi").doubted(merged_labels(data))
 
 

@@ -29,8 +29,9 @@ _LARGEST_CORRELATION = 0.9995
 _BALANCING_STEPS = 8
 _BLENDING_STEPS = 8
 _BLENDED_SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
-# Over all held-out rows. The best of so many tables gains less by chance, and would only add noise.
-_LEAST_LOG_GAIN = 4.0
+# A gain over all held-out rows counts less its noise: a narrow kernel gains much from a few rows that meet by chance.
+_STANDARD_ERRORS = 1.25
+_LEAST_LOG_GAIN = 1.0
 _LEAST_RATIO = 1e-5
 _MIN_EXPONENT = -30
 
@@ -129,7 +130,8 @@ class _Pair:
         blend = balanced[0]
         for _ in range(_BLENDING_STEPS):
             current = self._held_out(blend)
-            gains = torch.lerp(current, chances, shares[:, None, None]).div_(current).log_().sum(2)
+            by_row = torch.lerp(current, chances, shares[:, None, None]).div_(current).log_()
+            gains = by_row.sum(2) - _STANDARD_ERRORS * by_row.norm(dim=2)
             if gains.max() < _LEAST_LOG_GAIN:
                 break
             share, table = divmod(int(gains.argmax()), len(tables))
