@@ -27,6 +27,8 @@ _THIN = 0.25
 _NEARLY_GAUSSIAN = 0.01
 _LARGEST_CORRELATION = 0.9995
 _BALANCING_STEPS = 8
+# A table has learned its rows by heart if their mean ratio is so many times that of held-out rows.
+_BY_HEART = 1.5
 _BLENDING_STEPS = 8
 _BLENDED_SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
 # A gain over all held-out rows counts less its noise: a narrow kernel gains much from a few rows that meet by chance.
@@ -128,13 +130,16 @@ class _Pair:
         chances = torch.stack([self._held_out(table) for table in balanced])
         shares = chances.new_tensor(_BLENDED_SHARES)
         blend = balanced[0]
+        is_usable = (balanced * self.shares).sum((2, 3)).mean(1) < _BY_HEART * chances.mean(1)
+        balanced = balanced[is_usable]
+        chances = chances[is_usable]
         for _ in range(_BLENDING_STEPS):
             current = self._held_out(blend)
             by_row = torch.lerp(current, chances, shares[:, None, None]).div_(current).log_()
             gains = by_row.sum(2) - _STANDARD_ERRORS * by_row.norm(dim=2)
             if gains.max() < _LEAST_LOG_GAIN:
                 break
-            share, table = divmod(int(gains.argmax()), len(tables))
+            share, table = divmod(int(gains.argmax()), len(balanced))
             blend = torch.lerp(blend, balanced[table], shares[share])
         return blend
 
