@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import stats
 
-from depbench.reports.blocks import fixed
+from depbench.reports.blocks import fixed, listed
 from depbench.reports.dsf.equal_leakage import leaks_more
 from depbench.reports.dsf.paper import BASELINES, BEST, DSF, FIGURES, ONE_CODE, TWO_CODES
 from depbench.reports.dsf.settings import ANGLES, KERNELS, has_shifted_tests, is_at_chance, paired
@@ -17,7 +17,9 @@ from depbench.reports.statistics import Mean
 
 HOLDS = "holds"
 FAILS = "fails"
+PARTLY = "holds for those run"
 OPEN = "not shown"
+VERDICTS = (HOLDS, PARTLY, FAILS, OPEN)
 RULE = (
     "A comparison is won or lost when the 95% interval of its seed-by-seed difference excludes 0. A lead in y counts "
     "for nothing if the leader shows more of s than both its rival and the limit on leakage. A claim holds if "
@@ -67,11 +69,12 @@ def _tally(runs: pd.DataFrame, leads: Mapping[tuple[str, str, str], Mean]) -> _T
 
 
 def claims(runs: pd.DataFrame) -> Iterator[Claim]:
-    """Nothing unless the paper's seven methods all ran."""
-    if not set(runs["method"]) >= {*BASELINES, *DSF}:
+    """Nothing unless one of the paper's models and one of its baselines ran."""
+    if not (_ran(runs, DSF) and _ran(runs, BASELINES)):
         return
     task = runs["task"].iloc[0]
-    all_but_best = [method for method in (*BASELINES, *DSF) if method != BEST]
+    everyone = (*BASELINES, *DSF)
+    all_but_best = [method for method in everyone if method != BEST]
     yield _beats("Every DSF model predicts y better than every baseline", runs, DSF, BASELINES, ["y_accuracy"])
     if has_shifted_tests(runs):
         yield _beats("They do so at unseen angles", runs, DSF, BASELINES, list(ANGLES))
@@ -79,11 +82,25 @@ def claims(runs: pd.DataFrame) -> Iterator[Claim]:
     yield _beats("A second code helps: DSF-C and DSF-H beat DSF-E on y", runs, TWO_CODES, ONE_CODE, ["y_accuracy"])
     yield _beats("DSF-H predicts y best of all", runs, [BEST], all_but_best, ["y_accuracy"])
     if task in FIGURES:
-        yield _ranking(runs, task)
+        yield _limited(_ranking(runs, task), runs, everyone)
     yield _beats("Every DSF model hides s better than every baseline", runs, DSF, BASELINES, ["s_accuracy"])
     yield _at_chance("DSF's s-accuracy is at chance, from the sampled code", runs, "s_accuracy")
     yield _at_chance("z_p is invariant to s: so is the mean code f(x)", runs, "s_accuracy_mean_code")
-    yield _migrates(runs)
+    if _ran(runs, TWO_CODES):
+        yield _limited(_migrates(runs), runs, TWO_CODES)
+
+
+def _ran(runs: pd.DataFrame, methods: Sequence[str]) -> list[str]:
+    return [method for method in methods if method in set(runs["method"])]
+
+
+def _limited(claim: Claim, runs: pd.DataFrame, needed: Sequence[str]) -> Claim:
+    """The claim as judged, with a word on the methods that it speaks of and that did not run."""
+    absent = [method for method in needed if method not in set(runs["method"])]
+    if not absent:
+        return claim
+    verdict = PARTLY if claim.verdict == HOLDS else claim.verdict
+    return Claim(claim.text, verdict, f"{claim.evidence} Not run: {listed(absent)}.")
 
 
 def _lead(runs: pd.DataFrame, method: str, rival: str, metric: str) -> Mean:
@@ -97,7 +114,7 @@ def _beats(text: str, runs: pd.DataFrame, ours: Sequence[str], theirs: Sequence[
     leads = {comparison: _lead(runs, *comparison) for comparison in product(ours, theirs, metrics)}
     leads = {comparison: lead for comparison, lead in leads.items() if not pd.isna(lead.value)}
     if not leads:
-        return Claim(text, OPEN, "The methods share no seed.")
+        return _limited(Claim(text, OPEN, "There is no seed to compare on."), runs, [*ours, *theirs])
     tally = _tally(runs, leads)
     method, rival, metric = min(leads, key=lambda comparison: leads[comparison].value)
     means = runs.groupby("method")[metric].mean()
@@ -106,11 +123,12 @@ def _beats(text: str, runs: pd.DataFrame, ours: Sequence[str], theirs: Sequence[
     if metric in shifts:
         closest += f" at {shifts[metric]}"
     counts = f"Of {tally.total} comparisons, {tally.won} won and {tally.lost} lost.{tally.aside}"
-    return Claim(text, tally.verdict, f"{counts} The least favourable: {closest}.")
+    claim = Claim(text, tally.verdict, f"{counts} The least favourable: {closest}.")
+    return _limited(claim, runs, [*ours, *theirs])
 
 
 def _ranking(runs: pd.DataFrame, task: str) -> Claim:
-    theirs = pd.Series(FIGURES[task]["y_accuracy"])
+    theirs = pd.Series(FIGURES[task]["y_accuracy"])[_ran(runs, (*BASELINES, *DSF))]
     ours = runs.groupby("method")["y_accuracy"].mean()[theirs.index]
     pairs = [(above, below) for above, below in permutations(theirs.index, 2) if theirs[above] > theirs[below]]
     tally = _tally(runs, {(*pair, "y_accuracy"): paired(runs, *pair, "y_accuracy") for pair in pairs})
@@ -125,17 +143,17 @@ def _ranking(runs: pd.DataFrame, task: str) -> Claim:
 
 def _listed(runs: pd.DataFrame, methods: Sequence[str], metric: str) -> str:
     means = runs.groupby("method")[metric].mean()
-    figures = ", ".join(f"{method} {fixed(means[method])}" for method in methods)
+    figures = ", ".join(f"{method} {fixed(means[method])}" for method in _ran(runs, methods))
     return f"{figures}; the majority rate is {fixed(runs['s_majority'].mean())}."
 
 
 def _at_chance(text: str, runs: pd.DataFrame, metric: str) -> Claim:
-    holds = all(is_at_chance(matching(runs, method=method), metric) for method in DSF)
-    return Claim(text, HOLDS if holds else FAILS, _listed(runs, DSF, metric))
+    holds = all(is_at_chance(matching(runs, method=method), metric) for method in _ran(runs, DSF))
+    return _limited(Claim(text, HOLDS if holds else FAILS, _listed(runs, DSF, metric)), runs, DSF)
 
 
 def _migrates(runs: pd.DataFrame) -> Claim:
-    holds = all(_is_in_nuisance_code(matching(runs, method=method)) for method in TWO_CODES)
+    holds = all(_is_in_nuisance_code(matching(runs, method=method)) for method in _ran(runs, TWO_CODES))
     evidence = f"From z_n: {_listed(runs, TWO_CODES, 's_accuracy_nuisance_code')}"
     return Claim("The nuisance moves to z_n", HOLDS if holds else FAILS, evidence)
 

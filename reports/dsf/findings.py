@@ -108,8 +108,6 @@ def _claims(runs: pd.DataFrame, task: str) -> Iterator[Finding]:
         return
     counts = Counter(claim.verdict for claim in judged)
     failed = "; ".join(f"“{claim.text}”" for claim in judged if claim.verdict == claims.FAILS)
-    yield (
-        f"{_on(task, best_dsf(runs))}, of {len(judged)} claims of the paper, {counts[claims.HOLDS]} hold, "
-        f"{counts[claims.FAILS]} fail and {counts[claims.OPEN]} are not shown.",
-        f"These fail: {failed}." if failed else "",
-    )
+    tally = "; ".join(f"{verdict}: {counts[verdict]}" for verdict in claims.VERDICTS if counts[verdict])
+    headline = f"{_on(task, best_dsf(runs))}, the verdicts on {len(judged)} claims of the paper are {tally}."
+    yield headline, f"These fail: {failed}." if failed else ""

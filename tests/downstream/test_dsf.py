@@ -248,12 +248,11 @@ def test_each_method_removes_the_toy_nuisance_at_one_of_its_weights(method, sett
     assert any(y > 0.9 and s < 0.39 for y, s in found)  # Guessing gives 1/3.
 
 
-def test_noise_hides_what_the_mean_code_shows(toy):
-    budget = Budget("light", 100, 96, 0.05, 0, widths=(3, 3))
-    train(model := build("dsf-e", {"weight": 0.3}, toy, budget, 0), toy, budget, 0)
-    found, _ = evaluate(model, toy, 96, 100, 0, audit_rows=300)
-    assert found["s_accuracy"] < 0.39 < found["s_accuracy_mean_code"] and found["rate_p"] > 0
-    assert found["leak"] < 0.03 and found["leak"] != found["leak_mean_code"]
+def test_the_bottlenecks_noise_hides_the_angle_that_its_mean_code_shows(data):
+    train(model := model_of("dsf-e", data), data, replace(BUDGET, steps=200, batch=64), 0)
+    found, _ = evaluate(model, data, 64, 100, 0)
+    assert found["y_accuracy"] > 0.75 and found["s_accuracy"] < 0.33 < found["s_accuracy_mean_code"]
+    assert found["rate_p"] > 0 and found["leak"] < 0.05 and found["leak"] != found["leak_mean_code"]
 
 
 def test_cutting_the_tails_leaves_nothing_in_them(data):

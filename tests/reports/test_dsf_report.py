@@ -20,10 +20,10 @@ def record(method, seed, metrics, params=None):
     return identity | {"status": "ok", "labels": {}, "metrics": SHARED | metrics}
 
 
-def verdicts(noise, change=lambda method, metrics: metrics):
+def verdicts(noise, change=lambda method, metrics: metrics, methods=tuple(FIGURES["mnist-rot"]["y_accuracy"])):
     """Runs that scatter about the paper's own figures."""
     rng, records = np.random.default_rng(0), []
-    for method in FIGURES["mnist-rot"]["y_accuracy"]:
+    for method in methods:
         figures = {name: row[method] for name, row in FIGURES["mnist-rot"].items()}
         figures |= {"s_accuracy_mean_code": figures["s_accuracy"], "s_accuracy_nuisance_code": 0.9}
         for seed in range(3):
@@ -54,6 +54,12 @@ def test_a_planted_contradiction_fails_only_its_claims(method, change, failing):
     found = verdicts(1e-5, lambda name, metrics: metrics | change if name == method else metrics)
     failed = [claim for claim, verdict in found.items() if verdict == "fails"]
     assert len(failed) == len(failing) and all(part in claim for part, claim in zip(failing, failed, strict=True))
+
+
+def test_no_claim_holds_outright_on_methods_that_did_not_run():
+    found = verdicts(1e-5, methods=("dsf-h", "cai"))
+    assert found.pop("A second code helps: DSF-C and DSF-H beat DSF-E on y") == "not shown"
+    assert set(found.values()) == {"holds for those run"} and not verdicts(1e-5, methods=("dsf-h",))
 
 
 def test_noise_shows_no_winner():
