@@ -43,7 +43,8 @@ def _estimates_picture(result: Findings) -> Picture:
         axes.locator_params("x", nbins=4)
         label_rows(axes, [entry.estimator for entry in entries])
     shared_legend(figure)
-    return Picture("estimates", figure, "Each estimate with its 95% interval. A hollow marker is unreliable.")
+    caption = "Each estimate with its 95% interval of sampling noise. A hollow marker is unreliable."
+    return Picture("estimates", figure, caption)
 
 
 def _draw_entry(axes: Axes, row: int, entry: Entry) -> None:

@@ -14,7 +14,6 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.chi2.doubts import mostly_extrapolated
 from depbench.estimators.diagnostics.tails import joint_extremes, shared_corner
 from depbench.estimators.models.opinion import QUICK_KINDS, lead_over, second_opinion
 from depbench.estimators.models.ratios import lineup
@@ -67,11 +66,6 @@ def _other_mixtures(survey: Survey, random: Random) -> Iterator[Member | None]:
 def _pooled_estimate(opinion: RatioFit, data: Samples, random: Random) -> Estimate:
     result = chi2_estimate(opinion, random)
     confirmed = result.details["confirmed"]
-    has_labels = data.x.discrete.shape[1] + data.y.discrete.shape[1] > 0
-    if has_labels and result.details["is_gaussian"]:
-        # A label bounds its part of the ratio, so a Gaussian's tail is in doubt. The interval still reaches it.
-        beyond = mostly_extrapolated(result, confirmed, result.value - confirmed)
-        result = replace(result, value=confirmed).doubted(beyond)
     details = {"model": result.details["model"], "lower_bound": confirmed}
     rank = max(1, len(opinion.correlations))
     result = replace(result, details=details).doubted(too_few_rows(data, rank))

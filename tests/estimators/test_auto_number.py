@@ -94,6 +94,13 @@ def test_a_gaussians_chi_square_includes_the_tail_that_no_rows_show(r):
     assert result.value == pytest.approx(truth, rel=0.15)
 
 
+def test_labels_are_given_no_gaussian_tail(r):
+    labels = r.integers(0, 3, (10, 200))
+    for label in labels:
+        fit = fitted(label + r.normal(size=200), label, lineup.gaussians)
+        assert not chi2_estimate(fit, depbench.Random(0)).details["is_gaussian"]
+
+
 def test_a_flat_ratio_of_many_nats_is_not_taken_for_a_gaussians(r):
     """Three columns, each with a ratio of 8 on a band around the diagonal."""
     x = r.random((3000, 3))

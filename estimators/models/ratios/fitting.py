@@ -28,7 +28,7 @@ class RatioFit:
         whole: The pool for y against x and z together.
         given: The pool for y against z alone. Without a z, it is empty.
         bounds: Each member's held-out bound alone, by its name.
-        correlations: The canonical correlations of the best Gaussian.
+        correlations: The canonical correlations of the best Gaussian. Empty if a side has labels, which have no tails.
     """
 
     folds: Folds
@@ -54,7 +54,10 @@ def fit_ratio(data: Samples, kinds: Sequence[Kind], random: Random) -> RatioFit:
     if given.members:
         offered.append(given.as_member("z alone"))
     whole, bounds = pool(offered, folds)
-    return RatioFit(folds, whole, given, bounds, survey.linear.correlations)
+    correlations = survey.linear.correlations
+    if data.x.discrete.shape[1] + data.y.discrete.shape[1]:
+        correlations = correlations[:0]
+    return RatioFit(folds, whole, given, bounds, correlations)
 
 
 def _members(survey: Survey, kinds: Sequence[Kind], random: Random) -> list[Member]:
