@@ -64,6 +64,8 @@ def _at_equal_gap(contest: Contest, limit: float, best: str) -> Finding:
         evidence.append(f"{best} less trees is {difference(change)}.")
         if change.high < 0:
             claim = f"boosted trees beat {of_best}: {score} {fixed(scores[TREES])} against {fixed(scores[best])}"
+        elif change.value < 0:
+            claim = f"boosted trees keep {score} {fixed(scores[TREES])}, and {of_best}, {fixed(scores[best])}"
         else:
             claim += f", and boosted trees {fixed(scores[TREES])}"
     if not _is_useful(contest, limit):
@@ -78,7 +80,14 @@ def _at_equal_gap(contest: Contest, limit: float, best: str) -> Finding:
         evidence.append(f"The gap is not reached by {listed(unreached)}.")
     if READS_ATTRIBUTE in scores:
         evidence.append(f"Reading the attribute at test time, {READS_ATTRIBUTE} has {fixed(scores[READS_ATTRIBUTE])}.")
+    evidence += [_at_another_gap(contest, other) for other in contest.limits if other < limit]
     return f"{_where(contest, limit)}, {claim}.", " ".join(evidence)
+
+
+def _at_another_gap(contest: Contest, limit: float) -> str:
+    scores = contest.at(limit).mean().sort_values(ascending=False)
+    reached = ", ".join(f"{label} {fixed(score)}" for label, score in scores.items())
+    return f"A gap of {setting(limit)} is reached only by {reached}."
 
 
 def picks(contests: Sequence[Contest]) -> list[Pick]:
@@ -124,11 +133,15 @@ def _beside_figures(own: pd.DataFrame, plain: pd.DataFrame, their_accuracy: floa
     evidence = (
         f"The paper reports {their_accuracy:.2f} and {their_deo:.2f}. Accuracy: "
         f"{verdict(accuracy, their_accuracy, higher_is_better=True)}; DEO: "
-        f"{verdict(deo, their_deo, higher_is_better=False)}. Without a penalty, DEO is {fixed(plain['deo'].mean())} "
-        f"and the odds gap {fixed(plain['odds_gap'].mean())} ({counted(len(plain), 'split')}). The majority rate is "
-        f"{fixed(majority)}, and balanced accuracy {fixed(own['balanced_accuracy'].mean())}. A perfectly fair "
-        f"classifier would show a DEO of {fixed(own['deo_floor'].mean())} on these test rows."
+        f"{verdict(deo, their_deo, higher_is_better=False)}. The majority rate is {fixed(majority)}, and "
+        f"balanced accuracy {fixed(own['balanced_accuracy'].mean())}. A perfectly fair classifier would show a DEO "
+        f"of {fixed(own['deo_floor'].mean())} on these test rows."
     )
+    if len(plain):
+        evidence += (
+            f" Without a penalty, DEO is {fixed(plain['deo'].mean())} and the odds gap "
+            f"{fixed(plain['odds_gap'].mean())} ({counted(len(plain), 'split')})."
+        )
     if accuracy.value < majority + LEAST_GAIN_OVER_GUESSING:
         evidence += " The network is no more accurate than always guessing the commoner label."
     undefined = own["deo_undefined"].sum()

@@ -1,6 +1,5 @@
 """The presets of ``fairness``: frontiers, and the paper's Table 1."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,8 +25,9 @@ _TIMEOUTS = {"smoke": 1800.0, "cpu": 1800.0, "paper": 3 * 24 * 3600.0}
 
 # One search for every penalty. Their scales differ a hundredfold, so each has its frontier in a part of this range.
 WEIGHTS = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
-CORE_PENALTIES: list[Variant] = [(name, EQ_27) for name in ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")]
-_PENALTIES: list[Variant] = [*CORE_PENALTIES, *((name, EQ_27) for name in ("auto", "dcor", "cca", "infonce"))]
+_CORE_PENALTIES: list[Variant] = [(name, EQ_27) for name in ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")]
+_STACKED_PENALTIES: list[Variant] = [*_CORE_PENALTIES, *((name, EQ_27) for name in ("auto", "dcor", "cca"))]
+_PENALTIES: list[Variant] = [*_STACKED_PENALTIES, ("infonce", EQ_27)]
 _TREES: list[Variant] = [("trees", {"bound": bound}) for bound in (0.005, 0.01, 0.02, 0.03, 0.05, 0.08, 0.12, 1.0)]
 _BASELINES: list[Variant] = [
     *_TREES,
@@ -58,7 +58,7 @@ _PAPERS_PENALTIES: list[Variant] = [("chi2-mc", _LINEAR_MODEL), ("chi2-kde", {"v
 _TABLE_1_PENALTIES: list[Variant] = [
     *_PAPERS_PENALTIES,
     ("chi2-mc", {**_LINEAR_MODEL, "debias": True}),
-    *CORE_PENALTIES[1:],
+    *_CORE_PENALTIES[1:],
 ]
 _TABLE_1_SPLITS = {"adult": 20, "compas": 200, "german": 200, "drug": 200}
 _TABLE_1_BATCHES = (100, 250, 1000)
@@ -72,9 +72,9 @@ def _table_1(task: str, splits: int, batch: int) -> Sweep:
     return Sweep(task, PAPER, splits, ("odds",), batch, rounds=100, weights=(1,), penalties=_TABLE_1_PENALTIES)
 
 
-def _papers_methods(batch: int, tasks: Sequence[str] = tuple(_TABLE_1_SPLITS)) -> list[Sweep]:
+def _papers_methods(batch: int) -> list[Sweep]:
     """The paper's two penalties alone, on all of its splits."""
-    sweeps = [_table_1(task, _TABLE_1_SPLITS[task], batch) for task in tasks]
+    sweeps = [_table_1(task, splits, batch) for task, splits in _TABLE_1_SPLITS.items()]
     return [replace(sweep, penalties=_PAPERS_PENALTIES, has_plain=False, takes_others=False) for sweep in sweeps]
 
 
@@ -88,15 +88,15 @@ def _smoke_sweeps() -> list[Sweep]:
 
 def _in_brief(frontier: Sweep) -> Sweep:
     one_of_each = list(dict(reversed(_BASELINES)).items())
-    return replace(frontier, splits=1, rounds=2, weights=(1, 10), penalties=CORE_PENALTIES, baselines=one_of_each)
+    return replace(frontier, splits=1, rounds=2, weights=(1, 10), penalties=_CORE_PENALTIES, baselines=one_of_each)
 
 
 def _cpu_sweeps() -> list[Sweep]:
-    sweeps = [replace(sweep, fewer_splits={"infonce": 2, "fairlearn": 3}) for sweep in _frontiers(5, 10)]
-    sweeps.append(replace(sweeps[0], criteria=("opportunity",), splits=3, penalties=CORE_PENALTIES, baselines=_TREES))
+    sweeps = [replace(sweep, fewer_splits={"infonce": 1, "fairlearn": 2}) for sweep in _frontiers(5, 5)]
+    sweeps.append(replace(sweeps[0], criteria=("opportunity",), splits=3, penalties=_CORE_PENALTIES, baselines=_TREES))
     for task, splits in {"adult": 5, "compas": 10, "german": 10, "drug": 10}.items():
         sweeps.append(replace(_table_1(task, splits, 250), baselines=_svm(7, 1000), audited=1))
-    return [*sweeps, *_papers_methods(100), *_papers_methods(250)]
+    return [*sweeps, *_papers_methods(100)]
 
 
 def _paper_sweeps() -> list[Sweep]:
@@ -128,8 +128,9 @@ def _own_sweep(own: OwnTable, preset: str) -> Sweep:
         sweep = replace(sweep, is_balanced=bool(min(share, 1 - share) < _RARE_BELOW))
     if preset == "smoke":
         return _in_brief(sweep)
-    if preset == "cpu":
-        return replace(sweep, splits=3 if is_large else 5, batch=250, fewer_splits={"infonce": 1, "fairlearn": 1})
+    if preset == "cpu":  # It must end within minutes, and infonce trains one network at a time.
+        sweep = replace(sweep, splits=3 if is_large else 5, batch=250, penalties=_STACKED_PENALTIES)
+        return replace(sweep, fewer_splits={"fairlearn": 1 if is_large else 5})
     return sweep
 
 
