@@ -49,7 +49,7 @@ _SMOKE = _Sizes(
 _FULL = _Sizes(
     _TASKS,
     2000,
-    Grid((0.5, 0.9), (100, 500, 2000), (256, 2048, DRAWS), (2, 8, 64), seeds=3, known_seeds=5, dims=(1,)),
+    Grid((0.7,), (100, 500, 2000), (256, 2048, DRAWS), (2, 8, 64), seeds=3, known_seeds=5, dims=(1,)),
     replace(QUICK_SWEEP, criteria=("parity",)),
 )
 _SIZES = {"smoke": _SMOKE, "cpu": _FULL, "paper": _FULL}
