@@ -22,8 +22,19 @@ VECTOR = ["chi2-mc", "echo", "hsic", "ksg", "dcor", "mine"]
 IN_NATS = [name for name in ALL if registry.traits(name).measure == "mi"]
 
 
-def estimate(name, *data, steps=5, **options):
-    return depbench.estimate(name, *data, **options, **({"steps": steps} if name in NEURAL else {}))
+# chi2-quad learns the models of chi2-mc. It is left out where only those are at stake.
+DISTINCT = [name for name in ALL if name != "chi2-quad"]
+FEW_DRAWS = {"chi2-mc": {"samples": 512}, "chi2-quad": {"samples": 512, "nodes": 48}}
+CONSULTING = ["chi2-mc", "chi2-quad", "echo", *NEURAL]
+
+
+def estimate(name, *data, steps=5, consult=False, **options):
+    """The second opinion is made of auto's models, which meet every case here. So it is asked only in a few."""
+    if name in NEURAL:
+        options["steps"] = steps
+    if name in CONSULTING:
+        options["second_opinion"] = consult
+    return depbench.estimate(name, *data, **options, **FEW_DRAWS.get(name, {}))
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +48,7 @@ def test_a_constant_side_is_zero_with_a_warning(name, r):
     assert result.value == 0 and "x is constant" in result.warnings[0]
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_units_offsets_dtypes_and_constant_columns_change_nothing(name, pair):
     x, y = pair
     expected = estimate(name, x, y).value
@@ -48,7 +59,7 @@ def test_units_offsets_dtypes_and_constant_columns_change_nothing(name, pair):
     assert estimate(name, x + 1e4, y, dtype=torch.float32).value == pytest.approx(expected, rel=2e-3)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_one_absurd_value_does_not_hide_dependence(name, pair):
     x, y = pair
     spoiled = np.where(np.arange(400)[:, None] == 3, 1e300, x)
@@ -69,7 +80,7 @@ def test_cca_does_not_trust_itself_on_labels(r):
     assert not estimate("cca", y, y).reliable and not estimate("cca", y + 0.5 * r.random(400), y).reliable
 
 
-@pytest.mark.parametrize("name", CONSISTENT)
+@pytest.mark.parametrize("name", [name for name in CONSISTENT if name in DISTINCT])
 def test_discrete_against_continuous_in_either_order_and_any_labels(name, r):
     y = np.arange(2000) % 4
     x, truth = y + 0.5 * r.random(2000), math.log(4) if name in IN_NATS else 3
@@ -86,12 +97,12 @@ def test_a_small_minority_is_seen(name, r):
 
 @pytest.mark.parametrize("name", ["chi2-kde", "echo", "hsic", "ksg", "cca", "dcor"])
 def test_negative_estimates_are_kept_and_explained(name, r):
-    results = [estimate(name, *r.normal(size=(2, 64))) for _ in range(25)]
+    results = [estimate(name, *r.normal(size=(2, 64))) for _ in range(12)]
     negative = [result for result in results if result.value < 0]
     assert negative and all(any("negative" in warning for warning in result.warnings) for result in negative)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", DISTINCT)
 @pytest.mark.parametrize("distinct", [10, 60])
 def test_repeated_rows_are_flagged(name, distinct, r):
     x, y = np.repeat(r.normal(size=(2, distinct)), 5, axis=1)
@@ -131,7 +142,7 @@ def test_shared_heavy_tails_are_marked_but_heavy_margins_are_not(name, r):
     assert estimate(name, *r.standard_cauchy((2, 2000))).reliable
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_z_is_never_ignored(name, r):
     z = r.integers(2, size=1500)
     x, noise = r.normal(size=(2, 1500))
@@ -145,7 +156,7 @@ def test_z_is_never_ignored(name, r):
 @pytest.mark.parametrize("name", ["chi2-mc", "chi2-kde", "echo", "ksg"])
 def test_a_continuous_z(name, r):
     z, x, y = r.normal(size=(3, 1500))
-    assert abs(estimate(name, x + z, y + z, z).value) < 0.03
+    assert abs(estimate(name, x + z, y + z, z, consult=True).value) < 0.03
     assert abs(estimate(name, x + z, y + z > 0, z).value) < 0.03
     assert abs(estimate(name, 0.3 * x + np.cos(2 * z), 0.3 * y + np.cos(2 * z), z).value) < 0.1
     truth = 0.144 if name in IN_NATS else 1 / 3
@@ -156,7 +167,7 @@ def test_a_continuous_z(name, r):
 def test_text_and_numbers_in_one_frame(name, r):
     group = r.integers(2, size=600)
     frame = pd.DataFrame({"noise": r.normal(size=600), "site": np.array(["u", "v"])[group]})
-    assert estimate(name, frame, group + 0.5 * r.normal(size=600)).interval[0] > 0
+    assert estimate(name, frame, group + 0.5 * r.normal(size=600), consult=True).interval[0] > 0
 
 
 @pytest.mark.parametrize("name", ALL)

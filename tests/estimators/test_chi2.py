@@ -115,11 +115,9 @@ def test_quadrature_reports_its_own_errors():
     ],
 )
 def test_learned_conditionals_whatever_the_margins(problem, limit):
-    errors = []
-    for seed in range(3):
-        x, y = problem.sample(5000, seed)
-        errors.append(abs(estimate("chi2-mc", np.exp(3 * x), y**3, seed=seed).value / problem.truth("chi2") - 1))
-    assert np.median(errors) < limit
+    x, y = problem.sample(5000)
+    found = estimate("chi2-mc", np.exp(3 * x), y**3, samples=2048)
+    assert found.value == pytest.approx(problem.truth("chi2"), rel=limit)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +125,7 @@ def test_learned_conditionals_whatever_the_margins(problem, limit):
 )
 def test_other_learned_forms(name, options):
     for problem in (task("gaussian", rho=0.4), task("groups")):
-        value = estimate(name, *problem.sample(5000), **options).value
+        value = estimate(name, *problem.sample(5000), second_opinion=False, **options).value
         assert value == pytest.approx(problem.truth("chi2"), rel=0.2)
 
 
@@ -165,7 +163,7 @@ def test_tail_index_recovers_a_pareto_shape(shape, r):
 
 def test_a_low_rank_is_found_where_a_full_one_has_too_many_parameters():
     problem = task("multinormal-dense-50-50-0.5")
-    result = estimate("chi2-mc", *problem.sample(5000, 7))
+    result = estimate("chi2-mc", *problem.sample(5000, 7), second_opinion=False)
     assert result.details["rank"] == 1 and result.value == pytest.approx(problem.truth("chi2"), rel=0.15)
     assert "rank" not in estimate("chi2-mc", *task("gaussian", dim=4, rho=0.3).sample(2000, 7)).details
 

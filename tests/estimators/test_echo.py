@@ -78,7 +78,7 @@ def test_bad_batches_are_refused(f, log_s, message):
 @pytest.mark.parametrize(("dim", "rho"), [(1, 0.5), (1, 0.9), (10, 0.5)])
 def test_fitted_and_exact_rates_on_gaussians(dim, rho):
     problem = depbench.task("gaussian", dim=dim, rho=rho)
-    results = [estimate("echo", *problem.sample(5000, seed)) for seed in range(3)]
+    results = [estimate("echo", *problem.sample(5000, seed), second_opinion=seed == 0) for seed in range(3)]
     assert np.median([abs(result.value / problem.truth("mi") - 1) for result in results]) < 0.1
     assert all(result.reliable for result in results)
     assert estimate("echo", problem).value == pytest.approx(problem.truth("mi"))

@@ -51,7 +51,7 @@ def test_a_named_method_gets_cells_that_know_its_code(folder, suite, name):
     own = [cell for cell in cells if cell.method not in ("none", "classifier", "floor")]
     home = "depbench.estimators.cca." if name == "cca" else "my_method:"
     assert own and all(cell.code and all(path.startswith(home) for path in cell.code) for cell in own)
-    assert any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells) == (suite == "timing")
+    assert any("cca" in cell.method for cell in plan(Request(suite, "smoke")).cells) == (suite in ("timing", "quick"))
 
 
 @pytest.mark.slow
@@ -87,10 +87,21 @@ def test_a_numpy_function_is_an_estimator_and_no_penalty(r):
             call()
 
 
+# Checks of behaviour need no precision. The second opinion is checked with echo and mine.
+QUICK = {
+    "chi2-mc": {"samples": 64, "second_opinion": False},
+    "chi2-quad": {"samples": 64, "nodes": 16, "second_opinion": False},
+    "mine": {"steps": 10},
+    **{name: {"steps": 1, "second_opinion": False} for name in ("nwj", "infonce", "smile", "club")},
+}
+
+
 @pytest.mark.parametrize("name", registry.ESTIMATORS)
 def test_every_built_in_conforms(name):
-    options = {"steps": 1} if name in ("nwj", "infonce", "smile") else {}  # They share all but a bound with mine.
-    assert [result for result in depbench.check(name, **options) if result.status != "passed"] == []
+    results = depbench.check(registry.estimator(name, **QUICK.get(name, {})))
+    if name in registry.PENALTIES:
+        results += depbench.check(depbench.penalty(name))
+    assert [result for result in results if result.status != "passed"] == []
 
 
 def squared(x, y):

@@ -170,7 +170,7 @@ def test_each_bound_has_its_published_form():
 @pytest.mark.parametrize("name", LOWER)
 def test_a_critic_learns_dependence_that_has_no_correlation(name):
     task = depbench.task("cross", rho=0.9)
-    found = estimate(name, *task.sample(1500), steps=80)
+    found = estimate(name, *task.sample(1500), steps=80, second_opinion=False)
     assert found.value == pytest.approx(task.truth("mi"), abs=0.1)
 
 
@@ -178,8 +178,10 @@ def test_a_critic_learns_dependence_that_has_no_correlation(name):
 def test_a_published_form_starts_from_nothing_and_learns(name):
     task = depbench.task("gaussian", rho=0.8)
     x, y = task.sample(600)
-    assert abs(estimate(name, x, y, form="published", steps=1).value) < 0.1
-    assert estimate(name, x, y, form="published", steps=60).value == pytest.approx(task.truth("mi"), abs=0.12)
+    assert abs(estimate(name, x, y, form="published", steps=1, second_opinion=False).value) < 0.1
+    assert estimate(name, x, y, form="published", steps=60, second_opinion=False).value == pytest.approx(
+        task.truth("mi"), abs=0.12
+    )
     assert independence_test(name, x, y, np.arange(600) % 2, form="published", steps=9, permutations=19).pvalue == 0.05
 
 
@@ -193,8 +195,8 @@ def test_club_reads_its_closed_form_and_says_that_it_is_loose():
 def test_a_cold_start_and_a_continuous_z(r):
     z, x, y = r.normal(size=(3, 1500))
     assert estimate("nwj", x, x + y, warm_start=False, steps=60).value == pytest.approx(0.347, abs=0.06)
-    assert estimate("nwj", x + z, x + y - z, z, steps=20).value == pytest.approx(0.347, abs=0.06)
-    assert abs(estimate("nwj", x + z, y + z, z, steps=20).value) < 0.03
+    assert estimate("nwj", x + z, x + y - z, z, steps=20, second_opinion=False).value == pytest.approx(0.347, abs=0.06)
+    assert abs(estimate("nwj", x + z, y + z, z, steps=20, second_opinion=False).value) < 0.03
 
 
 def test_no_scored_row_trains_or_stops_its_critic(r, monkeypatch):
