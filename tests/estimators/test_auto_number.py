@@ -94,6 +94,11 @@ def test_a_gaussians_chi_square_includes_the_tail_that_no_rows_show(r):
     assert result.value == pytest.approx(truth, rel=0.15)
 
 
+def test_the_interval_of_independent_sides_starts_at_exactly_zero(r):
+    result = chi2_estimate(fitted(*r.normal(size=(2, 2000)), lineup.gaussians), depbench.Random(0))
+    assert (result.details["model"], result.value, result.interval[0]) == ("independence", 0, 0)
+
+
 def test_labels_are_given_no_gaussian_tail(r):
     labels = r.integers(0, 3, (10, 200))
     for label in labels:

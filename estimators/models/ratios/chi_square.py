@@ -101,6 +101,8 @@ def _is_gaussian(seen: _Bound, cap: float, correlations: Tensor, mi: Information
 
 def _bounds(whole: Pool, given: Pool, blocks: Tensor, mi: float, caps: list[float]) -> list[_Bound]:
     """One for each cap. Given z, a row meets the others' y in proportion to the ratio that z alone gives them."""
+    if not whole.members:
+        return [_Bound(0.0, 0.0, 0.0) for _ in caps]
     has_neighbours = mi < math.log(blocks.shape[-1] / _LEAST_NEIGHBOURS)
     parts: list[list[Tensor]] = [[] for _ in caps]
     for scores, base in zip(whole.scores(blocks), given.scores(blocks), strict=True):
