@@ -38,11 +38,13 @@ def _gaps(run: Run) -> Iterator[str]:
     failed = sum(record["status"] == "failed" for record in run.records)
     if failed:
         yield f"{failed} cells failed and are left out of every figure. They are listed at the end."
-    if run.missing or run.stale:
-        yield (
-            f"This run is unfinished: {run.missing} cells have not run, and {run.stale} have only stale records, made "
-            "by other code and left out. The same command resumes it."
-        )
+    lacks = []
+    if run.missing:
+        lacks.append(f"{run.missing:,} cells have not run")
+    if run.stale:
+        lacks.append(f"{run.stale:,} cells have only stale records, made by other code and left out")
+    if lacks:
+        yield f"This run is unfinished: {', and '.join(lacks)}. The same command resumes it."
     if run.mixed:
         yield f"{run.mixed} cells were timed with different code on different machines: see the last table."
 

@@ -39,8 +39,8 @@ def findings(runs: pd.DataFrame, cuts: pd.DataFrame) -> list[Finding]:
     proposals = list(_proposals(reference))
     # One of each kind comes first: the hardest proposal, and the first family of tasks.
     return [
-        *leaders[:1],
         *proposals[-1:],
+        *leaders[:1],
         *_warnings(runs),
         *(_best_errors(measure, held, sampled) for measure, held in from_samples.items()),
         *_truncation(cuts),
