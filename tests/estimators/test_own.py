@@ -87,12 +87,12 @@ def test_a_numpy_function_is_an_estimator_and_no_penalty(r):
             call()
 
 
-# Checks of behaviour need no precision. The second opinion is checked with echo and mine.
+# Checks of behaviour need no precision.
 QUICK = {
-    "chi2-mc": {"samples": 64, "second_opinion": False},
-    "chi2-quad": {"samples": 64, "nodes": 16, "second_opinion": False},
+    "chi2-mc": {"samples": 64},
+    "chi2-quad": {"samples": 64, "nodes": 16},
     "mine": {"steps": 10},
-    **{name: {"steps": 1, "second_opinion": False} for name in ("nwj", "infonce", "smile", "club")},
+    **{name: {"steps": 1} for name in ("nwj", "infonce", "smile", "club")},
 }
 
 
