@@ -75,7 +75,9 @@ def _dataset(selection: Selection, positive: str | None, file: str) -> Dataset:
     features, of_features = _features(selection.side(_FEATURE))
     digest = hashlib.sha256(target.tobytes() + attribute.tobytes())
     digest.update(pd.util.hash_pandas_object(features, index=False).to_numpy().tobytes())
-    notes = [f"{file} has {len(selection):,} rows. {of_target} {of_attribute}", *of_features, *selection.notes]
+    notes = [f"{file} has {len(selection):,} rows. {of_target} {of_attribute}", *of_features]
+    of_unused = {note for field in selection.side(_FEATURE) if _says_nothing(field) for note in field.notes}
+    notes += [note for note in selection.notes if note not in of_unused]
     return Dataset(features, target, attribute, digest.hexdigest()[:16], notes=tuple(notes))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from depbench.harness.store import Record, Run
-from depbench.reports.blocks import Chapter, Picture, Section, Table, counted, listed, setting
+from depbench.reports.blocks import Chapter, Picture, Section, Table, counted, fixed, listed, setting
 from depbench.reports.fairness import figures, fold_tables, folds, frontier_tables
 from depbench.reports.fairness.findings import findings, picks
 from depbench.reports.fairness.frontiers import Contest, contests
@@ -92,15 +92,17 @@ def _splits(task: str, runs: pd.DataFrame) -> str:
 def _table_notes(records: Sequence[Record]) -> list[str]:
     """How a user's table was read."""
     notes = [note for record in records if record["task"] == _OWN_TABLE for note in record["notes"]]
-    return list(dict.fromkeys(notes))
+    return [" ".join(dict.fromkeys(notes))] if notes else []
 
 
 def _unreached(compared: Sequence[Contest]) -> Iterator[str]:
+    """Why a user's table has no finding under a criterion."""
     for contest in compared:
-        if contest.task == _OWN_TABLE and contest.main_limit is None:
+        limit = contest.main_limit
+        if contest.task == _OWN_TABLE and (limit is None or contest.best_penalty(limit) is None):
             yield (
-                f"Under {folds.CRITERIA[contest.criterion]} nothing is ranked: the gap is small without a penalty, or "
-                "no method narrows it on the test rows."
+                f"Under {folds.CRITERIA[contest.criterion]} no penalty is ranked: the gap is "
+                f"{fixed(contest.plain['gap'].mean())} without one, and none narrows it enough on the test rows."
             )
 
 

@@ -112,6 +112,7 @@ def _pick(contest: Contest, limit: float, best: str) -> Pick:
         breaks = f"Trees are no loss. Of the losses, validation picks {best}: {fixed(scores[best].value)}."
     if not _is_useful(contest, limit):
         leader = ""
+        breaks = "The features say little of the target at this gap, or the rows are too few."
         sure = f"No method is a point better than a constant guess {at_gap}."
     axis = f"{METRIC_NAMES[contest.score]} {at_gap}"
     return Pick("loss", f"{contest.criterion} on {contest.task}", leader, sure, breaks, scores, axis)
