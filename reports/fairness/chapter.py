@@ -1,11 +1,11 @@
 """The order of the sections on fairness."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
 from depbench.harness.store import Record, Run
-from depbench.reports.blocks import Chapter, Picture, Section, Table, counted, fixed, listed, setting
+from depbench.reports.blocks import Chapter, Picture, Section, Table, counted, listed, setting
 from depbench.reports.fairness import figures, fold_tables, folds, frontier_tables
 from depbench.reports.fairness.findings import findings, picks
 from depbench.reports.fairness.frontiers import Contest, contests
@@ -54,7 +54,7 @@ def fairness_chapter(run: Run) -> Chapter:
         Section("Fairness: Table 1", _GAPS, table_1),
         Section("Fairness: audit and cost", _AUDIT, audits),
     ]
-    cautions = [*_table_notes(run.records), *_unreached(compared)]
+    cautions = _table_notes(run.records)
     return Chapter(findings(runs, compared), sections, cautions, _shortfall(runs), picks(compared))
 
 
@@ -93,17 +93,6 @@ def _table_notes(records: Sequence[Record]) -> list[str]:
     """How a user's table was read."""
     notes = [note for record in records if record["task"] == _OWN_TABLE for note in record["notes"]]
     return [" ".join(dict.fromkeys(notes))] if notes else []
-
-
-def _unreached(compared: Sequence[Contest]) -> Iterator[str]:
-    """Why a user's table has no finding under a criterion."""
-    for contest in compared:
-        limit = contest.main_limit
-        if contest.task == _OWN_TABLE and (limit is None or contest.best_penalty(limit) is None):
-            yield (
-                f"Under {folds.CRITERIA[contest.criterion]} no penalty is ranked: the gap is "
-                f"{fixed(contest.plain['gap'].mean())} without one, and none narrows it enough on the test rows."
-            )
 
 
 def _shortfall(runs: pd.DataFrame) -> str:

@@ -20,7 +20,7 @@ def findings(runs: pd.DataFrame, contests: Sequence[Contest]) -> list[Finding]:
     for contest, limit, best in _decided(contests):
         found = useful if _is_useful(contest, limit) else others
         found.append(_at_equal_gap(contest, limit, best))
-    return [*useful, *_against_the_paper(runs), *others]
+    return [*useful, *_against_the_paper(runs), *others, *_undecided(contests)]
 
 
 def _decided(contests: Sequence[Contest]) -> Iterator[tuple[Contest, float, str]]:
@@ -74,20 +74,33 @@ def _at_equal_gap(contest: Contest, limit: float, best: str) -> Finding:
     close = _close_to(contest, limit, best, rivals)
     if close:
         evidence.append(f"It is not ahead of {listed(close)} beyond noise.")
-    evidence.append(f"In order: {', '.join(f'{label} {fixed(scores[label])}' for label in _ranked(contest, limit))}.")
+    evidence.append(f"In order: {_in_order(contest, limit)}.")
     unreached = [label for label in contest.frontiers if label not in scores]
     if unreached:
         evidence.append(f"The gap is not reached by {listed(unreached)}.")
     if READS_ATTRIBUTE in scores:
         evidence.append(f"Reading the attribute at test time, {READS_ATTRIBUTE} has {fixed(scores[READS_ATTRIBUTE])}.")
-    evidence += [_at_another_gap(contest, other) for other in contest.limits if other < limit]
+    for other in contest.limits[: contest.limits.index(limit)]:
+        evidence.append(f"At the tighter gap of {setting(other)}: {_in_order(contest, other)}.")
     return f"{_where(contest, limit)}, {claim}.", " ".join(evidence)
 
 
-def _at_another_gap(contest: Contest, limit: float) -> str:
-    scores = contest.at(limit).mean().sort_values(ascending=False)
-    reached = ", ".join(f"{label} {fixed(score)}" for label, score in scores.items())
-    return f"A gap of {setting(limit)} is reached only by {reached}."
+def _in_order(contest: Contest, limit: float) -> str:
+    ranked = _ranked(contest, limit) or [READS_ATTRIBUTE]
+    return ", ".join(f"{label} {contest.shown(limit, label)}" for label in ranked)
+
+
+def _undecided(contests: Sequence[Contest]) -> Iterator[Finding]:
+    decided = [contest for contest, _, _ in _decided(contests)]
+    for contest in contests:
+        if contest.penalties and contest not in decided:
+            gap = METRIC_NAMES[contest.gap]
+            yield (
+                f"On {contest.task} ({counted(contest.splits, 'split')}), no penalty narrows the test {gap} enough to "
+                "be ranked.",
+                f"Without a penalty it is {fixed(contest.plain['gap'].mean())}. A gap cannot fall below what chance "
+                "gives for the test rows of the smaller group, and a split in which it is undefined is left out.",
+            )
 
 
 def picks(contests: Sequence[Contest]) -> list[Pick]:

@@ -23,7 +23,7 @@ def at_equal_gap(contests: Sequence[Contest], criterion: str) -> Table:
     columns = [
         f"{contest.task}: {folds.METRIC_NAMES[contest.score]} at {setting(contest.main_limit or 0)}" for contest in own
     ]
-    note = "On the test rows. Each gap is the tightest that half of the penalties reach."
+    note = "On the test rows. Each gap is the tightest that half of the penalties reach, or else the loosest."
     if READS_ATTRIBUTE in labels:
         note += f" {READS_ATTRIBUTE} alone reads the attribute at test time, and has one setting."
     return Table(f"Kept at equal gap, under {folds.CRITERIA[criterion]}", ["Method", *columns], rows, note)
@@ -33,8 +33,7 @@ def _kept(contest: Contest, label: str) -> str:
     assert contest.main_limit is not None
     if label not in contest.frontiers:
         return "–"
-    scores = contest.at(contest.main_limit)
-    return fixed(scores[label].mean()) if label in scores else _NOT_REACHED
+    return contest.shown(contest.main_limit, label) if label in contest.at(contest.main_limit) else _NOT_REACHED
 
 
 def paired_at_equal_gap(contests: Sequence[Contest]) -> Table:

@@ -6,6 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from depbench.harness.cells import NO_PENALTY
+from depbench.reports.blocks import counted, fixed
 from depbench.reports.fairness import folds
 from depbench.reports.frames import matching
 from depbench.reports.statistics import Mean
@@ -110,7 +111,7 @@ class Contest:
     @cached_property
     def limits(self) -> list[float]:
         """Those that ask something and that some method reaches, the tightest first."""
-        widest = _LEAST_CUT * self.plain["validation_gap"].mean()
+        widest = _LEAST_CUT * self.plain[["validation_gap", "gap"]].mean().min()
         return [limit for limit in LIMITS if limit <= widest and not self.at(limit).empty]
 
     @cached_property
@@ -136,6 +137,13 @@ class Contest:
 
     def mean(self, limit: float, label: str) -> Mean:
         return folds.mean_of(self.task, self.at(limit)[label])
+
+    def shown(self, limit: float, label: str) -> str:
+        """The mean as text, with its count of splits if that is lower than the others'."""
+        scores = self.at(limit)[label]
+        if scores.count() == self.splits:
+            return fixed(scores.mean())
+        return f"{fixed(scores.mean())} ({counted(scores.count(), 'split')})"
 
     def less(self, limit: float, label: str, other: str) -> Mean:
         """The paired difference, on the splits that both ran on."""

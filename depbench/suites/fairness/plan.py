@@ -25,6 +25,7 @@ _TIMEOUTS = {"smoke": 1800.0, "cpu": 1800.0, "paper": 3 * 24 * 3600.0}
 
 # One search for every penalty. Their scales differ a hundredfold, so each has its frontier in a part of this range.
 WEIGHTS = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+_WIDER = (*WEIGHTS, 300, 1000)  # In a regression, hsic leaves a wide gap at 100.
 _CORE_PENALTIES: list[Variant] = [(name, EQ_27) for name in ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")]
 _STACKED_PENALTIES: list[Variant] = [*_CORE_PENALTIES, *((name, EQ_27) for name in ("auto", "dcor", "cca"))]
 _PENALTIES: list[Variant] = [*_STACKED_PENALTIES, ("infonce", EQ_27)]
@@ -48,7 +49,7 @@ def _frontiers(adult_splits: int, other_splits: int) -> list[Sweep]:
     sweeps = [_frontier("adult", adult_splits, is_large=True)]
     for task in ("compas", "german", "drug"):  # On these, the most accurate model is nearly a constant guess.
         sweeps.append(replace(_frontier(task, other_splits, is_large=False), is_balanced=True))
-    return [*sweeps, replace(_frontier("crime", other_splits, is_large=False), baselines=())]
+    return [*sweeps, replace(_frontier("crime", other_splits, is_large=False), weights=_WIDER, baselines=())]
 
 
 # Table 1
@@ -123,7 +124,9 @@ def _own_sweep(own: OwnTable, preset: str) -> Sweep:
     data = load_table(**source)
     is_large = len(data.target) >= _LARGE_FROM
     sweep = replace(_frontier(OWN_TABLE, 10, is_large), table=source | {"checksum": data.checksum})
-    if not data.is_regression:
+    if data.is_regression:
+        sweep = replace(sweep, weights=_WIDER)
+    else:
         share = data.target.mean()
         sweep = replace(sweep, is_balanced=bool(min(share, 1 - share) < _RARE_BELOW))
     if preset == "smoke":
