@@ -1,15 +1,26 @@
 """The chapter on erasure records: which loss holds against an encoder that fights back."""
 
+import numpy as np
 import pandas as pd
 
 from depbench.harness.store import Run
-from depbench.reports.blocks import Chapter, Finding, Section, Table, fixed, listed, number
+from depbench.reports.blocks import Chapter, Finding, Pick, Section, Table, counted, fixed, listed, number
 from depbench.reports.erasure import figures, tables
-from depbench.reports.erasure.runs import HOLDS_BELOW, by_arena, common_ground, erasure_runs, holds, losses, transport
+from depbench.reports.erasure.runs import (
+    ADVERSARY,
+    HOLDS_BELOW,
+    by_arena,
+    common_ground,
+    erasure_runs,
+    holds,
+    losses,
+    transport,
+)
 from depbench.reports.frames import matching
+from depbench.reports.margins import a_few, lead
 from depbench.reports.penalties.digest import shipped_digest
 from depbench.reports.penalties.predictors import Score, agreement, published_scores
-from depbench.reports.statistics import mean_interval
+from depbench.reports.statistics import Mean, mean_interval
 from depbench.reports.style import by_label
 
 _LEVEL = 0.05  # It is shared out among the agreements that are tested.
@@ -34,7 +45,32 @@ def erasure_chapter(run: Run) -> Chapter:
     sections = [_standings(common)]
     sections += [_transport(origin, matching(transport(runs), origin=origin)) for origin in _ORIGINS]
     sections += [_fairness(fairness), _real(matching(runs, origin="real")), _predictors(common, losses(fairness))]
-    return Chapter([*_leader(common), *_reach(runs), *_proven_leaks(runs)], sections)
+    findings = [*_leader(common), *_reach(runs), *_proven_leaks(runs)]
+    return Chapter(findings, sections, picks=_picks(common, runs))
+
+
+def _picks(common: pd.DataFrame, runs: pd.DataFrame) -> list[Pick]:
+    """Among the losses that a user can call, where the most of them ran."""
+    offered = common[common["method"] != ADVERSARY]
+    if offered.empty:
+        return []
+    table = offered.pivot_table("advantage", "arena", "label")
+    found = lead(table, "task")
+    own = matching(losses(runs), label=found.method)
+    missed = [arena for arena, cells in by_arena(own) if not holds(cells)]
+    total = own["arena"].nunique()
+    scope = _scope(offered)
+    held = f"Holds on {total - len(missed)} of {counted(total, 'task')}."
+    pick = Pick(
+        use="loss",
+        subject="erasing an attribute",
+        method=found.method if len(missed) < total else "",
+        sure=f"Probes read {fixed(found.scores[found.method].value)} above chance on {scope}. {found.margin} {held}",
+        breaks=f"Does not hold on {a_few(missed)}." if missed else "On no task of this run.",
+        scores={label: Mean(*np.clip(score, 0, 1)) for label, score in found.scores.items()},
+        axis=f"probes above chance, on {scope}",
+    )
+    return [pick]
 
 
 def _leader(common: pd.DataFrame) -> list[Finding]:
@@ -48,7 +84,12 @@ def _leader(common: pd.DataFrame) -> list[Finding]:
         f"Its mean advantage on {arenas} is {fixed(means.iloc[0])}, at {fixed(ratio, 2)} of the optimal error. "
         f"Next: {followers}."
     )
-    return [(f"{means.index[0]} leaves the least of s to read, of {len(means)} losses.", evidence)]
+    headline = f"On {_scope(common)}, {means.index[0]} leaves probes the least to read, of {len(means)} losses."
+    return [(headline, evidence)]
+
+
+def _scope(common: pd.DataFrame) -> str:
+    return f"{counted(common['arena'].nunique(), 'task')} of {counted(common['probe_rows'].min(), 'test row')}"
 
 
 def _reach(runs: pd.DataFrame) -> list[Finding]:
@@ -59,10 +100,11 @@ def _reach(runs: pd.DataFrame) -> list[Finding]:
     for label, own in by_label(contenders[reach == reach.max()]):
         missed = [f"{arena} ({fixed(cells['advantage'].mean())})" for arena, cells in by_arena(own) if not holds(cells)]
         total = own["arena"].nunique()
-        evidence = f"That is an advantage of at most {HOLDS_BELOW} within the allowed cost."
+        evidence = f"It holds if the advantage is at most {HOLDS_BELOW}, within the allowed cost."
         if missed:
             evidence += f" It does not hold on these, each with its advantage: {listed(missed)}."
-        findings.append((f"{label} holds on {total - len(missed)} of {total} tasks.", evidence))
+        held = f"{total - len(missed)} of {counted(total, 'task')}"
+        findings.append((f"{label} keeps probes within {HOLDS_BELOW} of chance on {held}.", evidence))
     return findings
 
 
@@ -73,7 +115,12 @@ def _proven_leaks(runs: pd.DataFrame) -> list[Finding]:
     if unseen.empty:
         return []
     cases = listed([f"{row.label} on {row.arena} ({fixed(row.error_ratio, 2)})" for row in unseen.itertuples()])
-    return [("A small advantage is not independence.", f"An error under the optimum proves a leak for {cases}.")]
+    return [
+        (
+            "A code that no probe reads can still depend on the attribute.",
+            f"An error under the optimum proves a leak for {cases}.",
+        )
+    ]
 
 
 def _standings(common: pd.DataFrame) -> Section:

@@ -9,13 +9,14 @@ from depbench.harness.store import Record
 from depbench.reports.frames import Columns, cell_frame
 
 PEERS = ("leace", "qleace")  # Closed forms, with no weight and no training.
+ADVERSARY = "adversary"  # A baseline that trains as a loss does, but is no penalty of the package.
 HOLDS_BELOW = 0.05  # Of advantage. On 9,000 scored rows, chance alone gives the best of six probes about 0.005.
 _SHARED_BY = 0.75  # Of the losses in the fullest arena. Some losses do not cover some arenas.
 
 _COSTS = ("error", "error_ratio", "error_share", "gap", "regret", "label_accuracy", "label_loss")
 _ADVANTAGES = ("advantage", "code_advantage", "output_advantage", "linear_advantage")
 _COLUMNS = Columns(
-    params=("setting", "origin", "allowance", "steps", "weights"),
+    params=("setting", "origin", "allowance", "steps", "weights", "probe_rows"),
     labels=("probe",),
     metrics=(*_COSTS, *_ADVANTAGES, "weight", "seconds"),
 )

@@ -10,6 +10,7 @@ from depbench.reports.erasure.runs import common_ground, erasure_runs
 
 def record(task, method, ratio, advantage, seed=0, setting="edit"):
     params = {"setting": setting, "origin": "held-out", "allowance": 1.15, "steps": 10, "weights": [4.0]}
+    params["probe_rows"] = 400
     metrics = {"error_ratio": ratio, "advantage": advantage, "weight": 4.0, "seconds": 0.1}
     arrays = {"weight": [4.0], "error_ratio": [ratio], "advantage": [advantage]}
     cell = {"kind": "erasure", "task": task, "method": method, "seed": seed, "status": "ok", "params": params}
@@ -48,7 +49,15 @@ def test_a_loss_holds_only_with_little_advantage_and_an_allowed_error():
     chapter = chapter_of(RECORDS)
     rows = tables_of(chapter)["All losses on the same tasks"].rows
     assert [(row[0], row[2].endswith("✓")) for row in rows] == [("auto", True), ("cca", False), ("hsic", False)]
-    assert "rare (0.300)" in dict(chapter.findings)["auto holds on 1 of 2 tasks."]
+    assert "rare (0.300)" in dict(chapter.findings)["auto keeps probes within 0.05 of chance on 1 of 2 tasks."]
+
+
+def test_the_pick_is_a_penalty_and_names_where_it_fails():
+    (pick,) = chapter_of([*RECORDS, record("skew", "adversary", 1.0, 0.0)]).picks
+    assert (pick.method, list(pick.scores)) == ("auto", ["auto", "cca", "hsic"])
+    assert pick.breaks == "Does not hold on rare."
+    (pick,) = chapter_of([record("skew", "hsic", 1.0, 0.2)]).picks
+    assert pick.method == ""
 
 
 def test_ranks_are_set_beside_the_published_scores():

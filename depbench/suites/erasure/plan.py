@@ -125,7 +125,7 @@ _GRIDS = {
         steps=1000,
         train_rows=100_000,
         probe_rows=20_000,
-        code_weights=(32.0,),
+        code_weights=(8.0, 32.0),
     ),
     "paper": _Grid(
         [Round(_METHODS, _EVERYWHERE + _EMBEDDING, range(10))],
