@@ -91,7 +91,7 @@ def test_every_method_is_compared_and_a_new_one_that_disagrees_fails_alone(copy,
 
 
 def test_timing_that_is_killed_keeps_its_records_resumes_and_merges(copy, bare, root, tmp_path):
-    arguments = (tmp_path / "out", "--part", "timing", "--estimator", "hsic")
+    arguments = (tmp_path / "out", "--part", "timing", "--estimator", "dcor")
     with start(copy, bare, *arguments) as script:
         announced = [script.stdout.readline() for _ in range(3)]
         script.send_signal(signal.SIGKILL)
@@ -105,7 +105,7 @@ def test_timing_that_is_killed_keeps_its_records_resumes_and_merges(copy, bare, 
     assert announced[0] not in output
     assert {path.name for path in (tmp_path / "out").iterdir()} <= {".lock", "records.jsonl.gz", "run.json"}
     records = Store(tmp_path / "out").load().records
-    assert {record["status"] for record in records if record["task"] == "hsic-hyppo"} == {"skipped"}
+    assert {record["status"] for record in records if record["task"] == "dcor-scalars"} == {"skipped"}
     assert all(record["precision"]["matmul"] == "highest" for record in records)
 
     published = Store(root / "results" / "timing")

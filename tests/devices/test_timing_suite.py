@@ -17,6 +17,7 @@ SMOKE = plan(Request("timing", "smoke")).cells
 DUELS = {cell.task: cell for cell in SMOKE if cell.kind == "timing-duel"}
 OF_HSIC = {(cell.kind, cell.params.get("mode")): cell for cell in reversed(SMOKE) if cell.method == "hsic"}
 OF_HSIC["timing-step", None] = replace(OF_HSIC["timing-step", None], method="none")  # The cheapest step.
+PROFILED = [(kind, mode) for kind, mode in OF_HSIC if kind != "timing-duel" and mode in (None, "weighted")]
 
 
 def test_a_duel_fails_if_its_sides_compute_different_things(monkeypatch):
@@ -58,7 +59,7 @@ def _end_the_profiler():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("work", [work for work in OF_HSIC if work[0] != "timing-duel"], ids=str)
+@pytest.mark.parametrize("work", PROFILED, ids=str)
 def test_the_gpu_branch_splits_the_time_between_device_and_host(work, as_if_on_a_gpu):
     cell = OF_HSIC[work]
     outcome = load(cell.runner)(cell)

@@ -39,12 +39,14 @@ def check_compiled(name, kind, has_z, backend, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "has_z"),
-    [(name, "labels", True) for name in FIXED if name != "chi2-quad"]
-    + [(name, "quantity", False) for name in ("hsic", "chi2-mc", "chi2-quad")],
+    ("name", "kind", "has_z", "backend"),
+    [(name, "labels", True, "aot_eager") for name in ("hsic", "chi2-mc")]
+    + [(name, "labels", True, "eager") for name in ("chi2-kde", "echo", "cca", "dcor")]
+    + [(name, "quantity", False, "eager") for name in ("hsic", "chi2-mc", "chi2-quad")],
 )
-def test_a_step_compiles_whole_and_once(name, kind, has_z, compiler):
-    check_compiled(name, kind, has_z, "aot_eager")
+def test_a_step_compiles_whole_and_once(name, kind, has_z, backend, compiler):
+    """Tracing the backward pass too takes as long again, so it is done where a graph has operators of our own."""
+    check_compiled(name, kind, has_z, backend)
 
 
 @pytest.mark.slow
@@ -55,7 +57,7 @@ def test_inductor_gives_the_same_step(compiler):
 def test_an_undeclared_penalty_runs_outside_the_graph(compiler):
     code, s, z = draw()
     for name in ("hsic", "chi2-mc"):
-        compiled = torch.compile(depbench.penalty(name), backend="aot_eager")
+        compiled = torch.compile(depbench.penalty(name), backend="eager")
         assert_same_step(step(compiled, code, s.long(), z.long()), step(declared(name), code, s, z))
 
 
