@@ -30,7 +30,7 @@ class WarmStart:
     @torch.no_grad()
     def pass_on(self, model: Model) -> None:
         """Give a model of ``data`` the plain network's later layers. Of its head, only the part that is z_p's mean."""
-        dense = self.plain.trunk[_stem_length(self.plain) :]
+        dense = list(self.plain.trunk)[_stem_length(self.plain) :]
         for own, trained in zip(model.trunk, dense, strict=True):
             own.load_state_dict(trained.state_dict())
         model.predictor.load_state_dict(self.plain.predictor.state_dict())

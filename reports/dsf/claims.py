@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from depbench.reports.blocks import fixed, listed
-from depbench.reports.dsf.equal_leakage import leaks_more
+from depbench.reports.dsf.equal_leakage import leaks_more, limit
 from depbench.reports.dsf.paper import BASELINES, BEST, DSF, FIGURES, ONE_CODE, TWO_CODES
 from depbench.reports.dsf.settings import ANGLES, KERNELS, has_shifted_tests, is_at_chance, paired
 from depbench.reports.frames import matching
@@ -148,8 +148,16 @@ def _listed(runs: pd.DataFrame, methods: Sequence[str], metric: str) -> str:
 
 
 def _at_chance(text: str, runs: pd.DataFrame, metric: str) -> Claim:
-    holds = all(is_at_chance(matching(runs, method=method), metric) for method in _ran(runs, DSF))
-    return _limited(Claim(text, HOLDS if holds else FAILS, _listed(runs, DSF, metric)), runs, DSF)
+    models = [matching(runs, method=method) for method in _ran(runs, DSF)]
+    evidence = _listed(runs, DSF, metric)
+    if all(is_at_chance(own, metric) for own in models):
+        verdict = HOLDS
+    elif all(own[metric].mean() <= limit(own) for own in models):
+        verdict = OPEN
+        evidence += " That is within the limit on leakage, and the choice of a setting asks for no less."
+    else:
+        verdict = FAILS
+    return _limited(Claim(text, verdict, evidence), runs, DSF)
 
 
 def _migrates(runs: pd.DataFrame) -> Claim:

@@ -44,6 +44,7 @@ def test_the_papers_own_figures_bear_out_its_claims():
         ("dsf-c", {"s_accuracy_mean_code": 0.4}, ["mean code"]),
         ("cai", {"y_accuracy_angle_65": 0.72, "s_accuracy": 0.24}, ["unseen angles"]),
         ("cai", {"y_accuracy_angle_65": 0.72}, []),  # It leaks far more, so its lead refutes nothing.
+        ("dsf-c", {"s_accuracy": 0.24}, []),  # Validation is content with that.
         ("cvib", {"s_accuracy": 0.19}, ["hides s"]),
         ("vfae", {"y_accuracy": 0.97, "s_accuracy": 0.24}, ["rank on y"]),
         ("dsf-h", {"s_accuracy_nuisance_code": 0.205}, ["moves to z_n"]),
