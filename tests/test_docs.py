@@ -99,7 +99,8 @@ def test_every_command_has_the_flags_that_it_is_given():
     commands = typer.main.get_command(app).commands
     unknown = []
     for page in PAGES:
-        for line in re.findall(r"^depbench (\w.*)", "\n".join(blocks(page, "", "sh", "bash")), re.MULTILINE):
+        script = "\n".join(blocks(page, "", "sh", "bash")).replace("\\\n", " ")
+        for line in re.findall(r"^depbench (\w.*)", script, re.MULTILINE):
             name, *words = shlex.split(line.replace("'", ""), comments=True)
             flags = {flag for option in commands[name].params for flag in (*option.opts, *option.secondary_opts)}
             unknown += [(page.name, flag) for flag in re.findall(r"--[a-z-]+", " ".join(words)) if flag not in flags]
