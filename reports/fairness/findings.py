@@ -12,6 +12,8 @@ from depbench.reports.fairness.frontiers import LEAST_GAIN_OVER_GUESSING, READS_
 from depbench.reports.fairness.paper import OWN_METHOD, OWN_ROW, TABLE_1, verdict
 from depbench.reports.margins import a_few
 
+_TASK_NAMES = {"generated": "made-up data", "table": "your table"}
+
 
 def findings(runs: pd.DataFrame, contests: Sequence[Contest]) -> list[Finding]:
     """First the frontiers on which a fair model is worth having, then Table 1, and then the other frontiers."""
@@ -46,8 +48,12 @@ def _close_to(contest: Contest, limit: float, leader: str, others: Sequence[str]
     return [label for label in others if label != leader and not contest.less(limit, leader, label).low > 0]
 
 
+def _name(contest: Contest) -> str:
+    return _TASK_NAMES.get(contest.task, contest.task)
+
+
 def _where(contest: Contest, limit: float) -> str:
-    return f"On {contest.task} at {METRIC_NAMES[contest.gap]} {setting(limit)} ({counted(contest.splits, 'split')})"
+    return f"On {_name(contest)} at {METRIC_NAMES[contest.gap]} {setting(limit)} ({counted(contest.splits, 'split')})"
 
 
 def _at_equal_gap(contest: Contest, limit: float, best: str) -> Finding:
@@ -96,8 +102,8 @@ def _undecided(contests: Sequence[Contest]) -> Iterator[Finding]:
         if contest.penalties and contest not in decided:
             gap = METRIC_NAMES[contest.gap]
             yield (
-                f"On {contest.task} ({counted(contest.splits, 'split')}), no penalty narrows the test {gap} enough to "
-                "be ranked.",
+                f"On {_name(contest)} ({counted(contest.splits, 'split')}), no penalty narrows the test {gap} enough "
+                "to be ranked.",
                 f"Without a penalty it is {fixed(contest.plain['gap'].mean())}. A gap cannot fall below what chance "
                 "gives for the test rows of the smaller group, and a split in which it is undefined is left out.",
             )
@@ -128,7 +134,7 @@ def _pick(contest: Contest, limit: float, best: str) -> Pick:
         breaks = "The features say little of the target at this gap, or the rows are too few."
         sure = f"No method is a point better than a constant guess {at_gap}."
     axis = f"{METRIC_NAMES[contest.score]} {at_gap}"
-    return Pick("loss", f"{contest.criterion} on {contest.task}", leader, sure, breaks, scores, axis)
+    return Pick("loss", f"{contest.criterion} on {_name(contest)}", leader, sure, breaks, scores, axis)
 
 
 def _against_the_paper(runs: pd.DataFrame) -> Iterator[Finding]:
