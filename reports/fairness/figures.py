@@ -14,6 +14,7 @@ from depbench.reports.fairness.frontiers import Contest
 from depbench.reports.style import GUIDE, in_order, label_rows, look, panels, plain, shared_legend
 
 _MOST_PANELS_ACROSS = 3
+_FAINT = 0.35
 # A panel reaches this many times the typical fall of a frontier. Lower down are only networks that have collapsed.
 _SHOWN_FALLS = 1.6
 
@@ -44,7 +45,8 @@ def _frontiers_under(contests: Sequence[Contest], criterion: str) -> Picture:
     caption = (
         f"Training for {CRITERIA[criterion]}: means on the test rows, of the settings that are on each method's "
         "frontier on validation. Up and to the left is better. Networks that a large weight has ruined lie below the "
-        "panel. Points carry no error bars: the paired differences show which are real."
+        "panel, and a faint method ran on fewer splits. Points carry no error bars: the paired differences show which "
+        "are real."
     )
     return Picture(f"frontier-{criterion}", figure, caption)
 
@@ -53,6 +55,8 @@ def _frontier(axes: Axes, contest: Contest) -> None:
     for label, frontier in contest.frontiers.items():
         width = 1 if label in contest.penalties else 2
         style = look(label, linewidth=width, markersize=3 + 1.5 * width)
+        if label not in contest.complete:
+            style["alpha"] = _FAINT
         axes.plot(frontier.path["gap"], frontier.path["score"], label=plain(label), **style)
     start = contest.plain[["gap", "score"]].mean()
     star = look(NO_PENALTY, linestyle="none", markersize=13, zorder=3)

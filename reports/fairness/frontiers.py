@@ -77,6 +77,7 @@ class Contest:
     Attributes:
         score, gap: The names of its two metrics.
         plain: The folds of the unpenalised network, at which each penalty's frontier starts.
+        complete: The methods that ran on the most splits. One with fewer is shown, but decides nothing.
         guess: The score of a constant prediction.
     """
 
@@ -95,6 +96,9 @@ class Contest:
             if label in self.penalties:
                 own = pd.concat([self.plain[self.plain["seed"].isin(own["seed"])], own])
             self.frontiers[label] = Frontier(own)
+        counts = self.runs.groupby("label")["seed"].nunique()
+        self.complete = [label for label in self.frontiers if counts[label] == counts[list(self.frontiers)].max()]
+        self._contenders = [label for label in self.penalties if label in self.complete]
         self._readings: dict[tuple[float, str], pd.DataFrame] = {}
 
     @property
@@ -112,23 +116,22 @@ class Contest:
     def limits(self) -> list[float]:
         """Those that ask something and that some method reaches, the tightest first."""
         widest = _LEAST_CUT * self.plain[["validation_gap", "gap"]].mean().min()
-        return [limit for limit in LIMITS if limit <= widest and not self.at(limit).empty]
+        return [limit for limit in LIMITS if limit <= widest and not self.at(limit).filter(items=self.complete).empty]
 
     @cached_property
     def main_limit(self) -> float | None:
         """The tightest that half of the penalties reach, or else the loosest."""
         for limit in self.limits:
-            if 2 * len(self.at(limit).columns.intersection(self.penalties)) >= len(self.penalties):
+            if 2 * len(self.at(limit).columns.intersection(self._contenders)) >= len(self._contenders):
                 return limit
         return max(self.limits, default=None)
 
     def best_penalty(self, limit: float) -> str | None:
-        """By validation, among those that reach the limit and ran on the most splits."""
-        reached = self.at(limit).filter(items=self.penalties)
+        """By validation, among those that reach the limit."""
+        reached = self.at(limit).filter(items=self._contenders)
         if reached.empty:
             return None
-        labels = reached.columns[reached.count() == reached.count().max()]
-        validated = self.at(limit, "validation_").mean().reindex(labels)
+        validated = self.at(limit, "validation_").mean().reindex(reached.columns)
         return validated.sort_values(ascending=False, kind="stable").index[0]
 
     def reference(self, limit: float) -> str | None:
