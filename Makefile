@@ -60,7 +60,7 @@ publish: .venv/runtime
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-parity.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
 		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png \
-		results/erasure/figures/erasure-held-out.png docs/figures/
+		results/hard/figures/hard-set-aside.png results/erasure/figures/erasure-held-out.png docs/figures/
 
 # Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a
 # release and not for CI. It needs the data sets that the published runs had.

@@ -13,7 +13,7 @@ from depbench.core.writing import write_atomically
 from depbench.harness.store import Record, Run, Store
 from depbench.reports.penalties.digest import SOURCES, digest
 
-SUITES = ("tasks", "penalties")
+SUITES = ("tasks", "hard", "penalties")
 _FOLDER = Path(__file__).parent
 _KEPT = ("kind", "task", "method", "params", "seed", "status", "metrics", "labels", "notes", "arrays")
 _METHODS_OWN_PARAMS = ("options", "repeats")  # Two methods meet the same problem, whatever these are.

@@ -66,7 +66,8 @@ def leaderboard_findings(runs: pd.DataFrame) -> list[Finding]:
 
 
 def _most_hits(measure: str, runs: pd.DataFrame) -> Finding:
-    hits = pd.Series({label: scores(own)["hits"] for label, own in by_estimator(runs)})
+    found = {label: scores(own) for label, own in by_estimator(runs)}
+    hits = pd.Series({label: own["hits"] for label, own in found.items()})
     hits = hits.sort_values(ascending=False, kind="stable")
     name = MEASURE_NAMES.get(measure, measure)
     if hits.max() > 0:
@@ -76,5 +77,5 @@ def _most_hits(measure: str, runs: pd.DataFrame) -> Finding:
         headline = f"For {name}, no estimator came within 25% on any of {_scope(runs)}."
     if len(hits) == 1:
         return headline, ""
-    counts = ", ".join(f"{label} {count}" for label, count in hits.items())
-    return headline, f"Tasks within 25%, of those with a finite truth above 0: {counts}."
+    counts = ", ".join(f"{label} {count} of {found[label]['tasks']}" for label, count in hits.items())
+    return headline, f"Tasks within 25%, of those that it ran with a finite truth above 0: {counts}."

@@ -44,8 +44,9 @@ def trust_table(runs: pd.DataFrame, title: str) -> Table:
     columns = ["Measure", "Estimator", "Lower end at or below the truth", "Interval holds the truth"]
     columns += ["Reliable, yet over 25% off and missed", "Good, and still reliable"]
     note = (
-        "Counts are of runs. The first two columns are of runs with an interval and a finite truth. An interval of "
-        "sampling noise alone says how far the estimate would move on new rows, and not how far it is from the truth. "
+        "Counts are of runs. The first two columns are of runs with an interval and a finite truth. A built-in "
+        "estimator's interval covers sampling noise alone, or that and a learned model's fitting error. None covers "
+        "dependence that its model cannot see. "
         "The third is of answers marked reliable: those that are not good, and whose interval misses or is lacking. "
         "The fourth is of good answers."
     )

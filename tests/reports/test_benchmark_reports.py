@@ -109,7 +109,7 @@ def test_an_own_estimator_is_shown_beside_the_published_ones(tmp_path, monkeypat
 
 def test_what_ships_is_what_is_published(root, tmp_path):
     published.publish(root / "results", tmp_path)
-    for name in ("tasks/published.jsonl.gz", "penalties/published.jsonl.gz", "penalties/digest.csv"):
+    for name in (*(f"{suite}/published.jsonl.gz" for suite in published.SUITES), "penalties/digest.csv"):
         read = gzip.decompress if name.endswith(".gz") else lambda data: data.replace(b"\r", b"")
         made, shipped = (
             path.exists() and read(path.read_bytes()) for path in (tmp_path / name, root / "reports" / name)

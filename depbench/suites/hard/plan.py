@@ -13,13 +13,25 @@ from depbench.suites.selection import Request, Variant
 from depbench.suites.tasks.plan import listed_variants
 from depbench.tasks.hard.catalog import FAMILIES, family_of
 
-# At its own defaults, a peer takes ten minutes or more on 5,000 rows.
+# At its own defaults, a peer needs about ten minutes on 5,000 rows.
 _TIMEOUT = 7200.0
 _RUNNER = "depbench.suites.hard.runners:hard"
 
-# These have a claim to be the best, or to know when they are wrong.
-_LEADING = ("auto", "chi2-mc", "infonce")
-_CHEAP = ("ksg", "cca", "echo", "chi2-quad", "chi2-kde")
+# The cpu preset runs these on every task, and the next on those that are set aside.
+_EVERYWHERE: list[Variant] = [("auto", {}), ("ksg", {}), ("cca", {})]
+_SET_ASIDE_ONLY: list[Variant] = [
+    ("auto", {"measure": "chi2"}),
+    ("chi2-mc", {}),
+    ("chi2-quad", {}),
+    ("chi2-kde", {}),
+    ("echo", {}),
+    ("infonce", {}),
+    ("infonce", {"form": "published"}),
+    ("mine", {}),
+    ("mine", {"form": "published"}),
+    ("nwj", {}),
+    ("smile", {"form": "published"}),
+]
 
 # About half a minute a task on one core, with larger steps to make up for fewer. They were set on a Gaussian task.
 _SCALED_DOWN_PEERS: list[Variant] = [
@@ -57,19 +69,11 @@ def _development(own: Sequence[Variant]) -> list[_Stage]:
 
 def _cpu(own: Sequence[Variant]) -> list[_Stage]:
     """The most telling cells come first."""
-    estimators = _estimators()
-    leading = [*own, *((name, options) for name, options in estimators if name in _LEADING and "form" not in options)]
-    cheap = [variant for variant in estimators if variant[0] in _CHEAP]
-    others = [variant for variant in estimators if variant not in [*leading, *cheap]]
-    aside = _tasks(set_aside=True)
-    development = _tasks(set_aside=False)
     one_a_family = [next(iter(family.tasks())) for family in FAMILIES.values() if family.is_set_aside]
     return [
-        _Stage(leading, [*aside, *development], [0]),
-        _Stage(cheap, [*aside, *development], [0]),
-        _Stage(others, aside, [0]),
+        _Stage([*own, *_EVERYWHERE, *_SET_ASIDE_ONLY], _tasks(set_aside=True), [0]),
+        _Stage([*own, *_EVERYWHERE], _tasks(set_aside=False), [0]),
         _Stage(_SCALED_DOWN_PEERS, one_a_family, [0]),
-        _Stage(leading, aside, [1, 2]),
     ]
 
 
@@ -81,7 +85,7 @@ def _paper(own: Sequence[Variant]) -> list[_Stage]:
     ]
 
 
-# From the methods that were asked for and that are not built in, to the stages in their running order.
+# From the methods that were asked for and that a preset lacks, to the stages in their running order.
 _PRESETS: dict[str, Callable[[Sequence[Variant]], list[_Stage]]] = {
     "smoke": _smoke,
     "development": _development,
@@ -91,11 +95,12 @@ _PRESETS: dict[str, Callable[[Sequence[Variant]], list[_Stage]]] = {
 
 
 def hard_plan(request: Request) -> Plan:
-    known = [*registry.paths("number"), *PEERS]
-    request.check(known, (Estimator,))
-    own: list[Variant] = [(name, {}) for name in dict.fromkeys(request.estimators) if name not in known]
+    request.check([*registry.paths("number"), *PEERS], (Estimator,))
+    stages = _PRESETS[request.preset]
+    listed = {name for stage in stages([]) for name, _ in stage.variants}
+    own: list[Variant] = [(name, {}) for name in dict.fromkeys(request.estimators) if name not in listed]
     cells: list[Cell] = []
-    for stage in _PRESETS[request.preset](own):
+    for stage in stages(own):
         cells += _cells(request, replace(stage, variants=request.select(stage.variants)))
     return Plan(request.suite, request.preset, cells, _TIMEOUT, ordered=True)
 
