@@ -6,6 +6,7 @@ import shlex
 import sys
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,23 @@ def test_every_command_has_the_flags_that_it_is_given():
             flags = {flag for option in commands[name].params for flag in (*option.opts, *option.secondary_opts)}
             unknown += [(page.name, flag) for flag in re.findall(r"--[a-z-]+", " ".join(words)) if flag not in flags]
     assert unknown == []
+
+
+def anchors(page):
+    titles = [inline.content for opening, inline in pairwise(tokens(page)) if opening.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        links = [child.attrs for token in tokens(page) for child in token.children or ()]
+        for address in filter(None, (link.get("href") or link.get("src") for link in links)):
+            path, _, anchor = address.partition("#")
+            target = page.parent / path if path else page
+            if "://" not in address and (not target.exists() or (anchor and anchor not in anchors(target))):
+                broken.append((page.name, address))
+    assert broken == []
 
 
 def test_every_kind_and_every_published_metric_is_described():
