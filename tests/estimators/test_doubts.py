@@ -79,6 +79,12 @@ def wave(x):
     return 1.5 * np.sin(2 * x)
 
 
+def by_label(levels, rows=190):
+    """A label with a mean of its own for each level."""
+    label = np.arange(rows) % levels
+    return label.astype(str), 0.7 * np.resize([-1, 1], levels)[label] + normal(rows)
+
+
 def merged(labels):
     data = checked_rows(
         [f"site {label}" for label in labels], normal(len(labels)), None, None, False, depbench.Random(0)
@@ -173,7 +179,7 @@ CASES = {
     "sparse-table": (lambda rarest: estimate("echo", normal(200) > 0, np.arange(200) < rarest), 4, 5),
     "strong-labels": (lambda shift: estimate("cca", *groups(shift=shift)), 2, 0.3),
     "thin-tails": (lambda noise: estimate("chi2-kde", *pair(400, noise)), 0.2, 3),
-    "still-learning": (lambda columns: estimate("auto", *pair(160, 1, columns)), 12, 1),
+    "still-learning": (lambda levels: estimate("auto", *by_label(levels)), 20, 2),
     "unfinished-critic": (lambda steps: estimate("infonce", *pair(400), steps=steps, warm_start=False), 8, 160),
     "unsettled-proposal": (
         lambda rho: estimate("chi2-mc", task("gaussian", dim=12, rho=rho), samples=64),
