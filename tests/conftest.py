@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
-from matplotlib.figure import Figure
 
 from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.files import data_folder
@@ -37,6 +36,8 @@ def real_data():
 @pytest.fixture
 def without_pdfs(monkeypatch):
     """Each figure is still laid out and drawn, but coarsely and only once."""
+    from matplotlib.figure import Figure  # The CUDA tests must be collected without it.
+
     save = Figure.savefig
 
     def png_alone(figure, file, **options):

@@ -9,7 +9,7 @@ CHECKS = depbench.task("sinusoid", frequency=5, amplitude=1.0)
 
 @pytest.mark.parametrize("name", ["chi2-mc", "chi2-quad"])
 def test_chi2_takes_the_bins_value_where_the_mixture_sees_nothing(name):
-    result, truth = depbench.estimate(name, *CHECKS.sample(4000)), CHECKS.truth("chi2")
+    result, truth = depbench.estimate(name, *CHECKS.sample(4000), second_opinion=False), CHECKS.truth("chi2")
     assert result.value == pytest.approx(truth, rel=0.25) and result.details["smooth_value"] < 0.2 * truth
     assert result.interval[0] < truth < result.interval[1] and not result.reliable
 
@@ -29,4 +29,5 @@ def test_sparse_bins_raise_no_false_alarm(rho):
 
 def test_echo_says_when_its_fitting_error_outweighs_the_value():
     result = depbench.estimate("echo", *depbench.task("gaussian", dim=15, rho=0.0).sample(1200))
-    assert result.value < -0.05 and "needs more rows" in result.warnings[0]
+    assert result.value == 0 and result.details["held_out_score"] < -0.05
+    assert "needs more rows" in result.warnings[0]

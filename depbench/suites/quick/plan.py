@@ -70,16 +70,20 @@ def _fairness(request: Request) -> list[Cell]:
 
 
 class _Part(NamedTuple):
-    """``cells`` plans it for the methods that a request names, and by default it runs ``methods``."""
+    """``cells`` plans it for the methods that a request names, and by default it runs ``methods``.
+
+    ``if_named`` run here too when a request names them, although they are usual in another part.
+    """
 
     cells: Callable[[Request], list[Cell]]
     methods: tuple[str, ...]
+    if_named: tuple[str, ...] = ()
 
 
 # The slowest cells come first, so that the workers end together.
 _PARTS = (
     _Part(erasure.quick_cells, ("auto", "hsic", "cca")),
-    _Part(_fairness, ("auto", "chi2-mc", "hsic", "trees")),
+    _Part(_fairness, ("auto", "chi2-mc", "hsic", "trees"), if_named=("chi2-kde", "echo", "cca", "dcor", "infonce")),
     _Part(_numbers, ("auto", "ksg", "cca", "infonce")),
     _Part(tests.quick_cells, ("auto", "hsic", "dcor")),
     _Part(_gaussians, ("chi2-mc", "chi2-kde", "echo", "hsic")),
@@ -96,6 +100,7 @@ def quick_plan(request: Request) -> Plan:
     cells = []
     for part in _PARTS:
         usual = [name for name in part.methods if name in request.estimators or not request.estimators]
+        usual += [name for name in part.if_named if name in request.estimators]
         if usual or further:
             cells += part.cells(replace(request, estimators=(*usual, *further)))
     for task, plan_cells in _ON_REQUEST.items():
