@@ -30,6 +30,8 @@ _SET_ASIDE_ONLY: list[Variant] = [
     ("mine", {}),
     ("mine", {"form": "published"}),
     ("nwj", {}),
+    ("nwj", {"form": "published"}),
+    ("smile", {}),
     ("smile", {"form": "published"}),
 ]
 
