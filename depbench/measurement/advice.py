@@ -18,6 +18,7 @@ FIRST_CHOICE = "auto"
 _KINDS = ("both sides continuous", "one side discrete", "both sides discrete")
 # An error grows by about 70% on a third of the rows, which is worth saying.
 _FAR_FEWER_ROWS = 3
+_FEWER_ROWS = "These data have far fewer rows, so expect a larger error."
 # The published dimensions lie about this factor apart, so data further off are beyond all of them.
 _FAR_MORE_COLUMNS = 3
 
@@ -40,7 +41,7 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
     if not reliable:
         return None, "No estimator trusts its own answer on these data, so none is recommended."
     if FIRST_CHOICE in reliable:
-        return FIRST_CHOICE, _first_choice_reason(entries, data)
+        return FIRST_CHOICE, _first_choice_reason(data)
     covered = _evidence()[_evidence()["estimator"].isin(reliable)]
     if covered.empty:
         return None, f"No published run covers {', '.join(reliable)}, so none is recommended."
@@ -53,17 +54,18 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
     return best, _record_of(best, records, reliable, data)
 
 
-def _first_choice_reason(entries: Sequence[Entry], data: Samples) -> str:
-    reason = "It pools the models that score best on held-out rows of these data."
-    table = _evidence()
-    is_own = table["estimator"] == FIRST_CHOICE
-    shared = table[is_own.groupby([table["suite"], table["task"]]).transform("any")]
-    if shared.empty:
-        return reason
-    nearest = _nearest(shared, data)
-    records = nearest[nearest["estimator"].isin([entry.estimator for entry in entries])]
-    reliable = [entry.estimator for entry in entries if entry.reliable]
-    return f"{reason} {_record_of(FIRST_CHOICE, records, reliable, data)}"
+def _first_choice_reason(data: Samples) -> str:
+    """From all of its records, since each kind of data has too few runs to go by."""
+    own = _evidence()[_evidence()["estimator"] == FIRST_CHOICE]
+    sentences = ["It pools the models that score best on held-out rows of these data."]
+    if not own.empty:
+        sentences.append(
+            f"Over {own['runs'].sum()} published runs of {own['rows'].min():,} rows or more, it was typically off by "
+            f"{percent(own['error'].median())}, and by {percent(own['error'].max())} on the hardest kind of task."
+        )
+    if own["rows"].min() > _FAR_FEWER_ROWS * len(data):
+        sentences.append(_FEWER_ROWS)
+    return " ".join(sentences)
 
 
 def _errors(records: pd.DataFrame) -> pd.Series:
@@ -135,7 +137,7 @@ def _caveats(records: pd.DataFrame, data: Samples) -> list[str]:
     """How the data differ from the records."""
     caveats = []
     if records["rows"].min() > _FAR_FEWER_ROWS * len(data):
-        caveats.append("These data have far fewer rows, so expect a larger error.")
+        caveats.append(_FEWER_ROWS)
     if _FAR_MORE_COLUMNS * records["dim"].iloc[0] < max(data.x.width, data.y.width):
         caveats.append("These data have far more columns, so expect a larger error.")
     if records["discrete_sides"].iloc[0] != _discrete_sides(data):
