@@ -49,9 +49,14 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
     if not records["estimator"].isin(reliable).any():
         records = _comparable(_nearest(covered, data), reliable)
 
-    candidates = [name for name in _errors(records).index if name in reliable]
-    best = next((name for name in candidates if name in _scaled(records)), candidates[0])
-    return best, _record_of(best, records, reliable, data)
+    errors = records.groupby("estimator")["error"].mean().sort_values(kind="stable")
+    scaled = set(records.loc[records["measure"].isin(INFORMATION_MEASURES), "estimator"])
+    candidates = [name for name in errors.index if name in reliable]
+    best = next((name for name in candidates if name in scaled), candidates[0])
+    others = errors[errors.index.isin(scaled - {best})]
+    own = records[records["estimator"] == best]
+    reason = f"It was typically off by {percent(errors[best])}{_beside(others, reliable)} in {_runs(own)}."
+    return best, " ".join([reason, *_caveats(own, data)])
 
 
 def _first_choice_reason(data: Samples) -> str:
@@ -66,22 +71,6 @@ def _first_choice_reason(data: Samples) -> str:
     if own["rows"].min() > _FAR_FEWER_ROWS * len(data):
         sentences.append(_FEWER_ROWS)
     return " ".join(sentences)
-
-
-def _errors(records: pd.DataFrame) -> pd.Series:
-    return records.groupby("estimator")["error"].mean().sort_values(kind="stable")
-
-
-def _scaled(records: pd.DataFrame) -> set[str]:
-    return set(records.loc[records["measure"].isin(INFORMATION_MEASURES), "estimator"])
-
-
-def _record_of(name: str, records: pd.DataFrame, reliable: Sequence[str], data: Samples) -> str:
-    errors = _errors(records)
-    others = errors[errors.index.isin(_scaled(records) - {name})]
-    own = records[records["estimator"] == name]
-    reason = f"It was typically off by {percent(errors[name])}{_beside(others, reliable)} in {_runs(own)}."
-    return " ".join([reason, *_caveats(own, data)])
 
 
 def _nearest(table: pd.DataFrame, data: Samples) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from depbench.core.samples import Variable
 from depbench.estimators.models.margins import standard_scores
 from depbench.estimators.models.ratios.critics import Folds
 from depbench.estimators.models.ratios.gaussian import Variates
-from depbench.estimators.models.ratios.views import View, principal_axes
+from depbench.estimators.models.ratios.views import View, principal_axes, unit_scores
 
 _LANDMARKS = 800
 _ROWS_PER_LANDMARK = 4
@@ -66,8 +66,4 @@ def _fold_variates(x: Tensor, y: Tensor, train: Tensor) -> tuple[Tensor, Tensor]
     own_of_v = y[train].square().sum(1, keepdim=True) * u[train] / (len(train) * sizes)
     u[train] -= own_of_u
     v[train] -= own_of_v
-    return _unit(u), _unit(v)
-
-
-def _unit(columns: Tensor) -> Tensor:
-    return torch.nn.functional.normalize(columns - columns.mean(0), dim=0) * len(columns) ** 0.5
+    return unit_scores(u), unit_scores(v)

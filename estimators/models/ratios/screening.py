@@ -13,6 +13,7 @@ from scipy.stats import chi2, norm
 from torch import Tensor
 
 from depbench.core.randomness import Random
+from depbench.estimators.models.ratios.views import unit_scores
 from depbench.estimators.transforms import ranks
 
 _LEVEL = 1e-3
@@ -87,7 +88,7 @@ def _alike(columns: Tensor) -> list[list[bool]]:
 def interactions(columns: Tensor, other: Tensor, random: Random) -> dict[tuple[int, ...], float]:
     """Sets of two to four columns that go with a column of ``other`` together, each with its excess."""
     rows = random.permutation(len(columns))[:_SCREENED_ROWS]
-    factors = _standardised(columns[rows].tanh())
+    factors = unit_scores(columns[rows].tanh())
     targets = _unexplained(other[rows, :_MOST_TARGETS], factors)
     width = columns.shape[1]
     found: list[tuple[float, tuple[int, ...]]] = []
@@ -123,15 +124,11 @@ def _surfaces_that_matter(columns: Tensor, targets: Tensor, random: Random) -> l
     return found
 
 
-def _standardised(columns: Tensor) -> Tensor:
-    return torch.nn.functional.normalize(columns - columns.mean(0), dim=0) * math.sqrt(len(columns))
-
-
 def _unexplained(targets: Tensor, factors: Tensor) -> Tensor:
     """Less their regression on the single columns, which would otherwise show in every product of related ones."""
     if 2 * factors.shape[1] < len(factors):
         targets = targets - factors @ torch.linalg.lstsq(factors, targets, driver="gelsd").solution
-    return _standardised(targets)
+    return unit_scores(targets)
 
 
 def _products_that_matter(

@@ -36,10 +36,6 @@ class Views(NamedTuple):
         """As in "columns", or "sources and columns"."""
         return " and ".join(dict.fromkeys([self.x.name, self.y.name]))
 
-    @property
-    def width(self) -> int:
-        return self.x.width + self.y.width
-
     def inputs(self) -> tuple[Tensor, Tensor]:
         return self.x.inputs, self.y.inputs
 

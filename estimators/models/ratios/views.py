@@ -1,5 +1,6 @@
 """Ways to look at one side. None reads the other side, so all may be made from all rows."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,6 +76,11 @@ def tied_scores(columns: Tensor) -> Tensor:
     return (scores - scores.mean(0)).float()
 
 
+def unit_scores(columns: Tensor) -> Tensor:
+    """Z-scores in the columns' own precision. Unlike ``standard_scores``, it takes a constant column, as zeros."""
+    return torch.nn.functional.normalize(columns - columns.mean(0), dim=0) * math.sqrt(len(columns))
+
+
 def common_labels(codes: Tensor, most: int = MOST_LABELS) -> Tensor:
     """Codes (n,) renumbered from 0, with all but the commonest merged into one."""
     codes = joint_codes(codes[:, None])
@@ -135,8 +141,7 @@ def _sources(columns: Tensor, random: Random) -> Tensor | None:
     white = (components / variances.sqrt())[:, :count].float().numpy()
     unmixing = FastICA(whiten=False, max_iter=_UNMIXING_STEPS, random_state=random.seed())
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", ConvergenceWarning
-        )  # Gaussian columns have no sources, and any rotation serves.
+        # Gaussian columns have no sources, and any rotation serves.
+        warnings.simplefilter("ignore", ConvergenceWarning)
         unmixing.fit(white[random.permutation(rows)[:_UNMIXED_ROWS].numpy()])
     return torch.from_numpy(unmixing.transform(white))
