@@ -56,7 +56,9 @@ def median_distance(points: Tensor, weights: RowWeights | None = None, by_length
         if reads_are_free(points):
             return _selected_middle(points, keys.argsort()[_equal_places(len(points))])
         weights = RowWeights.equal(len(points))
-    return _sorted_middle(points, _weighted_pairs(keys, weights))
+    order = weights.blank(keys.unsqueeze(-1), math.inf).argsort(dim=-2, stable=True)
+    ordered = points.gather(-2, order.expand_as(points))
+    return _sorted_middle(ordered, _weighted_pairs(order[..., 0], weights))
 
 
 def _places(rows: Tensor) -> Tensor:
@@ -74,18 +76,25 @@ def _equal_places(rows: int) -> Tensor:
     return _places(torch.tensor(rows, device="cpu"))[:, : rows * (rows - 1) // 2]
 
 
-def _weighted_pairs(keys: Tensor, weights: RowWeights) -> Tensor:
-    """Row numbers (..., 2, pairs), from the keys (..., n) to sort by."""
+def _weighted_pairs(order: Tensor, weights: RowWeights) -> Tensor:
+    """Positions (..., 2, pairs) in the sorted rows, whose ``order`` (..., n) has those of weight 0 last."""
     if weights.values is None:
-        order = keys.argsort(dim=-1, stable=True)
-        places = _places(torch.full_like(order[..., :1, None], weights.total)).flatten(-2)
-    else:
-        order = weights.blank(keys.unsqueeze(-1), math.inf)[..., 0].argsort(dim=-1, stable=True)
-        places = _places(weights.total.long()).flatten(-2)
-        if not weights.is_mask:
-            ends = weights.values[..., 0].gather(-1, order).cumsum(-1)
-            places = torch.searchsorted(ends, places.to(ends.dtype).contiguous() + 0.5)
-    return order.gather(-1, places.clamp(0, keys.shape[-1] - 1)).unflatten(-1, (2, _PAIRS))
+        places = _places(torch.full_like(order.flatten()[:1], weights.total))
+        return places.expand(*order.shape[:-1], -1, -1)
+    places = _places_of_each(weights.total.long())
+    if weights.is_mask:
+        return places
+    ends = weights.values[..., 0].gather(-1, order).cumsum(-1)
+    positions = torch.searchsorted(ends, places.flatten(-2).to(ends.dtype) + 0.5)
+    return positions.clamp(max=order.shape[-1] - 1).view_as(places)
+
+
+def _places_of_each(rows: Tensor) -> Tensor:
+    """``_places``, worked out once for each count: the many strata of a stack have only a few."""
+    if not reads_are_free(rows):
+        return _places(rows)
+    counts, which = rows.flatten().unique(return_inverse=True)
+    return _places(counts[:, None, None]).index_select(0, which).view(*rows.shape[:-2], 2, _PAIRS)
 
 
 def _selected_middle(points: Tensor, pairs: Tensor) -> Tensor:
@@ -102,11 +111,14 @@ def _selected_middle(points: Tensor, pairs: Tensor) -> Tensor:
 def _sorted_middle(points: Tensor, pairs: Tensor) -> Tensor:
     """The same in fixed shapes: a window of the sorted distances, of which the middle is the first part."""
     values = _distances(points.detach(), pairs)
-    ties = (values == 0).sum(-1, keepdim=True)
+    is_tie = values == 0
+    ties = is_tie.sum(-1, keepdim=True)
     ranks = _MIDDLE_RANKS.to(ties.device, non_blocking=True)[_PAIRS - ties] + ties.unsqueeze(-1)
     start, stop = ranks.unbind(-1)
     window = start + torch.arange(_MOST_MIDDLE_PAIRS, device=ties.device)
-    chosen = argsort(values).gather(-1, window.clamp(max=_PAIRS - 1))
+    # Many equal keys slow a sort down, so each tie gets a negative one of its own.
+    keys = torch.where(is_tie, torch.arange(-_PAIRS, 0, dtype=values.dtype, device=values.device), values)
+    chosen = argsort(keys).gather(-1, window.clamp(max=_PAIRS - 1))
     middle = _distances(points, pairs.gather(-1, torch.stack([chosen, chosen], -2)))
     total = (middle * (window < stop)).sum(-1, keepdim=True)
     return torch.where(stop > start, total / (stop - start).clamp(min=1), 1.0).unsqueeze(-1)
@@ -116,6 +128,9 @@ def _distances(points: Tensor, pairs: Tensor) -> Tensor:
     """(..., n, d) and (..., 2, pairs) -> (..., pairs)."""
     if points.ndim == 2:
         steps = points.index_select(0, pairs[0]).sub_(points.index_select(0, pairs[1]))
+    elif points.shape[-1] == 1:  # Gathering along the last axis is several times as fast.
+        column = points[..., 0]
+        return (column.gather(-1, pairs[..., 0, :]) - column.gather(-1, pairs[..., 1, :])).abs()
     else:
         ends = pairs.unsqueeze(-1).expand(*pairs.shape, points.shape[-1])
         steps = points.gather(-2, ends[..., 0, :, :]) - points.gather(-2, ends[..., 1, :, :])

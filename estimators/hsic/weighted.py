@@ -21,14 +21,15 @@ def weighted_hsic(first: Kernel, second: Kernel, weights: RowWeights, unbiased: 
         The shape of the leading axes.
     """
     pair_weights = PairWeights.of(weights, unbiased)
+    first = _merged(first, weights)
+    second = _merged(second, weights)
     factors = _small_factors(first, second)
     if factors:
         sums = _factor_sums(*factors, pair_weights, normalize)
     else:
         check_rows(len(first))
         size = _CPU_TILE if first.device.type == "cpu" else DEVICE_TILE
-        first_gaps, second_gaps = (_merged(kernel, weights).gaps for kernel in (first, second))
-        sums = tiled_sums(first_gaps, second_gaps, len(first), size, pair_weights, squares=normalize)
+        sums = tiled_sums(first.gaps, second.gaps, len(first), size, pair_weights, squares=normalize)
     covariances = pair_weights.covariances(sums)
     if not normalize:
         return covariances[..., 0]
@@ -58,8 +59,8 @@ def _factor_sums(first: Factor, second: Factor, weights: PairWeights, squares: b
     b = second.rows(slice(None))
     vectors = weights.vectors(a)
     totals = vectors.sum(-2, keepdim=True)
-    gaps_a = totals - a @ (a.mT @ vectors)
-    gaps_b = totals - b @ (b.mT @ vectors)
+    gaps_a = totals - _gram_times(a, vectors)
+    gaps_b = totals - _gram_times(b, vectors)
     products = [gaps_a + gaps_b - totals + _products_times(a, b, vectors)]
     if squares:
         products.append(2 * gaps_a - totals + _products_times(a, a, vectors))
@@ -69,5 +70,11 @@ def _factor_sums(first: Factor, second: Factor, weights: PairWeights, squares: b
 
 def _products_times(a: Tensor, b: Tensor, vectors: Tensor) -> Tensor:
     """(AAᵀ ∘ BBᵀ) v for each column v."""
-    images = [((a @ (a.mT @ (b * vector))) * b).sum(-1) for vector in vectors.split(1, -1)]
+    images = [(_gram_times(a, b * vector) * b).sum(-1) for vector in vectors.split(1, -1)]
     return torch.stack(images, -1)
+
+
+def _gram_times(factor: Tensor, vectors: Tensor) -> Tensor:
+    """AAᵀV. Unlike ``@``, einsum does not copy a factor that serves several strata."""
+    coefficients = torch.einsum("...nk,...nm->...km", factor, vectors)
+    return torch.einsum("...nk,...km->...nm", factor, coefficients)

@@ -20,6 +20,7 @@ from depbench.estimators.penalty import Penalty
 _DEBIASED_ROWS = 512
 _LEAST_KEPT = 0.25  # Of the signal, where the cells of a table are nearly as many as its rows.
 _NO_MASS = 1e-12
+_FEW_GROUPS = 8  # About as many as the published grid has nodes on a small batch.
 
 
 class Chi2KdePenalty(Penalty):
@@ -78,13 +79,21 @@ class Chi2KdePenalty(Penalty):
         sides = [strata.code, strata.s] if strata.given is None else [strata.code, strata.s, strata.given]
         weights = strata.weights
         if self.variant == "mary":
-            numbers = [_as_numbers(side, strata.dtype) for side in sides]
-            is_used = None if weights.values is None else tables.mary_grid(numbers, weights)[1]
-            return tables.mary_chi2(tables.mary_table(numbers, weights), is_used)
+            return _as_published(strata, sides)
         rows = at_least(weights.total, _DEBIASED_ROWS) if self.debias else weights.total
         factors = tables.repaired_factors(sides, strata.dtype, weights, rows, strata.counts)
         table = tables.mean_table(factors, weights)
         return _debiased(table, factors, weights) if self.debias else tables.repaired_chi2(table)
+
+
+def _as_published(strata: Strata, sides: Sequence[Tensor]) -> Tensor:
+    weights = strata.weights
+    numbers = [_as_numbers(side, strata.dtype) for side in sides]
+    is_used = None if weights.values is None else tables.mary_grid(numbers, weights)[1]
+    groups = None
+    if strata.counts and strata.counts[0] <= _FEW_GROUPS:
+        groups = strata.indicators(strata.s)
+    return tables.mary_chi2(tables.mary_table(numbers, weights, groups), is_used)
 
 
 def _as_numbers(side: Tensor, dtype: torch.dtype) -> Tensor:

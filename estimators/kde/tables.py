@@ -48,7 +48,7 @@ def joint_table(factors: Sequence[Tensor]) -> Tensor:
     """Σ over rows of the outer product of two or three factors."""
     first, second, *given = factors
     if not given:
-        return (first.mT @ second).unsqueeze(-3)
+        return torch.einsum("...ri,...rj->...ij", first, second).unsqueeze(-3)  # It copies no factor of all strata.
     pairs = (given[0].unsqueeze(-1) * second.unsqueeze(-2)).flatten(-2)
     return (pairs.mT @ first).unflatten(-2, (given[0].shape[-1], second.shape[-1])).mT
 
@@ -91,8 +91,12 @@ def mary_grid(sides: Sequence[Tensor], weights: RowWeights) -> tuple[Tensor, Ten
     return _MARY_REACH * (2 * steps / last - 1), steps <= last
 
 
-def mary_table(sides: Sequence[Tensor], weights: RowWeights | None = None) -> Tensor:
-    """The published recipe: z-scores, a fixed grid, and the same kernel for binary variables. Each level sums to 1."""
+def mary_table(sides: Sequence[Tensor], weights: RowWeights | None = None, groups: Tensor | None = None) -> Tensor:
+    """The published recipe: z-scores, a fixed grid, and the same kernel for binary variables. Each level sums to 1.
+
+    Args:
+        groups: Indicators (..., rows, labels) of the second side, if it has few values. They only save work.
+    """
     if weights is None:
         weights = RowWeights.equal(sides[0].shape[-2])
     rows = weights.total
@@ -103,14 +107,24 @@ def mary_table(sides: Sequence[Tensor], weights: RowWeights | None = None) -> Te
     # Far nodes matter: a level of z that no row is near still counts in full. Only underflow is cut off.
     floor = _UNDERFLOW_SHARE * math.log(torch.finfo(grid.dtype).tiny) if len(sides) == 3 else _MARY_FLOOR
 
+    def kernels(values: Tensor) -> Tensor:
+        return ((values - grid).square() * (-0.5 / width**2)).clamp(min=floor).exp()
+
+    if groups is not None:  # The rows of a group share a kernel, so they are summed first and spread by it afterwards.
+        members = weights.blank(groups)
+        group_scores = members.mT @ scores[1] / members.mT.sum(-1, keepdim=True).clamp(min=1)
+        scores[1] = members
+
     tables = []
     for chunk in _chunks(scores if weights.values is None else [*scores, weights.values]):
-        factors = [((part - grid).square() * (-0.5 / width**2)).clamp(min=floor).exp() for part in chunk[: len(sides)]]
-        if is_used is not None:
-            factors[0] = factors[0] * is_used * chunk[-1]
-            factors[1] = factors[1] * is_used
-        tables.append(joint_table(factors))
+        first = kernels(chunk[0]) if weights.values is None else kernels(chunk[0]) * chunk[-1]
+        second = kernels(chunk[1]) if groups is None else chunk[1]
+        tables.append(joint_table([first, second, *map(kernels, chunk[2 : len(sides)])]))
     table = sum(tables[1:], tables[0])
+    if groups is not None:
+        table = table @ kernels(group_scores).unsqueeze(-3)
+    if is_used is not None:
+        table = table * (is_used.mT & is_used).unsqueeze(-3)
     mass = table.detach().sum((-2, -1), keepdim=True)
     return table / mass.masked_fill(mass == 0, 1)
 
@@ -124,14 +138,20 @@ def mary_chi2(table: Tensor, is_used: Tensor | None = None) -> Tensor:
 
 
 def smoothed(side: Tensor, weights: RowWeights, width: Any, is_z: bool) -> Tensor:
-    """Each row's kernel on a grid that covers all the data: (..., rows, 1) -> (..., rows, nodes). Rows sum to 1."""
+    """Each row's kernel on a grid that covers all the data of its stratum. Rows sum to 1.
+
+    One matrix serves all strata: (..., strata, rows, 1) -> (..., 1, rows, nodes).
+    """
     count = _NODES_OF_Z if is_z else _NODES
     scores = standardize(side, weights)
     low = scores.amin(-2, keepdim=True) - _MARGIN * width
     span = scores.amax(-2, keepdim=True) + _MARGIN * width - low
-    grid = torch.addcmul(low, span, torch.linspace(0, 1, count, dtype=scores.dtype, device=side.device))
-    spread = (span * (_LEAST_SPREAD / count)).clamp(min=width)
-    return ((scores - grid).square() * (-0.5 / spread**2)).clamp(min=_FLOOR).softmax(-1)
+    unit = math.sqrt(2) * (span * (_LEAST_SPREAD / count)).clamp(min=width)
+    places = weights.merged((scores - low) / unit)
+    lengths = weights.merged(span / unit)
+    shares = torch.linspace(0, 1, count, dtype=scores.dtype, device=side.device)
+    offsets = torch.addcmul(places, lengths, -shares)
+    return (-offsets.square()).clamp(min=_FLOOR).softmax(-1)
 
 
 def repaired_factors(
