@@ -11,8 +11,8 @@ from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.estimators.auto.conditioning.smoothers import LEAST_RESIDUAL_SHARE, Strata
 from depbench.estimators.auto.conditioning.terms import indicators, standardised, tamed
 from depbench.estimators.auto.product_test import NOTHING, Finding, combined, independent_rows, product_test
-from depbench.estimators.auto.scoring.bases import mid_ranks
 from depbench.estimators.auto.scoring.units import Frequencies, Groups, cosine_transform
+from depbench.estimators.ranks import mid_ranks
 
 # A part of the test with fewer rows than this is left out.
 LEAST_ROWS = 8

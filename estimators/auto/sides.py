@@ -10,7 +10,8 @@ from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.estimators.auto.conditioning.terms import indicators
-from depbench.estimators.auto.scoring.bases import Basis, label_basis, mid_ranks, number_basis, orthonormalised
+from depbench.estimators.auto.scoring.bases import Basis, label_basis, number_basis, orthonormalised
+from depbench.estimators.ranks import mid_ranks
 
 # A column is lumpy if two rows are tied with more than this probability. Its residuals would be a function of z on
 # each lump, and fine functions of them would be as rough in z.

@@ -8,6 +8,7 @@ from torch import Tensor
 from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
+from depbench.estimators.ranks import mid_ranks
 from depbench.estimators.transforms import one_hot
 
 # Beyond these, the indicators of one column would take minutes to fit, or about a gigabyte.
@@ -44,9 +45,7 @@ def model_inputs(*sides: Variable) -> Tensor:
 
 
 def _tied_normal_scores(column: Tensor) -> Tensor:
-    _, codes, counts = column.unique(return_inverse=True, return_counts=True)
-    mid_ranks = (counts.cumsum(0) - counts.double() / 2) / len(column)
-    return torch.special.ndtri(mid_ranks)[codes, None]
+    return torch.special.ndtri(mid_ranks(column[None].double())).T
 
 
 def centred_indicators(column: Tensor, dtype: torch.dtype) -> Tensor:

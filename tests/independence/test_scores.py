@@ -12,10 +12,11 @@ from scipy import fft, stats
 from depbench import independence_test
 from depbench.core.randomness import Random
 from depbench.estimators.auto.conditioning.smoothers import Smoother, Strata, weighted_terms
-from depbench.estimators.auto.scoring.bases import label_basis, mid_ranks, number_basis
+from depbench.estimators.auto.scoring.bases import label_basis, number_basis
 from depbench.estimators.auto.scoring.tails import correlated_tail, permutation_tail
 from depbench.estimators.auto.scoring.units import cosine_transform
 from depbench.estimators.auto.scoring.views import simes
+from depbench.estimators.ranks import mid_ranks
 
 lumpy_columns = st.lists(st.sampled_from([np.nan, 0, 0, 0, 1, 2, 2.5, 7, -3, 1e9]), min_size=30, max_size=60)
 

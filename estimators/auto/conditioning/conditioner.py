@@ -14,7 +14,7 @@ from depbench.estimators.auto.conditioning.model import PatchModel
 from depbench.estimators.auto.conditioning.patches import Patch, patches
 from depbench.estimators.auto.conditioning.smoothers import Smoother
 from depbench.estimators.auto.conditioning.terms import standardised
-from depbench.estimators.auto.scoring.bases import mid_ranks
+from depbench.estimators.ranks import mid_ranks
 
 # The regressions are fitted to this many columns of each side: those that z predicts best.
 _GUIDES_PER_SIDE = 3

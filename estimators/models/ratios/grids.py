@@ -9,7 +9,7 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.estimators.models.em import expectation_maximization
 from depbench.estimators.models.ratios.critics import FOLDS, Folds, Member
-from depbench.estimators.models.ratios.views import mid_ranks
+from depbench.estimators.models.ratios.views import column_ranks
 
 _CELLS = 128
 # Bandwidths, as shares of the ranks. The first leaves each cell alone, as labels need.
@@ -47,7 +47,7 @@ class _Axis(NamedTuple):
 
     @classmethod
     def of(cls, column: Tensor) -> "_Axis":
-        places = mid_ranks(column[:, None])[:, 0]
+        places = column_ranks(column[:, None])[:, 0]
         cells = column.unique(return_inverse=True)[1]
         if cells.max() >= _CELLS:
             cells = (places * _CELLS).long().unique(return_inverse=True)[1]

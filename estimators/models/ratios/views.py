@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from scipy.stats import rankdata
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
@@ -14,6 +13,7 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable, joint_codes
 from depbench.estimators.models.margins import standard_scores
+from depbench.estimators.ranks import mid_ranks
 
 # Rarer labels are merged. What a merged label tells is lost, so the bound still holds.
 MOST_LABELS = 400
@@ -65,14 +65,14 @@ class View:
         return self.numbers.shape[1] + self.labels.shape[1]
 
 
-def mid_ranks(columns: Tensor) -> Tensor:
-    """Each value's place between 0 and 1 in its column, shared by ties."""
-    return (torch.from_numpy(rankdata(columns.numpy(), axis=0)).double() - 0.5) / len(columns)
+def column_ranks(columns: Tensor) -> Tensor:
+    """``mid_ranks`` of numbers or codes (n, d)."""
+    return mid_ranks(columns.T.double()).T.contiguous()
 
 
 def tied_scores(columns: Tensor) -> Tensor:
     """Centred normal scores in float32. Equal values stay equal."""
-    scores = torch.special.ndtri(mid_ranks(columns))
+    scores = torch.special.ndtri(column_ranks(columns))
     return (scores - scores.mean(0)).float()
 
 
