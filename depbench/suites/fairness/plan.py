@@ -25,7 +25,7 @@ _TIMEOUTS = {"smoke": 1800.0, "cpu": 1800.0, "paper": 3 * 24 * 3600.0}
 
 # One search for every penalty. Their scales differ a hundredfold, so each has its frontier in a part of this range.
 WEIGHTS = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
-_WIDER = (*WEIGHTS, 300, 1000)  # In a regression, hsic leaves a wide gap at 100.
+_WIDER = (*WEIGHTS, 300, 1000)  # On Adult and in a regression, hsic has not closed the gap at 100.
 _CORE_PENALTIES: list[Variant] = [(name, EQ_27) for name in ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")]
 _STACKED_PENALTIES: list[Variant] = [*_CORE_PENALTIES, *((name, EQ_27) for name in ("auto", "dcor", "cca"))]
 _PENALTIES: list[Variant] = [*_STACKED_PENALTIES, ("infonce", EQ_27)]
@@ -46,7 +46,7 @@ def _frontier(task: str, splits: int, is_large: bool) -> Sweep:
 
 
 def _frontiers(adult_splits: int, other_splits: int) -> list[Sweep]:
-    sweeps = [_frontier("adult", adult_splits, is_large=True)]
+    sweeps = [replace(_frontier("adult", adult_splits, is_large=True), weights=_WIDER)]
     for task in ("compas", "german", "drug"):  # On these, the most accurate model is nearly a constant guess.
         sweeps.append(replace(_frontier(task, other_splits, is_large=False), is_balanced=True))
     return [*sweeps, replace(_frontier("crime", other_splits, is_large=False), weights=_WIDER, baselines=())]
@@ -97,7 +97,9 @@ def _cpu_sweeps() -> list[Sweep]:
     sweeps.append(replace(sweeps[0], criteria=("opportunity",), splits=3, penalties=_CORE_PENALTIES, baselines=_TREES))
     for task, splits in {"adult": 5, "compas": 10, "german": 10, "drug": 10}.items():
         sweeps.append(replace(_table_1(task, splits, 250), baselines=_svm(7, 1000), audited=1))
-    return [*sweeps, *_papers_methods(100)]
+    for batch in _TABLE_1_BATCHES:
+        sweeps += _papers_methods(batch)
+    return sweeps
 
 
 def _paper_sweeps() -> list[Sweep]:
