@@ -42,7 +42,7 @@ class Arena(NamedTuple):
     def scale(self) -> float:
         """Of its weights, for every loss alike. It follows what a leak is worth to the task's own loss."""
         if self.setting == "classify":
-            return 1 / 16
+            return 1 / 4
         return 2.0 if self.task in _FILES_OF or self.setting.endswith("code") else 1.0
 
     @property
