@@ -15,7 +15,7 @@ from depbench.reports.style import GUIDE, in_order, label_rows, look, panels, pl
 
 _MOST_PANELS_ACROSS = 3
 _FAINT = 0.35
-# A panel reaches this many times the typical fall of a frontier. Lower down are only networks that have collapsed.
+# A panel reaches this many times the typical fall at the tightest gap. Lower down are networks that have collapsed.
 _SHOWN_FALLS = 1.6
 
 
@@ -76,7 +76,8 @@ def _crop(axes: Axes, contest: Contest) -> None:
     if contest.main_limit is None:
         return
     top = max(frontier.path["score"].max() for frontier in contest.frontiers.values() if len(frontier.path))
-    fall = top - np.median(contest.at(contest.main_limit).mean())
+    tightest_limit = contest.limits[0]
+    fall = top - np.median(contest.at(tightest_limit).mean())
     bottom = top - _SHOWN_FALLS * fall
     if not contest.beats_guessing(bottom):
         bottom = min(bottom, contest.guess - (top - contest.guess))

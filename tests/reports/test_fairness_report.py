@@ -5,6 +5,7 @@ import pytest
 from depbench.harness.store import Run
 from depbench.reports.blocks import Table
 from depbench.reports.fairness.chapter import fairness_chapter
+from depbench.reports.fairness.figures import frontiers
 from depbench.reports.fairness.folds import fairness_runs
 from depbench.reports.fairness.frontiers import contests
 
@@ -59,3 +60,13 @@ def test_a_task_is_a_regression_by_its_metrics_and_guessing_is_no_recommendation
         "parity on rents": "my:Penalty",
         "parity on loans": "",
     }
+
+
+def test_a_panel_shows_the_tightest_gap_even_if_few_methods_reach_it():
+    stuck = [fold for method in ("a", "b", "c") for fold in folds(method, 1, 0.895, 0.04)]
+    tight = [*folds("trees", 1, 0.895, 0.04), *folds("trees", 0.1, 0.85, 0.02)]
+    (contest,) = contests(fairness_runs([*PLAIN, *stuck, *tight]))
+    assert contest.main_limit == 0.05
+    (picture,) = frontiers([contest])
+    bottom, _ = picture.figure.axes[0].get_ylim()
+    assert bottom < 0.85
