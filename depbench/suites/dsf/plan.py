@@ -51,6 +51,7 @@ class _Method:
         settings: The model's other arguments, or its penalty's options.
         paper_settings: Those of the paper preset, if they differ.
         penalty: For DSF with a penalty between its codes, that penalty's name.
+        cold_weights: Those of the cpu preset for a network with no warm start, if they differ.
     """
 
     weights: Sequence[Weights]
@@ -58,6 +59,7 @@ class _Method:
     settings: Params = field(default_factory=dict)
     paper_settings: Params | None = None
     penalty: str | None = None
+    cold_weights: Sequence[Weights] = ()
 
 
 _DECADES = (1e-4, 1e-3, 1e-2, 1e-1)
@@ -67,6 +69,8 @@ _RATE_WEIGHTS = (0.1, 0.03, 0.01)
 # Every penalty between the two codes gets this search. Their scales differ, so γ goes beyond the paper's grid.
 _WITH_PENALTY = _Method([(0.1, 0.1), (0.03, 0.1), (0.03, 10)], list(product(_DECADES, (0.01, 0.1, 1, 10))))
 _STRENGTHENED = {"strengthened": True, "adversary_steps": 4}
+_CAI = _Method([(1,), (0.5,), (2,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 1})
+_UAI = _Method([(1.5,), (0.75,), (3,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 10, "fresh_batches": True})
 _METHODS = {
     NO_PENALTY: _Method([()], [()]),
     "label": _Method([()], [()]),
@@ -75,9 +79,10 @@ _METHODS = {
     "dsf-h": replace(_WITH_PENALTY, penalty="hsic", settings={"unbiased": False}),  # DSF's Eq. 14.
     "dsf-chi2": replace(_WITH_PENALTY, penalty="chi2-mc"),
     "vfae": _Method([(10,), (1,), (30,)], _SIXTEEN),
-    "cai": _Method([(1,), (0.5,), (2,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 1}),
+    # A strong adversary can keep a fresh network from ever learning y, so with no warm start the search goes lower.
+    "cai": replace(_CAI, cold_weights=[(0.5,), (0.125,), (2,)]),
     "cvib": _Method([(0.01, 1e-4), (1e-3, 1e-4), (3e-3, 1e-4)], _PAIRS),
-    "uai": _Method([(1.5,), (0.75,), (3,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 10, "fresh_batches": True}),
+    "uai": replace(_UAI, cold_weights=[(0.75,), (0.2,), (3,)]),
     "auto": _Method([(1,), (0.25,), (0.5,)], _SIXTEEN, {"erase": "auto"}),
 }
 METHODS = list(_METHODS)
@@ -126,7 +131,10 @@ def _methods(names: Sequence[str]) -> dict[str, _Method]:
 def _cells(request: Request, task: str, source: Params, name: str, method: _Method) -> Iterator[Cell]:
     """The first seed of each of the method's settings."""
     runner = "depbench.suites.dsf.runners:train_and_score"
+    budget = _budget(request.preset, task)
     grids = {"smoke": method.weights[:1], "cpu": method.weights, "paper": method.paper_weights}
+    if method.cold_weights and not budget.shared_steps:
+        grids["cpu"] = method.cold_weights
     shared: Params = {"settings": method.settings}
     if request.preset == "paper" and method.paper_settings is not None:
         shared["settings"] = method.paper_settings
@@ -136,7 +144,7 @@ def _cells(request: Request, task: str, source: Params, name: str, method: _Meth
     if method.penalty is not None:
         shared["penalty"] = method.penalty
         code = registry.modules(method.penalty, "penalty")
-    shared |= {"budget": asdict(_budget(request.preset, task)), **source}
+    shared |= {"budget": asdict(budget), **source}
     for weights in grids[request.preset]:
         named_weights = dict(zip(("lambda", "gamma"), map(float, weights), strict=False))
         yield Cell(request.suite, task, name, named_weights | shared, 0, runner, request.device, code, kind="dsf")
