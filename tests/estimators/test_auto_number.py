@@ -11,6 +11,7 @@ from scipy.stats import multivariate_normal
 
 import depbench
 from depbench.core.mixture import GaussianMixture
+from depbench.core.samples import Variable
 from depbench.estimators.calls import checked_rows
 from depbench.estimators.models.ratios import lineup
 from depbench.estimators.models.ratios.critics import FOLDS, Folds, Member, Product
@@ -20,6 +21,7 @@ from depbench.estimators.models.ratios.gaussian import Variates, gaussian_critic
 from depbench.estimators.models.ratios.mixtures import MixtureRatio
 from depbench.estimators.models.ratios.pooling import pool
 from depbench.estimators.models.ratios.screening import interactions
+from depbench.estimators.models.ratios.views import views
 
 
 def fitted(x, y, *kinds):
@@ -155,3 +157,15 @@ def test_a_grid_of_a_few_gaussian_rows_is_not_learned_by_heart(r):
 def test_an_unknown_measure_is_refused_by_name():
     with pytest.raises(depbench.InputError, match=r"measure.*chi2"):
         depbench.estimate("auto", [1, 2], [1, 2], measure="hsic")
+
+
+@pytest.mark.parametrize("width", [8, 30])
+def test_equal_rows_stay_equal_in_every_view(width):
+    """Rounding that parted them would follow the row's number, and so tie one side to the other."""
+    rng = np.random.default_rng(0)
+    is_filled = rng.random(2000) < 0.5
+    amounts = rng.lognormal(size=(2000, width)) * rng.lognormal(size=(2000, 1)) * is_filled[:, None]
+    found = views(Variable.of_numbers(torch.from_numpy(amounts)), depbench.Random(0))
+    assert "sources" in [view.name for view in found]
+    for view in found:
+        assert len(view.numbers[~is_filled].unique(dim=0)) == 1, view.name

@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
@@ -101,13 +102,25 @@ def views(side: Variable, random: Random) -> list[View]:
     found = [View("columns", scores, labels)]
     sources = _sources(side.continuous, random)
     if sources is not None:
+        sources = _with_ties_of(side.continuous, sources)
         found.append(View("sources", tied_scores(sources), labels))
     principal = _principal(scores)
     if principal is not None:
+        principal = _with_ties_of(scores, principal)
         # Only scaled, since ranks would bend the linear relations among them.
         components = standard_scores(principal).clamp(-_LARGEST_SCORE, _LARGEST_SCORE).float()
         found.append(View("principal components", components, labels, is_principal=True))
     return found
+
+
+def _with_ties_of(columns: Tensor, projected: Tensor) -> Tensor:
+    """``projected``, with one value for all the rows that are equal in ``columns``.
+
+    A matrix product rounds a row by its place in the matrix. Ranks would turn that into a code for the row's number,
+    which both sides share, so independent sides would seem dependent.
+    """
+    _, firsts, groups = np.unique(columns.numpy(), axis=0, return_index=True, return_inverse=True)
+    return projected[firsts[groups.ravel()]]
 
 
 def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
