@@ -47,6 +47,9 @@ def check_scalar(name: str, side: Tensor) -> None:
 def joint_table(factors: Sequence[Tensor]) -> Tensor:
     """Σ over rows of the outer product of two or three factors."""
     first, second, *given = factors
+    if not given and torch.compiler.is_compiling():
+        # Inductor gives the einsum below a wrong gradient on some processors, when one factor serves all strata.
+        return (first.mT @ second).unsqueeze(-3)
     if not given:
         return torch.einsum("...ri,...rj->...ij", first, second).unsqueeze(-3)  # It copies no factor of all strata.
     pairs = (given[0].unsqueeze(-1) * second.unsqueeze(-2)).flatten(-2)
