@@ -54,6 +54,16 @@ def test_inductor_gives_the_same_step(compiler):
     check_compiled("cca", "quantity", False, "inductor")
 
 
+@pytest.mark.slow
+def test_inductor_gives_the_kde_its_gradient_over_strata(compiler):
+    """In float32, and at a size where Inductor vectorises the product that the strata share."""
+    code, s, z = draw(256, 1, "labels", torch.float32)
+    penalty = declared("chi2-kde", validate=False)
+    _, expected = step(penalty, code, s, z)
+    _, found = step(torch.compile(penalty, fullgraph=True), code, s, z)
+    assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
 def test_an_undeclared_penalty_runs_outside_the_graph(compiler):
     code, s, z = draw()
     for name in ("hsic", "chi2-mc"):
