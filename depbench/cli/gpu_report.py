@@ -26,7 +26,7 @@ from depbench.suites.timing.plan import BATCH, ROWS
 
 TESTS_FILE = "tests.jsonl"
 
-_MOST_WORKERS = 4  # Each holds a CUDA context, and they share the one device's time.
+_MOST_WORKERS = 8  # Each holds a CUDA context, and they share the one device's time.
 _CELL_TIMEOUT = 300.0  # Long enough to compile a penalty. A cell that hangs still leaves time for others.
 
 # The order in which cells are timed, by the parameters that they have. The rest follow, from small to large.
