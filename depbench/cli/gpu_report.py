@@ -37,6 +37,7 @@ _MOST_VALUABLE: tuple[dict[str, object], ...] = (
     {"work": "penalty", "size": 10 * BATCH},
     {"work": "loop", "mode": "eager"},
     {"work": "loop", "mode": "declared"},
+    {"work": "stack"},
     {"work": "step", "style": "light"},
     {"work": "estimate", "size": 10 * ROWS, "dim": 1},
     {"work": "loop"},
@@ -77,7 +78,8 @@ def run_tests(order: Order, deadline: float) -> bool:
 def run_timing(order: Order, deadline: float) -> bool:
     """Time as many cells as the deadline allows, in a result folder. True if some were timed, and none failed."""
     work = plan(Request("timing", order.preset, order.device, order.methods))
-    cells = timing_order(work.cells)
+    on_host = plan(Request("timing", order.preset, "cpu", order.methods))
+    cells = timing_order(work.cells, on_host.cells)
     store = Store(order.folder)
     # Packed at once, so that a folder cut off at any moment is two files, and not one for each cell.
     _run(replace(work, cells=cells, timeout=_CELL_TIMEOUT, ordered=True), store, 1, deadline, lambda _: store.pack())
@@ -98,13 +100,18 @@ def _rank(cell: Cell) -> tuple[int, int]:
     return len(_MOST_VALUABLE), cell.params.get("size", 0)
 
 
-def timing_order(cells: Sequence[Cell]) -> list[Cell]:
-    """The most valuable first. A GPU's cell is followed by the same on its host, so that a run cut short has pairs."""
+def timing_order(cells: Sequence[Cell], on_host: Sequence[Cell]) -> list[Cell]:
+    """The most valuable first. A GPU's cell is followed by the same on its host, so that a run cut short has pairs.
+
+    Work that only a GPU is given, and so is not among ``on_host``, has no pair.
+    """
+    host_keys = {cell.key for cell in on_host}
     paired = []
     for cell in sorted(cells, key=_rank):
         paired.append(cell)
-        if not is_cpu(cell.device):
-            paired.append(replace(cell, device="cpu"))
+        twin = replace(cell, device="cpu")
+        if not is_cpu(cell.device) and twin.key in host_keys:
+            paired.append(twin)
     return paired
 
 

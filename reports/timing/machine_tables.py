@@ -16,6 +16,7 @@ from depbench.reports.timing.measurements import (
     LOOP,
     PENALTIES,
     PENALTY,
+    STACK,
     Machine,
     by_method,
     duels,
@@ -35,6 +36,7 @@ def tables_of(machine: Machine) -> Iterator[Table]:
     for table in (_duel_table(machine), *_estimate_tables(machine.runs), *_penalty_tables(machine.runs)):
         yield from table.unless_empty()
     yield from _loop_table(machine).unless_empty()
+    yield from _stack_table(machine.runs).unless_empty()
 
 
 def _duel_table(machine: Machine) -> Table:
@@ -167,3 +169,19 @@ def _loop_table(machine: Machine) -> Table:
         columns.append("Host waits")
         note += " Host waits are for a step in each way."
     return Table("A penalty in a training loop", columns, rows, note, keys=2)
+
+
+def _stack_table(runs: pd.DataFrame) -> Table:
+    stacks = of_kind(runs, STACK)
+    sizes = sorted(set(stacks["size"]))
+    rows = []
+    for label, own in by_label(stacks):
+        largest = own.loc[own["size"].idxmax()]
+        gain = value_at(own, "seconds", size=1) / largest["seconds"]
+        rows.append([label, *_durations(own, sizes), times(gain), megabytes(largest["extra_mb"])])
+    columns = ["Penalty", *("Alone" if size == 1 else f"Among {size:,.0f}" for size in sizes), "Gain", "Peak MB"]
+    note = (
+        "One network's share of a step of the fairness pipeline, under equalised odds at batch 100, on made-up data. "
+        "The gain over a network alone, and the memory, are those of the largest stack."
+    )
+    return Table("Networks trained as one stack", columns, rows, note)

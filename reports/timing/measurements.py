@@ -18,8 +18,9 @@ PENALTY = "timing-penalty"
 LOOP = "timing-loop"
 DUEL = "timing-duel"
 STEP = "timing-step"
+STACK = "timing-stack"
 FLOOR = "timing-floor"
-TIMING_KINDS = (ESTIMATE, PENALTY, LOOP, DUEL, STEP, FLOOR)
+TIMING_KINDS = (ESTIMATE, PENALTY, LOOP, DUEL, STEP, STACK, FLOOR)
 
 
 class Ladder(NamedTuple):

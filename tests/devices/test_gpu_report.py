@@ -124,7 +124,11 @@ def test_a_cell_that_hangs_is_cut_off_at_the_deadline_and_that_is_no_pass(tmp_pa
 
 def test_each_gpu_cell_is_timed_beside_the_cpus_and_the_usual_sizes_come_first(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    cells = gpu_report.timing_order(plan(Request("timing", "cpu", "cuda:1")).cells)
+    on_gpu = plan(Request("timing", "cpu", "cuda:1")).cells
+    ordered = gpu_report.timing_order(on_gpu, plan(Request("timing", "cpu")).cells)
+    too_large = [cell for cell in ordered if cell.params["work"] == "stack" and cell.params["size"] == 5000]
+    assert {cell.device for cell in too_large} == {"cuda:1"}
+    cells = [cell for cell in ordered if cell not in too_large]
     assert [cell.device for cell in cells] == ["cuda:1", "cpu"] * (len(cells) // 2)
     assert all(gpu.params == cpu.params for gpu, cpu in zip(cells[::2], cells[1::2], strict=True))
     sizes = [cell.params["size"] for cell in cells if cell.params["work"] == "estimate"]

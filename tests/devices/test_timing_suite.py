@@ -17,7 +17,8 @@ SMOKE = plan(Request("timing", "smoke")).cells
 DUELS = {cell.task: cell for cell in SMOKE if cell.kind == "timing-duel"}
 OF_HSIC = {(cell.kind, cell.params.get("mode")): cell for cell in reversed(SMOKE) if cell.method == "hsic"}
 OF_HSIC["timing-step", None] = replace(OF_HSIC["timing-step", None], method="none")  # The cheapest step.
-PROFILED = [(kind, mode) for kind, mode in OF_HSIC if kind != "timing-duel" and mode in (None, "weighted")]
+UNPROFILED = ("timing-duel", "timing-stack")
+PROFILED = [(kind, mode) for kind, mode in OF_HSIC if kind not in UNPROFILED and mode in (None, "weighted")]
 
 
 def test_a_duel_fails_if_its_sides_compute_different_things(monkeypatch):

@@ -78,6 +78,15 @@ def test_a_gpu_shows_its_own_time_its_arithmetic_and_its_commit():
     assert list(found["A penalty in a training loop"].values()) == ["256", "hsic", "1 ms", "0.1 ms", "8 s", "2 / 0"]
 
 
+def test_a_stack_gains_by_its_largest_size():
+    def stack(size, seconds):
+        own = {"kind": "timing-stack", "params": {"size": size}, "metrics": {"seconds": seconds, "extra_mb": size}}
+        return ladder("cpu", lambda n: 1)[0] | own
+
+    row = tables_of([stack(1, 4e-3), stack(5000, 1e-5), stack(250, 1e-4)])["Networks trained as one stack"]
+    assert list(row.values()) == ["hsic", "4 ms", "0.1 ms", "0.01 ms", "400×", "5,000"]
+
+
 def test_every_kind_of_cell_runs_and_reaches_the_report():
     cells = [cell for cell in SMOKE if cell.method in ("hsic", "dsf-h", "floor")]
     kinds = {(cell.params["work"], cell.task): cell for cell in cells if cell.params.get("mode") != "compiled"}
@@ -87,4 +96,5 @@ def test_every_kind_of_cell_runs_and_reaches_the_report():
         identity = {name: getattr(cell, name) for name in ("kind", "task", "method", "params", "seed", "device")}
         identity["hardware"] = {"cpu": "Chip"}
         records.append(identity | {"status": "ok", "metrics": outcome.metrics, "labels": outcome.labels})
-    assert {"Against peers", "Estimates", "Penalties", "A training step"} <= tables_of(records).keys()
+    titles = {"Against peers", "Estimates", "Penalties", "A training step", "Networks trained as one stack"}
+    assert titles <= tables_of(records).keys()

@@ -26,6 +26,10 @@ _CODE_DIM = 32
 _KNOWN_EFFORT = {"samples": 16384, "nodes": 128}  # By the option that sets it.
 _SMOKE_DUEL_ROWS = 200
 _PAPER_REPEATS = 5
+# Networks in a stack: one alone, and the most that the fairness suite stacks at this batch on each kind of device.
+_CPU_STACKS = (1, 250)
+_GPU_STACKS = (*_CPU_STACKS, 5000)
+_SMOKE_STACKS = (2,)
 _TIMEOUT = 1800.0
 
 _LIGHT_STEPS = {
@@ -44,6 +48,7 @@ _RUNNERS = {
     "loop": "loops:time_loop",
     "duel": "duels:time_duel",
     "step": "steps:time_step",
+    "stack": "stacks:time_stack",
 }
 
 
@@ -61,7 +66,9 @@ def timing_plan(request: Request) -> Plan:
     known = [*registry.ESTIMATORS, *registry.PENALTIES, *_LIGHT_STEPS["dsf"]]
     request.check(known, (Estimator, Penalty))
     floors = [_Job("floor", "machine", "floor", {"dtype": dtype}) for dtype in _DTYPES]
-    jobs = [*floors, *_estimates(request), *_penalties(request), *_loops(request), *_duels(request), *_steps(request)]
+    jobs = list(floors)
+    for jobs_of in (_estimates, _penalties, _loops, _duels, _steps, _stacks):
+        jobs += jobs_of(request)
     repeats = _PAPER_REPEATS if request.preset == "paper" else 1
     cells = [_cell(request, job, seed) for job, seed in product(jobs, range(repeats))]
     return Plan(request.suite, request.preset, cells, timeout=_TIMEOUT, alone=True)
@@ -153,3 +160,13 @@ def _steps(request: Request) -> Iterator[_Job]:
             for method in _selected(request, methods):
                 code = registry.modules(DSF_PENALTIES.get(method, method), "penalty")
                 yield _Job("step", task, method, {"style": style}, code)
+
+
+def _stacks(request: Request) -> Iterator[_Job]:
+    """Of the penalties that score a whole stack at once."""
+    sizes: Sequence[int] = _CPU_STACKS if is_cpu(request.device) else _GPU_STACKS
+    if request.preset == "smoke":
+        sizes = _SMOKE_STACKS
+    names = _selected(request, [NO_PENALTY, *filter(compiles_whole, registry.PENALTIES)])
+    for name, size in product(names, sizes):
+        yield _Job("stack", "stack", name, {"size": size}, registry.modules(name, "penalty"))
