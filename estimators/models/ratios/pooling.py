@@ -82,7 +82,7 @@ def _newton_target(scores: Tensor, weights: Tensor, price: float) -> Tensor:
     chances = log_chances(torch.tensordot(weights, scores, 1)).exp_()
     rows = chances[..., 0].numel()
     slope = real_pairs(scores).flatten(1).mean(1) - scores.flatten(1) @ chances.flatten() / rows
-    curvature = _curvature(scores, chances).double().numpy()
+    curvature = _curvature(scores, chances).numpy()
     linear = slope.double().numpy() + curvature @ weights.double().numpy()
 
     target = np.zeros(len(scores))
@@ -106,6 +106,7 @@ def _curvature(scores: Tensor, chances: Tensor) -> Tensor:
     scores = scores.flatten(1, 2)[:, :lines]
     chances = chances.flatten(0, 1)[:lines]
     centred = scores - (scores * chances).sum(-1, keepdim=True)
-    weighted = centred.mul_(chances.sqrt()).flatten(1)
+    # On labels, the members are all but equal. So long a sum in float32 would then err by more than the damping.
+    weighted = centred.mul_(chances.sqrt()).flatten(1).double()
     covariance = weighted @ weighted.T / len(chances)
     return covariance + torch.diag(_DAMPING * (covariance.diagonal() + _DAMPING))
