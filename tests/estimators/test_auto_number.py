@@ -81,6 +81,19 @@ def test_the_pool_adds_separate_parts_counts_a_copy_once_and_drops_noise(r):
     assert "noise" not in weights
 
 
+@pytest.mark.parametrize("rho", [0.5, 0.6, 0.7, 0.8])
+def test_many_members_that_all_but_agree_on_two_labels_are_pooled(r, rho):
+    x, y = (np.sign(side) for side in correlated(r, 5000, rho))
+    agreement = np.mean(x == y)
+    assumed = {f"member {place}": 0.4 + place / 100 for place in range(8)}
+    members = [gaussian_member(name, x, y, own) for name, own in assumed.items()]
+    found, _ = pool(members, Folds.of(5000, depbench.Random(0)))
+    # Each member scores x y by rho / (1 - rho²), and the true log ratio by half the log odds that the labels agree.
+    slopes = {name: own / (1 - own**2) for name, own in assumed.items()}
+    slope = sum(weight * slopes[member.name] for member, weight in zip(found.members, found.weights, strict=True))
+    assert slope == pytest.approx(math.log(agreement / (1 - agreement)) / 2, rel=0.1)
+
+
 def test_more_nats_than_infonce_can_show_are_read_from_bent_and_rotated_columns(r):
     rho = math.sqrt(1 - math.exp(-2))  # A nat for each pair.
     sides = [np.sinh(side) @ np.linalg.qr(r.normal(size=(7, 7))).Q for side in correlated(r, 3000, rho, 7)]
