@@ -107,6 +107,7 @@ def leakage(arms: Sequence[Arm]) -> list[Table]:
         "What depbench.audit reads of the domain from the mean of z_y, given the class, on held-out images of the "
         f"training domains. The leak is in nats, and guessing gives {fixed(arms[0].runs['leak_chance'].mean())}. A "
         "penalty's weight is the one with the best validation merit on the first seed: accuracy, less what a probe "
-        f"reads of the domain beyond the majority rate and an allowance of {ALLOWED_LEAK}."
+        f"reads of the domain beyond the majority rate and an allowance of {ALLOWED_LEAK}. A weight that costs much "
+        "validation accuracy is passed over."
     )
     return Table("What z_y keeps of the domain", columns, rows, note).unless_empty()

@@ -320,9 +320,25 @@ def test_every_penalty_gets_one_search_and_only_its_best_acting_weight_more_seed
     records = []
     for cell in plan.cells:
         weight = cell.params["lambda"]
-        metrics = {"inert": weight == 1, "validation_merit": -weight, "accuracy": weight}
+        metrics = {"inert": weight == 1, "validation_merit": -weight, "validation_accuracy": 0.9, "accuracy": weight}
         records.append({"key": cell.key, "metrics": metrics})
     later = plan.sequel.choose(records)
     arms = {(cell.method, cell.params["lambda"]) for cell in later}
     assert arms == {("classifier", 0), ("none", 0), ("chi2-mc", 2e3), ("hsic", 1e8), ("auto", 1e4)}
     assert len(later) == 5 * len({cell.seed for cell in later}) <= plan.sequel.count
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "chosen"),
+    [((0.97, 0.96, 0.96), 5e4), ((0.97, 0.96, 0.87), 1e4), ((0.92, 0.9, 0.87), 2e3)],
+    ids=["all keep the task", "the largest only guesses", "none keeps the task"],
+)
+def test_a_weight_that_hides_the_domain_by_losing_the_task_is_not_chosen(accuracies, chosen):
+    plan = diva_plan(Request("diva", tasks=["rotated-mnist"], estimators=["chi2-mc"]))
+    by_weight = dict(zip((2e3, 1e4, 5e4), accuracies, strict=True))
+    records = []
+    for cell in plan.cells:
+        weight = cell.params["lambda"]
+        metrics = {"inert": weight == 1, "validation_merit": weight, "validation_accuracy": by_weight.get(weight, 0.98)}
+        records.append({"key": cell.key, "metrics": metrics})
+    assert {cell.params["lambda"] for cell in plan.sequel.choose(records) if cell.method == "chi2-mc"} == {chosen}

@@ -14,7 +14,6 @@ from depbench.downstream.diva.trainer import Budget
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import NO_PENALTY, Cell, Plan, Sequel
-from depbench.harness.choice import best_setting
 from depbench.suites.diva.runners import CLASSIFIER, ERASING, PRINTED, UNPENALISED, seconds_needed
 from depbench.suites.selection import Request
 
@@ -38,6 +37,10 @@ _PUBLISHED_WEIGHTS = {"smoke": (), "cpu": (1.0,), "paper": (0.1, 1.0)}
 _SEARCH = (1, 5, 25)
 _UNITS = {"hsic": 5e4, ERASING: 5.0}
 
+# The validation accuracy that a chosen weight may lose against λ = 0. Where one class is common, a network that has
+# stopped learning still scores well and leaks nothing, so merit alone would choose it.
+_ALLOWED_LOSS = 0.03
+
 _SMOKE_EPOCHS = 2
 
 
@@ -54,6 +57,15 @@ class _Training:
     budget: Budget
     scale: float
     seeds: int
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One weight of a search, with its scores on validation images."""
+
+    cell: Cell
+    accuracy: float
+    merit: float
 
 
 def _light(epochs: int, rate: float, alpha_d: float, alpha_y: float) -> Budget:
@@ -156,11 +168,16 @@ def _repeats(cells: Sequence[Cell], preset: str) -> Sequel:
 
     def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
         trials = defaultdict(list)
-        for record in records:  # These are all of the first seed, so a key stands for a weight.
-            cell = by_key[record["key"]]
-            if not record["metrics"].get("inert"):
-                trials[rivals(cell)].append((cell.key, 0, float(record["metrics"]["validation_merit"])))
-        return [later for group in trials.values() for later in later_seeds(by_key[best_setting(group)])]
+        plain_accuracy: dict[str, float] = defaultdict(float)
+        for record in records:  # These are all of the first seed, so a cell stands for a weight.
+            metrics = record["metrics"]
+            trial = _Trial(by_key[record["key"]], metrics["validation_accuracy"], metrics["validation_merit"])
+            if trial.cell.method == NO_PENALTY:
+                plain_accuracy[trial.cell.task] = trial.accuracy
+            if not metrics.get("inert"):
+                trials[rivals(trial.cell)].append(trial)
+        chosen = [_best(group, plain_accuracy[group[0].cell.task]) for group in trials.values()]
+        return [later for trial in chosen for later in later_seeds(trial.cell)]
 
     def rivals(cell: Cell) -> Hashable:
         """What the cells share of which one is repeated."""
@@ -168,3 +185,11 @@ def _repeats(cells: Sequence[Cell], preset: str) -> Sequel:
 
     one_of_each = {rivals(cell): cell for cell in cells}
     return Sequel(sum(len(later_seeds(cell)) for cell in one_of_each.values()), choose)
+
+
+def _best(trials: Sequence[_Trial], plain_accuracy: float) -> _Trial:
+    """The best merit among the weights that keep the task. If none keeps it, the most accurate."""
+    affordable = [trial for trial in trials if trial.accuracy >= plain_accuracy - _ALLOWED_LOSS]
+    if affordable:
+        return max(affordable, key=lambda trial: trial.merit)
+    return max(trials, key=lambda trial: trial.accuracy)
