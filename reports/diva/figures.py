@@ -22,6 +22,7 @@ _CURVES = {
 }
 _LINEAR_CURVES = ("reconstruction",)  # It changes by less than a factor of ten.
 _SEEDS_SHIFT = 0.22  # In rows: the seeds stand just under their mean.
+_TICK_GAPS = 5  # With more, signed labels of three decimals run into each other.
 
 
 def _look(arm: Arm, arms: Sequence[Arm], **changes: Any) -> dict[str, Any]:
@@ -50,6 +51,8 @@ def effects(arms: Sequence[Arm]) -> Picture:
     change.set_xlabel(f"change in {task.metric_name} from λ = 0")
     audited.set(xlabel="dCor² of sampled z_d and z_y", xlim=(0, None))
     probed.set(xlabel="accuracy of the domain from z_y", xlim=(0, None))
+    for axes in grid[0]:
+        axes.locator_params("x", nbins=_TICK_GAPS)
     label_rows(change, [arm.name for arm in shown])
     shared_legend(figure)
     caption = (
