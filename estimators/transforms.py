@@ -7,10 +7,10 @@ from torch import Tensor
 
 from depbench.core.devices import reads_are_free
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
-from depbench.core.randomness import Random
 from depbench.core.samples import joint_codes, level_count
 from depbench.estimators.penalties.linear import identity_like, product, solve
 from depbench.estimators.penalties.weights import RowWeights
+from depbench.estimators.preprocessing import normal_scores, ranks  # noqa: F401  # MOVED
 
 # A value is absurd if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
 _ABSURD_SPANS = 10
@@ -28,23 +28,6 @@ _POWER_BOUND = 3  # Z-scores are squashed to ± this before powers are taken.
 # The ridge of a regression. The part for each row keeps collinear features solvable in float32 at any batch size.
 _RIDGE = 1e-2
 _RIDGE_A_ROW = 1e-6
-
-
-def ranks(columns: Tensor, random: Random) -> Tensor:
-    """The ranks 0 to n − 1 within each column, with ties broken at random.
-
-    Random ties amount to adding independent noise within a value, which keeps chi2 and mi as they are.
-    """
-    result = torch.empty_like(columns, dtype=torch.long)
-    for index, column in enumerate(columns.T):
-        shuffle = random.permutation(len(column))
-        result[shuffle[column[shuffle].argsort(stable=True)], index] = torch.arange(len(column), device=columns.device)
-    return result
-
-
-def normal_scores(columns: Tensor, random: Random) -> Tensor:
-    """Each column mapped monotonically onto standard normal quantiles: (n, d) -> (n, d)."""
-    return torch.special.ndtri((ranks(columns, random).double() + 0.5) / len(columns)).to(random.dtype)
 
 
 def declared_codes(labels: Tensor, counts: tuple[int, ...]) -> Tensor:
