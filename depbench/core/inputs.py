@@ -38,6 +38,7 @@ def check_samples(
     x: Any,
     y: Any,
     z: Any = None,
+    groups: Any = None,
     *,
     discrete: Mapping[str, Any] | None = None,
     dropna: bool = False,
@@ -45,7 +46,7 @@ def check_samples(
     dtype: torch.dtype = torch.float64,
 ) -> Samples:
     """Turn user data into ``Samples``, or raise an ``InputError``. The data is copied once, and never changed."""
-    return check_grouped(x, y, z, None, discrete=discrete, dropna=dropna, device=device, dtype=dtype)[0]
+    return check_grouped(x, y, z, groups, discrete=discrete, dropna=dropna, device=device, dtype=dtype)[0]
 
 
 def check_grouped(
@@ -94,7 +95,8 @@ def check_sides(
         sides = {name: take_rows(columns, keep) for name, columns in sides.items()}
     group_columns = sides.pop("groups", [])
     samples, _ = build_samples(sides, [*remarks, *notes], device, dtype)
-    return samples, group_codes(group_columns, device)
+    samples = replace(samples, groups=group_codes(group_columns, device))
+    return samples, samples.groups
 
 
 def build_samples(

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from depbench.core.doubts import Doubt
+
 
 def joint_codes(columns: Tensor) -> Tensor:
     """Number the distinct rows 0, 1, ... in sorted order: (n, k) -> (n,)."""
@@ -104,6 +106,8 @@ class Samples:
         y: The other side.
         z: What is given. Without a z, it has no columns.
         notes: What checking the input found. ``estimate`` adds them to the warnings.
+        groups: (n,), each row's subject or other group, numbered from 0. None where the rows are independent.
+        doubts: What checking the input found that makes any result on these rows unreliable.
 
     Example:
         >>> import depbench
@@ -119,6 +123,8 @@ class Samples:
     y: Variable
     z: Variable
     notes: tuple[str, ...] = ()
+    groups: Tensor | None = None
+    doubts: tuple[Doubt, ...] = ()
 
     def __len__(self) -> int:
         return len(self.x.continuous)
@@ -138,8 +144,9 @@ class Samples:
         return replace(self, x=self.y, y=self.x)
 
     def take(self, rows: Tensor) -> "Samples":
-        """Some rows, without the columns that are constant on them."""
-        return Samples(self.x.take(rows), self.y.take(rows), self.z.take(rows))
+        """Some rows, without the columns that are constant on them. Their groups are numbered from 0 again."""
+        groups = None if self.groups is None else self.groups[rows].unique(return_inverse=True)[1]
+        return Samples(self.x.take(rows), self.y.take(rows), self.z.take(rows), groups=groups)
 
     def strata(self) -> Iterator[Tensor]:
         """The row numbers of each level of z's discrete columns."""
