@@ -25,6 +25,8 @@ class Cell:
         checkpoint: A file for the runner to resume from and save to. The harness names it, and removes it once
             the cell's result is stored. It is None on a machine that cannot see the result folder.
         kind: What its record holds, and so which chapter of the report reads it. It is no part of the key.
+        files: The absolute paths of the user's files that the runner reads, by role. They are in neither the key nor
+            the record, so ``params`` must hold each file's name and a checksum of what is read from it.
     """
 
     suite: str
@@ -37,6 +39,7 @@ class Cell:
     code: tuple[str, ...] = ()
     checkpoint: str | None = None
     kind: str = UNKNOWN_KIND
+    files: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     @property
     def loaded(self) -> tuple[str, ...]:

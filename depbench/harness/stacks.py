@@ -47,7 +47,8 @@ def _as_one(members: Sequence[Cell]) -> Cell:
     if len(members) == 1 or not isinstance(first, Stackable):
         return first
     identity = (first.suite, first.task, first.method, first.params, first.seed)
-    return Stack(*identity, first.stack_runner, first.device, first.code, kind=first.kind, members=tuple(members))
+    how = (first.stack_runner, first.device, first.code)
+    return Stack(*identity, *how, kind=first.kind, files=first.files, members=tuple(members))
 
 
 def unstacked(cell: Cell, result: dict[str, Any]) -> Iterator[tuple[Cell, dict[str, Any]]]:
