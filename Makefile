@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: report test lint bench bench-save bench-compare bench-check docs publish publish-check
+.PHONY: report test test-lowest lint bench bench-save bench-compare bench-check docs publish publish-check
 
 report: .venv/runtime
 	$(BIN)/depbench run quick
@@ -14,6 +14,12 @@ test: export OPENBLAS_NUM_THREADS = 1
 test: .venv/dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 	NUMBA_DISABLE_JIT=0 $(BIN)/pytest tests/estimators -k "(fused or hsic) and not (hyppo or memory or false_positive)"
+
+# The same tests with each dependency at the lower bound that pyproject.toml declares, in an environment of its own.
+test-lowest: export OMP_NUM_THREADS = 1
+test-lowest: export OPENBLAS_NUM_THREADS = 1
+test-lowest: .venv-lowest/dev
+	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -71,10 +77,16 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "depbench needs Python 3.11 or later: set PYTHON.")'
 	$(PYTHON) -m venv .venv
 
-.venv/runtime: pyproject.toml constraints.txt | $(BIN)/python
+.venv/runtime: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
 	touch $@
 
-.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/dev: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,peers]'
 	touch .venv/runtime $@
+
+.venv-lowest/dev: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) scripts/lower-bounds > .venv-lowest/constraints.txt
+	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/constraints.txt -e '.[dev,peers]'
+	touch $@

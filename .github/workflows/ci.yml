@@ -34,6 +34,19 @@ jobs:
       # Not .ci/run, which counts a skip as a failure: the image collections cannot be downloaded here.
       - run: env -u CI make lint test bench-check
 
+  lower-bounds:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      # Without the data sets, whose tests then skip.
+      - run: env -u CI make test-lowest
+
   benchmarks:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
