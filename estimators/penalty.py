@@ -3,6 +3,7 @@
 import copy
 import functools
 import operator
+import weakref
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -25,6 +26,8 @@ from depbench.estimators.penalties.white_code import WhiteCode
 from depbench.estimators.strata import WEIGHTINGS
 
 SHARED_OPTIONS = ("levels", "whiten", "stack")
+# Torch 2.11 cannot pass a module to a function that runs while it traces, so such a function gets the id.
+_BY_ID: "weakref.WeakValueDictionary[int, Penalty]" = weakref.WeakValueDictionary()
 
 
 class Penalty(WhiteCode):
@@ -69,12 +72,17 @@ class Penalty(WhiteCode):
         super().__init__()
         check_choice("strata", strata, WEIGHTINGS)
         self.strata = strata
-        self.register_buffer("_counts", torch.zeros(len(COUNTERS), dtype=torch.long))
+        self.register_state("_counts", torch.zeros(len(COUNTERS), dtype=torch.long))
         self._declared: Levels = {}
         self._stack: int | None = None
         self._within_labels: Penalty | None = None
         self._layout: Layout | None = None
         self._lookout = Lookout()
+        _BY_ID[id(self)] = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _BY_ID[id(self)] = self
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -326,7 +334,7 @@ class Penalty(WhiteCode):
             # takes minutes to compile, so each size of batch gets a graph of its own.
             operator.index(part.rows)
             columns = (operator.index(side.shape[-1]) for side in (part.code, part.attribute))
-            _adopt(penalty, *columns, part.s.counts, stack + part.level_counts, part.dtype, part.code.device)
+            _adopt(id(penalty), *columns, part.s.counts, stack + part.level_counts, part.dtype, part.code.device)
             assert penalty._layout is not None  # A compiled graph guards on this, so it is traced anew after a load.
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
@@ -340,13 +348,14 @@ class Penalty(WhiteCode):
 
 
 @while_tracing
-def _adopt(penalty: Penalty, *shapes: Any) -> bool:
+def _adopt(key: int, *shapes: Any) -> bool:
     """Make the buffers before a graph is traced: one that made them itself would be compiled again on its next call."""
+    penalty = _BY_ID[key]
     layout = Layout(*shapes)
     if layout != penalty._layout:
         with lasting():
             penalty.make_room(layout)
-            if "_frame" in penalty._buffers:
+            if "_frame" in penalty._state_names:
                 leading = () if penalty._stack is None else (penalty._stack,)
                 penalty._make_frame(leading, layout.code_columns, layout.dtype, layout.device)
         penalty._layout = layout

@@ -45,10 +45,10 @@ class AutoPenalty(Penalty):
 
     def __init__(self, strata: str = "frequency") -> None:
         super().__init__(strata)
-        self.register_buffer("_levels", torch.zeros(0, 0, dtype=torch.long))
-        self.register_buffer("_labels", torch.zeros(0, 0, dtype=torch.long))
+        self.register_state("_levels", torch.zeros(0, 0, dtype=torch.long))
+        self.register_state("_labels", torch.zeros(0, 0, dtype=torch.long))
         for name in Memory._fields:  # Each leads with an axis over strata.
-            self.register_buffer(f"_{name}", torch.zeros(0))
+            self.register_state(f"_{name}", torch.zeros(0))
 
     def make_room(self, layout: Layout) -> None:
         levels = _all_rows(layout.level_counts, layout.device)

@@ -41,9 +41,9 @@ class ModelsByLevel(Penalty):
     def __init__(self, strata: str) -> None:
         super().__init__(strata)
         for name in ("levels", "classes"):
-            self.register_buffer(name, torch.empty(0, dtype=torch.long))
+            self.register_state(name, torch.empty(0, dtype=torch.long))
         for name in ("weights", "precision", "remembered"):
-            self.register_buffer(name, torch.empty(0))
+            self.register_state(name, torch.empty(0))
         # A copy of the levels on the host, and the buffer that it was read from.
         self._slots: dict[tuple[int, ...], int] = {}
         self._slots_of: Tensor | None = None

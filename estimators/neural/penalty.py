@@ -63,10 +63,10 @@ class NeuralPenalty(Penalty):
         self.rate = rate
         self.seed = seed
         self._method = self.family()
-        self.register_buffer("_levels", torch.zeros(0, 0, dtype=torch.long))
-        self.register_buffer("_form", torch.zeros(0, dtype=torch.long))
+        self.register_state("_levels", torch.zeros(0, 0, dtype=torch.long))
+        self.register_state("_form", torch.zeros(0, dtype=torch.long))
         # The bits of float32 numbers, held as integers so that ``.half()`` on a parent module leaves Adam intact.
-        self.register_buffer("_states", torch.zeros(0, 0, dtype=torch.int32))
+        self.register_state("_states", torch.zeros(0, 0, dtype=torch.int32))
         # Copies of the first two on the host, so that a step need not wait for the device.
         self._places: dict[tuple[int, ...], int] = {}
         self._known_form: list[int] = []

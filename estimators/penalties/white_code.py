@@ -3,15 +3,16 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from depbench.estimators.penalties import whitening
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.layout import changed_shapes_error
+from depbench.estimators.penalties.state import Stateful
 from depbench.estimators.penalties.strata import Strata
 
 
-class WhiteCode(nn.Module):
+class WhiteCode(Stateful):
     """The part of ``Penalty`` that whitens: each stratum if it is isotropic, and otherwise the whole batch."""
 
     is_isotropic: ClassVar[bool] = False
@@ -23,8 +24,8 @@ class WhiteCode(nn.Module):
         self._whitens = False
 
     def _add_frame(self) -> None:
-        if self._whitens and not self.is_isotropic and "_frame" not in self._buffers:
-            self.register_buffer("_frame", torch.zeros(0))
+        if self._whitens and not self.is_isotropic and "_frame" not in self._state_names:
+            self.register_state("_frame", torch.zeros(0))
 
     def _whitened_within(self, strata: Strata) -> Strata:
         if not (self._whitens and self.is_isotropic and strata.code.is_floating_point()):
@@ -36,12 +37,12 @@ class WhiteCode(nn.Module):
         if not self._whitens or self.is_isotropic or not batch.code.is_floating_point():
             return batch
         frame = None
-        if uses_model and "_frame" in self._buffers and self._frame.numel():
+        if uses_model and "_frame" in self._state_names and self._frame.numel():
             frame = self._frame.to(batch.code)
         return batch._replace(code=whitening.in_frame(batch.code, batch.row_weights, frame))
 
     def _keep_frame(self, batch: Batch) -> None:
-        if "_frame" not in self._buffers or not batch.code.is_floating_point():
+        if "_frame" not in self._state_names or not batch.code.is_floating_point():
             return
         self._make_frame(batch.code.shape[:-2], batch.code.shape[-1], batch.dtype, batch.code.device)
         self._frame.copy_(whitening.first_frame(self._frame.to(batch.code), batch.code, batch.row_weights))
