@@ -79,6 +79,8 @@ class Traits:
         cost: How its time grows.
         draws_option: The option that sets its effort on a task's known conditionals, or None if it needs samples.
         scored_options: The options under which a task can know its truth, such as a fixed bandwidth.
+        takes_groups: Whether ``from_samples`` keeps each of ``data.groups`` within one fold, and sizes its interval by
+            the groups. Otherwise ``estimate`` averages it over draws of one row a group.
 
     Example:
         >>> import depbench
@@ -95,6 +97,7 @@ class Traits:
     cost: Cost = Cost()
     draws_option: str | None = None
     scored_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    takes_groups: bool = False
 
     def __post_init__(self) -> None:
         check_choice("sides", self.sides, get_args(Sides))
