@@ -1,6 +1,7 @@
 """The ``audit`` command. Importing this module must not import torch."""
 
 import json
+from dataclasses import replace
 from typing import Annotated
 
 from depbench.cli import table_options as options
@@ -52,7 +53,7 @@ def audit(
     if chosen.is_counted and chosen.groups is None:
         # The cases of one count lie side by side, and would be taken for rows that depend on their neighbours.
         samples = samples.take(Random(seed).permutation(len(samples)))
-    found = audit_checked(samples, seed, chosen.groups)
+    found = audit_checked(replace(samples, groups=chosen.groups), seed)
     out.print(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
 
 

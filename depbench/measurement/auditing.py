@@ -52,6 +52,5 @@ def audit(
         (True, True)
     """
     sides = {"code": code, "s": s}
-    # The probes work in float32. Columns are centred before they are rounded to it, so an offset costs no digits.
-    data, subjects = check_sides(sides, z, groups, discrete=discrete, dropna=dropna, dtype=torch.float32)
-    return audit_checked(data, seed, subjects)
+    data, _ = check_sides(sides, z, groups, discrete=discrete, dropna=dropna, dtype=torch.float64)
+    return audit_checked(data, seed)

@@ -79,7 +79,7 @@ def unclaimed_counts(table: Table, chosen: Collection[int], rows: int) -> list[D
         is_named = bool(_COUNT_NAME.search(folded(table.names[place])))
         keys = [key for key in range(len(columns)) if key != place and 2 * levels[key] <= rows]
         is_full = rows >= _LEAST_COVERAGE * math.prod(levels[key] for key in keys)
-        if set(chosen) <= set(keys) and (is_named or is_full) and _are_unique([columns[key] for key in keys]):
+        if keys and set(chosen) <= set(keys) and (is_named or is_full) and _are_unique([columns[key] for key in keys]):
             return [UNCLAIMED_COUNTS.about(name=table.names[place])]
     return []
 

@@ -81,7 +81,7 @@ def decide(chosen: Chosen, serial: bool, seed: int) -> Decision:
 def _audited(decision: Decision, samples: Samples, chosen: Chosen, serial: bool, seed: int) -> Decision:
     wide_first = samples if x_is_wider(samples) else samples.swapped()
     try:
-        audit = audit_checked(wide_first, seed, _held_out_together(chosen, serial))
+        audit = audit_checked(replace(wide_first, groups=_held_out_together(chosen, serial)), seed)
     except InputError as error:
         return replace(decision, unaudited=str(error))
     return replace(decision, audit=audit, audit_counts=not serial)

@@ -1,113 +1,241 @@
-"""The linear, quadratic, tree and neighbour probes. Each maps a ``Lesson`` to log-probabilities (asked, classes)."""
+"""The five classifiers that serve as probes: linear, quadratic, trees, neighbours and a network.
 
+Each maps a ``Problem`` to log-probabilities of shape (queries, classes). It fits the training set, and uses the
+validation set to choose its own regularisation or to stop early, so none has a setting that a caller must tune.
+
+Example:
+    >>> import numpy as np
+    >>> points = np.random.default_rng(0).normal(size=(600, 2)).astype("float32")
+    >>> outside = (np.square(points).sum(1) > 1.4).astype("int64")
+    >>> problem = Problem(points[:400], outside[:400], points[400:], outside[400:500], classes=2, seed=0)
+    >>> bool(np.mean(quadratic(problem).argmax(1) == outside[400:]) > 0.9)
+    True
+"""
+
+import math
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
+import torch
 from scipy.linalg import solve_triangular
 from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
+from torch import Tensor
+from torch.nn import functional
 
-from depbench.estimators.probes.lesson import Lesson
-from depbench.estimators.probes.views import telling_columns
+from depbench.core.devices import full_precision
 
-# Inverse ridge strengths, from one that suits a faint signal in many columns to one that lets classes separate.
-INVERSE_RIDGES = (1e-3, 3e-2, 1.0, 100.0)
-LINEAR_ITERATIONS = 50
-# A class's covariance is mixed with the pooled one, which counts as this many rows for each column.
-POOLED_ROWS_PER_COLUMN = (0.05, 1.0, 10.0)
-COVARIANCE_FLOOR = 1e-6  # Columns have unit variance, and some may be constant within a class.
-# Boosting goes on to the next size while the choosing rows gain from it.
-BOOSTING_ROUNDS = (15, 40, 100, 250)
-TREE_WORK = 512  # Columns × trees a round. Beyond it, the trees get the columns that tell most by themselves.
-LEAST_TREE_COLUMNS = 16
-ROWS_PER_LEAF = (5, 20)  # On few rows and on many.
-NEIGHBOUR_COUNTS = (5, 15, 50, 150)
+CPU = torch.device("cpu")
 
 
-def linear(lesson: Lesson) -> np.ndarray:
-    """Logistic regression, with its ridge relaxed for as long as that helps."""
-    model = LogisticRegression(max_iter=LINEAR_ITERATIONS, warm_start=True)
-    best = _uninformed(lesson)
-    for step, inverse_ridge in enumerate(INVERSE_RIDGES):
+@dataclass(frozen=True)
+class Problem:
+    """What a classifier may see. The labels of the test rows are not among it.
+
+    Attributes:
+        train: (n, d) features to fit on, in float32. Every class occurs in ``train_labels``.
+        queries: (m, d) features to predict. The first ``len(validation_labels)`` are the validation set.
+    """
+
+    train: np.ndarray
+    train_labels: np.ndarray
+    queries: np.ndarray
+    validation_labels: np.ndarray
+    classes: int
+    seed: int
+
+    @property
+    def width(self) -> int:
+        return self.train.shape[1]
+
+    @property
+    def validation(self) -> np.ndarray:
+        return self.queries[: len(self.validation_labels)]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each class's share of the training set."""
+        return np.bincount(self.train_labels, minlength=self.classes) / len(self.train_labels)
+
+    def score(self, log_probs: np.ndarray) -> float:
+        """The mean log-likelihood of the validation set, whose predictions are the first rows of ``log_probs``."""
+        rows = np.arange(len(self.validation_labels))
+        return float(log_probs[rows, self.validation_labels].mean())
+
+
+Classifier = Callable[[Problem], np.ndarray]
+
+
+def linear(problem: Problem, inverse_ridges: tuple[float, ...] = (1e-3, 3e-2, 1.0, 100.0)) -> np.ndarray:
+    """Logistic regression, with its ridge relaxed for as long as that helps.
+
+    The first ridge suits a faint signal in many columns, and the last lets the classes separate.
+    """
+    model = LogisticRegression(max_iter=50, warm_start=True)
+    best = _prior(problem)
+    for step, inverse_ridge in enumerate(inverse_ridges):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # An unfinished fit is judged like any other.
-            model.set_params(C=inverse_ridge).fit(lesson.train, lesson.train_labels)
-        log_probs = _log_probs(model.decision_function(lesson.asked))
-        if step > 0 and lesson.score(log_probs) <= lesson.score(best):
+            model.set_params(C=inverse_ridge).fit(problem.train, problem.train_labels)
+        log_probs = _log_probs(model.decision_function(problem.queries))
+        if step > 0 and problem.score(log_probs) <= problem.score(best):
             break
         best = log_probs
     return best
 
 
-def quadratic(lesson: Lesson) -> np.ndarray:
-    """Quadratic discriminant analysis: a Gaussian for each class."""
-    train = lesson.train.astype(np.float64)
-    groups = [train[lesson.train_labels == label] for label in range(lesson.classes)]
-    means = [group.mean(0) for group in groups]
-    scatters = [_scatter(group) for group in groups]
+def quadratic(problem: Problem, shrinkages: tuple[float, ...] = (0.05, 1.0, 10.0)) -> np.ndarray:
+    """Quadratic discriminant analysis: a Gaussian for each class.
+
+    A class's covariance is mixed with the pooled one, which counts as ``shrinkage`` rows for each column.
+    """
+    train = problem.train.astype(np.float64)
+    members = [train[problem.train_labels == label] for label in range(problem.classes)]
+    means = [rows.mean(0) for rows in members]
+    scatters = [_scatter(rows) for rows in members]
     pooled = np.sum(scatters, axis=0) / len(train)
-    floor = COVARIANCE_FLOOR * np.eye(lesson.width)
+    floor = 1e-6 * np.eye(problem.width)  # Columns have unit variance, and some may be constant within a class.
 
     fits = []
-    for rows_per_column in POOLED_ROWS_PER_COLUMN:
-        borrowed = rows_per_column * lesson.width
+    for shrinkage in shrinkages:
+        borrowed = shrinkage * problem.width
         log_densities = []
-        for group, mean, scatter in zip(groups, means, scatters, strict=True):
-            covariance = (scatter + borrowed * pooled) / (len(group) + borrowed)
-            log_densities.append(_gaussian_log_density(lesson.asked - mean, covariance + floor))
-        joint = np.stack(log_densities, axis=1) + np.log(lesson.shares)
+        for rows, mean, scatter in zip(members, means, scatters, strict=True):
+            covariance = (scatter + borrowed * pooled) / (len(rows) + borrowed)
+            log_densities.append(_gaussian_log_density(problem.queries - mean, covariance + floor))
+        joint = np.stack(log_densities, axis=1) + np.log(problem.shares)
         fits.append(log_softmax(joint, axis=1))
-    return max(fits, key=lesson.score)
+    return max(fits, key=problem.score)
 
 
-def trees(lesson: Lesson) -> np.ndarray:
-    """Gradient-boosted trees."""
-    trees_a_round = 1 if lesson.classes == 2 else lesson.classes
-    most_columns = max(LEAST_TREE_COLUMNS, TREE_WORK // trees_a_round)
-    if lesson.width > most_columns:
-        lesson = lesson.on_columns(telling_columns(lesson.train, lesson.train_labels, most_columns))
+def trees(problem: Problem, sizes: tuple[int, ...] = (15, 40, 100, 250), max_work: int = 512) -> np.ndarray:
+    """Gradient-boosted trees, grown to the next of ``sizes`` for as long as that helps.
+
+    Where columns × trees a round exceed ``max_work``, they get the columns that are most informative by themselves.
+    """
+    trees_a_round = 1 if problem.classes == 2 else problem.classes
+    max_columns = max(16, max_work // trees_a_round)
+    if problem.width > max_columns:
+        columns = _informative_columns(problem, max_columns)
+        problem = replace(problem, train=problem.train[:, columns], queries=problem.queries[:, columns])
     model = HistGradientBoostingClassifier(
         learning_rate=0.15,
         max_leaf_nodes=12,
-        min_samples_leaf=int(np.clip(len(lesson.train) // 50, *ROWS_PER_LEAF)),
+        min_samples_leaf=int(np.clip(len(problem.train) // 50, 5, 20)),
         l2_regularization=1.0,
         max_bins=127,
         early_stopping=False,
         warm_start=True,
-        random_state=lesson.seed,
+        random_state=problem.seed,
     )
-    best = _uninformed(lesson)
-    for rounds in BOOSTING_ROUNDS:
-        model.set_params(max_iter=rounds).fit(lesson.train, lesson.train_labels)
-        log_probs = _log_probs(model.decision_function(lesson.asked))
-        if lesson.score(log_probs) <= lesson.score(best):
+    best = _prior(problem)
+    for rounds in sizes:
+        model.set_params(max_iter=rounds).fit(problem.train, problem.train_labels)
+        log_probs = _log_probs(model.decision_function(problem.queries))
+        if problem.score(log_probs) <= problem.score(best):
             # Trees that overfit from the start may still rank the rows well, so they are never thrown away.
-            return log_probs if rounds == BOOSTING_ROUNDS[0] else best
+            return log_probs if rounds == sizes[0] else best
         best = log_probs
     return best
 
 
-def neighbours(lesson: Lesson) -> np.ndarray:
+def neighbours(problem: Problem, sizes: tuple[int, ...] = (5, 15, 50, 150)) -> np.ndarray:
     """The shares of the classes among the nearest rows, with one more row's worth of the overall shares."""
-    counts = [count for count in NEIGHBOUR_COUNTS if count <= len(lesson.train) // 2]
-    search = NearestNeighbors(n_neighbors=max(counts), algorithm="brute").fit(lesson.train)
-    nearest_labels = lesson.train_labels[search.kneighbors(lesson.asked, return_distance=False)]
-    asked = np.arange(len(lesson.asked))
+    counts = [count for count in sizes if count <= len(problem.train) // 2] or [1]
+    search = NearestNeighbors(n_neighbors=max(counts), algorithm="brute").fit(problem.train)
+    nearest_labels = problem.train_labels[search.kneighbors(problem.queries, return_distance=False)]
+    queries = np.arange(len(problem.queries))
 
-    votes = np.tile(lesson.shares, (len(asked), 1))
+    votes = np.tile(problem.shares, (len(queries), 1))
     fits = []
     for count, labels in enumerate(nearest_labels.T, start=1):
-        votes[asked, labels] += 1
+        votes[queries, labels] += 1
         if count in counts:
             fits.append(np.log(votes / (count + 1)))
-    return max(fits, key=lesson.score)
+    return max(fits, key=problem.score)
 
 
-def _uninformed(lesson: Lesson) -> np.ndarray:
-    return np.tile(np.log(lesson.shares), (len(lesson.asked), 1))
+def network(problem: Problem, max_steps: int = 1500) -> np.ndarray:
+    """A perceptron with two hidden layers, trained by AdamW and stopped on the validation set.
+
+    It leaves the global generators and the caller's autograd modes alone.
+    """
+    with torch.inference_mode(False), torch.enable_grad(), full_precision(CPU):
+        weights = _trained_weights(problem, max_steps)
+        return _predict(weights, problem.queries)
+
+
+def _trained_weights(
+    problem: Problem, max_steps: int, steps_a_check: int = 20, min_gain: float = 3e-3, averaging: float = 0.1
+) -> list[Tensor]:
+    """The running mean of the weights, which removes the noise of the last steps, at its best validation score.
+
+    A gain of under ``min_gain`` nats a row is kept, but earns no more patience.
+    """
+    generator = torch.Generator().manual_seed(problem.seed)
+    features = torch.from_numpy(problem.train)
+    labels = torch.from_numpy(problem.train_labels)
+    weights = _initial_weights(problem, generator)
+    # The decay is strong enough to prune the columns that carry no information.
+    optimizer = torch.optim.AdamW(weights, lr=0.015, weight_decay=0.6, fused=True)
+    averaged = [weight.detach().clone() for weight in weights]
+    batch = min(256, len(labels))
+    # An interaction of several columns shows no gain at first, so the patience is long. Few rows are memorised
+    # long before it ends, so it is also at most 40 epochs.
+    patience = min(200, 40 * len(labels) // batch)
+
+    best = averaged
+    best_score = -math.inf
+    last_gain = 0
+    for step in range(1, max_steps + 1):
+        rows = torch.randint(len(labels), (batch,), generator=generator, device=CPU)
+        optimizer.zero_grad()
+        functional.cross_entropy(_logits(weights, features[rows]), labels[rows]).backward()
+        optimizer.step()
+        for mean, weight in zip(averaged, weights, strict=True):
+            mean.lerp_(weight.detach(), averaging)
+        if step % steps_a_check and step < max_steps:
+            continue
+        score = problem.score(_predict(averaged, problem.validation))
+        if score > best_score + min_gain:
+            last_gain = step
+        if score > best_score:
+            best_score = score
+            best = [mean.clone() for mean in averaged]
+        if step - last_gain >= patience:
+            break
+    return best
+
+
+def _initial_weights(problem: Problem, generator: torch.Generator, hidden: tuple[int, ...] = (96, 48)) -> list[Tensor]:
+    """A matrix and a bias for each layer. The last bias starts at the shares of the classes."""
+    weights = []
+    for inputs, outputs in pairwise((problem.width, *hidden, problem.classes)):
+        matrix = torch.randn(outputs, inputs, generator=generator, dtype=torch.float32, device=CPU) / math.sqrt(inputs)
+        weights += [matrix, torch.zeros(outputs, dtype=torch.float32, device=CPU)]
+    weights[-1] = torch.tensor(np.log(problem.shares), dtype=torch.float32, device=CPU)
+    return [weight.requires_grad_() for weight in weights]
+
+
+def _logits(weights: list[Tensor], features: Tensor) -> Tensor:
+    *hidden, last = zip(weights[::2], weights[1::2], strict=True)
+    for matrix, bias in hidden:
+        features = functional.linear(features, matrix, bias).relu()
+    return functional.linear(features, *last)
+
+
+def _predict(weights: list[Tensor], features: np.ndarray) -> np.ndarray:
+    return _logits(weights, torch.from_numpy(features)).double().log_softmax(1).numpy()
+
+
+def _prior(problem: Problem) -> np.ndarray:
+    return np.tile(np.log(problem.shares), (len(problem.queries), 1))
 
 
 def _log_probs(decisions: np.ndarray) -> np.ndarray:
@@ -127,3 +255,16 @@ def _gaussian_log_density(centred: np.ndarray, covariance: np.ndarray) -> np.nda
     root = np.linalg.cholesky(covariance)
     white = solve_triangular(root, centred.T, lower=True)
     return -0.5 * np.square(white).sum(0) - np.log(root.diagonal()).sum()
+
+
+def _informative_columns(problem: Problem, count: int, bins: int = 8) -> np.ndarray:
+    """The ``count`` columns whose quantile bins have the largest Pearson statistic against the labels."""
+    cuts = np.linspace(0, 1, bins + 1)[1:-1]
+    statistics = []
+    for column in problem.train.T:
+        cells = np.searchsorted(np.quantile(column, cuts), column) * problem.classes + problem.train_labels
+        table = np.bincount(cells, minlength=bins * problem.classes).reshape(bins, -1)
+        expected = np.outer(table.sum(1), table.sum(0)) / len(cells)
+        filled = expected > 0
+        statistics.append(np.sum(np.square(table - expected)[filled] / expected[filled]))
+    return np.argsort(statistics, kind="stable")[-count:]

@@ -1,103 +1,127 @@
-"""The forms in which probes see a code: its own columns, whitened ones, and the few directions that tell most."""
+"""The forms in which probes see a representation: raw columns, whitened ones, and the few most informative directions.
+
+A classifier finds what is simple in its own coordinates. Trees need a leak to lie along few columns, a network needs it
+to have ordinary variance, and both drown in hundreds of idle columns. So each probe is tried on several views.
+
+Example:
+    >>> import numpy as np
+    >>> before, used = np.random.default_rng(0).random((2, 100))
+    >>> readings = np.stack([1e8 * before, 1e8 * before + used], axis=1)
+    >>> white = whitened(readings, given=np.empty((100, 0)))
+    >>> bool(abs(np.corrcoef(white[:, 1], used)[0, 1]) > 0.95)
+    True
+"""
 
 import numpy as np
+import torch
 from scipy.linalg import eigh
 
-# A value this many 1%-to-99% ranges beyond that range would flatten its column, and is pulled in.
-ABSURD_RANGES = 10.0
-# Below this share of the largest variance, a direction holds only float32's rounding.
-LEAST_VARIANCE = 1e-13
-BLOCK_ROWS = 2048  # Sums are taken in float64 by blocks, so that no float64 copy of a wide code is made.
-SCREENING_BINS = 8
-SPREAD_DIRECTIONS = 4  # Tried at each end of the spectrum, for each contrast.
-GRAM_RIDGE = 1e-3  # For a direction that happens to be empty on the training rows.
+from depbench.core.samples import Variable
+from depbench.estimators.preprocessing import Whitening, z_scores
+
+# Of the functions of s, only so many are searched for a change of spread or an interaction with z.
 MAX_CONTRASTS = 4
 MAX_DIRECTIONS = 8
-LEAST_NEW_LENGTH = 0.1  # Of a unit direction, outside those already kept.
-CONFIRMED = 3.0  # Standard errors by which a direction must show on the choosing rows.
+
+
+def as_matrix(variable: Variable, categorical: bool, max_indicators: int = 32) -> np.ndarray:
+    """A variable as columns (n, d) of float64, with indicators for the commonest labels of each column of text.
+
+    Discrete numbers become indicators too if ``categorical``. In a representation they are usually quantised
+    activations, and stay numbers.
+    """
+    parts = [variable.continuous.cpu().numpy()]
+    for codes, numbers in zip(variable.discrete.cpu().numpy().T, variable.discrete_values.cpu().numpy().T, strict=True):
+        if categorical or np.isnan(numbers).any():
+            labels, counts = np.unique(codes, return_counts=True)
+            all_but_rarest = labels[np.argsort(-counts, kind="stable")][:-1]
+            parts.append(codes[:, None] == all_but_rarest[:max_indicators])
+        else:
+            parts.append(numbers[:, None])
+    return np.hstack(parts, dtype=np.float64)
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
-    """Z-scores in float32: (n, d) -> (n, d). A constant column gives zeros."""
-    scores = np.zeros(columns.shape, dtype=np.float32)
-    for index, column in enumerate(columns.T):
-        values = _without_absurd_values(column.astype(np.float64))
-        span = np.ptp(values)
-        if span > 0:
-            unit = (values - values.min()) / span  # So that no square overflows.
-            scores[:, index] = (unit - unit.mean()) / unit.std()
-    return scores
+    """Z-scores (n, d) in float64, with gross outliers clipped first so that they do not flatten their column."""
+    low, high = _fences(columns)
+    return _z_scores(columns.clip(low, high))
 
 
-def _without_absurd_values(values: np.ndarray) -> np.ndarray:
-    low, high = np.quantile(values, (0.01, 0.99), method="nearest")
-    reach = ABSURD_RANGES * (high - low)
-    if reach == 0:
-        return values
-    return values.clip(low - reach, high + reach)
+def whitened(columns: np.ndarray, given: np.ndarray, max_faint_axes: int = 4) -> np.ndarray:
+    """The principal components, at unit variance, of what a linear fit on centred ``given`` leaves of ``columns``.
 
+    It uses no labels. At most half as many components as rows are kept: with more, whitening puts all rows at one
+    distance from each other.
 
-def whitened(columns: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """The principal components, at unit variance, of what a linear fit on ``given`` leaves of centred ``columns``.
-
-    A direction that holds a millionth of the variance becomes a column like any other. It uses no labels. At most
-    half as many components as rows are kept: with more, whitening puts all rows at one distance from each other.
+    A covariance matrix resolves directions down to about 1e-5 of the largest in size. What it leaves is whitened in a
+    second pass, which finds a difference of two columns down to 1e-10 of their size. That pass keeps few axes, since
+    many faint ones are the rounding errors of a low-rank representation.
     """
-    slopes = np.linalg.pinv(given.astype(np.float64)) @ columns
-    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(columns), BLOCK_ROWS)]
-    covariance = np.zeros((columns.shape[1], columns.shape[1]))
-    for rows in blocks:
-        left = columns[rows] - given[rows] @ slopes
-        covariance += left.T @ left / len(columns)
-    variances, axes = np.linalg.eigh(covariance)
-    held = int(np.count_nonzero(variances > LEAST_VARIANCE * max(1.0, variances[-1])))
-    kept = slice(len(variances) - min(held, len(columns) // 2), None)
-    whitener = axes[:, kept] / np.sqrt(variances[kept])
-    parts = [((columns[rows] - given[rows] @ slopes) @ whitener).astype(np.float32) for rows in blocks]
-    return np.concatenate(parts)
+    rest = _z_scores(_outliers_shrunk(columns))
+    rest -= given @ (np.linalg.pinv(given) @ rest)
+    white = _principal_components(rest, len(columns) // 2)
+    if white.shape[1] < min(columns.shape[1], len(columns) // 2):
+        rest -= white @ np.linalg.lstsq(white, rest, rcond=None)[0]
+        white = np.hstack([white, _principal_components(rest, max_faint_axes)])
+    return white.astype(np.float32)
 
 
-def telling_columns(columns: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """The ``count`` columns whose quantile bins have the largest Pearson statistic against the labels."""
-    classes = int(labels.max()) + 1
-    cuts = np.linspace(0, 1, SCREENING_BINS + 1)[1:-1]
-    statistics = []
-    for column in columns.T:
-        bins = np.searchsorted(np.quantile(column, cuts), column)
-        table = np.bincount(bins * classes + labels, minlength=SCREENING_BINS * classes).reshape(-1, classes)
-        expected = np.outer(table.sum(1), table.sum(0)) / len(labels)
-        filled = expected > 0
-        statistics.append(np.sum(np.square(table - expected)[filled] / expected[filled]))
-    return np.argsort(statistics, kind="stable")[-count:]
+def _principal_components(columns: np.ndarray, max_axes: int, rounding: float = 1e-10) -> np.ndarray:
+    """Of the columns that hold more than the ``rounding`` error of z-scores."""
+    varying = torch.from_numpy(columns[:, columns.std(0) > rounding])
+    if varying.shape[1] == 0:
+        return varying.numpy()
+    return Whitening.fit(varying, max_axes=max_axes)(varying).numpy()
 
 
-def contrast_directions(white: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray) -> np.ndarray:
-    """Unit directions (d, k) of a whitened code along which the mean or the spread follows s.
+def _z_scores(columns: np.ndarray) -> np.ndarray:
+    return z_scores(torch.from_numpy(columns.astype(np.float64, copy=False))).numpy()
+
+
+def _fences(columns: np.ndarray, ranges: float = 10.0) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the limits that lie so many ``ranges`` beyond its middle 98%. None if those are all equal."""
+    low, high = np.quantile(columns, (0.01, 0.99), axis=0, method="nearest").astype(np.float64)
+    reach = np.where(high > low, ranges * (high - low), np.inf)
+    return low - reach, high + reach
+
+
+def _outliers_shrunk(columns: np.ndarray) -> np.ndarray:
+    """Centred rows, each scaled to lie within the fences. Clipping single cells would break their linear relations."""
+    low, high = _fences(columns)
+    centred = columns - np.median(columns, axis=0).astype(np.float64)
+    excess = np.abs(centred / ((high - low) / 2)).max(1, initial=1.0, keepdims=True)
+    return centred / excess
+
+
+def contrast_directions(white: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray, ends: int = 4) -> np.ndarray:
+    """Unit directions (d, k) of a whitened representation along which the mean or the spread follows s.
 
     Args:
         contrasts: (n, c) centred functions of s, the smoothest or commonest first.
         interacting: (n, g) columns of z. A shift of the mean may change its sign with them.
+        ends: How many directions are tried at each end of the spectrum, for each contrast.
     """
     leading = contrasts[:, :MAX_CONTRASTS].T
     shifts = [white.T @ contrasts]
     # Against the covariance of these very rows, the ends of the spectrum are the extreme ratios of spread.
-    gram = (white.T @ white).astype(np.float64) + GRAM_RIDGE * len(white) * np.eye(white.shape[1])
+    # The ridge is for a direction that happens to be empty on them.
+    gram = (white.T @ white).astype(np.float64) + 1e-3 * len(white) * np.eye(white.shape[1])
     directions = []
     for contrast in leading:
         weighted = white * contrast[:, None]
         shifts.append(weighted.T @ interacting)
         axes = eigh(weighted.T @ white, gram)[1]
-        if axes.shape[1] > 2 * SPREAD_DIRECTIONS:
-            axes = np.hstack([axes[:, :SPREAD_DIRECTIONS], axes[:, -SPREAD_DIRECTIONS:]])
+        if axes.shape[1] > 2 * ends:
+            axes = np.hstack([axes[:, :ends], axes[:, -ends:]])
         directions.append(axes / np.linalg.norm(axes, axis=0))
     shift_axes = np.linalg.svd(np.hstack(shifts), full_matrices=False)[0]
     return np.hstack([shift_axes[:, :MAX_DIRECTIONS], *directions], dtype=np.float32)
 
 
 def confirmed_directions(
-    directions: np.ndarray, white: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray
+    directions: np.ndarray, white: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray, min_score: float = 3.0
 ) -> np.ndarray:
-    """The directions (d, k) that follow s on rows that did not help to find them; at least the best one.
+    """The directions (d, k) that follow s by ``min_score`` standard errors on fresh rows; at least the best one.
 
     In many dimensions most are fitted noise, which a probe trained on the same rows would believe. Each one that is
     kept is taken out of the others, so that no noise is kept for its share of a true direction.
@@ -105,13 +129,13 @@ def confirmed_directions(
     kept: list[np.ndarray] = []
     while directions.shape[1] and len(kept) < MAX_DIRECTIONS:
         strengths = _strengths(white @ directions, contrasts, interacting)
-        if kept and strengths.max() < CONFIRMED:
+        if kept and strengths.max() < min_score:
             break
         best = directions[:, strengths.argmax()]
         kept.append(best)
         rest = directions - np.outer(best, best @ directions)
         lengths = np.linalg.norm(rest, axis=0)
-        is_new = lengths > LEAST_NEW_LENGTH
+        is_new = lengths > 0.1  # Of a unit direction, the part outside those already kept.
         directions = rest[:, is_new] / lengths[is_new]
     return np.stack(kept, axis=1)
 

@@ -4,8 +4,9 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm, ortho_group
 from typer.testing import CliRunner
@@ -13,11 +14,8 @@ from typer.testing import CliRunner
 import depbench
 from depbench import InputError
 from depbench.cli.main import app
-from depbench.estimators.probes import classifiers, leak, significance, views
-from depbench.estimators.probes.lesson import Lesson
-from depbench.estimators.probes.network import network
-from depbench.estimators.probes.splits import make_splits
-from depbench.estimators.probes.target import Target
+from depbench.estimators.probes.audit import evidence_pvalue
+from depbench.estimators.probes.driver import Target
 
 
 def codes(found):
@@ -80,6 +78,19 @@ def test_a_code_that_restates_a_continuous_z_is_no_leak(r):
     assert depbench.audit(np.sin(2 * z) + r.normal(size=600) + 3 * s, s, z).pvalue < 0.001
 
 
+@pytest.mark.parametrize("shift", [0, 2])
+def test_given_a_continuous_z_the_leak_is_the_information_beyond_z(r, shift):
+    z = r.normal(size=(800, 3))
+    restated = np.sin(2 * z[:, 0]) * z[:, 1] + np.cos(2 * z[:, 2])
+    prior = norm.cdf(1.5 * restated)
+    s = r.random(800) < prior
+    own = r.normal(size=800) + shift * s
+    density = prior * norm.pdf(own - shift) + (1 - prior) * norm.pdf(own)
+    information = np.mean(np.log(norm.pdf(own - shift * s) / density))
+    found = depbench.audit(np.c_[restated, own], s, z)
+    assert found.leak == pytest.approx(information, abs=0.02 + 0.3 * information) and found.interval[0] <= information
+
+
 def test_finding_nothing_is_worded_as_a_bound_and_picking_adds_no_bias():
     draws = [np.random.default_rng(seed) for seed in range(8)]
     audits = [depbench.audit(r.normal(size=(200, 3)), r.random(200) < 0.5) for r in draws]
@@ -101,7 +112,7 @@ def test_the_pvalue_holds_its_level_for_a_cross_fitted_probe(r):
         slopes = np.repeat([products.sum(0) - products[fold].sum(0) for fold in folds], 50, axis=0) / rows
         evidence = np.outer((slopes * code).sum(1), [-1, 1])
         target = Target(labels, 2, False)
-        pvalues.append(significance.pvalue(target, baseline, evidence, folds, no_z, None, seed=0))
+        pvalues.append(evidence_pvalue(evidence, baseline, target, no_z, folds, np.arange(rows), seed=0))
     assert 0.02 < np.mean(np.array(pvalues) <= 0.05) <= 0.07
 
 
@@ -114,34 +125,45 @@ def test_groups_keep_a_probe_from_recognising_the_subject(r):
     assert grouped.pvalue > 0.05 and grouped.reliable
 
 
-@pytest.mark.parametrize("probe", [classifiers.quadratic, classifiers.trees, classifiers.neighbours, network])
-def test_each_curved_probe_tells_a_ring_from_its_inside_and_a_line_does_not(probe, r):
-    points = r.normal(size=(900, 2)).astype("f4")
-    labels = (np.square(points).sum(1) > 1.4).astype(np.int64)
-    lesson = Lesson(points[:500], labels[:500], points[500:], labels[500:650], 2, seed=0)
-    assert np.mean(probe(lesson).argmax(1) == labels[500:]) > 0.9
-    assert np.mean(classifiers.linear(lesson).argmax(1) == labels[500:]) < 0.7
+@pytest.mark.parametrize("giant", [340, 1500])
+def test_one_subject_with_most_rows_neither_hides_a_leak_nor_makes_one(r, giant):
+    subject = r.permutation(np.r_[np.zeros(giant, dtype=int), np.arange(160) // 4 + 1])
+    s = r.random(len(subject)) < 0.5
+    found = depbench.audit(r.normal(size=len(s)) + 2.5 * s, s, groups=subject)
+    assert found.pvalue < 1e-3 and found.accuracy > 0.8 and found.groups == 41
+    by_subject = depbench.audit(r.normal(size=(41, 2))[subject], subject % 2, groups=subject)
+    assert by_subject.pvalue > 0.05 and by_subject.interval[0] < 0
 
 
-@given(st.lists(st.integers(5, 30), min_size=2, max_size=6), st.integers(0, 99))
-def test_no_scored_row_is_fitted_or_chosen_on(sizes, seed):
-    labels = np.repeat(np.arange(len(sizes)), sizes)
-    splits = make_splits(labels, None, np.random.default_rng(seed))
-    for split in splits:
-        assert sorted(np.concatenate(split)) == list(range(len(labels)))
-        assert set(labels[split.train]) == set(labels)
-    scored = np.concatenate([splits[0].choosing, *(split.scored for split in splits)])
-    assert sorted(scored) == list(range(len(labels)))
+@given(st.lists(st.integers(1, 200), min_size=12, max_size=16), st.integers(0, 99))
+@settings(max_examples=10)
+def test_groups_of_any_sizes_can_be_split(sizes, seed):
+    groups = np.repeat(np.arange(len(sizes)), np.array(sizes) + 3)
+    found = depbench.audit(np.ones(len(groups)), groups % 2, groups=groups, seed=seed)
+    assert found.groups == len(sizes) and 0 < found.rows < len(groups) and found.leak == 0
 
 
-@given(st.integers(1, 6), st.integers(0, 99))
-def test_whitened_columns_are_white_and_free_of_z(width, seed):
-    r = np.random.default_rng(seed)
-    z = views.standardised(r.normal(size=(80, 1)))
-    white = views.whitened(views.standardised(r.normal(size=(80, width)) @ r.normal(size=(width, width + 1)) + z), z)
-    both = np.hstack([white, z])
-    assert white.shape[1] == width
-    np.testing.assert_allclose(both.T @ both / 80, np.eye(width + 1), atol=1e-3)
+def test_a_label_that_one_subject_alone_has_is_left_out(r):
+    subject = np.arange(240) // 6
+    s = np.where(subject == 0, 2, subject % 2)
+    found = depbench.audit(r.normal(size=240) + 4 * s, s, groups=subject)
+    assert found.classes == 2 and codes(found) == {"audit-rare-labels"} and found.accuracy > 0.9
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e6, 1e9, "heavy-tailed"])
+def test_a_leak_in_the_difference_of_two_nearly_equal_columns_is_found(r, scale):
+    s = r.random(400) < 0.5
+    before = np.exp(5 * r.normal(size=400) + 5) if scale == "heavy-tailed" else scale * r.random(400)
+    after = before + r.normal(size=400) + 3 * s
+    assert depbench.audit(np.c_[before, r.normal(size=400), after], s).accuracy > 0.88
+
+
+def test_a_global_setting_of_scikit_learn_changes_nothing(r):
+    code, z = r.normal(size=(2, 200))
+    s = np.digitize(code + z + r.normal(size=200), [-1, 1])
+    with sklearn.config_context(transform_output="pandas"):
+        found = depbench.audit(code, s, z)
+    assert found == depbench.audit(code, s, z)
 
 
 def test_a_seed_repeats_under_any_torch_mode_and_touches_no_global_generator(r):
@@ -164,10 +186,9 @@ def test_text_units_an_outlier_and_a_constant_code_are_read_right(r):
     assert (constant.leak, constant.pvalue, constant.accuracy) == (0, 1, constant.chance)
 
 
-def test_many_rows_are_cut_to_a_stated_subset(r, monkeypatch):
-    monkeypatch.setattr(leak, "MAX_VALUES", 500)
-    found = depbench.audit(r.normal(size=(5000, 2)), np.arange(5000) < 2500)
-    assert found.rows == 200 and "250 random rows of 5,000" in found.warnings[0]
+def test_many_rows_are_cut_to_a_stated_subset():
+    found = depbench.audit(np.ones(60_000), np.arange(60_000) < 30_000)
+    assert found.rows == 40_000 and "50,000 random rows of 60,000" in found.warnings[0]
 
 
 @pytest.mark.parametrize(
