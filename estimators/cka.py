@@ -1,4 +1,20 @@
-"""Centred kernel alignment (Kornblith, Norouzi, Lee and Hinton 2019), debiased by the unbiased HSIC."""
+"""Centred kernel alignment (Kornblith, Norouzi, Lee and Hinton 2019).
+
+CKA compares two representations of the same rows. It is HSIC, normalised:
+
+    CKA = HSIC(x, y) / √(HSIC(x, x) HSIC(y, y)).
+
+With the linear kernel, HSIC(x, y) is the squared Frobenius norm of the cross-covariance, so no n × n matrix is needed.
+The plain form tends to 1 as the columns outnumber the rows, even under independence. The default uses the unbiased
+HSIC, which does not.
+
+Example:
+    >>> import numpy as np, depbench
+    >>> x = np.random.default_rng(0).normal(size=(200, 2))
+    >>> rotated = x @ np.array([[0.6, -0.8], [0.8, 0.6]])
+    >>> round(depbench.estimate("cka", x, 5 * rotated).value, 3)
+    1.0
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,54 +32,53 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.bias import mostly_bias, within_chance
 from depbench.estimators.hsic.kernels import Kernel
-from depbench.estimators.hsic.permuted import permuted_hsic
-from depbench.estimators.hsic.statistic import hsic
+from depbench.estimators.hsic.statistic import hsic, permuted_hsic
 from depbench.estimators.models.features import centred_indicators
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import Cost, Traits
 
-# Of one row's share of a side's variance. Among few rows any one can have such a share.
+# Of one row's share of a variable's variance. Among few rows any one can have such a share.
 LEVERAGE = Doubt(
     "leverage",
-    "One row holds {share:.0%} of a side's variance, so the linear kernel sees little else. Use kernel='rbf'.",
+    "One row holds {share:.0%} of a variable's variance, so the linear kernel sees little else. Use kernel='rbf'.",
     threshold=0.5,
 )
-_LEAST_ROWS_FOR_LEVERAGE = 20
+_MIN_ROWS_FOR_LEVERAGE = 20
 # Under independence, n times the debiased value stays below this in 99% of draws.
 _CHANCE_OVER_ROWS = 6
 # The bandwidth is the exact median over at most so many rows, so that no rotation changes it.
 _MEDIAN_ROWS = 2000
-# A side whose debiased HSIC with itself is under this share of the biased one has no spread but for rounding.
-_LEAST_SPREAD = 1e-12
+# A variable whose debiased HSIC with itself is under this share of the biased one has no spread but for rounding.
+_MIN_SPREAD = 1e-12
 # In units of the typical row. A product of two HSICs holds eighth powers, which must not overflow.
 _LARGEST = 1e30
 # Multiplications that take a few seconds: in an estimate, and in each of a test's permutations.
 _ESTIMATE_WORK = 10**10
 _PERMUTATION_WORK = 10**7
-_LEAST_USEFUL_ROWS = 500
+_MIN_USEFUL_ROWS = 500
 
 
 def _estimate_rows(data: Samples) -> int:
-    return max(_LEAST_USEFUL_ROWS, _ESTIMATE_WORK // data.width**2)
+    return max(_MIN_USEFUL_ROWS, _ESTIMATE_WORK // data.width**2)
 
 
 def _test_rows(data: Samples) -> int:
-    return max(_LEAST_USEFUL_ROWS, min(Cost().test_rows(data), _PERMUTATION_WORK // data.width**2))
+    return max(_MIN_USEFUL_ROWS, min(Cost().test_rows(data), _PERMUTATION_WORK // data.width**2))
 
 
 @dataclass(frozen=True)
 class Cka(Estimator):
     """HSIC(x, y) / √(HSIC(x, x) HSIC(y, y)): 1 if y is x rotated, scaled or shifted, and 0 under independence.
 
-    Columns keep their own scales, since standardising each would undo the invariance to rotation. Text, and a side
+    Columns keep their own scales, since standardising each would undo the invariance to rotation. Text, and a variable
     that is one discrete column, enter as indicators. There is no interval.
 
     Attributes:
         kernel: ``"linear"``, which sees only linear dependence, or ``"rbf"``: exp(−‖u − u′‖² / (2σ²)).
-        unbiased: From U-statistics, which can be negative. Otherwise from V-statistics, which read high when the
-            columns are many for the rows.
-        width: σ, as a multiple of each side's median distance between unequal rows.
+        unbiased: From U-statistics, which can be negative. Otherwise from V-statistics, which are biased upward when
+            the columns are many for the rows.
+        width: σ, as a multiple of each variable's median distance between unequal rows.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
     """
 
@@ -118,11 +133,11 @@ class Cka(Estimator):
         return Kernel(features / (self.width * _median_distance(features)), None, features.dtype)
 
 
-def _features(side: Variable) -> Tensor:
+def _features(variable: Variable) -> Tensor:
     """In float64, shape (n, k). Numbers are scaled together, so that their typical row is as long as a label's."""
-    is_label = side.is_text | (side.width == 1)
-    numbers = torch.cat([side.continuous, side.discrete_values[:, ~is_label]], 1).double()
-    parts = [centred_indicators(column, torch.float64) for column in side.discrete[:, is_label].T]
+    is_label = variable.is_text | (variable.width == 1)
+    numbers = torch.cat([variable.continuous, variable.discrete_values[:, ~is_label]], 1).double()
+    parts = [centred_indicators(column, torch.float64) for column in variable.discrete[:, is_label].T]
     if numbers.shape[1]:
         bounded = (numbers / _typical(numbers.abs().amax(1))).clamp(-_LARGEST, _LARGEST)
         parts.append(bounded / _typical(bounded.norm(dim=1)))
@@ -158,9 +173,9 @@ def _narrowed(centred: Tensor) -> Tensor:
 
 
 def _spread(centred: Tensor, unbiased: bool) -> float:
-    """HSIC of a side with itself. Debiased, it is 0 if all rows but one are equal."""
+    """HSIC of a variable with itself. Debiased, it is 0 if all rows but one are equal."""
     own = _linear_hsic(centred, centred, unbiased)
-    return own if own > _LEAST_SPREAD * float(centred.square().sum(1).mean()) ** 2 else 0.0
+    return own if own > _MIN_SPREAD * float(centred.square().sum(1).mean()) ** 2 else 0.0
 
 
 def _linear_hsic(x: Tensor, y: Tensor, unbiased: bool) -> float:
@@ -178,7 +193,7 @@ def _linear_hsic(x: Tensor, y: Tensor, unbiased: bool) -> float:
 
 
 def _leverage(features: Tensor) -> Doubt | None:
-    if len(features) < _LEAST_ROWS_FOR_LEVERAGE:
+    if len(features) < _MIN_ROWS_FOR_LEVERAGE:
         return None
     squares = (features - features.mean(0)).square().sum(1)
     share = float(squares.max() / squares.sum())

@@ -1,4 +1,4 @@
-"""A user's plain function ``f(x, y)`` as an estimator."""
+"""A user's plain function ``f(x, y)`` as an estimator or, if it is differentiable, as a penalty."""
 
 import inspect
 import warnings
@@ -12,12 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from depbench.core.batches import working_dtype
 from depbench.core.errors import InputError, UnsupportedError, unknown_name
 from depbench.core.options import construct
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator, settled
+from depbench.estimators.penalty import Penalty, Stratum
 from depbench.estimators.strata import by_strata
 
 # What a function takes is found by calling it on so many made-up rows, of one column and then of several.
@@ -91,20 +93,20 @@ class Function:
         return self.target(x, y, **self._keywords(z, seed))
 
     @property
-    def _after_sides(self) -> list[inspect.Parameter]:
+    def _after_variables(self) -> list[inspect.Parameter]:
         return list(self.signature.parameters.values())[2:]
 
     def _check_options(self) -> None:
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._after_sides):
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._after_variables):
             return
-        known = [parameter.name for parameter in self._after_sides if parameter.name != "z"]
+        known = [parameter.name for parameter in self._after_variables if parameter.name != "z"]
         for name in self.options:
             if name not in known:
                 raise unknown_name(f"{self.label} option", name, known)
 
     def _keywords(self, z: Any, seed: int) -> dict[str, Any]:
         offered = {"z": z, "seed": seed}
-        named = [parameter.name for parameter in self._after_sides if parameter.name in offered]
+        named = [parameter.name for parameter in self._after_variables if parameter.name in offered]
         return {name: offered[name] for name in named} | dict(self.options)
 
     def _tried(self, convert: Callable[[Tensor], Any], width: int = 1) -> Any:
@@ -113,7 +115,7 @@ class Function:
             x, noise = Random(0).normal(2, _TRIAL_ROWS, width)
             y = x + noise
             try:
-                # Times 1, since autograd forbids changing a leaf in place, and a real code is no leaf.
+                # Times 1, since autograd forbids changing a leaf in place, and a real representation is no leaf.
                 return self(convert(x.clone()) * 1, convert(y) * 1)
             except Exception as error:
                 return error
@@ -157,20 +159,38 @@ class FunctionEstimator(Estimator):
         if isinstance(value, Real):
             return Estimate(float(value), self.measure, diagnosed=False)
         if not isinstance(value, Estimate):
-            raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {described(value)}.")
+            raise InputError(f"{self.name} must return one number or a depbench.Estimate, not {_described(value)}.")
         return settled(self, value)
 
-    def _argument(self, side: Variable) -> Tensor | np.ndarray | None:
+    def _argument(self, variable: Variable) -> Tensor | np.ndarray | None:
         """Continuous columns, then discrete ones: in their own units, or as codes if they are text."""
-        if side.width == 0:
+        if variable.width == 0:
             return None
-        discrete = torch.where(side.is_text, side.discrete.to(side.discrete_values), side.discrete_values)
-        numbers = torch.cat([side.continuous, discrete], 1)
+        discrete = torch.where(
+            variable.is_text, variable.discrete.to(variable.discrete_values), variable.discrete_values
+        )
+        numbers = torch.cat([variable.continuous, discrete], 1)
         return numbers.cpu().numpy() if self.function.takes_arrays else numbers
 
 
-def described(value: object) -> str:
+def _described(value: object) -> str:
     """Its type, and its shape if it has one."""
     if hasattr(value, "shape"):
         return f"a {type(value).__name__} of shape {tuple(value.shape)}"
     return f"a {type(value).__name__}"
+
+
+class FunctionPenalty(Penalty):
+    """The function of each stratum's representation and s, with labels as floats."""
+
+    def __init__(self, function: Function, strata: str = "frequency") -> None:
+        super().__init__(strata)
+        self.function = function
+        self.min_rows = getattr(function.target, "min_rows", self.min_rows)  # type: ignore[misc]
+
+    def score(self, stratum: Stratum) -> Tensor:
+        dtype = working_dtype(stratum.code, stratum.s)
+        value = self.function(stratum.code.to(dtype), stratum.s.to(dtype))
+        if not isinstance(value, Tensor) or value.numel() != 1:
+            raise InputError(f"{self.function.label} must return a tensor of one number, not {_described(value)}.")
+        return value.reshape(())

@@ -9,8 +9,7 @@ from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import construct
 from depbench.core.plugins import installed, load_own
 from depbench.estimators.base import Estimator
-from depbench.estimators.function_penalty import FunctionPenalty
-from depbench.estimators.functions import Function, FunctionEstimator
+from depbench.estimators.functions import Function, FunctionEstimator, FunctionPenalty
 from depbench.estimators.penalty import SHARED_OPTIONS, Penalty
 from depbench.estimators.traits import Role, Traits
 

@@ -19,7 +19,7 @@ INFORMATION_MEASURES = ("chi2", "mi")
 # A method whose time is linear in the rows takes seconds on this many.
 LINEAR_ROWS = 1_000_000
 
-# A permutation that costs one matrix product: 999 of them take seconds on so many rows, by the width of the sides.
+# A permutation that costs one matrix product: 999 of them take seconds on so many rows, by the width of x and y.
 _NARROW_COLUMNS = 4
 _NARROW_TESTED_ROWS = 50_000
 _WIDE_TESTED_ROWS = 5000
@@ -43,7 +43,7 @@ class Cost:
         estimate_rows: Given the data, the most rows on which an estimate takes seconds. It raises
             ``UnsupportedError`` where too few would be left to be of use.
         test_rows: The same for a test of 999 permutations.
-        linear_on_scalars: Whether it takes a million rows of one column a side in seconds.
+        linear_on_scalars: Whether it takes a million rows of scalar x and y in seconds.
         permutation: What one permutation of a test costs. ``"reuse"``: nothing is fitted. ``"train-once"``: one fit
             serves them all. ``"refit"``: a new estimate. ``"slow-refit"``: a new estimate that searches among models.
 
@@ -116,28 +116,28 @@ class Traits:
         return self.cost.permutation == "reuse" and not self.is_information
 
     def check_takes(self, name: str, data: Samples) -> None:
-        """Raise ``UnsupportedError`` if the estimator called ``name`` does not take such sides or such a z."""
+        """Raise ``UnsupportedError`` if the estimator called ``name`` does not take such variables or such a z."""
         self._check_sides(name, data)
         self._check_z(name, data.z)
 
     def _check_sides(self, name: str, data: Samples) -> None:
-        sides = {"x": data.x, "y": data.y}
-        vectors = [label for label, side in sides.items() if not side.is_discrete and side.width > 1]
+        variables = {"x": data.x, "y": data.y}
+        vectors = [key for key, variable in variables.items() if not variable.is_discrete and variable.width > 1]
         if self.sides == "scalars" and vectors:
-            width = sides[vectors[0]].width
+            width = variables[vectors[0]].width
             raise UnsupportedError(
-                f"{name} needs scalar sides, but {vectors[0]} has {width} columns. Use chi2-mc or hsic."
+                f"{name} needs scalar variables, but {vectors[0]} has {width} columns. Use chi2-mc or hsic."
             )
-        if self.sides == "one-scalar" and len(vectors) == len(sides):
-            raise UnsupportedError(f"{name} needs one scalar side, but both have several columns. Use chi2-mc.")
+        if self.sides == "one-scalar" and len(vectors) == len(variables):
+            raise UnsupportedError(f"{name} needs one scalar variable, but both have several columns. Use chi2-mc.")
 
     def _check_z(self, name: str, z: Variable) -> None:
-        quantities = z.continuous.shape[1]
+        continuous = z.continuous.shape[1]
         if self.z == "none" and z.width:
             raise UnsupportedError(f"{name} takes no z. Use chi2-mc or ksg.")
-        if self.z == "discrete" and quantities:
+        if self.z == "discrete" and continuous:
             raise UnsupportedError(f"{name} conditions on a discrete z only. Use chi2-mc or ksg.")
-        if self.z == "scalar" and quantities > 1:
+        if self.z == "scalar" and continuous > 1:
             raise UnsupportedError(
-                f"{name} needs a scalar z, but z has {quantities} continuous columns. Use chi2-mc or ksg."
+                f"{name} needs a scalar z, but z has {continuous} continuous columns. Use chi2-mc or ksg."
             )

@@ -1,8 +1,11 @@
 """The public docstrings are the API reference."""
 
+import ast
 import doctest
 import inspect
 import runpy
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +41,18 @@ def test_a_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
     is_error = inspect.isclass(public) and issubclass(public, Exception)
     assert runner.failures == 0
     assert runner.tries > 0 or is_error
+
+
+def modules_with_examples():
+    root = Path(__file__).parents[1]
+    for path in sorted((root / "estimators").rglob("*.py")):
+        if ">>>" in (ast.get_docstring(ast.parse(path.read_bytes())) or ""):
+            parts = path.relative_to(root).with_suffix("").parts
+            yield ".".join(["depbench", *parts]).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("name", list(modules_with_examples()))
+def test_a_modules_example_runs(name):
+    module = import_module(name)
+    examples = doctest.DocTestParser().get_doctest(module.__doc__, dict(vars(module)), name, module.__file__, 0)
+    assert doctest.DocTestRunner().run(examples).failed == 0

@@ -16,16 +16,18 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.models.canonical import LEAST_RESIDUAL, canonical, whitener
+from depbench.estimators.models.canonical import LEAST_RESIDUAL, canonical
 from depbench.estimators.models.features import model_inputs
-from depbench.estimators.models.margins import MARGINS, standard_scores
+from depbench.estimators.preprocessing import whitener, z_scores
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.testing.score import ScoreTest
 from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import Cost, Traits
 
 # Of 1 − ρ² of the strongest pair.
-COLLINEAR = Doubt("collinear", "The estimate is saturated: one side is a linear function of the other.", threshold=1e-6)
+COLLINEAR = Doubt(
+    "collinear", "The estimate is saturated: one variable is a linear function of the other.", threshold=1e-6
+)
 # Of the rows for each column. With fewer, chance correlations come near 1.
 MANY_COLUMNS = Doubt("many-columns", "{rows} rows are too few for the correlations of so many columns.", threshold=3)
 # Of the score statistic of the residuals, in standard deviations, on at most so many rows.
@@ -75,7 +77,7 @@ class Cca(Estimator):
     strata: str = "frequency"
 
     def __post_init__(self) -> None:
-        check_choice("margins", self.margins, MARGINS)
+        check_choice("margins", self.margins, ("normal", "standard"))
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
@@ -86,14 +88,14 @@ class Cca(Estimator):
 
     def _permuted(self, data: Samples) -> Statistic:
         x, y, _, bias = self._white(data)
-        # No order changes that both sides are white, so the singular values are the canonical correlations.
+        # No order changes that both variables are white, so the singular values are the canonical correlations.
         return lambda order: _information(torch.linalg.svdvals(x.T @ y[order] / len(x))) - bias
 
     def _within(self, data: Samples, random: Random) -> Estimate:
         white = self._white(data)
         pairs = white.x.shape[1] * white.y.shape[1]
         if pairs == 0:
-            return Estimate(0.0, "mi", (0.0, 0.0)).noted("z explains all of one side, so the dependence is 0.")
+            return Estimate(0.0, "mi", (0.0, 0.0)).noted("z explains all of one variable, so the dependence is 0.")
         rho = canonical(white.x, white.y).correlations
         value = _information(rho) - white.bias
         margin = Z_95 * _standard_error(rho, pairs, len(data))
@@ -120,10 +122,10 @@ class Cca(Estimator):
             )
         return _White(x, y, z, _bias(x.shape[1], y.shape[1], freedom))
 
-    def _columns(self, side: Variable) -> Tensor:
-        inputs = model_inputs(side).double()
+    def _columns(self, variable: Variable) -> Tensor:
+        inputs = model_inputs(variable).double()
         if self.margins == "standard":
-            inputs[:, : side.continuous.shape[1]] = standard_scores(side.continuous)
+            inputs[:, : variable.continuous.shape[1]] = z_scores(variable.continuous.double())
         return inputs - inputs.mean(0)
 
 
@@ -156,9 +158,11 @@ def _standard_error(rho: Tensor, pairs: int, rows: int) -> float:
 
 
 def _misfit(data: Samples, white: _White, random: Random) -> Doubt | None:
-    """Do the residuals of one side still depend on the other side and z?"""
+    """Do the residuals of one variable still depend on the other variable and z?"""
     source, target, z, _ = white
-    if data.y.discrete.shape[1]:  # What a line leaves of a label is never independent, so the other side is modelled.
+    if data.y.discrete.shape[
+        1
+    ]:  # What a line leaves of a label is never independent, so the other variable is modelled.
         source = white.y
         target = white.x
     rows = random.permutation(len(data))[:_CHECKED_ROWS]

@@ -62,7 +62,10 @@ def squared_correlation(sums: Sums, unbiased: bool, precision: float = 1e-14) ->
 
 
 def correlation_of(sums: Sums, weights: PairWeights, precision: float) -> Tensor:
-    """dCor². It is 0 where a side has no distance variance, to within ``precision`` of its mean squared distance."""
+    """dCor².
+
+    It is 0 where a variable has no distance variance, to within ``precision`` of its mean squared distance.
+    """
     covariance, variances = weights.covariances(sums).split([1, 2], -1)
     varies = (variances > precision * weights.pair * sums.products.detach()[..., 1:]).all(-1, keepdim=True)
     first, second = torch.where(varies, variances, 1.0).split(1, -1)
@@ -78,18 +81,18 @@ def tiled_sums(first: Metric, second: Metric, size: int) -> Sums:
     return pairs.tiled_sums(first.tile, second.tile, len(first), size, _equal_pairs(len(first), False))
 
 
-def own_sums(side: Metric) -> tuple[Tensor, Tensor]:
+def own_sums(variable: Metric) -> tuple[Tensor, Tensor]:
     """Σ a² and the row sums of a simple metric."""
-    n = len(side)
-    if side.labels is not None:
-        rows = (n - side.labels.bincount()[side.labels]).double()
+    n = len(variable)
+    if variable.labels is not None:
+        rows = (n - variable.labels.bincount()[variable.labels]).double()
         return rows.sum(), rows
-    values = side.points[:, 0].cpu().numpy()
+    values = variable.points[:, 0].cpu().numpy()
     order = values.argsort()
     ordered = values[order]
     totals = np.empty(n)
     totals[order] = ordered * (2 * np.arange(1, n + 1) - n) + ordered.sum() - 2 * ordered.cumsum()
-    return side.points.new_tensor(2 * n * n * values.var()), torch.from_numpy(totals).to(side.points)
+    return variable.points.new_tensor(2 * n * n * values.var()), torch.from_numpy(totals).to(variable.points)
 
 
 def cross_sum(first: Metric, second: Metric, second_rows: Tensor) -> Tensor:
@@ -102,18 +105,18 @@ def cross_sum(first: Metric, second: Metric, second_rows: Tensor) -> Tensor:
     return second_rows.new_tensor(_cross_on_lines(x, y, rows))
 
 
-def _within_labels(labels: Tensor, side: Metric) -> Tensor:
+def _within_labels(labels: Tensor, variable: Metric) -> Tensor:
     """The sum of a simple metric over the pairs that share a label."""
     sizes = labels.bincount()
-    if side.labels is not None:
-        cells = joint_codes(torch.stack([labels, side.labels], 1)).bincount()
+    if variable.labels is not None:
+        cells = joint_codes(torch.stack([labels, variable.labels], 1)).bincount()
         return sizes.square().sum() - cells.square().sum()
-    order = side.points[:, 0].argsort()
+    order = variable.points[:, 0].argsort()
     order = order[labels[order].argsort(stable=True)]
     own = labels[order]
     starts = sizes.cumsum(0) - sizes
     place_in_group = torch.arange(len(order), device=order.device) - starts[own]
-    return 2 * side.points[order, 0] @ (2 * place_in_group - sizes[own] + 1).double()
+    return 2 * variable.points[order, 0] @ (2 * place_in_group - sizes[own] + 1).double()
 
 
 def _cross_on_lines(x: np.ndarray, y: np.ndarray, y_rows: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Distance correlation (Székely, Rizzo and Bakirov 2007; its bias correction, Székely and Rizzo 2014)."""
+"""Distance correlation as an estimate with an interval, and as a permutation statistic."""
 
 import math
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ DOMINANT_ROW = Doubt(
     "One row makes up over a tenth of all distances. With such tails dcor may not exist: use ranks.",
     threshold=0.05,
 )
-_LEAST_ROWS_TO_DOMINATE = 100
+_MIN_ROWS_TO_DOMINATE = 100
 
 # Beyond this, all pairs take minutes.
 _MAX_TILED_ROWS = 2**17
@@ -45,7 +45,7 @@ _KEPT_ROWS = 2048
 _KEPT_SCALAR_ROWS = 256
 # The standard error comes from so many rows against as many others, and is too rough to state on under the least.
 _PROBE_ROWS = 176
-_LEAST_INTERVAL_ROWS = 20
+_MIN_INTERVAL_ROWS = 20
 
 # Rows that take seconds: in an estimate of vectors, and in a test of scalars and of vectors.
 _VECTOR_ROWS = 10_000
@@ -69,7 +69,7 @@ class Dcor(Estimator):
 
     Attributes:
         unbiased: From U-statistics, whose ratio can be negative: the root then keeps the sign. Otherwise from
-            V-statistics, which read high on few rows or many columns.
+            V-statistics, which are biased upward on few rows or many columns.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
     """
 
@@ -106,7 +106,7 @@ class Dcor(Estimator):
         sums = _sums(first, second)
         value = float(distances.squared_correlation(sums, self.unbiased))
         unbiased = float(distances.squared_correlation(sums, True))
-        if len(data) < _LEAST_INTERVAL_ROWS or unbiased == 0:
+        if len(data) < _MIN_INTERVAL_ROWS or unbiased == 0:
             return Estimate(value, "dcor").doubted(x_doubt, y_doubt)
         margin = Z_95 * _standard_error(first, second, sums, unbiased, random)
         result = Estimate(value, "dcor", (unbiased - margin, max(unbiased + margin, value)))
@@ -137,11 +137,11 @@ def _root(square: float) -> float:
     return math.copysign(math.sqrt(abs(square)), square)
 
 
-def _metric(side: Variable) -> tuple[Metric, Doubt | None]:
-    """The side at unit scale, and a doubt if a value was so absurd that it had to be pulled in."""
-    labels = side.codes() if side.discrete.shape[1] else None
-    points = side.continuous.double()
-    if side.is_discrete:
+def _metric(variable: Variable) -> tuple[Metric, Doubt | None]:
+    """The variable at unit scale, and a doubt if a value was so absurd that it had to be pulled in."""
+    labels = variable.codes() if variable.discrete.shape[1] else None
+    points = variable.continuous.double()
+    if variable.is_discrete:
         return Metric(points, labels), None
 
     sizes = points.abs().amax(1).cpu().numpy()  # The columns are centred on their medians.
@@ -166,7 +166,7 @@ def _sums(first: Metric, second: Metric) -> Sums:
     if len(first) > _MAX_TILED_ROWS:
         raise UnsupportedError(
             f"On several columns dcor compares all pairs, and {len(first):,} rows take too long. "
-            f"Pass at most {_MAX_TILED_ROWS:,} rows, or one column a side, or use hsic."
+            f"Pass at most {_MAX_TILED_ROWS:,} rows, or scalar x and y, or use hsic."
         )
     return distances.tiled_sums(first, second, _DEVICE_TILE if first.points.is_cuda else _CPU_TILE)
 
@@ -179,10 +179,10 @@ def _standard_error(first: Metric, second: Metric, sums: Sums, squared: float, r
     columns = order[-_PROBE_ROWS:]
     _, x_variance, y_variance = distances.covariances(sums, True)
 
-    def standardised(side: Metric, totals: Tensor, variance: Tensor) -> Tensor:
+    def standardised(variable: Metric, totals: Tensor, variance: Tensor) -> Tensor:
         """U-centred distances, in float32, which is enough for an error."""
         shifts = (totals / (n - 2) - totals.sum() / (2 * (n - 1) * (n - 2))).float()
-        tile = Metric(side.points.float(), side.labels).tile(rows, columns)
+        tile = Metric(variable.points.float(), variable.labels).tile(rows, columns)
         return tile.sub_(shifts[rows, None]).sub_(shifts[columns]).mul_(float(variance) ** -0.5)
 
     a = standardised(first, sums.rows[0], x_variance)
@@ -198,6 +198,6 @@ def _standard_error(first: Metric, second: Metric, sums: Sums, squared: float, r
 
 
 def _dominant_row(sums: Sums) -> Doubt | None:
-    if sums.rows.shape[1] < _LEAST_ROWS_TO_DOMINATE:
+    if sums.rows.shape[1] < _MIN_ROWS_TO_DOMINATE:
         return None
     return DOMINANT_ROW.if_above(float((sums.rows.amax(1) / sums.rows.sum(1)).max()))

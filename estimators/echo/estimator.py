@@ -1,9 +1,11 @@
 """Mutual information as an echo rate: exact for a known channel, fitted on samples."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import torch
 from scipy import stats
 from torch import Tensor
 
@@ -17,15 +19,17 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.echo.rates import channel_rates
 from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.cost import model_rows
+from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.independence import or_independence
+from depbench.estimators.models.location_scale import CrossFit, cross_fit_location_scale, scores_given
 from depbench.estimators.models.opinion import checked_information
 from depbench.estimators.models.tables import fits_a_table, table_estimate
-from depbench.estimators.models.validation import held_out_interval, too_few_rows
+from depbench.estimators.models.validation import Fold, held_out_interval, make_folds, too_few_rows
 from depbench.estimators.precision import rounding_margin
+from depbench.estimators.preprocessing import normal_scores
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 
@@ -44,13 +48,24 @@ WRONG_SHAPE = Doubt(
     threshold=1e-4,
 )
 # The test of shape needs so many rows. The other counts bound its time.
-_LEAST_TESTED_ROWS = 200
+_MIN_TESTED_ROWS = 200
 _TESTED_ROWS = 20_000
 _TESTED_RESIDUALS = 16
 _SLICED_INPUTS = 4
 _SLICES = 4
 
-_NO_CHANNEL = "A discrete side is no echo code, so this is the mutual information of a table or a classifier."
+_NO_CHANNEL = "A discrete variable is no echo code, so this is the mutual information of a table or a classifier."
+
+# An alternative model must gain so many nats a row, and so many standard errors.
+_MIN_GAIN = 0.02
+_MIN_ERRORS = 3
+# The channel's own marginal mixes the inputs of so many training rows, for so many targets at a time.
+_MIXED_ROWS = 1000
+_CHUNK_ROWS = 2000
+# The share of the Gaussian in that marginal, for rows that lie far from every mixed one.
+_GAUSSIAN_SHARE = 0.1
+# Further out, exp underflows, which is slow.
+_MIN_EXPONENT = -40
 
 
 @dataclass(frozen=True)
@@ -116,7 +131,7 @@ def _classifier_rate(data: Samples, random: Random) -> Estimate:
 
 
 def _channel_rate(data: Samples, random: Random) -> Estimate:
-    rates = channel_rates(data, random)
+    rates = _fitted_rates(data, random)
     result = doubted_by_bins(_held_out_rate(rates.outside, rates.inside, data), data, random)
     return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(rates.residuals, rates.inputs))
 
@@ -132,7 +147,7 @@ def _held_out_rate(outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
 
 def _wrong_shape(residuals: Tensor, inputs: Tensor) -> Doubt | None:
     """Echo noise on normal scores is standard normal whatever x is. Test that overall, and in slices of x."""
-    if len(residuals) < _LEAST_TESTED_ROWS:
+    if len(residuals) < _MIN_TESTED_ROWS:
         return None
     values = residuals[:_TESTED_ROWS, :_TESTED_RESIDUALS].cpu().numpy()
     groups = [values]
@@ -140,3 +155,66 @@ def _wrong_shape(residuals: Tensor, inputs: Tensor) -> Doubt | None:
         groups += [values[rows.cpu().numpy()] for rows in column.argsort().tensor_split(_SLICES)]
     least_pvalue = min(stats.normaltest(group).pvalue.min() for group in groups)
     return WRONG_SHAPE.if_below(least_pvalue * len(groups) * values.shape[1])
+
+
+class _Rates(NamedTuple):
+    """Each row's rate (n,), held out and in sample; and the channel's held-out residuals (n, d) and its inputs."""
+
+    outside: Tensor
+    inside: Tensor
+    residuals: Tensor
+    inputs: Tensor
+
+
+def _fitted_rates(data: Samples, random: Random) -> _Rates:
+    """The held-out rates of a fitted channel: how much likelier y is given x and z than given z alone.
+
+    A difference of two likelihoods is no bound. It is too high if the model without x is the worse of its kind, and too
+    low if the model with x is. So each has an alternative, which is taken if it is clearly better.
+    """
+    target = normal_scores(data.y.columns(), random)
+    folds = make_folds(len(data), random)
+    inputs = model_inputs(data.x, data.z)
+    with_x = cross_fit_location_scale(inputs, target, folds, random)
+    without_x = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
+    rates = _difference(with_x, without_x, inputs)
+    if data.z.width:
+        alternative = _rates_of_residuals(data, without_x.residuals, folds, random)
+        return alternative if _is_clear(alternative.outside - rates.outside) else rates
+    gain = _gain_of_own_marginal(with_x, without_x.outside, folds)
+    if not _is_clear(gain):
+        return rates
+    return rates._replace(outside=rates.outside - gain, inside=rates.inside - gain)
+
+
+def _difference(with_x: CrossFit, without_x: CrossFit, inputs: Tensor) -> _Rates:
+    return _Rates(with_x.outside - without_x.outside, with_x.inside - without_x.inside, with_x.residuals, inputs)
+
+
+def _is_clear(gain: Tensor) -> bool:
+    return bool(gain.mean() > max(_MIN_GAIN, _MIN_ERRORS * float(gain.std()) / math.sqrt(len(gain))))
+
+
+def _rates_of_residuals(data: Samples, target: Tensor, folds: Sequence[Fold], random: Random) -> _Rates:
+    """With z taken out of both variables first, since features of x and z together are too coarse for a winding z."""
+    x = replace(data.x, continuous=scores_given(data.x.continuous, data.z, random))
+    inputs = model_inputs(x, data.z)
+    with_x = cross_fit_location_scale(inputs, target, folds, random)
+    without_x = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
+    return _difference(with_x, without_x, inputs)
+
+
+def _gain_of_own_marginal(with_x: CrossFit, gaussian: Tensor, folds: Sequence[Fold]) -> Tensor:
+    """For each row, how much likelier its y is under the channel's mean over other rows' x than under one Gaussian.
+
+    Where y lies near a curve or in clusters, the Gaussian misses that, and the rate would credit it to x.
+    """
+    mixed = torch.empty_like(gaussian)
+    for fold, law in zip(folds, with_x.laws, strict=True):
+        others = fold.train[:_MIXED_ROWS]
+        for rows in fold.test.split(_CHUNK_ROWS):
+            crossed = law.crossed_likelihoods(rows, others)
+            peaks = crossed.amax(1, keepdim=True)
+            shares = (crossed - peaks).clamp_(min=_MIN_EXPONENT).exp_()
+            mixed[rows] = (shares.mean(1).log() + peaks[:, 0]).to(mixed)
+    return torch.logaddexp(mixed - gaussian + math.log1p(-_GAUSSIAN_SHARE), gaussian.new_tensor(_GAUSSIAN_SHARE).log())

@@ -14,10 +14,9 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable, joint_codes
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.bias import mostly_bias
-from depbench.estimators.hsic import row_terms, statistic
-from depbench.estimators.hsic.kernels import Factor, Kernel, scaled_points
-from depbench.estimators.hsic.permuted import permuted_hsic
-from depbench.estimators.hsic.tiles import EXACT_ROWS, all_sums
+from depbench.estimators.hsic import statistic
+from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Factor, Kernel, scaled_points
+from depbench.estimators.hsic.statistic import EXACT_ROWS, Gram, all_sums
 from depbench.estimators.strata import WEIGHTINGS, by_strata, combine
 from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
@@ -34,7 +33,7 @@ NARROW_KERNEL = Doubt(
 _BLOCK_ROWS = 4096
 # The standard error comes from so many random rows, and is too rough to state on fewer than the least.
 _INTERVAL_ROWS = 512
-_LEAST_INTERVAL_ROWS = 20
+_MIN_INTERVAL_ROWS = 20
 
 # A stratum of up to so many rows takes no time, with or without a low-rank factor.
 _SMALL_STRATUM = 1000
@@ -57,7 +56,7 @@ def _test_rows(data: Samples) -> int:
     return _FACTORED_TEST_ROWS if Hsic().is_low_rank(data) else _DENSE_TEST_ROWS
 
 
-class _Reading(NamedTuple):
+class _Totals(NamedTuple):
     """The sums behind HSIC, the factor that normalises it, and the terms of its standard error if it has one."""
 
     sums: statistic.Sums
@@ -70,7 +69,7 @@ class Hsic(Estimator):
     """HSIC with the kernel exp(−‖u − u′‖² / (2σ²)) on numbers and a delta kernel on discrete columns.
 
     Attributes:
-        bandwidth: σ in the data's own units, for every numeric column. By default each side's continuous
+        bandwidth: σ in the data's own units, for every numeric column. By default each variable's continuous
             columns are standardised, and σ is their median distance.
         unbiased: The U-statistic, which can be negative; otherwise the V-statistic (1/n²).
         normalize: Divide by √(HSIC(x, x) HSIC(y, y)). This form has no interval.
@@ -115,18 +114,18 @@ class Hsic(Estimator):
     def _kernels(self, data: Samples) -> tuple[Kernel, Kernel]:
         return self._kernel(data.x), self._kernel(data.y)
 
-    def _kernel(self, side: Variable) -> Kernel:
-        numbers = side.continuous
-        labels = side.discrete
+    def _kernel(self, variable: Variable) -> Kernel:
+        numbers = variable.continuous
+        labels = variable.discrete
         if self.bandwidth is not None:
-            numbers = torch.cat([numbers, side.discrete_values[:, ~side.is_text]], 1)
-            labels = labels[:, side.is_text]
+            numbers = torch.cat([numbers, variable.discrete_values[:, ~variable.is_text]], 1)
+            labels = labels[:, variable.is_text]
         points = scaled_points(numbers, self.bandwidth) if numbers.shape[1] else None
         codes = joint_codes(labels) if labels.shape[1] else None
         return Kernel(points, codes, numbers.dtype)
 
     def _permuted(self, data: Samples) -> Statistic:
-        return permuted_hsic(*self._kernels(data), self.unbiased, self.normalize)
+        return statistic.permuted_hsic(*self._kernels(data), self.unbiased, self.normalize)
 
     def _within(self, data: Samples, random: Random) -> Estimate:
         first, second = self._kernels(data)
@@ -140,36 +139,36 @@ class Hsic(Estimator):
 
     def _exact(self, first: Kernel, second: Kernel, random: Random) -> Estimate:
         n = len(first)
-        probe = random.permutation(n)[:_INTERVAL_ROWS]
+        sampled = random.permutation(n)[:_INTERVAL_ROWS]
         factors = statistic.low_rank(first, second)
         if factors is None:
-            reading = self._read_tiles(first, second, probe)
+            found = self._from_tiles(first, second, sampled)
         else:
-            reading = self._read_factors(first, second, factors, probe)
-        value = reading.scale * float(statistic.from_sums(reading.sums, n, self.unbiased))
-        unbiased = reading.scale * float(statistic.from_sums(reading.sums, n, True))
+            found = self._from_factors(first, second, factors, sampled)
+        value = found.scale * float(statistic.from_sums(found.sums, n, self.unbiased))
+        unbiased = found.scale * float(statistic.from_sums(found.sums, n, True))
 
         interval = None
-        if reading.terms is not None and n >= _LEAST_INTERVAL_ROWS:
+        if found.terms is not None and n >= _MIN_INTERVAL_ROWS:
             # The variance of a U-statistic of pairs is 4/n times that of its row means.
-            margin = Z_95 * 2 * float(reading.terms.std()) / math.sqrt(n)
+            margin = Z_95 * 2 * float(found.terms.std()) / math.sqrt(n)
             interval = (unbiased - margin, max(unbiased + margin, value))
-        neighbours = min(float(reading.sums.first), float(reading.sums.second)) / n - 1
+        neighbours = min(float(found.sums.first), float(found.sums.second)) / n - 1
         result = Estimate(value, "hsic", interval, details={"low_rank": factors is not None})
         return result.doubted(mostly_bias(value, unbiased), NARROW_KERNEL.if_below(neighbours))
 
-    def _read_factors(self, first: Kernel, second: Kernel, factors: tuple[Factor, Factor], probe: Tensor) -> _Reading:
+    def _from_factors(self, first: Kernel, second: Kernel, factors: tuple[Factor, Factor], sampled: Tensor) -> _Totals:
         moments = statistic.factor_moments(*factors, len(first))
         sums = statistic.factor_sums(*moments)
         if self.normalize:
-            return _Reading(sums, scale=float(statistic.normalizer(first, second, self.unbiased)))
-        return _Reading(sums, terms=row_terms.from_factors(factors, moments, probe, len(first)))
+            return _Totals(sums, scale=float(statistic.normalizer(first, second, self.unbiased)))
+        return _Totals(sums, terms=_row_means_of_factors(factors, moments, sampled, len(first)))
 
-    def _read_tiles(self, first: Kernel, second: Kernel, probe: Tensor) -> _Reading:
+    def _from_tiles(self, first: Kernel, second: Kernel, sampled: Tensor) -> _Totals:
         products, totals = all_sums(first, second, squares=self.normalize)
         sums = statistic.row_sums(products[0], totals[0], totals[1])
         if not self.normalize:
-            return _Reading(sums, terms=row_terms.from_tiles((first, second), totals, probe))
+            return _Totals(sums, terms=_row_means_of_tiles((first, second), totals, sampled))
         # The same pass over the tiles gave each kernel's HSIC with itself.
         own_first = statistic.from_sums(
             statistic.row_sums(products[1], totals[0], totals[0]), len(first), self.unbiased
@@ -177,4 +176,41 @@ class Hsic(Estimator):
         own_second = statistic.from_sums(
             statistic.row_sums(products[2], totals[1], totals[1]), len(first), self.unbiased
         )
-        return _Reading(sums, scale=float(statistic.inverse_root(own_first, own_second, first.dtype)))
+        return _Totals(sums, scale=float(statistic.inverse_root(own_first, own_second, first.dtype)))
+
+
+def _row_means_of_factors(
+    factors: tuple[Factor, Factor], moments: tuple[Tensor, Tensor, Tensor], sampled: Tensor, n: int
+) -> Tensor:
+    """Row means of the product of the centred Gram matrices, whose spread gives the standard error.
+
+    Only the rows in ``sampled`` are made, each without its pair with itself. K = AAᵀ and L = BBᵀ have n rows, and
+    ``moments`` are AᵀB, Aᵀ1 and Bᵀ1.
+    """
+    cross, a_total, b_total = moments
+    a = factors[0].rows(sampled).double() - a_total / n
+    b = factors[1].rows(sampled).double() - b_total / n
+    centred_cross = cross - a_total.outer(b_total) / n
+    own_pairs = a.square().sum(1) * b.square().sum(1)
+    return (((a @ centred_cross) * b).sum(1) - own_pairs) / (n - 3)
+
+
+def _row_means_of_tiles(kernels: tuple[Kernel, Kernel], totals: Tensor, sampled: Tensor) -> Tensor:
+    """The same from tiles, centred as the U-statistic is. ``totals`` (2, n) are both Gram matrices' row sums."""
+    n = len(kernels[0])
+    grams = [Gram(kernel) for kernel in kernels]
+    means = (totals - 1) / (n - 2)
+    shifts = means[:, sampled] - means.sum(1, keepdim=True) / (n - 1)
+
+    def centred(variable: int, columns: slice) -> Tensor:
+        tile = grams[variable].tile(sampled, columns).double()
+        return tile.sub_(means[variable, columns]).sub_(shifts[variable, :, None])
+
+    tile_size = CPU_TILE if sampled.is_cpu else DEVICE_TILE
+    step = tile_size**2 // len(sampled)
+    terms = totals.new_zeros(len(sampled))
+    for start in range(0, n, step):
+        columns = slice(start, start + step)
+        terms += centred(0, columns).mul_(centred(1, columns)).sum(1)
+    own_pairs = (1 - means[:, sampled] - shifts).prod(0)
+    return (terms - own_pairs) / (n - 3)

@@ -1,23 +1,138 @@
-"""The sums and the gradient of ``tiles`` as Numba kernels, whose tiles never leave the first cache.
+"""HSIC's tiled sums and their gradient as Numba kernels, whose tiles never leave the first cache.
 
-Only ``fusion`` imports this, and only where Numba works. A tile has ``_ROWS`` rows, and as many columns as a vector has
-lanes. Arrays are passed flat.
+Only ``fusion`` imports this, and only where Numba works. The first part defines a SIMD vector for Numba, so that speed
+does not depend on what the compiler chooses to vectorise; LLVM splits the vector among whatever registers the processor
+has. The kernels follow. A tile has ``_ROWS`` rows, and as many columns as a vector has lanes. Arrays are passed flat.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
+from llvmlite import ir
+from numba import config, njit, types
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from torch import Tensor
 
-from depbench.estimators.hsic.kernels import BITS, Kernel
-from depbench.estimators.hsic.lanes import BYTES, exp2, load, spread, store, where_equal, zeros
+from depbench.estimators.hsic.kernels import BITS, MIN_EXPONENT, Kernel
 
-MAX_COLUMNS = 256 if BYTES == 128 else 32  # Of both sides. Beyond it, a BLAS's blocked products win.
+# Four vectors must fit the registers with room to spare.
+BYTES = 128 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 64
+_FLAGS = ("contract",)  # A product and a sum may become one instruction.
+# For each precision: its integer twin, the bits of its fraction, and the degree at which 2^t is right to rounding.
+_PRECISIONS = {32: (ir.IntType(32), 23, 6), 64: (ir.IntType(64), 52, 11)}
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = 8 * BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count))
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    type_callable(operation)(lambda _: lambda a, b: a if isinstance(a, Lanes) and a == b else None)
+    lower_builtin(operation, Lanes, Lanes)(
+        lambda _, builder, __, args: getattr(builder, instruction)(*args, flags=_FLAGS)
+    )
+
+
+_define(operator.add, "fadd")
+_define(operator.mul, "fmul")
+
+
+def _address(context: Any, builder: Any, array: Any, args: Any) -> Any:
+    data = context.make_array(array)(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(Lanes(array.dtype)).as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, _place: Any) -> Any:
+    """The elements of a contiguous array from a flat index on. No bound is checked."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args), align=1)
+
+    return Lanes(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, _place: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args), align=1)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), generate
+
+
+@intrinsic
+def spread(_: Any, array: Any, _place: Any) -> Any:
+    """One element of a contiguous array, in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        value = builder.load(builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]]))
+        first = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
+
+    return Lanes(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def zeros(_: Any, array: Any) -> Any:
+    """In the array's precision."""
+    return Lanes(array.dtype)(array), lambda context, _, signature, __: context.get_constant_null(signature.return_type)
+
+
+@intrinsic
+def where_equal(_: Any, first: Any, _second: Any, _values: Any) -> Any:
+    """The values where the first two agree, and 0 elsewhere."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", args[0], args[1]), args[2], args[2].type(None))
+
+    return first(first, first, first), generate
+
+
+@intrinsic
+def exp2(_: Any, exponents: Any) -> Any:
+    """2^t for t at most about 0, with the floor of ``MIN_EXPONENT``."""
+    integer, fraction_bits, degree = _PRECISIONS[exponents.dtype.bitwidth]
+    fit = np.polynomial.Chebyshev.interpolate(np.exp2, degree, (-0.5, 0.5))
+    _, *coefficients = fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        (t,) = args
+        kind = args[0].type
+        whole = ir.VectorType(integer, exponents.count)
+        floor, shift = (
+            kind([value] * kind.count) for value in (MIN_EXPONENT / np.log(2).item(), 1.5 * 2**fraction_bits)
+        )
+        t = builder.select(builder.fcmp_ordered("<", t, floor), floor, t)
+        shifted = builder.fadd(t, shift)  # Its last bits are now the nearest integer.
+        rest = builder.fsub(t, builder.fsub(shifted, shift))
+        power = kind([coefficients[-1]] * kind.count)
+        for coefficient in [*coefficients[-2::-1], 1.0]:
+            power = builder.fadd(
+                builder.fmul(power, rest, flags=_FLAGS), kind([coefficient] * kind.count), flags=_FLAGS
+            )
+        scale = builder.shl(builder.bitcast(shifted, whole), whole([fraction_bits] * kind.count))
+        return builder.bitcast(builder.add(builder.bitcast(power, whole), scale), kind)
+
+    return exponents(exponents), generate
+
+
+MAX_COLUMNS = 256 if BYTES == 128 else 32  # Of both variables. Beyond it, a BLAS's blocked products win.
 _ROWS = 32
 # Large work is cut into a fixed number of shares, so that the number of threads does not change its rounding.
 _SHARES = 16
@@ -28,7 +143,7 @@ _kernel = njit(cache=True, nogil=True, error_model="numpy")
 _inlined = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-class Side(NamedTuple):
+class Operand(NamedTuple):
     """Rows widened as in ``Gram`` to ``depth`` columns, and padded with distant ones to whole tiles."""
 
     left: np.ndarray  # (rows, depth)
@@ -38,7 +153,7 @@ class Side(NamedTuple):
 
 
 class Packed(NamedTuple):
-    side: Side
+    operand: Operand
     largest_square: float  # Of a point's length
 
 
@@ -55,7 +170,7 @@ def packed(kernel: Kernel) -> Packed:
     left = _aligned(rows * depth + 4, dtype)  # The spare zeros let the gradient take the columns four at a time.
     right = _aligned(rows * depth, dtype)
     largest_square = _pack(points, left, right, rows, lanes)
-    return Packed(Side(left, right, labels, depth), largest_square)
+    return Packed(Operand(left, right, labels, depth), largest_square)
 
 
 def _numpy_dtype(dtype: torch.dtype) -> Any:
@@ -104,17 +219,17 @@ def _four_rows(left: np.ndarray, at: int, down: int, across: int, right: np.ndar
 
 
 @_inlined
-def _fill(tile: np.ndarray, side: Side, top: int, start: int) -> None:
+def _fill(tile: np.ndarray, operand: Operand, top: int, start: int) -> None:
     lanes = BYTES // tile.itemsize
-    depth = side.depth
+    depth = operand.depth
     for row in range(0, _ROWS, 4):
-        a, b, c, d = _four_rows(side.left, (top + row) * depth, depth, 1, side.right, start * depth, depth)
+        a, b, c, d = _four_rows(operand.left, (top + row) * depth, depth, 1, operand.right, start * depth, depth)
         store(tile, row * lanes, exp2(a))
         store(tile, (row + 1) * lanes, exp2(b))
         store(tile, (row + 2) * lanes, exp2(c))
         store(tile, (row + 3) * lanes, exp2(d))
-    for row in range(_ROWS if side.labels.size else 0):
-        kept = where_equal(spread(side.labels, top + row), load(side.labels, start), load(tile, row * lanes))
+    for row in range(_ROWS if operand.labels.size else 0):
+        kept = where_equal(spread(operand.labels, top + row), load(operand.labels, start), load(tile, row * lanes))
         store(tile, row * lanes, kept)
 
 
@@ -124,8 +239,8 @@ def _add(array: np.ndarray, place: int, values: Any) -> None:
 
 
 @_kernel
-def _sums(first: Side, second: Side, work: np.ndarray, found: np.ndarray, share: int, shares: int) -> None:
-    """Over the upper triangle. ``found`` takes the three products, then the row sums of each side."""
+def _sums(first: Operand, second: Operand, work: np.ndarray, found: np.ndarray, share: int, shares: int) -> None:
+    """Over the upper triangle. ``found`` takes the three products, then the row sums of each operand."""
     rows = (found.size - 3) // 2
     lanes = BYTES // work.itemsize
     size = _ROWS * lanes
@@ -167,38 +282,47 @@ def _sums(first: Side, second: Side, work: np.ndarray, found: np.ndarray, share:
 
 
 @_inlined
-def _pull(pulls: np.ndarray, side: Side, own: Any, other: Any, halves: Any, tile: Any, top: int, start: int) -> None:
-    """Adds Σ_i M_ij (u_i, 1) for the tile's columns j, with M as in ``tiles``."""
+def _add_gradient(
+    moments: np.ndarray, operand: Operand, own: Any, other: Any, halves: Any, tile: Any, top: int, start: int
+) -> None:
+    """Adds Σ_i M_ij (u_i, 1) for the tile's columns j, with M as in ``statistic``."""
     lanes = BYTES // tile.itemsize
-    depth = side.depth
+    depth = operand.depth
     for row in range(_ROWS):
         weight = load(other, row * lanes) + load(halves, start) + spread(halves, top + row)
         store(tile, row * lanes, weight * load(own, row * lanes))
     for lane in range(lanes if top <= start < top + _ROWS else 0):
         tile[(start - top + lane) * lanes + lane] = 0
     for k in range(0, depth - 1, 4):
-        a, b, c, d = _four_rows(side.left, top * depth + k, 1, depth, tile, 0, _ROWS)
-        _add(pulls, k * lanes, a)
-        _add(pulls, (k + 1) * lanes, b)
-        _add(pulls, (k + 2) * lanes, c)
-        _add(pulls, (k + 3) * lanes, d)
+        a, b, c, d = _four_rows(operand.left, top * depth + k, 1, depth, tile, 0, _ROWS)
+        _add(moments, k * lanes, a)
+        _add(moments, (k + 1) * lanes, b)
+        _add(moments, (k + 2) * lanes, c)
+        _add(moments, (k + 3) * lanes, d)
 
 
 @_inlined
-def _finish(gradient: np.ndarray, pulls: np.ndarray, side: Side, factor: float, start: int) -> None:
-    lanes = BYTES // pulls.itemsize
+def _finish(gradient: np.ndarray, moments: np.ndarray, operand: Operand, factor: float, start: int) -> None:
+    lanes = BYTES // moments.itemsize
     (n, dim) = gradient.shape
     for lane in range(min(lanes, n - start)):
         for k in range(dim):
-            point = side.right[start * side.depth + k * lanes + lane]
-            gradient[start + lane, k] = factor * (pulls[k * lanes + lane] - pulls[dim * lanes + lane] * point)
-    for k in range(side.depth + 3):
-        store(pulls, k * lanes, zeros(pulls))
+            point = operand.right[start * operand.depth + k * lanes + lane]
+            gradient[start + lane, k] = factor * (moments[k * lanes + lane] - moments[dim * lanes + lane] * point)
+    for k in range(operand.depth + 3):
+        store(moments, k * lanes, zeros(moments))
 
 
 @_kernel
 def _gradients(
-    first: Side, second: Side, work: np.ndarray, halves: np.ndarray, factor: float, found: Any, share: int, shares: int
+    first: Operand,
+    second: Operand,
+    work: np.ndarray,
+    halves: np.ndarray,
+    factor: float,
+    found: Any,
+    share: int,
+    shares: int,
 ) -> None:
     """Over whole columns: sums down a tile are far cheaper than sums across it. An empty gradient is not wanted."""
     rows = halves.size // 2
@@ -208,8 +332,8 @@ def _gradients(
     gram = work[:size]
     other = work[size : 2 * size]
     tile = work[2 * size : 3 * size]
-    first_pulls = work[3 * size : middle]
-    second_pulls = work[middle:]
+    first_moments = work[3 * size : middle]
+    second_moments = work[middle:]
     first_halves = halves[:rows]
     second_halves = halves[rows:]
     for start in range(share * lanes, rows, shares * lanes):
@@ -217,11 +341,11 @@ def _gradients(
             _fill(gram, first, top, start)
             _fill(other, second, top, start)
             if found[0].size:
-                _pull(first_pulls, first, gram, other, second_halves, tile, top, start)
+                _add_gradient(first_moments, first, gram, other, second_halves, tile, top, start)
             if found[1].size:
-                _pull(second_pulls, second, other, gram, first_halves, tile, top, start)
-        _finish(found[0], first_pulls, first, factor / BITS, start)
-        _finish(found[1], second_pulls, second, factor / BITS, start)
+                _add_gradient(second_moments, second, other, gram, first_halves, tile, top, start)
+        _finish(found[0], first_moments, first, factor / BITS, start)
+        _finish(found[1], second_moments, second, factor / BITS, start)
 
 
 def _in_shares(work: Callable[[int, int], Any], n: int) -> list[Any]:
@@ -233,7 +357,7 @@ def _in_shares(work: Callable[[int, int], Any], n: int) -> list[Any]:
         return list(pool.map(work, range(_SHARES), [_SHARES] * _SHARES))
 
 
-def sums(first: Side, second: Side, n: int, precision: torch.dtype) -> tuple[Tensor, Tensor]:
+def sums(first: Operand, second: Operand, n: int, precision: torch.dtype) -> tuple[Tensor, Tensor]:
     """Σ K∘L, Σ K∘K and Σ L∘L; and the row sums of K and L, shape (2, n)."""
     rows = first.right.size // first.depth
     dtype = first.right.dtype
@@ -248,15 +372,19 @@ def sums(first: Side, second: Side, n: int, precision: torch.dtype) -> tuple[Ten
     return torch.from_numpy(found[:3]), torch.from_numpy(found[3:].reshape(2, rows)[:, :n])
 
 
-def gradients(first: Side, second: Side, slopes: Tensor, factor: float, wanted: Sequence[bool]) -> list[Tensor | None]:
-    """``factor`` Σ_j M_ij (u_j − u_i) at each point of each wanted side."""
+def gradients(
+    first: Operand, second: Operand, slopes: Tensor, factor: float, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """``factor`` Σ_j M_ij (u_j − u_i) at each point of each wanted operand."""
     n = slopes.shape[1]
     rows = first.right.size // first.depth
     dtype = first.right.dtype
     scratch = (3 * _ROWS + first.depth + second.depth + 6) * BYTES // dtype.itemsize
     halves = np.zeros((2, rows), dtype)
     halves[:, :n] = 0.5 * slopes.numpy()
-    found = tuple(np.empty((n * on, side.depth - 2), dtype) for side, on in zip((first, second), wanted, strict=True))
+    found = tuple(
+        np.empty((n * on, operand.depth - 2), dtype) for operand, on in zip((first, second), wanted, strict=True)
+    )
 
     def work(share: int, shares: int) -> None:
         _gradients(first, second, _aligned(scratch, dtype), halves.ravel(), factor, found, share, shares)

@@ -58,7 +58,7 @@ def _attempted(work: Callable[..., Result], *arguments: Any) -> Result | None:
 
 
 class Fusion(NamedTuple):
-    """Two sides as the fused kernels take them. A method returns None if Numba fails."""
+    """Two operands as the fused kernels take them. A method returns None if Numba fails."""
 
     kernels: ModuleType
     first: Any
@@ -80,10 +80,10 @@ def fuse(first: Kernel, second: Kernel) -> Fusion | None:
     columns = sum(kernel.points.shape[1] for kernel in (first, second) if kernel.points is not None)
     if kernels is None or columns > kernels.MAX_COLUMNS:
         return None
-    sides = []
+    operands = []
     for kernel in (first, second):
         packed = _attempted(kernels.packed, kernel)
         if packed is None or not keeps_digits(packed.largest_square, kernel.dtype):
             return None
-        sides.append(packed.side)
-    return Fusion(kernels, sides[0], sides[1], len(first))
+        operands.append(packed.operand)
+    return Fusion(kernels, operands[0], operands[1], len(first))

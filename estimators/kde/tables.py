@@ -28,7 +28,7 @@ _UNDERFLOW_SHARE = 0.3  # Of the smallest float's logarithm, for each of three f
 _NODES = 48
 _NODES_OF_Z = 16
 _MARGIN = 2
-_LEAST_SPREAD = 0.6  # In grid steps. A kernel narrower than the grid would have no gradient between nodes.
+_MIN_SPREAD = 0.6  # In grid steps. A kernel narrower than the grid would have no gradient between nodes.
 _FLOOR = -25.0
 
 
@@ -37,10 +37,10 @@ def rule_of_thumb(rows: Any, dim: int) -> Any:
     return (rows * (dim + 2) / 4) ** (-1 / (dim + 4))
 
 
-def check_scalar(name: str, side: Tensor) -> None:
-    if side.shape[-1] > 1:
+def check_scalar(name: str, variable: Tensor) -> None:
+    if variable.shape[-1] > 1:
         raise UnsupportedError(
-            f"chi2-kde needs scalar sides, but {name} has {side.shape[-1]} columns. Use chi2-mc or hsic."
+            f"chi2-kde needs scalar variables, but {name} has {variable.shape[-1]} columns. Use chi2-mc or hsic."
         )
 
 
@@ -79,36 +79,36 @@ def hgr_by_level(table: Tensor) -> Tensor:
     return torch.linalg.svdvals(normalized(table))[:, 1]
 
 
-def mary_grid(sides: Sequence[Tensor], weights: RowWeights) -> tuple[Tensor, Tensor | None]:
+def mary_grid(variables: Sequence[Tensor], weights: RowWeights) -> tuple[Tensor, Tensor | None]:
     """The nodes, and which of them are in use. That is None for equal weights, whose count of rows is known."""
-    like = sides[0]
-    count = 2 * _MARY_REACH / rule_of_thumb(weights.total, len(sides))
+    like = variables[0]
+    count = 2 * _MARY_REACH / rule_of_thumb(weights.total, len(variables))
     if weights.values is None:
         nodes = int(min(_MARY_NODES, count))
         return torch.linspace(-_MARY_REACH, _MARY_REACH, nodes, dtype=like.dtype, device=like.device), None
     most = _MARY_NODES
     if weights.is_mask:
-        most = min(most, math.ceil(2 * _MARY_REACH / rule_of_thumb(like.shape[-2], len(sides))))
+        most = min(most, math.ceil(2 * _MARY_REACH / rule_of_thumb(like.shape[-2], len(variables))))
     steps = torch.arange(most, dtype=like.dtype, device=like.device)
     last = count.floor().clamp(2, _MARY_NODES) - 1
     return _MARY_REACH * (2 * steps / last - 1), steps <= last
 
 
-def mary_table(sides: Sequence[Tensor], weights: RowWeights | None = None, groups: Tensor | None = None) -> Tensor:
+def mary_table(variables: Sequence[Tensor], weights: RowWeights | None = None, groups: Tensor | None = None) -> Tensor:
     """The published recipe: z-scores, a fixed grid, and the same kernel for binary variables. Each level sums to 1.
 
     Args:
-        groups: Indicators (..., rows, labels) of the second side, if it has few values. They only save work.
+        groups: Indicators (..., rows, labels) of the second variable, if it has few values. They only save work.
     """
     if weights is None:
-        weights = RowWeights.equal(sides[0].shape[-2])
+        weights = RowWeights.equal(variables[0].shape[-2])
     rows = weights.total
-    width = rule_of_thumb(rows, len(sides))
-    grid, is_used = mary_grid(sides, weights)
+    width = rule_of_thumb(rows, len(variables))
+    grid, is_used = mary_grid(variables, weights)
     # The recipe divides by the unbiased deviation.
-    scores = [standardize(side, weights, robust=False) * ((rows - 1) / rows) ** 0.5 for side in sides]
+    scores = [standardize(variable, weights, robust=False) * ((rows - 1) / rows) ** 0.5 for variable in variables]
     # Far nodes matter: a level of z that no row is near still counts in full. Only underflow is cut off.
-    floor = _UNDERFLOW_SHARE * math.log(torch.finfo(grid.dtype).tiny) if len(sides) == 3 else _MARY_FLOOR
+    floor = _UNDERFLOW_SHARE * math.log(torch.finfo(grid.dtype).tiny) if len(variables) == 3 else _MARY_FLOOR
 
     def kernels(values: Tensor) -> Tensor:
         return ((values - grid).square() * (-0.5 / width**2)).clamp(min=floor).exp()
@@ -122,7 +122,7 @@ def mary_table(sides: Sequence[Tensor], weights: RowWeights | None = None, group
     for chunk in _chunks(scores if weights.values is None else [*scores, weights.values]):
         first = kernels(chunk[0]) if weights.values is None else kernels(chunk[0]) * chunk[-1]
         second = kernels(chunk[1]) if groups is None else chunk[1]
-        tables.append(joint_table([first, second, *map(kernels, chunk[2 : len(sides)])]))
+        tables.append(joint_table([first, second, *map(kernels, chunk[2 : len(variables)])]))
     table = sum(tables[1:], tables[0])
     if groups is not None:
         table = table @ kernels(group_scores).unsqueeze(-3)
@@ -140,35 +140,39 @@ def mary_chi2(table: Tensor, is_used: Tensor | None = None) -> Tensor:
     return (by_level * is_used[..., 0, :]).sum(-1) / is_used[..., 0, :].sum(-1)
 
 
-def smoothed(side: Tensor, weights: RowWeights, width: Any, is_z: bool) -> Tensor:
+def smoothed(variable: Tensor, weights: RowWeights, width: Any, is_z: bool) -> Tensor:
     """Each row's kernel on a grid that covers all the data of its stratum. Rows sum to 1.
 
     One matrix serves all strata: (..., strata, rows, 1) -> (..., 1, rows, nodes).
     """
     count = _NODES_OF_Z if is_z else _NODES
-    scores = standardize(side, weights)
+    scores = standardize(variable, weights)
     low = scores.amin(-2, keepdim=True) - _MARGIN * width
     span = scores.amax(-2, keepdim=True) + _MARGIN * width - low
-    unit = math.sqrt(2) * (span * (_LEAST_SPREAD / count)).clamp(min=width)
+    unit = math.sqrt(2) * (span * (_MIN_SPREAD / count)).clamp(min=width)
     places = weights.merged((scores - low) / unit)
     lengths = weights.merged(span / unit)
-    shares = torch.linspace(0, 1, count, dtype=scores.dtype, device=side.device)
+    shares = torch.linspace(0, 1, count, dtype=scores.dtype, device=variable.device)
     offsets = torch.addcmul(places, lengths, -shares)
     return (-offsets.square()).clamp(min=_FLOOR).softmax(-1)
 
 
 def repaired_factors(
-    sides: Sequence[Tensor], dtype: torch.dtype, weights: RowWeights, rows: Any, counts: tuple[int, ...] | None = None
+    variables: Sequence[Tensor],
+    dtype: torch.dtype,
+    weights: RowWeights,
+    rows: Any,
+    counts: tuple[int, ...] | None = None,
 ) -> list[Tensor]:
-    """Kernels with the bandwidth for so many ``rows``, and indicators for discrete sides."""
-    continuous = sum(side.is_floating_point() for side in sides)
+    """Kernels with the bandwidth for so many ``rows``, and indicators for discrete variables."""
+    continuous = sum(variable.is_floating_point() for variable in variables)
     width = rule_of_thumb(rows, max(1, continuous))
     factors = []
-    for place, side in enumerate(sides):
-        if side.is_floating_point():
-            factors.append(smoothed(side, weights, width, is_z=place == 2))
+    for place, variable in enumerate(variables):
+        if variable.is_floating_point():
+            factors.append(smoothed(variable, weights, width, is_z=place == 2))
         else:
-            factors.append(one_hot(side, dtype, counts))
+            factors.append(one_hot(variable, dtype, counts))
     return factors
 
 
@@ -182,10 +186,10 @@ def mean_table(factors: Sequence[Tensor], weights: RowWeights) -> Tensor:
     return table / weights.total if weights.values is None else table
 
 
-def repaired_table(sides: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-    """Grids that cover all the data, and indicators for discrete sides. The table sums to 1."""
-    weights = RowWeights.equal(len(sides[0]))
-    return mean_table(repaired_factors(sides, dtype, weights, weights.total), weights)
+def repaired_table(variables: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+    """Grids that cover all the data, and indicators for discrete variables. The table sums to 1."""
+    weights = RowWeights.equal(len(variables[0]))
+    return mean_table(repaired_factors(variables, dtype, weights, weights.total), weights)
 
 
 def by_level(table: Tensor) -> tuple[Tensor, Tensor]:

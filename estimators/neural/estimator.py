@@ -22,10 +22,8 @@ from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.opinion import checked_information
 from depbench.estimators.models.validation import held_out_interval, too_few_rows
 from depbench.estimators.neural import bounds
-from depbench.estimators.neural.critics import Critic, Gaussian, Separable
-from depbench.estimators.neural.fitting import BATCH, Fit, fit, training
-from depbench.estimators.neural.published import JointMine, JointNwj, Towers, standard_inputs
-from depbench.estimators.neural.scoring import Scored, bound_terms, held_out_terms
+from depbench.estimators.neural.critics import Critic, Gaussian, JointMine, JointNwj, Separable, Towers, standard_inputs
+from depbench.estimators.neural.fitting import BATCH, Fit, Scored, bound_terms, fit, held_out_terms, training
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.testing.stratified import Level, varying_levels
 from depbench.estimators.traits import Cost, Traits
@@ -74,7 +72,7 @@ _PUBLISHED_SCHEDULE = _Schedule(100, 1500)
 
 
 class _Trained(NamedTuple):
-    """The inputs of all rows, and a critic with one set of weights for each pool of them."""
+    """The inputs of all rows, and a critic with one set of weights for each subset of them."""
 
     x: Tensor
     y: Tensor
@@ -85,7 +83,7 @@ class _Trained(NamedTuple):
         return Scored(self.critic, self.fit.weights[copy], self.x[rows], self.y[rows])
 
 
-class _Reading(NamedTuple):
+class _CrossFit(NamedTuple):
     """Held-out terms of the bound and of a lower bound, in the folds' order; and the latter's in-sample excess."""
 
     terms: Tensor
@@ -139,8 +137,8 @@ class Neural(Estimator):
         """``labels`` says whether y holds any."""
         return Separable(x_width, y_width)
 
-    def inputs(self, *sides: Variable) -> Tensor:
-        return model_inputs(*sides)
+    def inputs(self, *variables: Variable) -> Tensor:
+        return model_inputs(*variables)
 
     def schedule(self) -> _Schedule:
         return _WARM_SCHEDULE
@@ -163,8 +161,8 @@ class Neural(Estimator):
         return data.take(torch.cat([part.rows for part in parts])), statistic
 
     def _held_out(self, level: Level, total_rows: int, random: Random) -> _HeldOut:
-        held, pool = random.permutation(len(level.rows)).tensor_split(2)
-        trained = self._train(level.data.x, [level.data.y], [pool], self._steps(len(level.rows), total_rows), random)
+        held, subset = random.permutation(len(level.rows)).tensor_split(2)
+        trained = self._train(level.data.x, [level.data.y], [subset], self._steps(len(level.rows), total_rows), random)
         total = trained.critic.total_score(trained.fit.weights, trained.x[None, held], trained.y[None, held])
         # A shuffle moves only the real pairs' scores. The rest of the bound is a constant.
         terms, _ = bound_terms([self.bound()], trained.scoring(0, held))
@@ -174,12 +172,12 @@ class Neural(Estimator):
     def _within(self, data: Samples, total_rows: int, random: Random) -> Estimate:
         order = random.permutation(len(data))
         steps = self._steps(len(data), total_rows)
-        whole = self._read(data.x, [data.y, data.z], order, steps, random)
+        whole = self._cross_fit(data.x, [data.y, data.z], order, steps, random)
         terms = whole.terms
         lower = whole.lower
         shortfall_of_z = 0.0
         if data.z.width:
-            z_alone = self._read(data.x, [data.z], order, steps, random)
+            z_alone = self._cross_fit(data.x, [data.z], order, steps, random)
             terms = terms - z_alone.terms
             lower = lower - z_alone.lower
             shortfall_of_z = max(0.0, z_alone.optimism / 2)  # What its critic misses, the difference gains.
@@ -194,26 +192,28 @@ class Neural(Estimator):
         result = result.doubted(too_few_rows(data), saturation(data, random), *doubts)
         return checked_information(result, data, random) if self.second_opinion else result
 
-    def _read(self, x: Variable, others: list[Variable], order: Tensor, steps: int, random: Random) -> _Reading:
+    def _cross_fit(self, x: Variable, others: list[Variable], order: Tensor, steps: int, random: Random) -> _CrossFit:
         tests = order.tensor_split(_FOLDS)
-        pools = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(_FOLDS)]
-        trained = self._train(x, others, pools, steps, random)
-        kinds = list(dict.fromkeys([self.bound(), self.lower_bound()]))  # One, if the bound is a lower one.
-        terms, taming = held_out_terms(kinds, [trained.scoring(copy, test) for copy, test in enumerate(tests)])
+        subsets = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(_FOLDS)]
+        trained = self._train(x, others, subsets, steps, random)
+        objectives = list(dict.fromkeys([self.bound(), self.lower_bound()]))  # One, if the bound is a lower one.
+        terms, clipping = held_out_terms(objectives, [trained.scoring(copy, test) for copy, test in enumerate(tests)])
         block_rows = min(len(tests[0]), trained.critic.block_rows)
         inside = []
         for copy, (test, seen) in enumerate(zip(tests, trained.fit.trained, strict=True)):
             own = seen[-min(len(test), Critic.block_rows) :]
-            inside.append(bound_terms(kinds[-1:], trained.scoring(copy, own), taming)[0].mean())
+            inside.append(bound_terms(objectives[-1:], trained.scoring(copy, own), clipping)[0].mean())
         optimism = float(torch.stack(inside).mean() - terms[-1].mean())
-        return _Reading(terms[0], terms[-1], optimism, trained.fit.late_gain, block_rows)
+        return _CrossFit(terms[0], terms[-1], optimism, trained.fit.late_gain, block_rows)
 
-    def _train(self, x: Variable, others: list[Variable], pools: list[Tensor], steps: int, random: Random) -> _Trained:
+    def _train(
+        self, x: Variable, others: list[Variable], subsets: list[Tensor], steps: int, random: Random
+    ) -> _Trained:
         with training():
             left = self.inputs(x).float()
             right = self.inputs(*others).float()
-            critic = self.critic(left.shape[1], right.shape[1], any(side.discrete.shape[1] for side in others))
-            fitted = fit(critic, self.bound(), left, right, pools, steps, self.warm_start, random)
+            critic = self.critic(left.shape[1], right.shape[1], any(variable.discrete.shape[1] for variable in others))
+            fitted = fit(critic, self.bound(), left, right, subsets, steps, self.warm_start, random)
         return _Trained(left, right, critic, fitted)
 
     def _steps(self, rows: int, total_rows: int) -> int:
@@ -223,7 +223,7 @@ class Neural(Estimator):
         return self.steps or min(math.ceil(schedule.epochs * rows / BATCH), share)
 
 
-def _doubts_of_the_critic(value: float, lower: float, whole: _Reading) -> list[Doubt | None]:
+def _doubts_of_the_critic(value: float, lower: float, whole: _CrossFit) -> list[Doubt | None]:
     tolerance = max(_NEGLIGIBLE_NATS, _TOLERATED_SHARE * abs(value))
     ceiling = math.log(whole.block_rows)
     is_overfitted = whole.optimism > OVERFITTED_CRITIC.limit * tolerance or lower < -_NEGLIGIBLE_NATS
@@ -257,10 +257,10 @@ class _WithPublishedForm(Neural):
             return self.published_critic(x_width, y_width)
         return super().critic(x_width, y_width, labels)
 
-    def inputs(self, *sides: Variable) -> Tensor:
+    def inputs(self, *variables: Variable) -> Tensor:
         if self.form == "published":
-            return standard_inputs(*sides)
-        return super().inputs(*sides)
+            return standard_inputs(*variables)
+        return super().inputs(*variables)
 
     def schedule(self) -> _Schedule:
         if self.form == "published":

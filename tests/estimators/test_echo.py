@@ -87,6 +87,6 @@ def test_fitted_and_exact_rates_on_gaussians(dim, rho):
 @pytest.mark.parametrize("problem", [depbench.task("cross", rho=0.9), depbench.task("additive", epsilon=0.75)])
 def test_a_residual_of_the_wrong_shape_is_flagged(problem):
     result = estimate("echo", *problem.sample(5000))
-    assert 0.1 < result.value < problem.truth("mi") and not result.reliable and "shape" in result.warnings[0]
+    assert 0.1 < result.value < problem.truth("mi") and "wrong-shape" in [doubt.code for doubt in result.doubts]
     with pytest.raises(depbench.InputError, match="no echo channel"):
         estimate("echo", problem)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import depbench
-from depbench.estimators.hsic import fusion, tiles
+from depbench.estimators.hsic import fusion, statistic
 from depbench.estimators.hsic.kernels import Kernel
 
 pytestmark = pytest.mark.fused
@@ -43,10 +43,10 @@ def test_sums_and_gradients_match_dense_autograd(rows, dim, other_dim, labelled,
     assert fusion.fuse(*kernels) is not None
     (a, b), tolerance = map(dense, kernels), 1e-12 if dtype == torch.float64 else 2e-5
     expected = torch.stack([(a * b).sum(), (a * a).sum(), (b * b).sum()]), torch.stack([a.sum(1), b.sum(1)])
-    torch.testing.assert_close(tiles.all_sums(*kernels, squares=True), expected, rtol=tolerance, atol=0)
+    torch.testing.assert_close(statistic.all_sums(*kernels, squares=True), expected, rtol=tolerance, atol=0)
     leaves = [kernel.points for kernel in kernels if kernel.points is not None]
     plain = ((a - a.mean(0)) * (b - b.mean(1, keepdim=True))).mean()
-    found = torch.autograd.grad(3 * tiles.tiled_hsic(*kernels, unbiased=False), leaves)
+    found = torch.autograd.grad(3 * statistic.tiled_hsic(*kernels, unbiased=False), leaves)
     for ours, theirs in zip(found, torch.autograd.grad(3 * plain, leaves), strict=True):
         assert (ours - theirs).norm() <= 10 * tolerance * theirs.norm()
 
@@ -63,10 +63,10 @@ def test_only_the_second_side_may_want_a_gradient(monkeypatch):
 def test_threads_do_not_change_a_digit():
     rows = depbench.task("gaussian", dim=3).sample(1500)
     kernels = [Kernel(torch.tensor(each), None, torch.float64) for each in rows]
-    alone = tiles.all_sums(*kernels, squares=True)
+    alone = statistic.all_sums(*kernels, squares=True)
     torch.set_num_threads(3)
     try:
-        torch.testing.assert_close(tiles.all_sums(*kernels, squares=True), alone, rtol=0, atol=0)
+        torch.testing.assert_close(statistic.all_sums(*kernels, squares=True), alone, rtol=0, atol=0)
     finally:
         torch.set_num_threads(1)
 
@@ -84,7 +84,7 @@ def test_other_installations_agree(processor, tmp_path):
     script = (
         f"import sys\nif {processor == 'without numba'}: sys.modules['numba'] = None\n"
         "import depbench\nprint(depbench.estimate('hsic', *depbench.task('gaussian', dim=3).sample(300)).value)\n"
-        "print(getattr(sys.modules.get('depbench.estimators.hsic.lanes'), 'BYTES', None))"
+        "print(getattr(sys.modules.get('depbench.estimators.hsic.fused'), 'BYTES', None))"
     )
     narrow = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     printed = subprocess.run([sys.executable, "-c", script], env=narrow, capture_output=True, text=True, check=True)

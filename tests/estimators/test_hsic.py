@@ -7,12 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist, pdist
+from scipy.stats import zscore
 
 import depbench
 from depbench import estimate, independence_test
-from depbench.estimators.hsic import estimator, permuted
-from depbench.estimators.hsic.kernels import Kernel, median_distance
-from depbench.estimators.hsic.statistic import hsic
+from depbench.estimators.hsic import estimator, statistic
 
 
 def gram(values, bandwidth=1.0):
@@ -67,8 +66,10 @@ def test_normalised_form_matches_its_truth():
 
 @pytest.mark.parametrize(("rows", "dim"), [(30, 1), (1000, 1), (1000, 5)])
 def test_default_bandwidth_is_the_median_distance(rows, dim, r):
-    points = r.normal(size=(rows, dim))
-    assert float(median_distance(torch.tensor(points))) == pytest.approx(np.median(pdist(points)), rel=0.03)
+    x = r.normal(size=(rows, dim))
+    x, y = zscore(x), zscore(x + 0.5 * r.normal(size=x.shape))
+    expected = naive(*(gram(values, np.median(pdist(values))) for values in (x, y)), unbiased=True)
+    assert estimate("hsic", x, y).value == pytest.approx(expected, rel=0.04)
 
 
 def test_each_columns_units_are_irrelevant(r):
@@ -88,11 +89,8 @@ def test_intervals_cover(dim, rho):
 
 def test_hand_written_backward_across_tiles():
     x, y = (torch.randn(300, dim, dtype=torch.float64, requires_grad=True) for dim in (2, 3))
-
-    def value(x, y):
-        return hsic(Kernel(x, None, x.dtype), Kernel(y, torch.arange(300) % 2, y.dtype), True, normalize=True)
-
-    assert torch.autograd.gradcheck(value, (x, y), fast_mode=True, atol=1e-9)
+    penalty = depbench.penalty("hsic", bandwidth=1.0, normalize=True)
+    assert torch.autograd.gradcheck(penalty, (x, y), fast_mode=True, atol=1e-9)
 
 
 def test_very_many_vector_rows_fall_back_to_blocks(monkeypatch):
@@ -146,5 +144,5 @@ def test_false_positive_rate(kind, r):
 def test_every_permutation_path_gives_the_same_p_value(dim, r, monkeypatch):
     x, y = r.normal(size=(2, 80, dim))
     kept = independence_test("hsic", x, y, permutations=49)
-    monkeypatch.setattr(permuted, "_KEPT_ELEMENTS", 0)
+    monkeypatch.setattr(statistic, "_KEPT_ELEMENTS", 0)
     assert independence_test("hsic", x, y, permutations=49).pvalue == kept.pvalue

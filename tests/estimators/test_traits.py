@@ -44,7 +44,7 @@ def test_the_measure_may_be_declared_either_way_or_by_an_option():
     ("traits", "taken", "refused", "message"),
     [
         ({"sides": "scalars"}, (1, 1, 0), (1, 2, 0), "y has 2 columns"),
-        ({"sides": "one-scalar"}, (1, 2, 0), (2, 2, 0), "one scalar side"),
+        ({"sides": "one-scalar"}, (1, 2, 0), (2, 2, 0), "one scalar"),
         ({"z": "scalar"}, (1, 1, 1), (1, 1, 2), "z has 2 continuous columns"),
         ({"z": "discrete"}, (1, 1, 0), (1, 1, 1), "discrete z only"),
         ({"z": "none"}, (1, 1, 0), (1, 1, 1), "takes no z"),

@@ -2,9 +2,9 @@ import copy
 import math
 import subprocess
 import sys
-from dataclasses import astuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -15,16 +15,16 @@ from sklearn.feature_selection import mutual_info_classif, mutual_info_regressio
 
 import depbench
 from depbench import estimate, independence_test
-from depbench.core.randomness import Random
-from depbench.estimators.dcor import distances
-from depbench.estimators.ksg import neighbours
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural import estimator as neural
-from depbench.estimators.neural.critics import Separable
 
 LOWER = ["mine", "nwj", "infonce", "smile"]
 NEURAL = [*LOWER, "club"]
 SEEDS = st.integers(0, 10**6)
+
+
+def codes(result):
+    return [doubt.code for doubt in result.doubts]
 
 
 @pytest.mark.parametrize("k", [1, 3, 10])
@@ -36,18 +36,22 @@ def test_ksg_equals_scikit_learn(k, r):
         assert estimate("ksg", x, other, neighbours=k, margins="standard").value == pytest.approx(expected, abs=1e-9)
 
 
-@given(SEEDS, st.lists(st.tuples(st.sampled_from([0, 1, 2, 7]), st.integers(1, 3)), min_size=3, max_size=3))
-def test_neighbour_counts_equal_a_naive_count_for_any_mix_of_columns(seed, shapes):
+@given(SEEDS, st.lists(st.tuples(st.sampled_from([0, 1, 2, 7]), st.integers(2, 3)), min_size=3, max_size=3))
+def test_ksg_equals_a_naive_count_for_any_mix_of_columns(seed, shapes):
     rng = np.random.default_rng(seed)
-    spaces = [neighbours.Space(rng.normal(size=(60, width)), rng.integers(levels, size=60)) for width, levels in shapes]
-    x, y, z = (
-        np.where(labels[:, None] == labels, np.abs(points[:, None] - points).max(2, initial=0), np.inf)
-        for points, labels in map(astuple, spaces)
-    )
+    frames, distances = [], []
+    for width, levels in shapes:
+        points, labels = rng.normal(size=(60, width)), rng.integers(levels, size=60)
+        frames.append(pd.DataFrame(points).assign(label=labels.astype(str)))
+        scores = points / points.std(0)
+        apart = np.abs(scores[:, None] - scores).max(2, initial=0)
+        distances.append(np.where(labels[:, None] == labels, apart, np.inf))
+    x, y, z = distances
     joint = np.max([x, y, z], 0)
     radius = np.sort(joint)[:, 3, None] if any(width for width, _ in shapes) else np.inf
-    expected = [(part < radius).sum(1) for part in (joint, np.maximum(x, z), np.maximum(y, z), z)]
-    assert np.array_equal(neighbours.counts(*spaces, 3), expected)
+    in_xyz, in_xz, in_yz, in_z = ((part < radius).sum(1) for part in (joint, np.maximum(x, z), np.maximum(y, z), z))
+    expected = np.mean(digamma(in_xyz) + digamma(in_z) - digamma(in_xz) - digamma(in_yz))
+    assert estimate("ksg", *frames, margins="standard").value == pytest.approx(expected, abs=1e-9)
 
 
 def test_ksg_on_vectors_and_where_it_gives_up(r):
@@ -55,15 +59,14 @@ def test_ksg_on_vectors_and_where_it_gives_up(r):
     found = estimate("ksg", *task.sample(3000))
     assert found.reliable and found.value == pytest.approx(task.truth("mi"), abs=0.05)
     assert not estimate("ksg", *depbench.task("gaussian", dim=12, rho=0.6).sample(500)).reliable
-    assert "rare labels" in estimate("ksg", r.normal(size=300), [f"pair {row // 2}" for row in range(300)]).warnings[0]
+    assert "rare-labels" in codes(estimate("ksg", r.normal(size=300), [f"pair {row // 2}" for row in range(300)]))
 
 
-def test_work_past_the_limits_is_refused_with_a_cheaper_way(r, monkeypatch):
-    with pytest.raises(depbench.UnsupportedError, match="one column a side"):
+def test_work_past_the_limits_is_refused_with_a_cheaper_way(r):
+    with pytest.raises(depbench.UnsupportedError, match="use hsic"):
         estimate("dcor", r.normal(size=(2**17 + 1, 2)), r.normal(size=2**17 + 1))
-    monkeypatch.setattr(neighbours, "_MAX_SCAN", 1e5)
-    with pytest.raises(depbench.UnsupportedError, match="at most 70 rows, or use infonce"):
-        estimate("ksg", *r.normal(size=(2, 100, 10)))
+    with pytest.raises(depbench.UnsupportedError, match="at most 100,000 rows"):
+        estimate("ksg", *r.normal(size=(2, 100_001, 10)))
     with pytest.raises(depbench.UnsupportedError, match="more rows than columns"):
         estimate("cca", *r.normal(size=(2, 32, 64)))
 
@@ -87,7 +90,7 @@ def test_cca_trusts_a_gaussian_copula_and_nothing_else():
     x, y = depbench.task("gaussian", dim=3, rho=0.6).sample(1000)
     found = estimate("cca", np.exp(x), y**3)
     assert found.reliable and found.value == estimate("cca", x, y).value
-    assert "not jointly Gaussian" in estimate("cca", *depbench.task("cross", rho=0.8).sample(1000)).warnings[0]
+    assert "not-gaussian" in codes(estimate("cca", *depbench.task("cross", rho=0.8).sample(1000)))
 
 
 @pytest.mark.slow
@@ -114,28 +117,42 @@ for x, y in zip(sides[::2], sides[1::2]):
         assert estimate("dcor", *pair, unbiased=False).value == pytest.approx(biased, rel=1e-7)
 
 
-@given(SEEDS, st.integers(4, 300), st.booleans(), st.booleans())
-def test_the_fast_and_the_tiled_distance_sums_equal_the_naive_ones(seed, rows, x_labels, y_labels):
-    rng, sides, matrices = np.random.default_rng(seed), [], []
-    for labels in (x_labels, y_labels):
-        values = rng.integers(4, size=(rows, 1)) if labels else rng.normal(size=(rows, 1)).round(1)
-        matrices.append(cdist(values, values, "hamming" if labels else "euclidean"))
-        column = torch.tensor(values)
-        sides.append(distances.Metric(column[:, :0].double(), column[:, 0]) if labels else distances.Metric(column))
-    (a, b), (own, totals) = matrices, distances.own_sums(sides[1])
-    assert float(distances.cross_sum(*sides, totals)) == pytest.approx((a * b).sum())
-    assert float(own) == pytest.approx((b * b).sum()) and np.allclose(totals, b.sum(1))
-    tiled = distances.tiled_sums(*sides, 64)
-    assert np.allclose(tiled.products, [(a * b).sum(), (a * a).sum(), (b * b).sum()])
-    assert np.allclose(tiled.rows, [a.sum(1), b.sum(1)])
+def double_centred(distances):
+    return distances - distances.mean(0) - distances.mean(1)[:, None] + distances.mean()
 
 
-def test_the_dcor_penalty_has_the_estimates_square_and_one_gradient_at_any_tile_size():
-    code, s = torch.randn(90, 2).double().requires_grad_(), torch.randn(90, 1).double()
-    expected = estimate("dcor", code[:, 0], s).details["squared"]
-    assert depbench.penalty("dcor")(code[:, 0], s).item() == pytest.approx(expected)
-    sums = (distances.tiled_sums(distances.Metric(code), distances.Metric(s), size) for size in (32, 90))
-    assert torch.allclose(*(torch.autograd.grad(distances.squared_correlation(part, True), code)[0] for part in sums))
+def naive_squared_dcor(a, b):
+    a, b = double_centred(a), double_centred(b)
+    return (a * b).mean() / ((a * a).mean() * (b * b).mean()) ** 0.5
+
+
+@given(SEEDS, st.integers(20, 300), st.lists(st.sampled_from(["labels", "scalar", "vector"]), min_size=2, max_size=2))
+def test_dcor_equals_the_naive_formula_on_sorted_and_tiled_paths(seed, rows, kinds):
+    rng, variables, matrices = np.random.default_rng(seed), [], []
+    for kind in kinds:
+        values = rng.normal(size=(rows, 2 if kind == "vector" else 1)).round(1)
+        values = np.digitize(values, [-0.7, 0, 0.7]) if kind == "labels" else values
+        matrices.append(cdist(values, values, "hamming" if kind == "labels" else "euclidean"))
+        variables.append(values)
+    discrete = {"x": kinds[0] == "labels", "y": kinds[1] == "labels"}
+    found = estimate("dcor", *variables, unbiased=False, discrete=discrete)
+    assert found.details["squared"] == pytest.approx(naive_squared_dcor(*matrices), rel=1e-6)
+
+
+def test_the_dcor_penalty_is_the_estimates_square():
+    x, s = torch.randn(2, 90).double()
+    assert depbench.penalty("dcor")(x, s).item() == pytest.approx(estimate("dcor", x, s).details["squared"])
+
+
+@pytest.mark.parametrize("rows", [90, 1100])
+def test_the_dcor_penalty_has_the_naive_gradient_in_one_tile_and_in_several(rows):
+    x, s = torch.randn(rows, 2).double().requires_grad_(), torch.randn(rows, 1).double()
+    scores = x / x.std(0)
+    naive = naive_squared_dcor(
+        torch.cdist(scores, scores, compute_mode="donot_use_mm_for_euclid_dist"), (s - s.T).abs()
+    )
+    found = depbench.penalty("dcor", unbiased=False)(x, s)
+    assert torch.allclose(*(torch.autograd.grad(value, x)[0] for value in (found, naive)), atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["ksg", "cca", "dcor"])
@@ -200,6 +217,7 @@ def test_a_cold_start_and_a_continuous_z(r):
 
 
 def test_no_scored_row_trains_or_stops_its_critic(r, monkeypatch):
+    """Early stopping would hide such a leak from the value, so this watches the rows themselves."""
     met, scored, fit, scoring = [], [], neural.fit, neural._Trained.scoring
     monkeypatch.setattr(neural, "fit", lambda *given: met.extend(given[4]) or fit(*given))
     monkeypatch.setattr(neural._Trained, "scoring", lambda *given: scored.append(given[-1]) or scoring(*given))
@@ -207,15 +225,14 @@ def test_no_scored_row_trains_or_stops_its_critic(r, monkeypatch):
         estimate("infonce", *r.normal(size=(2, 103)), steps=2)
     tests = scored[:4]  # Then come the in-sample scores, for the interval.
     assert sorted(torch.cat(tests).tolist()) == list(range(103))
-    assert not any(torch.isin(test, pool).any() for test, pool in zip(tests, met, strict=True))
+    assert not any(torch.isin(test, subset).any() for test, subset in zip(tests, met, strict=True))
 
 
 def test_a_warm_start_is_the_gaussian_log_ratio():
     task = depbench.task("gaussian", dim=2, rho=0.7)
-    x, y = map(torch.tensor, task.sample(20_000))
-    weights = Separable(2, 2).initial(bounds.Contrastive(), x, y, True, Random(0))
-    found = Separable(2, 2).scores(weights[None].double(), x[None, :200], y[None, :200])[0].diagonal()
-    assert (found - task.conditionals().log_ratio(x[:200], y[:200], x[:200, :0])).abs().mean() < 0.06
+    x, y = task.sample(5000)
+    warm, cold = (estimate("nwj", x, y, steps=1, warm_start=on, second_opinion=False).value for on in (True, False))
+    assert warm == pytest.approx(task.truth("mi"), abs=0.04) and cold < 0.05
 
 
 @pytest.mark.parametrize("name", ["ksg", "cca", "dcor", *NEURAL])
