@@ -46,6 +46,8 @@ def _finding(data: Samples, layout: Layout, random: Random) -> Finding:
     return product_test(data, random)
 
 
-def auto_test(data: Samples, random: Random, *, groups: Tensor | None = None, serial: bool = False) -> TestResult:
+def auto_test(
+    data: Samples, random: Random, *, groups: Tensor | None = None, serial: bool = False, find_copies: bool = True
+) -> TestResult:
     """``independence_test("auto", ...)`` on checked rows."""
-    return checked_test(AutoTest(), data, 0, random, Layout(groups, serial))
+    return checked_test(AutoTest(), data, 0, random, Layout(groups, serial), find_copies)

@@ -1,97 +1,565 @@
-"""Rows that were copied, told apart from honest ties."""
+"""Rows that are not separate observations: copies of one row, and the rows of one subject.
 
+A row that occurs m times counts m times in a test's statistic, but holds no more evidence than one. A model that is
+scored on a copy of a row that it was fitted to only has to remember it. Either way noise reads as dependence, which is
+pseudoreplication (Hurlbert 1984). Three kinds of copy are found, in any order of the rows:
+
+- Exact copies, from a join, a bootstrap or oversampling. Discrete and rounded data tie too, but then about as many
+  pairs of rows are one step apart as are equal. Copies have no such near misses.
+- Near copies, from added noise. In a continuous distribution the number of pairs within a distance r grows at least in
+  proportion to r. Between the size of the noise and the distance to other rows, it does not grow at all.
+- Interpolations, from SMOTE (Chawla et al. 2002): rows that lie on the segment between two others of their class.
+
+Copies of x alone are harmless unless y is more alike within them than between neighbouring values of x. The same
+analysis of variance says whether a column of a table is a subject id that the rows cluster by.
+
+Example:
+    >>> import numpy as np
+    >>> from depbench.core.inputs import check_samples
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 100))
+    >>> len(resolve_copies(check_samples(np.tile(x, 3), np.tile(y, 3))))
+    100
+    >>> find_copies(check_samples(x.round(1), (x + y).round(1))) is None
+    True
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+from scipy.special import bdtrc, fdtrc
 from torch import Tensor
 
+from depbench.core.discreteness import FEW_LEVELS
 from depbench.core.doubts import Doubt
-from depbench.core.randomness import Random
-from depbench.core.samples import Samples, Variable, joint_codes, level_count
+from depbench.core.samples import Samples, Variable
+from depbench.estimators.preprocessing import Whitening, uniform_scores, z_scores
 
-# Of the share of the rows that repeat beyond chance. Fewer hardly move an estimate.
-REPEATED_ROWS = Doubt("repeated-rows", "{repeats} of {rows} rows are repeats of other rows{advice}", threshold=0.05)
-_IF_COPIED = ", which inflates the estimate. Drop duplicates."
-_IF_LISTED = ". That inflates the estimate if they are copies of one observation, but not if they are honest ties."
+REPEATED_ROWS = Doubt(
+    "repeated-rows",
+    "{repeats} of {rows} rows repeat other rows, and all were counted. That inflates the dependence if they are copies "
+    "of one observation, but not if they are honest ties. If they are copies, drop them or pass groups=.",
+)
+FEW_GROUPS = Doubt(
+    "few-groups",
+    "Only {groups} groups are independent of each other. With fewer than {threshold}, the rows say little about the "
+    "population of groups. If each group is a long series in time order, a test also takes serial=True.",
+    threshold=8,
+)
+# At this inflation of a statistic's variance, a test at the 5% level rejects about 6%.
+MAX_DESIGN_EFFECT = 1.1
 
-# So few repeats are never remarked on, however few the rows.
-_HARMLESS_REPEATS = 2
-# Copying ties both sides at once, so it must account for this share of the ties of the finer side.
-_JOINT_SHARE = 0.95
-# A row that occurs so many times as often as the typical one is a point mass, such as both amounts at zero.
-_POINT_MASS = 5
-# Round values that each occur so often on average, and unevenly, were drawn from a list such as one of prices.
-_LISTED_REPEATS = 5
-# A value is round if it is this near to a whole number of hundredths.
-_HUNDREDTHS_TOLERANCE = 1e-3
-# Up to so many fractional values are levels, such as thirds, and no measurements.
-_FRACTIONAL_LEVELS = 4
-# Rows that agree on so many columns agree on all, and comparing more would only cost time.
-_COMPARED_COLUMNS = 8
+# Fewer repeated values are point masses, such as both amounts at zero, or the ends of a scale.
+_MIN_REPEATED = 5
+# A column with fewer values is a category or a rating: it names no subjects, and holds no measurements.
+_MIN_LEVELS = 10
+# Each search first looks at so many rows, and goes through all of them only if those show copies.
+_SAMPLED_ROWS = 96
+_EXACT = "repeats"
 
 
-def repeated_rows(data: Samples, random: Random) -> Doubt | None:
-    """Whole rows that occur again, more often than ties in each side explain, mimic dependence."""
-    if not (_is_measured(data.x) or _is_measured(data.y)):
+@dataclass(frozen=True)
+class Copies:
+    """Rows that stem from the same observation.
+
+    Attributes:
+        groups: (rows,), the observation that each row stems from, numbered from 0.
+        originals: (observations,), the number of one row of each, ascending. Among interpolated rows, the real one.
+        kind: What the other rows are, such as ``"near copies"``.
+        is_whole: Whether all variables were copied. If not, the rows of a group are repeated measurements.
+        is_certain: False if the copies could as well be honest ties, such as prices from a list.
+    """
+
+    groups: Tensor
+    originals: Tensor
+    kind: str
+    is_whole: bool = True
+    is_certain: bool = True
+
+    @property
+    def note(self) -> str:
+        """What was found, and what ``resolve_copies`` does about it."""
+        rows = len(self.groups)
+        count = len(self.originals)
+        if self.is_whole:
+            return f"{rows - count} of {rows} rows are {self.kind} of other rows, so {count} distinct rows were used."
+        return (
+            f"One variable repeats its values ({self.kind}) and the other clusters by them, so the {rows} rows were "
+            f"taken as {count} groups. Pass groups= to say otherwise."
+        )
+
+    @property
+    def doubt(self) -> Doubt | None:
+        rows = len(self.groups)
+        return REPEATED_ROWS.when(not self.is_certain, repeats=rows - len(self.originals), rows=rows)
+
+
+def resolve_copies(data: Samples) -> Samples:
+    """The rows as independent observations, with a note on any change. Rows that have their groups stay as they are.
+
+    Of whole copies one row is kept. Repeated measurements get ``groups``. Ties that could be either get a doubt.
+    """
+    copies = None if data.groups is not None else find_copies(data)
+    if copies is None:
+        return data
+    if copies.doubt:
+        return replace(data, doubts=(*data.doubts, copies.doubt))
+    notes = (*data.notes, copies.note)
+    if not copies.is_whole:
+        return replace(data, groups=copies.groups, notes=notes)
+    kept = data.take(copies.originals)
+    x, y, z = (_with_measurements_continuous(variable) for variable in (kept.x, kept.y, kept.z))
+    return resolve_copies(replace(data, x=x, y=y, z=z, notes=notes))
+
+
+def find_copies(data: Samples) -> Copies | None:
+    """The rows that were copied, as a whole or in one variable; None if there are none that matter."""
+    if data.has_constant_side or len(data) < 2 * _MIN_LEVELS:
         return None
-    x = _row_codes(data.x)
-    y = _row_codes(data.y)
-    harmless = max(_HARMLESS_REPEATS, int(REPEATED_ROWS.limit * len(data)))
-    if len(data) - max(level_count(x), level_count(y)) <= harmless:
+    x, y, z = (_Table.of(variable) for variable in (data.x, data.y, data.z))
+    found = _copies_of_one(x, y, z) or _copies_of_one(y, x, z) or _copies_of_both(x, y, z)
+    found = found or _interpolated(x, y) or _interpolated(y, x)
+    if found is not None and found.kind == _EXACT:
+        found = _unless_listed(found, x.beside(y), z)
+    return found and found.as_copies(data.x.continuous.device)
+
+
+def table_copies(values: Tensor, is_label: Sequence[bool]) -> Copies | None:
+    """The whole rows that were copied in a table (rows, columns), which has NaN where a value is missing."""
+    if len(values) < 2 * _MIN_LEVELS:
+        return None
+    filled = torch.where(values.isnan(), values.nanmedian(0).values, values).nan_to_num()
+    table = _Table(filled.double().cpu().numpy(), np.array(is_label, dtype=bool))
+    found = _exact_copies(table)
+    found = _unless_listed(found, table, table.columns([])) if found else _near_copies(table.measurements())
+    for column in np.flatnonzero(table.is_few_valued)[-_MIN_LEVELS:]:
+        found = found or _interpolated(table, table.columns([column]))
+    return found and found.as_copies(values.device)
+
+
+def repeated_rows(data: Samples, random: object) -> Doubt | None:  # MOVED
+    copies = find_copies(data)
+    return copies and replace(copies, is_certain=False).doubt
+
+
+def few_groups(groups: Tensor | None) -> Doubt | None:
+    """The doubt, if the rows belong to too few groups."""
+    if groups is None:
+        return None
+    count = len(groups.unique())
+    return FEW_GROUPS.if_below(count, groups=count)
+
+
+def clusters_by(ids: Tensor, data: Samples) -> bool:
+    """Whether x and y both cluster by these ids (rows,), enough to mislead a test of independent rows."""
+    if data.has_constant_side:
+        return False
+    x, y = (intraclass_correlations(ids, _some_columns(side.columns()), data.z).max() for side in (data.x, data.y))
+    return bool(design_effect(ids, x, y) > MAX_DESIGN_EFFECT)
+
+
+def design_effect(ids: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """1 + (m − 1) ρ₁ ρ₂: by how much clusters of m rows inflate the variance of a correlation (Kish 1965).
+
+    Args:
+        ids: (rows,), each row's cluster.
+        first: The intraclass correlations of one variable, in a shape that broadcasts with ``second``.
+        second: Those of the other.
+    """
+    sizes = ids.unique(return_counts=True)[1].double()
+    typical_size = float(sizes.square().sum() / sizes.sum())
+    return 1 + (typical_size - 1) * first * second
+
+
+def intraclass_correlations(ids: Tensor, values: Tensor, z: Variable | None = None) -> np.ndarray:
+    """For each column, the share of its variance that is a subject's own level or spread, beyond z.
+
+    It is 0 where chance explains the clustering, or a smooth trend in the id does: age acts smoothly, whereas subject
+    41 is no more like subject 42 than like subject 7.
+
+    Args:
+        ids: (rows,), each row's id, or its code in sorted order.
+        values: (rows, columns), with labels as codes and NaN where a value is missing.
+        z: What is given.
+    """
+    codes = ids.unique(return_inverse=True)[1].cpu().numpy()
+    sizes = np.bincount(codes)
+    if len(sizes) < _MIN_LEVELS or np.count_nonzero(sizes > 1) < _MIN_REPEATED:
+        return np.zeros(values.shape[1])
+    scores = _rank_scores(values)
+    if z is not None and z.width:
+        scores = residuals_given(scores, z, z.codes().cpu().numpy())
+    first = np.arange(len(sizes) - 1)
+    within, between, is_real = _variance_components(scores, codes, first, first + 1)
+    is_rough = between > (scores.var(0) - within) / 4
+    return np.where(is_real & is_rough, between / (between + within).clip(min=1e-12), 0).reshape(2, -1).max(0)
+
+
+def residuals_given(scores: np.ndarray, z: Variable, strata: np.ndarray, degree: int = 5) -> np.ndarray:
+    """The first rows' scores (rows, k), less their stratum's mean and a polynomial in the ranks of each number of z.
+
+    This is enough for a check of how rows resemble each other. Estimates and tests remove z with the conditioner.
+    """
+    ranks = 2 * uniform_scores(_some_columns(z.continuous[: len(scores)])).cpu().numpy() - 1
+    powers = np.hstack([ranks**power for power in range(1, degree + 1)])[:, : len(scores) // 10]
+    known = np.linalg.qr(powers - _group_means(powers, strata)[strata]).Q
+    centred = scores - _group_means(scores, strata)[strata]
+    return centred - known @ (known.T @ centred)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Columns as float64 (rows, columns), and which of them are codes of text."""
+
+    values: np.ndarray
+    is_text: np.ndarray
+
+    @classmethod
+    def of(cls, variable: Variable) -> "_Table":
+        discrete = torch.where(variable.is_text, variable.discrete, variable.discrete_values)
+        values = torch.cat([variable.continuous, discrete], 1).double().cpu().numpy()
+        is_text = np.concatenate([np.zeros(variable.continuous.shape[1], bool), variable.is_text.cpu().numpy()])
+        return cls(values, is_text)
+
+    def beside(self, other: "_Table") -> "_Table":
+        return _Table(np.hstack([self.values, other.values]), np.concatenate([self.is_text, other.is_text]))
+
+    def columns(self, chosen: Sequence[int] | np.ndarray) -> "_Table":
+        return _Table(self.values[:, chosen], self.is_text[chosen])
+
+    @cached_property
+    def is_few_valued(self) -> np.ndarray:
+        """For each column, whether it is a label or a rating, judged on some of the rows."""
+        ordered = np.sort(self.values[_evenly(len(self.values), 4 * _SAMPLED_ROWS)], axis=0)
+        return self.is_text | (np.count_nonzero(np.diff(ordered, axis=0), axis=0) < FEW_LEVELS)
+
+    def measurements(self) -> np.ndarray:
+        return self.values[:, ~self.is_few_valued]
+
+
+@dataclass(frozen=True)
+class _Found:
+    """``Copies`` in NumPy. By default the original of a group is its first row."""
+
+    codes: np.ndarray
+    kind: str
+    originals: np.ndarray | None = None
+    is_whole: bool = True
+    is_certain: bool = True
+
+    def as_copies(self, device: torch.device) -> Copies:
+        originals = np.sort(_first_rows(self.codes)) if self.originals is None else self.originals
+        tensors = (torch.from_numpy(part).long().to(device) for part in (self.codes, originals))
+        return Copies(next(tensors), next(tensors), self.kind, self.is_whole, self.is_certain)
+
+
+def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
+    """Copies of one variable, if the other is more alike within them than between neighbouring ones."""
+    found = _exact_copies(copied)
+    measurements = copied.measurements()
+    # Noise hides in the spacing of a single column, so two single columns are searched together instead.
+    if found is None and (measurements.shape[1] > 1 or other.is_few_valued.all()):
+        found = _near_copies(measurements)
+    if found is None:
+        return None
+    repeated = np.flatnonzero(np.bincount(found.codes) > 1)
+    repeated = repeated[_evenly(len(repeated), 1024)]
+    points = _scaled(copied.values)[_first_rows(found.codes)]
+    neighbours = _nearest(points, repeated, 1)[1][:, 0]
+    scores = _rank_scores(_some_columns(torch.from_numpy(other.values)))
+    if not _variance_components(scores, found.codes, repeated, neighbours)[2].any():
+        return None
+    return replace(found, is_whole=_is_fixed_within(found.codes, other.beside(z)))
+
+
+def _copies_of_both(x: _Table, y: _Table, z: _Table) -> _Found | None:
+    """Copies that neither variable shows alone, since each is coarse or is a single column."""
+    found = _exact_copies(x.beside(y))
+    if found is not None:
+        # A function of honestly tied values ties with them, and may well leave no near misses.
+        distinct = _row_codes(x.beside(y).values).max()
+        if any(_row_codes(part.values).max() >= 0.95 * distinct and not _exact_copies(part) for part in (x, y)):
+            return None
+    pair = [x.measurements(), y.measurements()]
+    if found is None and all(part.shape[1] == 1 for part in pair):
+        found = _near_copies(np.hstack(pair))
+    return found and replace(found, is_whole=_is_fixed_within(found.codes, z))
+
+
+def _is_fixed_within(codes: np.ndarray, table: _Table, max_share: float = 0.02) -> bool:
+    """Whether no column varies within the groups, beyond a small share of its variance."""
+    ranks = uniform_scores(_some_columns(torch.from_numpy(table.values))).numpy()
+    deviations = ranks - _group_means(ranks, codes)[codes]
+    within = np.square(deviations).sum(0) / (len(codes) - codes.max() - 1)
+    return bool((within <= max_share * ranks.var(0)).all())
+
+
+def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
+    """The exact copies, unless they are draws from a list: of categories, of prices, or of a few prototypes."""
+    first = _first_rows(found.codes)
+    both = table.beside(z)
+    is_fixed = (both.values == both.values[first][found.codes]).all(0)
+    names = both.columns(is_fixed & _names_rows(both.values[first]))
+    # If a label or a count names each group, the rest is a function of it.
+    if names.is_text.any() or any((_steps(np.unique(column)) == 1).mean() > 0.6 for column in names.values.T):
+        return None
+    sizes = np.bincount(found.codes)
+    is_uneven = sizes.min() < sizes.max()
+    is_round = is_fixed[: len(table.is_text)].sum() <= 2 and any(map(_is_round, names.values.T))
+    if is_round and is_uneven and sizes.mean() >= 5:
+        return None
+    is_short = is_uneven and len(sizes) <= max(FEW_LEVELS, math.sqrt(len(found.codes)))
+    return replace(found, is_certain=not (is_round or is_short))
+
+
+def _exact_copies(table: _Table) -> _Found | None:
+    """Equal rows, unless they are point masses or ties that the resolution of the columns explains."""
+    codes = _row_codes(table.values)
+    sizes = np.bincount(codes)
+    if len(sizes) < _MIN_LEVELS or np.count_nonzero(sizes > 1) < _MIN_REPEATED or table.is_text.all():
+        return None
+    is_copied = (sizes > 1) & (sizes <= 10 * np.median(sizes[sizes > 1]))
+    distinct = table.values[_first_rows(codes)][:, ~table.is_text]
+    if is_copied.sum() < _MIN_REPEATED or _has_near_misses(distinct, sizes, np.flatnonzero(is_copied)):
+        return None
+    return _Found(_only_where(is_copied[codes], codes), _EXACT)
+
+
+def _has_near_misses(distinct: np.ndarray, sizes: np.ndarray, repeated: np.ndarray) -> bool:
+    """Whether about as many pairs of rows are within two steps of each other as are equal."""
+    places = np.empty_like(distinct)
+    for index, (column, is_fine) in enumerate(zip(distinct.T, _names_rows(distinct), strict=True)):
+        levels, codes = np.unique(column, return_inverse=True)
+        steps = _steps(levels) if is_fine else np.ones(len(levels) - 1)
+        places[:, index] = np.concatenate([[0], steps.cumsum()])[codes]
+    sampled = repeated[_evenly(len(repeated), _SAMPLED_ROWS)]
+    distances, neighbours = _nearest(places, sampled, min(16, len(places) - 1))
+    near_rows = (sizes[neighbours] * (distances < 2.1)).sum(1)
+    return bool(near_rows.sum() >= (sizes[sampled] - 1).sum())
+
+
+def _names_rows(distinct: np.ndarray) -> np.ndarray:
+    """For each column, whether it alone tells nearly all the distinct rows apart."""
+    return np.count_nonzero(np.diff(np.sort(distinct, axis=0), axis=0), axis=0) + 1 >= 0.9 * len(distinct)
+
+
+def _steps(levels: np.ndarray) -> np.ndarray:
+    """The gaps between a column's sorted values, in steps of its grid, up to 3.
+
+    A grid may be bent, as by a logarithm. So a gap is also one step if it continues the trend of those beside it.
+    """
+    gaps = np.diff(levels)
+    if len(gaps) < 3:
+        return np.ones_like(gaps)
+    is_regular = np.pad(np.abs(np.diff(np.log(gaps), 2)) < 0.25, 1, mode="edge")
+    return np.where(is_regular, 1, (gaps / gaps.min()).round().clip(max=3))
+
+
+def _is_round(column: np.ndarray) -> bool:
+    """Whether the values are whole hundredths apart, even in float32. Values that are merely tiny are not."""
+    hundredths = 100 * np.diff(np.unique(column))
+    tolerance = min(0.1, 1e-3 + 200 * np.finfo(np.float32).eps * np.abs(column).max())
+    return bool((np.abs(hundredths - hundredths.round().clip(min=1)) <= tolerance).all())
+
+
+def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
+    """Many small sets of rows, each far closer to each other than to any other row."""
+    rows, width = measurements.shape
+    if width == 0:
+        return None
+    distinct = _row_codes(measurements)
+    points = _scaled(measurements)[_first_rows(distinct)]
+    count = min(max_size, len(points) // _MIN_LEVELS)
+    if count < 2:
+        return None
+    # Distances concentrate among many columns. Among few, the second step of a grid must fall within the factor.
+    factor = 1.5 if width >= 4 else 2.1
+    radius = _plateau(_nearest(points, _evenly(len(points), _SAMPLED_ROWS), count)[0], factor)
+    if radius is None:
         return None
 
-    ordinary = ~_in_point_masses(x, y)
-    counts = _pair_counts(x[ordinary], y[ordinary])
-    repeats = int(counts.sum()) - len(counts)
-    if not _are_copies(x[ordinary], y[ordinary], repeats, harmless, random):
+    distances, neighbours = _nearest(points, np.arange(len(points)), count)
+    source, place = (distances <= radius).nonzero()
+    links = coo_array((np.ones(len(source)), (source, neighbours[source, place])), shape=(len(points),) * 2)
+    components = connected_components(links, directed=False)[1]
+    sizes = np.bincount(components)
+    is_copied = (sizes > 1) & (sizes <= count)
+    codes = _only_where(is_copied[components][distinct], components[distinct])
+    # A few large sets are the modes of a distribution, and a single one is its peak.
+    pairs = (sizes * (sizes - 1))[is_copied]
+    are_many = len(pairs) >= _MIN_REPEATED and 3 * pairs.max() < pairs.sum() and len(sizes) ** 2 >= 3 * rows
+    return _Found(codes, "near copies") if are_many else None
+
+
+def _plateau(distances: np.ndarray, factor: float) -> float | None:
+    """A radius that holds many pairs, while ``factor`` times that holds few more; None if there is none.
+
+    Args:
+        distances: (rows, k), ascending, from some rows to their nearest others.
+    """
+    halfway, farthest = np.median(distances[:, [(distances.shape[1] - 1) // 2, -1]], axis=0)
+    radii = farthest * np.geomspace(0.003, 1 / factor, 32)
+    is_covered = distances[:, -1] > factor * radii[:, None]
+    inner, outer = (
+        ((distances <= reach[:, None, None]).sum(2) * is_covered).sum(1) for reach in (radii, factor * radii)
+    )
+    # In d dimensions, a pair within the larger radius is within the smaller with the probability factor^−d. Rows are
+    # taken to lie along a line, the worst case, unless their far neighbours show at least four dimensions.
+    chance = factor ** (-2 if (farthest / halfway) ** 4 < 2 else -1)
+    is_flat = (bdtrc(inner - 1, outer, chance) < 1e-7) & (inner >= min(chance + 0.2, 0.8) * outer)
+    if not is_flat.any():
+        return None
+    return float(radii[np.where(is_flat, inner - outer / factor, -1).argmax()]) * factor**0.25
+
+
+def _interpolated(features: _Table, label: _Table) -> _Found | None:
+    """Rows on a segment between two others of their class, in some classes but not in all, as SMOTE leaves them."""
+    measurements = features.measurements()
+    if measurements.shape[1] < 2 or label.values.shape[1] > 1 or not label.is_few_valued.all():
+        return None
+    classes = _row_codes(label.values)
+    members = [np.flatnonzero(classes == code) for code in range(classes.max() + 1)]
+    members = [rows for rows in members if len(rows) >= 2 * _MIN_LEVELS]
+    if len(members) < 2:
+        return None
+    projected = _scaled(measurements, max_width=8)
+    sampled = max(8, 24 // len(members))
+    hits = [_is_between(projected[rows], _evenly(len(rows), sampled)).sum() for rows in members]
+    if min(hits) > 0 or max(hits) < 2:
         return None
 
-    if not _could_be_listed(data, x, y):
-        return REPEATED_ROWS.about(repeats=repeats, rows=len(data), advice=_IF_COPIED)
-    is_listed = bool(counts.min() < counts.max()) and len(data) >= _LISTED_REPEATS * len(counts)
-    return REPEATED_ROWS.when(not is_listed, repeats=repeats, rows=len(data), advice=_IF_LISTED)
+    parents = np.arange(len(classes))
+    for rows, count in zip(members, hits, strict=True):
+        is_made = _is_between(projected[rows], np.arange(len(rows))) if count else np.zeros(len(rows), bool)
+        real = rows[~is_made]
+        if is_made.any() and len(real) >= _MIN_REPEATED:
+            parents[rows[is_made]] = real[KDTree(projected[real]).query(projected[rows[is_made]])[1]]
+    originals, codes = np.unique(parents, return_inverse=True)
+    return _Found(codes, "interpolated near copies", originals) if len(originals) < len(codes) else None
 
 
-def _are_copies(x: Tensor, y: Tensor, repeats: int, harmless: int, random: Random) -> bool:
-    rows = len(x)
-    finer_ties = rows - max(len(x.unique()), len(y.unique()))
-    by_chance = rows - len(_pair_counts(x, y[random.permutation(rows)]))
-    return repeats - by_chance > harmless and repeats >= _JOINT_SHARE * finer_ties
+def _is_between(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """For each of the rows ``queries``, whether two other points lie in exactly opposite directions from it."""
+    values = torch.from_numpy(points)
+    white = Whitening.fit(values)(values).numpy()
+    rows, rank = white.shape
+    found = np.zeros(len(queries), bool)
+    if rank < 2:
+        return found
+    # Within this angle, one row in a thousand has such a pair by chance.
+    tolerance = min(1e-3, (1e-3 / rows**2) ** (1 / (rank - 1)))
+    for batch in np.array_split(np.arange(len(queries)), 1 + len(queries) * rows // 2**20):
+        origins = white[queries[batch]]
+        # Points on one line through the origin have one slope in any projection, so they sort side by side.
+        slopes = np.arctan2(white[:, 0] - origins[:, :1], white[:, 1] - origins[:, 1:2]) % math.pi
+        order = slopes.argsort(1)
+        source, place = (np.diff(np.take_along_axis(slopes, order, 1), axis=1) < tolerance).nonzero()
+        first, second = (white[order[source, place + shift]] - origins[source] for shift in (0, 1))
+        first_length, second_length = (np.linalg.norm(part, axis=1, keepdims=True) for part in (first, second))
+        misses = np.linalg.norm(first * second_length + second * first_length, axis=1, keepdims=True)
+        found[batch[source[(misses < tolerance * first_length * second_length)[:, 0]]]] = True
+    return found
 
 
-def _pair_counts(x: Tensor, y: Tensor) -> Tensor:
-    """How often each distinct pair of codes occurs."""
-    return joint_codes(torch.stack([x, y], 1)).bincount()
+def _variance_components(
+    scores: np.ndarray, codes: np.ndarray, first: np.ndarray, second: np.ndarray, level: float = 1e-3
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each column, the variance within groups, that between paired groups, and whether an F-test finds the latter.
+
+    The groups ``first`` are compared with their neighbours ``second``, so that a smooth trend hardly counts.
+    """
+    sizes = np.bincount(codes)
+    means = _group_means(scores, codes)
+    freedom = len(codes) - len(sizes)
+    squares = np.square(scores - means[codes]).sum(0)
+    weights = 1 / (1 / sizes[first] + 1 / sizes[second])
+    mean_square = weights @ np.square(means[first] - means[second]) / len(first)
+    between = (mean_square - squares / freedom).clip(min=0) / (2 * weights.mean())
+    # One more row as far out as any, so that a rare value is no evidence by missing the repeated rows.
+    cautious = (squares + np.square(scores - scores.mean(0)).max(0)) / freedom
+    # Neighbouring pairs share groups, which halves their degrees of freedom at worst.
+    pvalues = fdtrc(len(first) / 2, freedom, mean_square / cautious.clip(min=1e-12))
+    return squares / freedom, between, pvalues < level
 
 
-def _in_point_masses(x: Tensor, y: Tensor) -> Tensor:
-    pairs = joint_codes(torch.stack([x, y], 1))
-    counts = pairs.bincount()
-    return counts[pairs] > _POINT_MASS * counts.median()
+def _rank_scores(values: Tensor) -> np.ndarray:
+    """Each column's centred ranks, which show its level, and then their sizes, which show its spread."""
+    ranks = (uniform_scores(values) - 0.5).nan_to_num().cpu().numpy()
+    return np.hstack([ranks, np.abs(ranks)])
 
 
-def _could_be_listed(data: Samples, x: Tensor, y: Tensor) -> bool:
-    """Whether a side that tells the rows apart as finely as any holds only round values."""
-    finest = max(level_count(x), level_count(y))
-    sides = [side for side, codes in ((data.x, x), (data.y, y)) if level_count(codes) == finest]
-    return any(_is_round(side.continuous) and _is_round(side.discrete_values.nan_to_num()) for side in sides)
+def _with_measurements_continuous(variable: Variable) -> Variable:
+    """Copies can make measurements look like labels. Without the copies they are all distinct, and numbers again."""
+    is_distinct = (variable.discrete.sort(0).values.diff(dim=0) != 0).all(0) & ~variable.is_text
+    continuous = torch.cat([variable.continuous, variable.discrete_values[:, is_distinct]], 1)
+    return Variable(continuous, variable.discrete[:, ~is_distinct], variable.discrete_values[:, ~is_distinct])
 
 
-def _is_measured(side: Variable) -> bool:
-    """Continuous, or fractional values that may only look discrete because rows were copied."""
-    if not side.is_discrete:
-        return True
-    return not _is_round(side.discrete_values.nan_to_num()) and level_count(side.codes()) > _FRACTIONAL_LEVELS
+def _row_codes(values: np.ndarray) -> np.ndarray:
+    """One code for each distinct row, in order of first appearance."""
+    codes = pd.factorize(values[:, 0])[0]
+    if values.shape[1] == 1 or codes[-1] == len(codes) - 1:
+        return codes
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.T:
+        hashes = pd.util.hash_array(hashes ^ (column + 0.0).view(np.uint64))
+    return pd.factorize(hashes)[0]
 
 
-def _is_round(values: Tensor) -> bool:
-    """Whether all values are whole hundredths. Values that are merely tiny are not."""
-    hundredths = values.double() * 100
-    nearest = hundredths.round()
-    # A float32 price is further from its hundredths, the larger it is.
-    tolerance = _HUNDREDTHS_TOLERANCE + torch.finfo(values.dtype).eps * hundredths.abs()
-    is_near = (nearest - hundredths).abs() <= tolerance
-    is_tiny = (nearest == 0) & (hundredths != 0)
-    return bool((is_near & ~is_tiny).all())
+def _first_rows(codes: np.ndarray) -> np.ndarray:
+    first = np.empty(codes.max() + 1, dtype=np.int64)
+    np.put(first, codes[::-1], np.arange(len(codes))[::-1])
+    return first
 
 
-def _row_codes(side: Variable) -> Tensor:
-    return joint_codes(side.columns()[:, :_COMPARED_COLUMNS])
+def _only_where(is_grouped: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The codes, with every other row in a group of its own."""
+    return pd.factorize(np.where(is_grouped, codes, -1 - np.arange(len(codes))))[0]
+
+
+def _group_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    members = coo_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    return members @ values / np.bincount(codes).clip(min=1)[:, None]
+
+
+def _scaled(values: np.ndarray, max_width: int = 128) -> np.ndarray:
+    """Points for a search of neighbours: z-scores, and of many columns a fixed random projection."""
+    columns = torch.from_numpy(values)
+    points = z_scores(columns).numpy()
+    if values.shape[1] > 32:
+        # The columns of an image share a unit. In z-scores, the noise on its blank pixels would drown the picture.
+        spans = np.ptp(values, axis=0)
+        points *= (spans / np.quantile(spans, 0.75).clip(min=1e-300)).clip(max=1)
+    if values.shape[1] > max_width:
+        return points @ np.random.default_rng(0).normal(size=(values.shape[1], max_width))
+    return points
+
+
+def _nearest(points: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and row numbers (queries, count) of the nearest other points. A tree helps only in few columns."""
+    if points.shape[1] <= 4:
+        distances, rows = KDTree(points, balanced_tree=False).query(points[queries], count + 1)
+        return distances[:, 1:], rows[:, 1:]
+    every = torch.from_numpy(points)
+    batches = torch.from_numpy(points[queries]).split(max(1, 2**22 // len(points)))
+    found = [torch.cdist(batch, every).topk(count + 1, largest=False) for batch in batches]
+    return np.vstack([part.values[:, 1:] for part in found]), np.vstack([part.indices[:, 1:] for part in found])
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    """Up to ``most`` of the numbers below ``count``, spread by the golden ratio so that no period is in step."""
+    if count <= most:
+        return np.arange(count)
+    return np.unique((np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * count).astype(int))
+
+
+def _some_columns(values: Tensor, most: int = 16) -> Tensor:
+    """Columns at even steps, since an image's first ones are blank."""
+    return values[:, :: max(1, math.ceil(values.shape[1] / most))]

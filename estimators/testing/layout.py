@@ -4,15 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from depbench.core.doubts import Doubt
 from depbench.core.options import check_flag
-
-FEW_GROUPS = Doubt(
-    "few-groups",
-    "Only {groups} groups are independent of each other. With fewer than {threshold}, a test can hardly find anything. "
-    "If each group is a long series in time order, pass serial=True too.",
-    threshold=8,
-)
 
 
 @dataclass(frozen=True)
@@ -33,12 +25,6 @@ class Layout:
     @property
     def is_independent(self) -> bool:
         return self.groups is None and not self.serial
-
-    def few_groups(self) -> Doubt | None:
-        if self.groups is None or self.serial:
-            return None
-        count = len(self.groups.unique())
-        return FEW_GROUPS.if_below(count, groups=count)
 
 
 INDEPENDENT_ROWS = Layout()

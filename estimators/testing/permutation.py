@@ -14,7 +14,6 @@ from depbench.core.results import TestResult
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited, computing, constant_note
-from depbench.estimators.diagnostics.repeats import repeated_rows
 from depbench.estimators.testing.layout import INDEPENDENT_ROWS, Layout
 from depbench.estimators.testing.shuffles import row_shuffler, shuffler
 
@@ -40,7 +39,7 @@ def permutation_test(
     result = TestResult(observed, pvalue, permutations).noted(*data.notes)
     if kept < len(data):
         result = result.noted(f"Groups can swap only if they are of one size, so {kept} of {len(data)} rows were used.")
-    return result.doubted(repeated_rows(data, random)) if layout.is_independent else result
+    return result
 
 
 def rejects(method: Estimator, data: Samples, permutations: int, random: Random, level: float) -> bool:
