@@ -1,6 +1,17 @@
-"""Maps that free a variable from its units."""
+"""Differentiable transforms of a weighted batch: z-scores, indicators, regression residuals and whitening.
+
+Tensors are (..., rows, columns), and gradients flow through every fitted mean, scale and coefficient. So a penalty on
+the result cannot be lowered by shrinking or shifting its input. ``preprocessing`` has the transforms that are fitted
+once and need no gradient.
+
+``whiten`` divides by a Cholesky factor of the covariance. ``whiten_invariant`` is the same after a QR preconditioner,
+which keeps directions a million times thinner than the widest. Whitening leaves a rotation open, which a penalty that
+treats columns one by one would see. ``whiten_in_frame`` fixes it by the code's own fourth moments (invariant coordinate
+selection; Tyler, Critchley, Dümbgen and Oja 2009).
+"""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,18 +19,17 @@ from torch import Tensor
 from depbench.core.devices import reads_are_free
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.samples import joint_codes, level_count
-from depbench.estimators.penalties.linear import identity_like, product, solve
-from depbench.estimators.penalties.weights import RowWeights
+from depbench.estimators.penalties.ops import Flag, RowWeights, choose, identity_like, is_finite, known, product, solve
 from depbench.estimators.preprocessing import normal_scores, ranks  # noqa: F401  # MOVED
 
-# A value is absurd if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
-_ABSURD_SPANS = 10
+# A value is an outlier if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
+_OUTLIER_SPANS = 10
 _TAIL_ONE_IN = 100
-_TAMED_FROM = 8
-_MOST_PEELED = 6  # A compiled graph takes off so many largest values, one by one, faster than it calls a sort.
-# An absurd value has a z-score above the first of these, or in a small batch above the second times √n.
-_ABSURD_SCORE = 4.8
-_ABSURD_SHARE_OF_ROOT = 0.6
+_CLIPPED_FROM = 8
+_MAX_PEELED = 6  # A compiled graph takes off so many largest values, one by one, faster than it calls a sort.
+# An outlier has a z-score above the first of these, or in a small batch above the second times √n.
+_OUTLIER_SCORE = 4.8
+_OUTLIER_SHARE_OF_ROOT = 0.6
 # Torch's fused z-scores keep their digits for deviations within this factor of 1, and means within so many deviations.
 _FUSED_SCALE = 1e12
 _FUSED_OFFSET = 100
@@ -28,6 +38,16 @@ _POWER_BOUND = 3  # Z-scores are squashed to ± this before powers are taken.
 # The ridge of a regression. The part for each row keeps collinear features solvable in float32 at any batch size.
 _RIDGE = 1e-2
 _RIDGE_A_ROW = 1e-6
+
+# A direction of the z-scores that is thinner than eps to this power holds mostly rounding, and is dropped.
+_THINNEST_POWER = 0.75
+_RIDGE_IN_EPS = 100  # It keeps the covariance of a white code positive definite when directions are dropped.
+_MIN_VARIANCE = 0.5  # A white column has a variance near 1, or near 0 if it was dropped.
+# Axes whose fourth moments are closer than this turn freely, and their gradient is damped so that it stays finite.
+_MIN_GAP = 1e-4
+
+
+# Labels, z-scores and regression.
 
 
 def declared_codes(labels: Tensor, counts: tuple[int, ...]) -> Tensor:
@@ -64,37 +84,37 @@ def standardize(columns: Tensor, weights: RowWeights | None = None, *, robust: b
 
     Args:
         weights: Of the rows. Those of weight 0 come out as 0.
-        robust: Pull in a value so absurd that it would flatten the others, as ``tamed`` does.
+        robust: Clip an outlier so large that it would flatten the others, as ``clip_outliers`` does.
     """
     rows = columns.shape[-2]
     if weights is None:
         weights = RowWeights.equal(rows)
     if not reads_are_free(columns):  # Then no shortcut is worth a look at the values.
-        return _careful_z_scores(tamed(columns, weights) if robust else columns, weights)
+        return _careful_z_scores(clip_outliers(columns, weights) if robust else columns, weights)
     scores = _z_scores(columns, weights)
-    if not robust or not _may_hold_absurd(scores, weights):
+    if not robust or not _may_hold_outlier(scores, weights):
         return scores
-    inside = tamed(columns, weights)
+    inside = clip_outliers(columns, weights)
     return scores if torch.equal(inside, columns) else _z_scores(inside, weights)
 
 
-def _may_hold_absurd(scores: Tensor, weights: RowWeights) -> bool:
+def _may_hold_outlier(scores: Tensor, weights: RowWeights) -> bool:
     rows = weights.total if weights.values is None else float(weights.total.min())
     largest = float(torch.linalg.vector_norm(scores.detach(), math.inf))
-    return not largest < min(_ABSURD_SCORE, _ABSURD_SHARE_OF_ROOT * math.sqrt(rows))
+    return not largest < min(_OUTLIER_SCORE, _OUTLIER_SHARE_OF_ROOT * math.sqrt(rows))
 
 
-def tamed(columns: Tensor, weights: RowWeights) -> Tensor:
-    """With each absurd value pulled in to its column's 1% or 99% quantile."""
-    has_rows = weights.total >= _TAMED_FROM
+def clip_outliers(columns: Tensor, weights: RowWeights) -> Tensor:
+    """With each outlier clipped to its column's 1% or 99% quantile."""
+    has_rows = weights.total >= _CLIPPED_FROM
     if has_rows is False:
         return columns
     low = -_inner_top(-columns, weights)
     high = _inner_top(columns, weights)
     inside = columns.clamp(low, high)
-    reach = _ABSURD_SPANS * (high - low).detach()
-    is_absurd = ((columns - inside).detach().abs() > reach) & (reach > 0) & has_rows
-    return torch.where(is_absurd, inside, columns)
+    reach = _OUTLIER_SPANS * (high - low).detach()
+    is_outlier = ((columns - inside).detach().abs() > reach) & (reach > 0) & has_rows
+    return torch.where(is_outlier, inside, columns)
 
 
 def _inner_top(columns: Tensor, weights: RowWeights) -> Tensor:
@@ -103,7 +123,7 @@ def _inner_top(columns: Tensor, weights: RowWeights) -> Tensor:
     aside = (rows + _TAIL_ONE_IN - 1) // _TAIL_ONE_IN
     # The half keeps rounding from adding a row.
     weight_aside = aside if weights.values is None else ((weights.total - 0.5) / _TAIL_ONE_IN).ceil()
-    if torch.compiler.is_compiling() and weights.is_mask and aside <= _MOST_PEELED:
+    if torch.compiler.is_compiling() and weights.is_mask and aside <= _MAX_PEELED:
         return _peeled_top(columns, weights, weight_aside, aside)
     if weights.values is None:
         return columns.topk(aside + 1, -2).values[..., -1:, :]
@@ -173,3 +193,124 @@ def residuals(target: Tensor, features: Tensor, weights: RowWeights) -> Tensor:
     _, damped = damped_gram(features, weights)
     coefficients = solve(damped, product(features.mT, weights.apply(target)))
     return target - product(features, coefficients)
+
+
+# Whitening.
+
+
+class _Preconditioned(NamedTuple):
+    """``white`` is ``centred @ whitener`` with zeros in dropped columns. The whitener (..., d, d) has no gradient."""
+
+    white: Tensor
+    centred: Tensor
+    whitener: Tensor
+
+
+def whiten(columns: Tensor, weights: RowWeights | None = None, ridge: float = 1e-6) -> Tensor:
+    """(..., rows, d) with a mean of 0 and the identity as its covariance, but for a ridge on that covariance."""
+    if weights is None:
+        weights = RowWeights.equal(columns.shape[-2])
+    centred = weights.centred(columns)
+    return decorrelate(centred, weights.moments(centred, centred), ridge)
+
+
+def decorrelate(centred: Tensor, covariance: Tensor, ridge: Tensor | float) -> Tensor:
+    """Columns (..., rows, d) times the inverse Cholesky factor of ``covariance`` + ridge · I."""
+    root = torch.linalg.cholesky_ex(covariance + ridge * identity_like(covariance)).L
+    return torch.linalg.solve_triangular(root.mT, centred, upper=True, left=False)
+
+
+def whiten_invariant(code: Tensor, weights: RowWeights) -> Tensor:
+    """As ``whiten``, with no ridge to speak of: an invertible linear map of the code only rotates the result.
+
+    Args:
+        code: (..., rows, d).
+        weights: Of its rows.
+
+    Returns:
+        (..., rows, d), with a column of zeros for each direction in which the code has collapsed.
+    """
+    return _without_dropped(_polished(_preconditioned(code, weights).white, weights), weights)
+
+
+def whiten_in_frame(code: Tensor, weights: RowWeights, frame: Tensor | None) -> Tensor:
+    """As ``whiten_invariant``, with the rotation fixed: ``code @ frame`` made white column after column.
+
+    Args:
+        frame: (..., d, d) from ``first_frame``. Where it is None or all zeros, the batch's own axes are used.
+    """
+    nearly_white, centred, _ = _preconditioned(code, weights)
+    has_frame = frame is not None and _is_set(frame)
+    framed = None
+    if frame is not None and has_frame is not False:
+        mixing = weights.moments(nearly_white.detach(), centred.detach())
+        rotation = _orthogonal_part(mixing @ frame)
+        framed = _polished(nearly_white @ rotation, weights)
+    own = None
+    if has_frame is not True:
+        white = _polished(nearly_white, weights)
+        own = white @ _own_axes(white, weights)
+    return _without_dropped(choose(has_frame, framed, own), weights)
+
+
+def first_frame(kept: Tensor, code: Tensor, weights: RowWeights) -> Tensor:
+    """The frame to keep, (..., d, d). Until there is one, it is the map from a finite code to its own white axes."""
+    has_frame = _is_set(kept)
+    if has_frame is True:
+        return kept
+    white, _, whitener = _preconditioned(code, weights)
+    frame = whitener @ _own_axes(white, weights)
+    # A batch without rows that count says nothing about the axes.
+    is_found = is_finite(frame) & (weights.total > 1)
+    return choose(has_frame, kept, choose(is_found, frame, torch.zeros_like(frame)))
+
+
+def _is_set(frame: Tensor) -> Flag:
+    return known((frame != 0).flatten(-2).any(-1)[..., None, None])
+
+
+def _preconditioned(code: Tensor, weights: RowWeights) -> _Preconditioned:
+    """By a QR factorisation of the rows: that of the covariance would lose twice the digits."""
+    code = clip_outliers(code, weights)
+    centred = weights.centred(weights.centred(code))  # The second pass removes the rounding of a large mean.
+    scores = standardize(code.detach(), weights, robust=False)
+    spread = weights.mean(scores * centred.detach())
+    rows = scores * (weights.apply(torch.ones_like(scores[..., :1])) / weights.total).sqrt()
+    identity = identity_like(rows).expand(*rows.shape[:-2], -1, -1)
+    floor = torch.finfo(rows.dtype).eps ** _THINNEST_POWER
+    root = torch.linalg.qr(torch.cat([rows, floor * identity], -2), mode="r").R
+    root = root * root.diagonal(dim1=-2, dim2=-1).sign().unsqueeze(-1)
+    is_constant = spread == 0
+    whitener = torch.linalg.solve_triangular(root, identity, upper=True) / spread.masked_fill(is_constant, 1).mT
+    white = centred.masked_fill(is_constant, 0) @ whitener
+    return _Preconditioned(_without_dropped(white, weights), centred, whitener)
+
+
+def _polished(nearly_white: Tensor, weights: RowWeights) -> Tensor:
+    """Whitening once more changes the values little, and has the gradient of the whole at a condition number of 1."""
+    return whiten(nearly_white, weights, _RIDGE_IN_EPS * torch.finfo(nearly_white.dtype).eps)
+
+
+def _without_dropped(white: Tensor, weights: RowWeights) -> Tensor:
+    """Exact zeros in dropped columns, whose rounding a later standardisation would blow up."""
+    return white * (weights.mean(white.detach().square()) > _MIN_VARIANCE)
+
+
+def _orthogonal_part(matrix: Tensor) -> Tensor:
+    """Q of QR, with the signs that make R's diagonal positive."""
+    rotation, triangle = torch.linalg.qr(matrix)
+    is_negative = triangle.diagonal(dim1=-2, dim2=-1).unsqueeze(-2) < 0
+    return torch.where(is_negative, -rotation, rotation)
+
+
+def _own_axes(white: Tensor, weights: RowWeights) -> Tensor:
+    """The eigenvectors of E[log(1 + ‖u‖²) u uᵀ], each pointing where u is skewed: (..., d, d)."""
+    emphasis = white.square().sum(-1, keepdim=True).log1p()
+    scatter = weights.moments(white * emphasis, white)
+    sizes, axes = torch.linalg.eigh(scatter.detach().nan_to_num(0.0, 0.0, 0.0))
+    skews = weights.mean((white.detach() @ axes) ** 3)
+    axes = torch.where(skews < 0, -axes, axes)
+    # The change of the scatter is zero, and carries the eigenvectors' derivative. That of eigh is infinite at a tie.
+    change = axes.mT @ (scatter - scatter.detach()) @ axes
+    gaps = sizes.unsqueeze(-2) - sizes.unsqueeze(-1)
+    return axes + axes @ (change * gaps / (gaps.square() + _MIN_GAP**2))

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from depbench.core.options import check_flag
-from depbench.estimators.penalties.chance import chance_information, crowding_ridge, fitted_columns
-from depbench.estimators.penalties.linear import identity_like, log_pivots
-from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalties.batch import Batch
+from depbench.estimators.penalties.ops import identity_like, log_pivots
+from depbench.estimators.penalties.strata import Strata, chance_information, crowding_ridge, fitted_columns
 from depbench.estimators.penalty import Penalty
 
-_LEAST_RIDGE = 1e-3  # In proportion to each variance, so that a rare label's indicator is not drowned.
-_LEAST_VARIANCE = 1e-6  # For a constant column.
+_MIN_RIDGE = 1e-3  # In proportion to each variance, so that a rare label's indicator is not drowned.
+_MIN_VARIANCE = 1e-6  # For a constant column.
 
 
 class CcaPenalty(Penalty):
@@ -32,6 +32,7 @@ class CcaPenalty(Penalty):
     """
 
     has_fixed_shapes = True
+    _min_visible_variance = 1e-3
     is_isotropic = True
 
     def __init__(self, strata: str = "frequency", debias: bool = False) -> None:
@@ -39,13 +40,16 @@ class CcaPenalty(Penalty):
         check_flag("debias", debias)
         self.debias = debias
 
+    def _is_biased(self, batch: Batch) -> bool:
+        return not self.debias
+
     def score_strata(self, strata: Strata) -> Tensor:
         code = strata.design(strata.code, 1)
         s = strata.design(strata.s, 1)
         both = torch.cat([code, s], -1)
         covariance = strata.weights.moments(both, both)
         ridge = self._ridge(code.shape[-1] + _columns_in_use(strata, s), strata)
-        damped = covariance + (ridge * covariance + _LEAST_VARIANCE) * identity_like(covariance)
+        damped = covariance + (ridge * covariance + _MIN_VARIANCE) * identity_like(covariance)
 
         # The last pivots of the joint Cholesky factor are the deviations of s given the code.
         first = code.shape[-1]
@@ -60,8 +64,8 @@ class CcaPenalty(Penalty):
 
     def _ridge(self, columns: Any, strata: Strata) -> Any:
         if self.debias:
-            return _LEAST_RIDGE + crowding_ridge(columns, strata.freedom)
-        return _LEAST_RIDGE + (columns / strata.weights.total) ** 2
+            return _MIN_RIDGE + crowding_ridge(columns, strata.freedom)
+        return _MIN_RIDGE + (columns / strata.weights.total) ** 2
 
 
 def _columns_in_use(strata: Strata, features: Tensor) -> Any:

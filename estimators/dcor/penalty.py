@@ -32,6 +32,7 @@ class DcorPenalty(Penalty):
     """
 
     has_fixed_shapes = True
+    _min_visible_variance = 0.03
     is_isotropic = True
 
     def __init__(self, unbiased: bool = True, strata: str = "frequency") -> None:

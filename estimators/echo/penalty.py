@@ -6,10 +6,16 @@ from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_flag
-from depbench.estimators.penalties.chance import chance_information, chance_spread, crowding_ridge, fitted_columns
-from depbench.estimators.penalties.layout import check_width
-from depbench.estimators.penalties.linear import identity_like, log_pivots, product
-from depbench.estimators.penalties.strata import Strata
+from depbench.estimators.penalties.batch import Batch
+from depbench.estimators.penalties.ops import identity_like, log_pivots, product
+from depbench.estimators.penalties.state import check_width
+from depbench.estimators.penalties.strata import (
+    Strata,
+    chance_information,
+    chance_spread,
+    crowding_ridge,
+    fitted_columns,
+)
 from depbench.estimators.penalty import Penalty
 from depbench.estimators.transforms import damped_gram, residuals
 
@@ -38,11 +44,15 @@ class EchoPenalty(Penalty):
     """
 
     has_fixed_shapes = True
+    _min_visible_variance = 1e-2
 
     def __init__(self, strata: str = "frequency", debias: bool = False) -> None:
         super().__init__(strata)
         check_flag("debias", debias)
         self.debias = debias
+
+    def _is_biased(self, batch: Batch) -> bool:
+        return not self.debias
 
     def score_strata(self, strata: Strata) -> Tensor:
         output, cause = _output_and_cause(strata)

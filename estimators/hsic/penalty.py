@@ -24,6 +24,7 @@ class HsicPenalty(Penalty):
     """
 
     has_fixed_shapes = True
+    _min_visible_variance = 0.03
     is_isotropic = True
 
     def __init__(

@@ -8,17 +8,14 @@ from torch import Tensor
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice, check_flag
 from depbench.estimators.kde import tables
-from depbench.estimators.penalties.batch import Batch
-from depbench.estimators.penalties.levels import Side
-from depbench.estimators.penalties.reading import Reading
+from depbench.estimators.penalties.batch import Batch, Side
+from depbench.estimators.penalties.ops import Flag, RowWeights, at_least
 from depbench.estimators.penalties.strata import Strata
-from depbench.estimators.penalties.tracing import Flag, at_least
-from depbench.estimators.penalties.weights import RowWeights
-from depbench.estimators.penalty import Penalty
+from depbench.estimators.penalty import Penalty, Score
 
 # A debiased batch is smoothed as if it had at least so many rows. A wider kernel would blur what a large batch sees.
 _DEBIASED_ROWS = 512
-_LEAST_KEPT = 0.25  # Of the signal, where the cells of a table are nearly as many as its rows.
+_MIN_KEPT = 0.25  # Of the signal, where the cells of a table are nearly as many as its rows.
 _NO_MASS = 1e-12
 _FEW_GROUPS = 8  # About as many as the published grid has nodes on a small batch.
 
@@ -51,7 +48,10 @@ class Chi2KdePenalty(Penalty):
         self.variant = variant
         self.debias = debias
 
-    def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Reading:
+    def _is_biased(self, batch: Batch) -> bool:
+        return not self.debias and self.variant != "mary"
+
+    def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Score:
         for name, side in (("code", batch.code), ("s", batch.attribute), ("z", batch.z.quantities)):
             if side is not None and (side.is_floating_point() or self.variant == "mary"):
                 tables.check_scalar(name, side)
@@ -59,17 +59,17 @@ class Chi2KdePenalty(Penalty):
             return self._smoothed_over_labels(batch, model)
         return super().score_batch(batch, model)
 
-    def _smoothed_over_labels(self, batch: Batch, model: tuple[int, ...]) -> Reading:
+    def _smoothed_over_labels(self, batch: Batch, model: tuple[int, ...]) -> Score:
         """Mary's recipe has no strata. They only say whether there is anything to score."""
         labels = batch.z.columns()
         assert labels is not None
         tables.check_scalar("z", labels)
-        reading = super().score_batch(batch._replace(z=Side(quantities=_as_numbers(labels, batch.dtype))), model)
+        score = super().score_batch(batch._replace(z=Side(quantities=_as_numbers(labels, batch.dtype))), model)
         partition = self.partition(batch, model)
         has_stratum: Flag = False
         for strata in partition.strata:
             has_stratum = strata.for_model(True)
-        return reading._replace(value=reading.value * has_stratum, is_incomplete=partition.is_incomplete)
+        return score._replace(value=score.value * has_stratum, is_incomplete=partition.is_incomplete)
 
     def prepared(self, strata: Strata) -> Strata:
         """A continuous z is not regressed out: it is a third axis of the table."""
@@ -116,7 +116,7 @@ def _debiased(table: Tensor, factors: Sequence[Tensor], weights: RowWeights) -> 
     of_second = _kernel_freedom(second, shares) / freedom
     kept = (1 - of_first).clamp(min=0) * (1 - of_second).clamp(min=0)
     chi2, mass = tables.by_level(table)
-    return (mass * (chi2 - of_first * of_second * freedom) / kept.clamp(min=_LEAST_KEPT)).sum(-1)
+    return (mass * (chi2 - of_first * of_second * freedom) / kept.clamp(min=_MIN_KEPT)).sum(-1)
 
 
 def _kernel_freedom(factor: Tensor, shares: Tensor) -> Tensor:

@@ -12,11 +12,10 @@ from depbench.estimators.neural.critics import Critic
 from depbench.estimators.neural.draws import NarrowRandom
 from depbench.estimators.neural.fitting import State, adam_step, training
 from depbench.estimators.penalties.batch import Batch
-from depbench.estimators.penalties.layout import changed_shapes_error
-from depbench.estimators.penalties.reading import Reading
+from depbench.estimators.penalties.ops import choose, known
+from depbench.estimators.penalties.state import RowFinder, changed_shapes_error, with_rows
 from depbench.estimators.penalties.strata import Strata
-from depbench.estimators.penalties.tracing import choose, known
-from depbench.estimators.penalty import Penalty
+from depbench.estimators.penalty import Penalty, Score
 from depbench.estimators.transforms import standardize
 
 _LABEL_FEATURES = 16
@@ -33,7 +32,8 @@ class NeuralPenalty(Penalty):
     """A bound on the batch's mutual information, from a critic of standardised columns. Each level of z has its own.
 
     The first ``update`` starts the critic at the Gaussian that fits the batch. A lower bound falls when its critic
-    lags, so an encoder can lower it without removing anything: update it at every step. Weights repeat rows.
+    lags, so an encoder can lower it without removing anything: update it at every step, or never, and the training
+    calls then do so. Weights repeat rows.
 
     Args:
         steps: Adam steps in each ``update``.
@@ -50,6 +50,9 @@ class NeuralPenalty(Penalty):
     """
 
     family: ClassVar[type[neural.Neural]]
+    _needs_updates = True
+    _min_visible_variance = 1e-3
+
     _levels: Tensor
     _form: Tensor
     _states: Tensor
@@ -65,21 +68,20 @@ class NeuralPenalty(Penalty):
         self._method = self.family()
         self.register_state("_levels", torch.zeros(0, 0, dtype=torch.long))
         self.register_state("_form", torch.zeros(0, dtype=torch.long))
-        # The bits of float32 numbers, held as integers so that ``.half()`` on a parent module leaves Adam intact.
+        # The bits of float32 numbers, held as integers so that no cast of a parent module touches them.
         self.register_state("_states", torch.zeros(0, 0, dtype=torch.int32))
-        # Copies of the first two on the host, so that a step need not wait for the device.
-        self._places: dict[tuple[int, ...], int] = {}
-        self._known_form: list[int] = []
+        self._level_finder = RowFinder()
+        self._known_form: list[int] = []  # A copy on the host, so that a step need not wait for the device.
 
     def update_strata(self, strata: Strata) -> None:
         level = _level(strata)
         critic, x, y = self._critic_and_features(strata, torch.float32)
         is_finite = known((x.sum() + y.sum()).isfinite())
-        if level not in self._places:
+        if self._slot(level) is None:
             if not is_finite:
                 return
             self._add(strata, self._initial(critic, x, y))
-        before = self._states.to(x.device)
+        before = self._states
         self._states = before.clone()  # The last call's graph may still need the old weights.
         with training():
             for _ in range(self.steps):
@@ -90,16 +92,16 @@ class NeuralPenalty(Penalty):
     def score_strata(self, strata: Strata) -> Tensor:
         level = _level(strata)
         critic, x, y = self._critic_and_features(strata, strata.dtype)
-        if level in self._places:
+        if self._slot(level) is not None:
             weights = self._state(level).weights
         else:
             weights = self._initial(critic, x.detach().nan_to_num(0, 0, 0), y.detach().nan_to_num(0, 0, 0))
         terms = [self._method.bound().terms(critic.scores(weights.to(x), *part))[0] for part in _blocks(x, y)]
         return torch.cat(terms).mean()
 
-    def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Reading:
-        reading = super().score_batch(batch, model)
-        return reading._replace(is_stale=known(reading.value.detach() < _STALE_BELOW))
+    def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Score:
+        score = super().score_batch(batch, model)
+        return score._replace(is_stale=known(score.value.detach() < _STALE_BELOW))
 
     def _critic_and_features(self, strata: Strata, dtype: torch.dtype) -> tuple[Critic, Tensor, Tensor]:
         if self._known_form and _form_of(strata) != self._known_form:
@@ -115,21 +117,25 @@ class NeuralPenalty(Penalty):
 
     def _add(self, strata: Strata, weights: Tensor) -> None:
         row = torch.cat([part.flatten() for part in State.at(weights)]).view(torch.int32)[None]
-        self._states = torch.cat([self._states.to(row.device), row]) if self._places else row
-        self._places[_level(strata)] = len(self._places)
+        self._states = torch.cat([self._states, row]) if len(self._levels) else row
+        self._levels = with_rows(self._levels, self._levels.new_tensor([_level(strata)]))
         self._known_form = _form_of(strata)
-        self._levels = torch.tensor(list(self._places), device=row.device)
         self._form = torch.tensor(self._known_form, device=row.device)
 
+    def _is_fitted(self) -> bool:
+        return len(self._levels) > 0
+
+    def _slot(self, level: tuple[int, ...]) -> int | None:
+        return self._level_finder.find(self._levels, level)
+
     def _state(self, level: tuple[int, ...]) -> State:
-        row = self._states[self._places[level], None].view(torch.float32)
+        row = self._states[self._slot(level), None].view(torch.float32)
         size = (row.shape[1] - 2) // 3
         weights, momentum, power, steps, memory = row.split([size, size, size, 1, 1], 1)
         return State(weights, momentum, power, steps, memory[0])
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        self._places = {tuple(level): place for place, level in enumerate(self._levels.tolist())}
         self._known_form = self._form.tolist()
 
 

@@ -14,13 +14,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from depbench.core.devices import is_transformed
-from depbench.estimators.penalties.weights import RowWeights
+from depbench.estimators.penalties.ops import RowWeights
 
 # From a slice of rows and one of columns to that block of a matrix. A block on the diagonal gets one slice twice.
 Tile = Callable[[slice, slice], Tensor]
 
 # Four rows drawn by weight must be distinct this often. Otherwise the U-statistic is all rounding, and reads 0.
-_LEAST_DISTINCT = 1e-4
+_MIN_DISTINCT = 1e-4
 
 
 class Sums(NamedTuple):
@@ -68,7 +68,7 @@ class PairWeights(NamedTuple):
         threes = 1 - 3 * second + 2 * third
         fours = 1 - 6 * second + 3 * second.square() + 8 * third - 6 * fourth
         by_two, by_three, by_four = (
-            torch.where(fours > _LEAST_DISTINCT, 1 / chance, 0.0) for chance in (twos, threes, fours)
+            torch.where(fours > _MIN_DISTINCT, 1 / chance, 0.0) for chance in (twos, threes, fours)
         )
         plain = shares * by_two + squares * by_three
         squared = shares * by_three + 2 * squares * by_four

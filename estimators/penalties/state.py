@@ -6,13 +6,20 @@ and ``.half()`` on a parent module would round a running sum until it stops movi
 tensor attributes, which ``Stateful`` saves, loads and moves as buffers would be.
 """
 
+import itertools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from depbench.core.errors import InputError
+from depbench.core.limits import refuse_above
 
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
+
+_MAX_SOLVED_COLUMNS = 4096
 
 
 class Stateful(nn.Module):
@@ -70,3 +77,91 @@ class Stateful(nn.Module):
 
 def _at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in _HALF_PRECISION else tensor
+
+
+class Layout(NamedTuple):
+    """The shapes of declared batches, from which a penalty can make its state.
+
+    Attributes:
+        s_counts: The counts of s's labels. Empty for quantities.
+        level_counts: The size of the stack, if there is one, and then the counts of z's labels, or a single 1.
+    """
+
+    code_columns: int
+    s_columns: int
+    s_counts: tuple[int, ...]
+    level_counts: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+
+def changed_shapes_error() -> InputError:
+    return InputError(
+        "This penalty took its shapes from its first batch, and the columns or types of code, s or z have changed "
+        "since. Use a new penalty for each pair of variables."
+    )
+
+
+def check_width(name: str, columns: int) -> None:
+    """For penalties that solve a system in the columns of their sides."""
+    cheaper = "Project the code to fewer columns, or use hsic."
+    refuse_above(columns, _MAX_SOLVED_COLUMNS, f"columns in the {name} penalty", cheaper)
+
+
+# Tables of labels, (rows, columns): which level of z, or which class of s, each part of a model belongs to.
+
+
+def all_rows(counts: tuple[int, ...], device: torch.device) -> Tensor:
+    """Every combination of declared labels, in sorted order. Without labels, the table is empty."""
+    if not counts:
+        return torch.zeros(0, 0, dtype=torch.long, device=device)
+    return torch.tensor(list(itertools.product(*map(range, counts))), device=device)
+
+
+def with_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """The table with those of the rows appended that it lacks. If it lacks none, the same tensor."""
+    if len(table) == 0:
+        return rows.unique(dim=0)
+    is_known = _matches(rows, table).any(-1)
+    if is_known.all():
+        return table
+    return torch.cat([table, rows[~is_known].unique(dim=0)])
+
+
+def positions(rows: Tensor, table: Tensor) -> Tensor:
+    """Where each row of a new table was in the old ``table``: one past its end if it was not there."""
+    if len(table) == 0:
+        return rows.new_zeros(len(rows))
+    if len(table) > len(rows):
+        raise changed_shapes_error()
+    return pad(_matches(rows, table).int(), (0, 1), value=1).argmax(1)
+
+
+def reindexed(tensor: Tensor, axis: int, old_positions: Tensor, initial: Tensor | float = 0.0) -> Tensor:
+    """Part of a model, reordered along an axis for a new table. A new row of the table starts as ``initial``."""
+    shape = list(tensor.shape)
+    shape[axis] = 1
+    return torch.cat([tensor, tensor.new_zeros(shape) + initial], axis).index_select(axis, old_positions)
+
+
+def _matches(rows: Tensor, table: Tensor) -> Tensor:
+    if rows.shape[1] != table.shape[1]:
+        raise changed_shapes_error()
+    return (rows[:, None] == table).all(-1)
+
+
+class RowFinder:
+    """A copy of a table on the host, so that finding a row does not wait for a device.
+
+    A table is replaced whenever it changes, and is read only then.
+    """
+
+    def __init__(self) -> None:
+        self._table: Tensor | None = None
+        self._positions: dict[tuple[int, ...], int] = {}
+
+    def find(self, table: Tensor, row: tuple[int, ...]) -> int | None:
+        if self._table is not table:
+            self._positions = {tuple(each): position for position, each in enumerate(table.tolist())}
+            self._table = table
+        return self._positions.get(row)

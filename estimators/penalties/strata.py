@@ -1,7 +1,10 @@
-"""A batch as strata, one for each level of z's labels: split into rows, or as weights of a fixed shape.
+"""A batch as strata, one for each level of a categorical z, with the continuous part of z removed.
 
-A penalty's formula is the same for both. Splitting reads the labels, and spares the work on other strata's rows.
-Masks read nothing, so they compile, run on a stack of models, and never wait for a GPU.
+A penalty's formula takes ``Strata``, which come in two forms. ``split`` reads the labels and gives each stratum its own
+rows, which is the least work and needs no ``levels=``. ``masked`` gives every declared stratum all rows, with weight 0
+for those of other strata. It reads no value, so it compiles, scores a stack of models, and never waits for a GPU.
+
+The last section has the small-sample bias of a model fitted to one stratum, which ``debias=True`` subtracts.
 """
 
 import math
@@ -13,14 +16,13 @@ from torch import Tensor
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.samples import joint_codes
 from depbench.estimators.penalties.batch import Batch
-from depbench.estimators.penalties.tracing import Flag, at_least, choose
-from depbench.estimators.penalties.weights import RowWeights, are_whole
+from depbench.estimators.penalties.ops import Flag, RowWeights, are_counts, at_least, choose, identity_like, solve
 from depbench.estimators.strata import stratum_weights
 from depbench.estimators.transforms import declared_codes, design, numbered, one_hot, residuals, standardize
 
 _CUBIC_FROM = 12  # Rows for each column of a continuous z. With fewer, only a straight line is regressed out.
-# For a penalty that takes no weights, whole weights repeat rows until the batch is this many times its size.
-_MOST_REPEATS = 16
+
+_MIN_FREEDOM = 0.25  # Keeps logarithms finite when the fitted columns use up the rows.
 
 
 class Strata(NamedTuple):
@@ -135,10 +137,8 @@ def repeated_rows(weight: Tensor) -> Tensor:
 
     Other weights than small whole numbers are scaled to a mean of 1, and rounded so that the errors do not add up.
     """
-    counted = int((weight > 0).sum())
-    total = float(weight.sum())
-    if total > _MOST_REPEATS * counted or not are_whole(weight):
-        weight = weight * (counted / total)
+    if not are_counts(weight):
+        weight = weight * (int((weight > 0).sum()) / float(weight.sum()))
     ends = weight[:, 0].cumsum(0).round().long()
     return torch.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
 
@@ -151,7 +151,7 @@ def split(batch: Batch, weighting: str, min_rows: int, model: tuple[int, ...], c
         checks_spread: With False, a continuous s is taken to vary in a batch without strata, and is not read.
     """
     batch = _counted_rows(batch)
-    is_whole = None if batch.weight is None else are_whole(batch.weight)
+    are_repeats = None if batch.weight is None else are_counts(batch.weight)
     if batch.row_weights.total < min_rows:
         return Partition([], True, False)
     parts = _by_level(batch)
@@ -161,7 +161,7 @@ def split(batch: Batch, weighting: str, min_rows: int, model: tuple[int, ...], c
 
     usable = []
     for part, share, groups in zip(parts, stratum_weights(sizes, weighting), group_counts, strict=True):
-        weights = _row_weights(part, is_whole)
+        weights = _row_weights(part, are_repeats)
         if groups < 2 or weights.total < min_rows:
             continue
         level = model + ((0,) if part.z.labels is None else tuple(part.z.labels[0].tolist()))
@@ -179,10 +179,10 @@ def _counted_rows(batch: Batch) -> Batch:
     return batch._replace(weight=None) if (batch.weight == 1).all() else batch
 
 
-def _row_weights(batch: Batch, is_whole: Tensor | None) -> RowWeights:
-    if batch.weight is None or is_whole is None:
+def _row_weights(batch: Batch, are_repeats: Tensor | None) -> RowWeights:
+    if batch.weight is None or are_repeats is None:
         return RowWeights.equal(batch.rows)
-    return RowWeights.counting(batch.weight, is_whole)
+    return RowWeights.counting(batch.weight, are_repeats)
 
 
 def _by_level(batch: Batch) -> list[Batch]:
@@ -209,8 +209,8 @@ def masked(batch: Batch, weighting: str, min_rows: int) -> Partition:
     pooled = weights.total.sum(-3)
     if not batch.is_mask:
         assert batch.weight is not None
-        is_whole = are_whole(batch.weight)
-        weights = RowWeights.counting(members, is_whole.unsqueeze(-3))
+        are_repeats = are_counts(batch.weight)
+        weights = RowWeights.counting(members, are_repeats.unsqueeze(-3))
         pooled = batch.row_weights.total
 
     s = _for_each_stratum(batch.attribute, batch)
@@ -259,3 +259,45 @@ def _groups(s: Tensor, batch: Batch, weights: RowWeights) -> tuple[Tensor, Tenso
     is_present = weights.sum(one_hot(s, batch.dtype, batch.s.counts)) > 0
     is_missing = is_present.any(-3, keepdim=True) & ~is_present
     return is_present.sum(-1, keepdim=True) > 1, is_missing.any(-1, keepdim=True)
+
+
+# Small-sample bias.
+
+
+def crowding_ridge(columns: Any, rows: Any) -> Any:
+    """A ridge for unit variances that is 0 until the columns are half the rows, and 1 when they are as many."""
+    return at_least(2 * columns / rows - 1, 0) ** 2
+
+
+def fitted_columns(covariance: Tensor, damped: Tensor) -> Tensor:
+    """tr(damped⁻¹ covariance): how many columns a ridge fit really uses, (..., 1, 1). Constant ones count for 0."""
+    ratios = solve(damped, covariance)
+    return (ratios * identity_like(ratios)).sum((-2, -1), keepdim=True)
+
+
+def chance_information(first: Tensor, second: Tensor, freedom: Any) -> Tensor:
+    """The mean excess of the Gaussian mutual information between so many columns, fitted to ``freedom`` + 1 rows.
+
+    From the mean log determinant of a Wishart matrix, whose sum of digammas is taken as an integral so that the
+    counts need not be whole. For Gaussian data it does not depend on the true information.
+    """
+
+    def integral(used: Tensor) -> Tensor:
+        left = (freedom - 0.5 - used).clamp(min=_MIN_FREEDOM)
+        return left * (left / freedom).log()
+
+    return 0.5 * (integral(0 * first) - integral(first) - integral(second) + integral(first + second))
+
+
+def chance_spread(errors: Tensor, sizes: Tensor, weights: RowWeights) -> Tensor:
+    """The variance, by chance, of a group's mean square over the pooled one: (..., groups, d).
+
+    Args:
+        errors: (..., rows, d), about the means of their groups.
+        sizes: The groups' total weights, (..., groups, 1).
+        weights: Of the rows.
+    """
+    squares = errors.square()
+    kurtosis = weights.mean(squares.square()) / (weights.mean(squares).square() + torch.finfo(errors.dtype).eps)
+    rows = (sizes * weights.effective / weights.total).clamp(min=1)
+    return (kurtosis - 1).clamp(min=0) * (1 / rows - 1 / at_least(weights.effective, 1)).clamp(min=0)

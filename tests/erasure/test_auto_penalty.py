@@ -9,14 +9,6 @@ from hypothesis import strategies as st
 from scipy.stats import chi2_contingency
 
 import depbench
-from depbench.core.errors import InputError
-from depbench.estimators.auto.loss.gaps import Contrasts
-from depbench.estimators.auto.loss.memory import blank_memory
-from depbench.estimators.auto.loss.moments import moment_gap
-from depbench.estimators.auto.loss.network import Units
-from depbench.estimators.auto.loss.waves import Waves
-from depbench.estimators.auto.loss.white import label_contrasts
-from depbench.estimators.penalties.weights import RowWeights
 
 
 def batch(seed, rows=128, columns=3, strength=1.0, dtype=torch.float32):
@@ -35,50 +27,88 @@ def trained(steps=3, uses_z=False, **options):
     return penalty
 
 
-@pytest.fixture
-def parts():
-    white, s, _ = batch(0, rows=40, dtype=torch.float64)
-    weights = RowWeights.of(torch.linspace(0.2, 2, 40, dtype=torch.float64)[:, None])
-    of_s = label_contrasts(torch.eye(3, dtype=torch.float64)[s], weights)
-    return white, of_s, Contrasts.of(of_s, weights), blank_memory(3, 3, torch.float64, white.device)
+def white(columns, ridge=0.0):
+    centred = columns - columns.mean(0)
+    covariance = centred.T @ centred / len(columns)
+    root = torch.linalg.cholesky(covariance + ridge * torch.eye(len(covariance)))
+    return centred @ root.inverse().T
 
 
-def test_the_moments_are_those_of_the_products_written_out(parts):
-    white, _, contrasts, _ = parts
-    products = (white[:, :, None] * white[:, None, :]).flatten(1) / 2
-    features = contrasts.weights.centred(torch.cat([white, products], 1))
-    expected = (contrasts.weighted @ features).square().sum() - contrasts.sizes @ features.square().sum(1)
-    assert moment_gap(white, contrasts).information.item() == pytest.approx(expected.item())
+def contrasts_of(s):
+    indicators = torch.eye(3, dtype=torch.float64)[s]
+    return (indicators - indicators.mean(0)) / (indicators.mean(0) + 1e-3).sqrt()
 
 
-def test_contrasts_of_two_labels_give_pearsons_statistic():
+def cosines_of(code, frames):
+    uniform = torch.sigmoid(1.3 * code @ torch.cat(list(frames), 1))
+    return torch.cat([order**-0.15 * torch.cos(torch.pi * order * uniform) for order in range(1, 11)], 1)
+
+
+def through(values, *layers):
+    for layer in layers:
+        values = (values @ layer[:, :-1].T + layer[:, -1]).relu()
+    return values
+
+
+def information(features, contrasts):
+    """The squared cross-covariance, less the terms that pair a row with itself."""
+    rows = len(features)
+    centred = features - features.mean(0)
+    pairs = (centred @ centred.T) * (contrasts @ contrasts.T) / rows**2
+    return pairs.sum() - pairs.trace() * rows / (rows - 1)
+
+
+def test_a_first_value_is_that_of_the_features_written_out():
+    code, s, _ = batch(0, rows=60, dtype=torch.float64)
+    penalty = depbench.penalty("auto")
+    found = penalty(code, s)
+    state = penalty.state_dict()
+    code = white(code)
+    products = (code[:, :, None] * code[:, None, :]).flatten(1) / 2
+    units = through(code, state["_first"][0, 0], state["_second"][0, 0])
+    sets = [
+        torch.cat([code, products], 1),
+        cosines_of(code, state["_frames"][0, 0]),
+        white(units, units.var(0, correction=0).mean()),
+    ]
+    gains = [0.8 * 1.08 / 4.08, 1.25 * 1.08 / 11.08, 1.08 / 2.08]
+    expected = 0.1 * sum(gain * information(each, contrasts_of(s)) for gain, each in zip(gains, sets, strict=True))
+    assert found.item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_the_written_gradients_are_autograds():
+    """An update adds 0.4 of its gradient to 0.6 of Adam's first moment."""
+    penalty = trained()
+    before = copy.deepcopy(penalty.state_dict())
+    before["_rows"].zero_()  # So that the batch is whitened by itself alone.
+    before["_recent_waves"].zero_()  # So that the frames follow the multiplier alone.
+    penalty.load_state_dict(before)
+    code, s, _ = batch(7, dtype=torch.float64)
+    penalty.update(code, s)
+    after = penalty.state_dict()
+    names = ("_frames", "_first", "_second", "_head")
+    frames, first, second, head = (after[name][0, 0].clone().requires_grad_() for name in names)
+
+    contrasts = contrasts_of(s)
+    delta = contrasts.T @ cosines_of(white(code), frames) / len(s)
+    predicted = through(white(code), first, second) @ head[:, :-1].T + head[:, -1]
+    objective = 9e-4 * (before["_past_waves"][0] * delta).sum() - (predicted - contrasts).square().sum(1).mean() / 2
+    by_frames, *by_layers = torch.autograd.grad(objective, [frames, first, second, head])
+    overlap = frames.mT @ by_frames
+    expected = [by_frames - frames @ (overlap + overlap.mT) / 2, *by_layers]
+    for name, gradient in zip(names, expected, strict=True):
+        found = (after[name][0, 1] - 0.6 * before[name][0, 1]) / 0.4
+        assert (found - gradient).norm() < 1e-6 * gradient.norm(), name
+
+
+def test_the_first_moments_of_a_binary_code_give_pearsons_statistic():
     _, s, z = batch(1, rows=300)
     z = torch.where(s == 0, 0, z)
-    first, second = (label_contrasts(torch.eye(3)[side], RowWeights.equal(300)) for side in (s, z))
+    penalty = depbench.penalty("auto")
+    penalty.update(z.float(), s)
+    of_mean = penalty.state_dict()["_past_moments"][0, :, 1:3]
     table = torch.eye(3)[s].T @ torch.eye(2)[z]
-    assert (first.T @ second).square().sum() / 300 == pytest.approx(chi2_contingency(table).statistic, rel=0.01)
-
-
-def test_the_written_gradient_of_the_frames_is_autograds(parts):
-    white, _, contrasts, memory = parts
-    frames = memory.frames[0].requires_grad_()
-    difference = torch.randn_like(memory.past_waves, generator=torch.Generator().manual_seed(0))
-    waves = Waves.along(frames, white)
-    (expected,) = torch.autograd.grad((difference * waves.gap(contrasts).covariance).sum(), frames)
-    torch.testing.assert_close(waves.ascent(difference, white, contrasts), expected)
-
-
-def test_the_written_gradients_of_the_network_are_autograds(parts):
-    white, of_s, contrasts, memory = parts
-    start = memory.second[0, :3, : memory.head.shape[-1]]
-    layers = [layer.clone().requires_grad_() for layer in (memory.first[0], memory.second[0], start)]
-    first, second, head = layers
-    units = Units.of(white, first, second)
-    misfit = contrasts.weights.mean((units.last @ head[:, :-1].T + head[:, -1] - of_s).square()).sum()
-    expected = torch.autograd.grad(-misfit / 2, layers)
-    torch.testing.assert_close(units.ascent(second, head, of_s, contrasts.weights), list(expected))
-    whole = contrasts.weights.mean(of_s.square()).sum()
-    assert units.explained(head, of_s, contrasts.weights).item() == pytest.approx((whole - misfit).item())
+    assert 300 * of_mean.square().sum() == pytest.approx(chi2_contingency(table).statistic, rel=0.01)
 
 
 def test_the_gradient_is_that_of_the_value_in_the_code_and_in_a_quantity():
@@ -90,14 +120,14 @@ def test_the_gradient_is_that_of_the_value_in_the_code_and_in_a_quantity():
 
 
 def test_it_reads_zero_on_average_under_independence():
-    penalty = depbench.penalty("auto")
+    penalty = depbench.penalty("auto").eval()
     values = torch.stack([penalty(*batch(seed, rows=64, strength=0)[:2]) for seed in range(150)])
     assert values.mean().abs() < 3 * values.std() / 150**0.5
     assert penalty(*batch(0, rows=512, strength=2)[:2]) > 2 * values.std()
 
 
 @pytest.mark.parametrize(("steps", "times"), [(150, 5.5), (300, 10), (5000, 10)])
-def test_the_pull_is_eased_in(steps, times):
+def test_the_value_is_warmed_up(steps, times):
     penalty = trained()
     state = penalty.state_dict()
     values = []
@@ -194,7 +224,7 @@ def test_a_batch_with_nan_leaves_no_trace(stack):
     assert torch.equal(penalty(code, s), before(code, s))
 
 
-def test_in_a_code_wider_than_the_batch_the_pull_is_on_the_column_that_differs():
+def test_in_a_code_wider_than_the_batch_the_gradient_is_on_the_column_that_differs():
     penalty = depbench.penalty("auto")
     for seed in range(30):
         code, s, _ = batch(seed, rows=64, columns=96, strength=0)
@@ -210,7 +240,7 @@ def test_other_variables_are_refused_and_nothing_is_lost(change):
     code, s, _ = batch(5, dtype=torch.float64)
     before = penalty(code, s)
     changed = (code[:, :2], s) if change == "columns" else (code, code[:, 0])
-    with pytest.raises(InputError, match="Use a new penalty"):
+    with pytest.raises(depbench.InputError, match="Use a new penalty"):
         penalty.update(*changed)
     assert penalty(code, s) == before
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import depbench
-from depbench.estimators.penalties.weights import RowWeights
-from depbench.estimators.transforms import tamed
+from depbench.estimators.penalties.ops import RowWeights
+from depbench.estimators.transforms import clip_outliers
 
 from .batches import FIXED, assert_same_step, declared, draw, step, width_for
 
@@ -143,5 +143,5 @@ def test_a_graph_pulls_in_the_absurd_values_that_a_sort_does(seed, rows, distinc
     kept = (torch.rand(rows, 1, generator=generator) < 0.7).double()
     weights = RowWeights.of(kept, is_mask=True) if is_masked else RowWeights.equal(rows)
     with mock.patch("torch.compiler.is_compiling", return_value=True):
-        found = tamed(columns, weights)
-    assert torch.equal(found, tamed(columns, weights))
+        found = clip_outliers(columns, weights)
+    assert torch.equal(found, clip_outliers(columns, weights))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import depbench
 from depbench.estimators.dcor.distances import Metric
 from depbench.estimators.dcor.sorted_sums import sorted_sums
+from depbench.estimators.penalties.ops import RowWeights
 from depbench.estimators.penalties.pairs import PairWeights, tiled_sums
-from depbench.estimators.penalties.weights import RowWeights
 
 from .batches import EVERY, FIXED, NEURAL, assert_same_step, declared, draw, step, width_for
 
