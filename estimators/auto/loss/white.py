@@ -1,2 +1,2 @@
 # MOVED
-from depbench.estimators.penalties.whitening import decorrelate as divided  # noqa: F401
+from depbench.estimators.transforms import decorrelate as divided  # noqa: F401
