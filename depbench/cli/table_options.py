@@ -11,11 +11,14 @@ def columns(description: str, *flags: str) -> typer.models.OptionInfo:
     return typer.Option(*flags, metavar="COLS", help=description)
 
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, xlsx, npy or npz.")]
+_FORMATS = "CSV, TSV, Parquet, Feather, JSON lines, xlsx, npy, npz, pt or safetensors."
+
+File = Annotated[Path, typer.Argument(help=_FORMATS)]
+OptionalFile = Annotated[Path | None, typer.Argument(help=f"{_FORMATS} Leave it out if each option names a file.")]
 
 Given = Annotated[list[str] | None, columns("Columns to condition on.")]
-Discrete = Annotated[list[str] | None, columns("Take these as labels.")]
-Continuous = Annotated[list[str] | None, columns("Take these as quantities.")]
+Discrete = Annotated[list[str] | None, columns("Take these as categorical.")]
+Continuous = Annotated[list[str] | None, columns("Take these as continuous.")]
 Groups = Annotated[list[str] | None, columns("The subject of each row, where a subject has several rows.")]
 Counts = Annotated[str | None, typer.Option(metavar="COL", help="How many cases each row stands for.")]
 Serial = Annotated[bool, typer.Option("--serial", help="The rows are in time order.")]
@@ -28,6 +31,8 @@ Separator = Annotated[str | None, typer.Option(help="One character, tab or space
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark: . or ,")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 DayFirst = Annotated[bool | None, typer.Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")]
+Encoding = Annotated[str | None, typer.Option(help="Of a text file, such as cp1251 or shift_jis.")]
+AllRows = Annotated[bool, typer.Option("--all-rows", help="Keep rows that look like totals or a repeated header.")]
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Page = Annotated[Path | None, typer.Option("--out", help="Write a page with plots: FILE.html, or a folder.")]

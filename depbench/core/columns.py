@@ -1,4 +1,8 @@
-"""One column of a user's data, as numbers that estimators can use."""
+"""The columns of a user's data as numbers, and the totals row that their sums give away.
+
+Every entry point turns each chosen column into a ``Column``: times become seconds, labels become codes, and a missing
+cell becomes NaN. Which columns are categorical is decided afterwards, in ``discreteness``.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +21,10 @@ _DURATION_KINDS = ("timedelta", "timedelta64")
 _TIME_KINDS = (*_MOMENT_KINDS, *_DURATION_KINDS, "period", "time")
 # From here on, a float64 cannot tell neighbouring integers apart.
 _EXACT_INTEGERS = 2**53
+# A total may be the sum of values that were rounded afterwards.
+_TOTAL_TOLERANCE = 1e-3
+# A row that is not this many times as large as any other may equal their sum by chance, and does little harm.
+_MIN_TOTAL_RATIO = 5
 
 
 @dataclass(frozen=True)
@@ -142,3 +150,24 @@ def _by_frequency(name: str, labels: Any) -> np.ndarray:
         raise InputError(f"{name} holds values that are neither numbers nor labels: {error}") from error
     commonest_first = np.argsort(-np.bincount(codes), kind="stable")
     return np.argsort(commonest_first)[codes]
+
+
+def totals_row(columns: Sequence[Column]) -> int | None:
+    """The place of the last or the first row, if in half of the numeric columns it is the sum of the other rows."""
+    numeric = [column.values for column in columns if not (column.is_label or column.is_time)]
+    if not numeric or len(numeric[0]) <= _MIN_TOTAL_RATIO:
+        return None
+    for place, others in ((len(numeric[0]) - 1, slice(None, -1)), (0, slice(1, None))):
+        sums = sum(_is_sum(float(values[place]), values[others]) for values in numeric)
+        if 2 * sums >= len(numeric):
+            return place
+    return None
+
+
+def _is_sum(total: float, others: np.ndarray) -> bool:
+    if not np.isfinite(total) or abs(total) <= _MIN_TOTAL_RATIO * abs(float(others[0])):  # Most end here.
+        return False
+    parts = others[np.isfinite(others)].astype(np.float64)
+    if np.abs(parts).max(initial=0) >= abs(total) / _MIN_TOTAL_RATIO:
+        return False
+    return bool(abs((parts / total).sum() - 1) < _TOTAL_TOLERANCE)

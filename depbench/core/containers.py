@@ -1,6 +1,11 @@
-"""Whatever holds a user's data in memory, as a data frame. Numbers are not copied where a view will do."""
+"""Whatever holds a user's data in memory, as a data frame. Numbers are not copied where a view will do.
+
+This module does not import torch, so that reading a file does not wait for it.
+"""
 
 import sys
+from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -29,7 +34,20 @@ def as_frame(name: str, data: Any) -> pd.DataFrame:
         return _from_arrow(pyarrow.chunked_array(data))
     if hasattr(data, "__arrow_c_array__"):
         return _from_arrow(pyarrow.chunked_array([pyarrow.array(data)]))
-    return pd.DataFrame(_as_array(name, data), copy=False)
+    return pd.DataFrame(as_array(name, data), copy=False)
+
+
+def check_indexes(given: Mapping[str, Any]) -> None:
+    """Refuse pandas objects whose indexes differ, since their rows may not belong together."""
+    indexed = [(name, data.index) for name, data in given.items() if isinstance(data, pd.Series | pd.DataFrame)]
+    for name, index in indexed[1:]:
+        first_name, first = indexed[0]
+        if not index.equals(first):
+            count = sum(a != b for a, b in zip_longest(first, index))
+            raise InputError(
+                f"The pandas indexes of {first_name} and {name} differ in {count} of {len(index)} rows. "
+                "Align them, or pass .to_numpy() to pair the rows by position."
+            )
 
 
 def plain_series(series: pd.Series) -> pd.Series:
@@ -65,8 +83,11 @@ def _from_arrow(chunks: Any) -> pd.DataFrame:
     return frame.drop(columns=_PANDAS_INDEX, errors="ignore")
 
 
-def _as_array(name: str, data: Any) -> np.ndarray:
-    data = _dense(name, data)
+def as_array(name: str, data: Any) -> np.ndarray:
+    """A tensor, a sparse or dense array, or a list of values or of vectors, with one or two axes."""
+    if isinstance(data, list | tuple) and any(np.ndim(row) == 1 for row in data[:1] if hasattr(row, "ndim")):
+        data = [dense(name, row) for row in data]
+    data = dense(name, data)
     try:
         array = np.asarray(data)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -80,7 +101,7 @@ def _as_array(name: str, data: Any) -> np.ndarray:
     return native_array(array)
 
 
-def _dense(name: str, data: Any) -> Any:
+def dense(name: str, data: Any) -> Any:
     """Tensors, sparse and masked arrays as plain arrays; anything else as it is."""
     torch = sys.modules.get("torch")  # Whoever passes a tensor has imported torch; reading a file need not.
     if torch is not None and isinstance(data, torch.Tensor):

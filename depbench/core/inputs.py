@@ -1,4 +1,14 @@
-"""The one place where the data of an estimate or a test is checked."""
+"""The one place where the data of an estimate, a test or an audit is checked.
+
+``check_samples`` takes each variable through the same steps:
+
+1. ``containers`` and ``vectors`` make a frame of plain columns from whatever holds it.
+2. ``text`` and ``columns`` turn each column into numbers.
+3. The rows are paired, and a totals row and (on request) incomplete rows are left out.
+4. ``discreteness`` decides which columns are categorical, and ``fill_values`` looks for stand-ins such as -999.
+
+``measure`` and ``screen`` take the first three steps in ``depbench.io``, and the last one here, in ``build_samples``.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,21 +17,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.types import infer_dtype
 from torch import Tensor
 
-from depbench.core.columns import Column, take_rows
+from depbench.core.columns import Column, as_column, take_rows, totals_row
+from depbench.core.containers import as_frame, check_indexes, plain_series
 from depbench.core.devices import check_device
-from depbench.core.discreteness import Kind, choose_kinds
+from depbench.core.discreteness import MIN_REPEATS, Kind, choose_kinds, looks_discrete
 from depbench.core.errors import InputError, unknown_name
+from depbench.core.fill_values import check_fill_values
 from depbench.core.options import check_flag
 from depbench.core.samples import Samples, Variable, joint_codes, level_count
-from depbench.core.sides import read_side
-from depbench.core.totals import totals_row
+from depbench.core.text import (
+    CellError,
+    DateOrderError,
+    Spelling,
+    as_strings,
+    holds_text,
+    is_categorical_text,
+    label_notes,
+    parse_cells,
+)
+from depbench.core.vectors import holds_vectors, stack_vectors
 
 Sides = Mapping[str, Sequence[Column]]
 
 # A table of counts has a row for each combination of x, y and a few other labels. A balanced design may have more.
-_MOST_ROWS_A_COUNTED_CELL = 32
+_MAX_ROWS_A_COUNTED_CELL = 32
 
 
 def choose_device(device: str | torch.device | None, *data: object) -> torch.device:
@@ -46,7 +68,8 @@ def check_samples(
     dtype: torch.dtype = torch.float64,
 ) -> Samples:
     """Turn user data into ``Samples``, or raise an ``InputError``. The data is copied once, and never changed."""
-    return check_grouped(x, y, z, groups, discrete=discrete, dropna=dropna, device=device, dtype=dtype)[0]
+    sides, notes = read_sides({"x": x, "y": y}, z, groups, discrete)
+    return samples_from(sides, notes, dropna=dropna, device=device, dtype=dtype)
 
 
 def check_grouped(
@@ -74,8 +97,20 @@ def check_sides(
     device: str | torch.device = "cpu",
     dtype: torch.dtype = torch.float64,
 ) -> tuple[Samples, Tensor | None]:
-    """As ``check_grouped``, for a ``pair`` of sides under the names that errors and ``discrete`` know them by."""
-    check_flag("dropna", dropna)
+    """As ``check_grouped``, for a ``pair`` of variables under the names that errors and ``discrete`` know them by."""
+    sides, notes = read_sides(pair, z, groups, discrete)
+    samples = samples_from(sides, notes, dropna=dropna, device=device, dtype=dtype)
+    return samples, samples.groups
+
+
+def read_sides(
+    pair: Mapping[str, Any], z: Any = None, groups: Any = None, discrete: Mapping[str, Any] | None = None
+) -> tuple[dict[str, list[Column]], list[str]]:
+    """The columns of each variable on paired rows, missing cells included, and notes on how they were read.
+
+    Args:
+        pair: The two variables, under the names that errors and ``discrete`` know them by.
+    """
     given = dict(pair)
     if z is not None:
         given["z"] = z
@@ -86,37 +121,49 @@ def check_sides(
     sides = {}
     notes: list[str] = []
     for name, data in given.items():
-        sides[name], remarks = read_side(name, data, declared.get(name))
+        sides[name], remarks = _read_variable(name, data, declared.get(name))
         notes += remarks
     _check_lengths(sides)
-    _check_indexes(given)
+    check_indexes(given)
+    return sides, notes
+
+
+def samples_from(
+    sides: Sides,
+    notes: Sequence[str],
+    *,
+    dropna: bool = False,
+    device: str | torch.device = "cpu",
+    dtype: torch.dtype = torch.float64,
+) -> Samples:
+    """``Samples`` from what ``read_sides`` gave, without a totals row and, if ``dropna``, without incomplete rows."""
+    check_flag("dropna", dropna)
     keep, remarks = _usable_rows(sides, dropna)
-    if not keep.all():
-        sides = {name: take_rows(columns, keep) for name, columns in sides.items()}
-    group_columns = sides.pop("groups", [])
-    samples, _ = build_samples(sides, [*remarks, *notes], device, dtype)
-    samples = replace(samples, groups=group_codes(group_columns, device))
-    return samples, samples.groups
+    usable = {name: columns if keep.all() else take_rows(columns, keep) for name, columns in sides.items()}
+    groups = group_codes(usable.pop("groups", []), device)
+    samples, _ = build_samples(usable, [*remarks, *notes], device, dtype)
+    return replace(samples, groups=groups)
 
 
 def build_samples(
     sides: Sides, notes: Sequence[str], device: str | torch.device, dtype: torch.dtype
 ) -> tuple[Samples, dict[str, list[Kind]]]:
-    """``Samples`` from two or three sides without missing cells, and how each column was taken."""
+    """``Samples`` from two or three variables without missing cells, and how each column was taken."""
     kinds, remarks = choose_kinds(sides)
     rows = len(next(iter(sides.values()))[0].values)
     variables = [build_variable(sides[name], kinds[name], rows, device, dtype) for name in sides]
     if len(variables) == 2:
         variables.append(build_variable([], [], rows, device, dtype))
     x, y, z = variables
-    samples = Samples(x, y, z)
-    return replace(samples, notes=(*notes, *remarks, *_balance_notes(samples))), kinds
+    doubts, fill_notes = check_fill_values(*sides.values())
+    samples = Samples(x, y, z, doubts=tuple(doubts))
+    return replace(samples, notes=(*notes, *remarks, *fill_notes, *_balance_notes(samples))), kinds
 
 
 def build_variable(
     columns: Sequence[Column], kinds: Sequence[Kind], rows: int, device: str | torch.device, dtype: torch.dtype
 ) -> Variable:
-    """One side, written a column at a time into its final type, so that wide data is copied only once."""
+    """One variable, written a column at a time into its final type, so that wide data is copied only once."""
     labels = []
     quantities: list[Column] = []
     for column, kind in zip(columns, kinds, strict=True):
@@ -160,18 +207,6 @@ def _check_lengths(sides: Sides) -> None:
     if len(set(lengths.values())) > 1:
         sizes = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise InputError(f"The sides need the same number of rows, but {sizes}.")
-
-
-def _check_indexes(given: Mapping[str, Any]) -> None:
-    indexed = [(name, data.index) for name, data in given.items() if isinstance(data, pd.Series | pd.DataFrame)]
-    for name, index in indexed[1:]:
-        first_name, first = indexed[0]
-        if not index.equals(first):
-            count = sum(a != b for a, b in zip(first, index, strict=True))
-            raise InputError(
-                f"The pandas indexes of {first_name} and {name} differ in {count} of {len(index)} rows. "
-                "Align them, or pass .to_numpy() to pair the rows by position."
-            )
 
 
 def _usable_rows(sides: Sides, dropna: bool) -> tuple[np.ndarray, list[str]]:
@@ -230,7 +265,7 @@ def _balance_notes(data: Samples) -> list[str]:
     y = data.y.codes()
     combinations = level_count(x) * level_count(y)
     repeats, remainder = divmod(len(data), combinations)
-    if remainder or repeats > _MOST_ROWS_A_COUNTED_CELL:
+    if remainder or repeats > _MAX_ROWS_A_COUNTED_CELL:
         return []
     if (torch.bincount(x * level_count(y) + y, minlength=combinations) != repeats).any():
         return []
@@ -238,3 +273,75 @@ def _balance_notes(data: Samples) -> list[str]:
         "Every combination of the two sides occurs equally often, so they are independent by construction. If this "
         "is a table of counts, repeat each row by its count, as counts= does in measure."
     ]
+
+
+def _read_variable(side: str, data: Any, discrete: Any = None) -> tuple[list[Column], list[str]]:
+    """The columns of one variable, and notes on how they were read.
+
+    Args:
+        discrete: True or False for all of its columns, or a list of the discrete ones. None leaves it open.
+    """
+    frame = as_frame(side, data)
+    if 0 in frame.shape:
+        raise InputError(f"{side} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns.")
+    declared = _declared(side, list(frame.columns), discrete)
+    columns = []
+    notes: list[str] = []
+    for (label, cells), is_discrete in zip(frame.items(), declared, strict=True):
+        name = side if label == 0 and frame.shape[1] == 1 else f"{label!r} of {side}"
+        values = plain_series(cells)
+        if holds_vectors(values) and not is_discrete:
+            matrix = stack_vectors(name, values)
+            columns += [Column(f"{name}[{place}]", part, declared=is_discrete) for place, part in enumerate(matrix.T)]
+            continue
+        if holds_text(values):
+            values, remarks = _read_text(name, values, is_discrete)
+            notes += remarks
+        elif is_categorical_text(values):
+            notes += label_notes(name, values, declared=True)
+        columns.append(as_column(name, values, is_discrete))
+    return columns, notes
+
+
+def _declared(side: str, labels: list[Any], discrete: Any) -> list[bool | None]:
+    """Per column: True or False where the caller decided whether it is discrete."""
+    if discrete is None:
+        return [None] * len(labels)
+    if isinstance(discrete, bool | np.bool_):
+        return [bool(discrete)] * len(labels)
+    if not isinstance(discrete, list | tuple) or any(isinstance(item, bool) for item in discrete):
+        raise InputError(f"discrete[{side!r}] must be True, False or a list of column names or numbers.")
+    if len(discrete) > max(len(labels), len(set(map(str, discrete)))):
+        raise InputError(f"discrete[{side!r}] takes the names of columns, but got {len(discrete):,} repeated values.")
+    for label in discrete:
+        if label not in labels:
+            raise unknown_name(f"column of {side}", label, map(str, labels))
+    return [label in discrete for label in labels]
+
+
+def _read_text(name: str, cells: pd.Series, declared: bool | None) -> tuple[pd.Series, tuple[str, ...]]:
+    """Text as the numbers or times that it spells, or else as the labels that it is."""
+    if declared:
+        return cells, ()
+    levels = as_strings(cells).nunique()
+    is_few = declared is None and looks_discrete(levels, len(cells))
+    is_repeated = declared is None and MIN_REPEATS * levels <= len(cells)
+    try:
+        parsed = parse_cells(name, cells, Spelling())
+    except CellError as error:
+        if is_few:
+            return cells, ()
+        fault = f"In the text of {name}, row {error.row_in(cells)}: {error}"
+        if isinstance(error, DateOrderError):
+            raise InputError(f"{fault} Convert it with pd.to_datetime(dayfirst=...).") from None
+        if is_repeated:
+            return cells, (f"{name} is text, and is taken as labels: {error}",)
+        raise InputError(f"{fault} Correct it, or pass discrete= to take labels.") from None
+    if holds_text(parsed.values):
+        return cells, label_notes(name, cells, declared=False)
+    if is_few:
+        return cells, ()
+    # Making strings of site numbers is a common way to say that they are labels.
+    if is_repeated and infer_dtype(cells) == "string" and cells.dropna().str.isdecimal().all():
+        return cells, (f"{name} holds whole numbers as text, which are taken as labels. Convert a quantity first.",)
+    return parsed.values, ()

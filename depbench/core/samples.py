@@ -146,7 +146,7 @@ class Samples:
     def take(self, rows: Tensor) -> "Samples":
         """Some rows, without the columns that are constant on them. Their groups are numbered from 0 again."""
         groups = None if self.groups is None else self.groups[rows].unique(return_inverse=True)[1]
-        return Samples(self.x.take(rows), self.y.take(rows), self.z.take(rows), groups=groups)
+        return Samples(self.x.take(rows), self.y.take(rows), self.z.take(rows), groups=groups, doubts=self.doubts)
 
     def strata(self) -> Iterator[Tensor]:
         """The row numbers of each level of z's discrete columns."""

@@ -1,1 +1,1 @@
-"""Reading chosen columns of a file as people save it. Nothing here imports torch, and nothing is unpickled."""
+"""Reading chosen columns of a file as people save it. Only a file of tensors makes this package import torch."""

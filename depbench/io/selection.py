@@ -1,23 +1,33 @@
-"""Taking from a table the columns that the user chose, typed, with their missing cells counted."""
+"""Taking from a table the columns that the user chose, typed, with their missing cells counted.
 
+A *role* is what a column is chosen for, such as x, y or given. ``open_for`` opens the table, ``find_roles`` gives each
+chosen column its role, and ``select`` reads and types those columns alone.
+
+Example:
+    >>> import pandas as pd
+    >>> roles = {"x": "weight", "y": [0.5, 0.7, 0.2]}
+    >>> table = open_for(pd.DataFrame({"weight": ["70 kg", "82 kg", "64 kg"]}), roles, Reading())
+    >>> selection = select(table, find_roles(table, roles), FieldReader(table, Reading(), None, None))
+    >>> {field.name: field.values.tolist() for field in selection.fields}
+    {'weight': [70, 82, 64], 'y': [0.5, 0.7, 0.2]}
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from depbench.core.columns import Column, as_column
-from depbench.core.containers import plain_series
+from depbench.core.columns import Column, as_column, totals_row
+from depbench.core.containers import as_frame, check_indexes, plain_series
 from depbench.core.errors import InputError
-from depbench.core.parsing.cells import describe_missing, parse_cells
-from depbench.core.parsing.spelling import CellError
-from depbench.core.totals import totals_row
-from depbench.io.names import Names
-from depbench.io.opening import open_table
-from depbench.io.reading import Reading, as_words
-from depbench.io.table import Table, check_size
+from depbench.core.text import CellError, describe_missing, parse_cells
+from depbench.core.vectors import holds_vectors
+from depbench.io.opening import names_a_file, open_table
+from depbench.io.table import HEAD_ROWS, KEEP_ALL_ROWS, Reading, Source, Table, as_words, check_size, is_position
 
 MAX_SIDE_COLUMNS = 16_384
 GIVEN = "given"
@@ -102,19 +112,37 @@ class Selection:
 
 
 def open_for(data: object, roles: Mapping[str, Any], reading: Reading) -> Table:
-    """Open the table in which the columns of these roles are to be found."""
-    wanted: list[str] = []
-    for tokens in roles.values():
-        wanted += as_words(tokens)
-    return open_table(data, wanted, reading)
+    """Open the table in which the columns of these roles are to be found.
+
+    Args:
+        data: A path or a table in memory. None if every role brings its own values.
+        roles: For each role, None, tokens that select columns, the path of a file of its own, or its values.
+    """
+    roles = {role: choice for role, choice in roles.items() if choice is not None}
+    wanted = [word for choice in roles.values() for word in _tokens(choice) if not names_a_file(word)]
+    table = (
+        Table([], pd.RangeIndex(0), all_rows=reading.all_rows) if data is None else open_table(data, wanted, reading)
+    )
+    in_memory = {"the data": data}
+    for role, choice in roles.items():
+        if _is_values(role, choice, table):
+            in_memory[role] = choice
+            table = _with_values(table, role, choice)
+        elif any(map(names_a_file, _tokens(choice))):
+            table = _with_files(table, role, _tokens(choice), reading)
+        elif data is None and _tokens(choice):
+            raise InputError(f"There is no file {_tokens(choice)[0]!r}, and no table to look for such a column in.")
+    check_indexes(in_memory)
+    if any(re.fullmatch(r"0?:\d*", word.strip()) for word in ",".join(wanted).split(",")):
+        table = replace(table, notes=[*table.notes, *table.redundant.values()])  # The slice passes over them.
+    return table
 
 
 def find_roles(table: Table, roles: Mapping[str, Any]) -> dict[int, str]:
-    """The role of each chosen column, by its position. ``roles`` maps each role to its names, slices or patterns."""
-    names = Names(table.names)
+    """The role of each chosen column, by its place. ``roles`` are some or all of those given to ``open_for``."""
     role_of: dict[int, str] = {}
-    for role, tokens in roles.items():
-        places = names.find(as_words(tokens))
+    for role, choice in roles.items():
+        places = table.supplied[role] if role in table.supplied else _find(table, role, choice)
         if not places and role not in ROW_ROLES:
             raise InputError(f"{role} names no column.")
         check_size(role, len(places), MAX_SIDE_COLUMNS, "columns")
@@ -125,24 +153,124 @@ def find_roles(table: Table, roles: Mapping[str, Any]) -> dict[int, str]:
     return role_of
 
 
+def _find(table: Table, argument: str, choice: Any) -> list[int]:
+    """The places that tokens select. Values are refused, since those of a 0/1 array would pass for positions."""
+    tokens = _tokens(choice)
+    if _is_matrix(choice) or len(tokens) < len(as_words(choice)) or len(tokens) > 2 * len(table.columns):
+        count = choice.shape[0] if hasattr(choice, "shape") else len(choice)
+        raise InputError(
+            f"{argument} got an array of {count:,} values where the names or positions of columns belong. The table "
+            f"has {len(table.index):,} rows and {len(table.columns):,} columns."
+        )
+    return table.find(tokens)
+
+
+def _is_array(choice: Any) -> bool:
+    return pd.api.types.is_list_like(choice) and hasattr(choice, "shape") and not isinstance(choice, pd.Index)
+
+
+def _is_matrix(choice: Any) -> bool:
+    """A table, or a list of vectors. A tuple may be the name of a column."""
+    if len(getattr(choice, "shape", ())) > 1:
+        return True
+    first = next(iter(choice), None) if pd.api.types.is_list_like(choice) else None
+    return pd.api.types.is_list_like(first) and not isinstance(first, tuple)
+
+
+def _tokens(choice: Any) -> tuple[str, ...]:
+    """The choice as words, or none if it can only be values: a matrix, or a list that mostly repeats itself."""
+    words = () if _is_matrix(choice) else as_words(choice)
+    return words if len(words) <= 2 * len(set(words)) else ()
+
+
+def _is_values(role: str, choice: Any, table: Table) -> bool:
+    """Whether a choice is a matrix, or has an entry for each row and is no list of distinct columns."""
+    if _is_matrix(choice):
+        return True
+    words = as_words(choice)
+    if len(words) < 2 or all(map(names_a_file, words)):
+        return False
+    if not table.columns:
+        return True
+    if len(words) != len(table.index):
+        return False
+    try:
+        is_columns = len(table.find(words)) >= len(words)
+    except InputError:
+        return True
+    if is_columns and _is_array(choice) and all(map(is_position, words)):
+        raise InputError(
+            f"{role} is an array that could hold a value for each row or the positions of columns. Pass positions as a "
+            "list, or values as a column of the table."
+        )
+    return not is_columns
+
+
+def _with_values(table: Table, role: str, values: Any) -> Table:
+    """The table with these values as the columns of a role. Those that it has already are not added again."""
+    frame = as_frame(role, values)
+    if isinstance(frame.columns, pd.RangeIndex) or list(frame.columns) == [0]:
+        frame = frame.set_axis([role] if frame.shape[1] == 1 else [f"{role}[{place}]" for place in frame], axis=1)
+    return _joined(table, role, Table.of(frame), f"The array of values for {role}")
+
+
+def _with_files(table: Table, role: str, tokens: Sequence[str], reading: Reading) -> Table:
+    """The table with all columns of the files among a role's tokens, beside those that its other tokens select."""
+    files = [token for token in tokens if names_a_file(token) and token not in table.names]
+    own = table.find([token for token in tokens if token not in files])
+    table = replace(table, supplied={**table.supplied, role: own})
+    for file in files:
+        other = open_table(file, (), reading)
+        columns = [column for place, column in enumerate(other.columns) if place not in other.redundant]
+        if len({column.vector for column in columns}) > 1:
+            listed = ", ".join(dict.fromkeys(column.vector or str(column.label) for column in columns))
+            raise InputError(f"{file} holds several arrays: {listed}. Pass it as the table, and name one.")
+        names = [file] if len(columns) == 1 else [f"{file}[{place}]" for place in range(len(columns))]
+        renamed = [replace(column, label=name) for column, name in zip(columns, names, strict=True)]
+        table = _joined(table, role, replace(other, columns=renamed), file)
+    return table
+
+
+def _joined(table: Table, role: str, other: Table, what: str) -> Table:
+    """The columns of ``other`` added to a role. Rows are paired by their order."""
+    index = table.index if table.columns else other.index
+    if len(other.index) != len(index):
+        sizes = f"{what} has {len(other.index):,} rows, but the other columns have {len(index):,}."
+        raise InputError(" ".join([sizes, *table.notes, *other.notes]))
+    columns = list(table.columns)
+    places = list(table.supplied.get(role, ()))
+    place_of = {name: place for place, name in enumerate(table.names)}
+    for name, column in zip(other.names, other.columns, strict=True):
+        cells = column.read().set_axis(index)
+        if name in place_of and cells.equals(columns[place_of[name]].read()):
+            places.append(place_of[name])
+            continue
+        label = f"{name} (as {role})" if name in place_of else column.label
+        places.append(len(columns))
+        columns.append(Source(label, partial(pd.Series, cells, copy=False), vector=column.vector))
+    supplied = {**table.supplied, role: places}
+    return replace(table, columns=columns, index=index, notes=[*table.notes, *other.notes], supplied=supplied)
+
+
 class FieldReader:
     """Types a table's columns by the file options, and by which the user called discrete or continuous."""
 
     def __init__(self, table: Table, reading: Reading, discrete: Any, continuous: Any) -> None:
-        names = Names(table.names)
-        labels = names.find(as_words(discrete))
-        quantities = names.find(as_words(continuous))
-        both = set(labels) & set(quantities)
+        categorical = _find(table, "discrete", discrete)
+        numeric = _find(table, "continuous", continuous)
+        both = set(categorical) & set(numeric)
         if both:
             raise InputError(f"Column {table.names[min(both)]!r} cannot be both discrete and continuous.")
         self._table = table
         self._spelling = reading.spelling(table.point_is_usual)
-        self._declared = dict.fromkeys(labels, True) | dict.fromkeys(quantities, False)
+        self._declared = dict.fromkeys(categorical, True) | dict.fromkeys(numeric, False)
 
     def field(self, place: int, role: str, cells: pd.Series) -> Field:
         """The column at ``place``, from its cells. An error says where the faulty cell stands."""
         name = self._table.names[place]
         declared = True if role == GROUPS else self._declared.get(place)
+        if not declared and holds_vectors(cells):  # Any others were split into their components on opening.
+            raise InputError(f"Column {name!r} holds vectors, but not in its first {HEAD_ROWS:,} rows. Drop those.")
         try:
             parsed = parse_cells(repr(name), plain_series(cells), self._spelling, as_labels=bool(declared))
         except CellError as error:
@@ -155,17 +283,20 @@ class FieldReader:
 def select(table: Table, role_of: Mapping[int, str], reader: FieldReader) -> Selection:
     """Read and type the chosen columns, and leave out a totals row."""
     fields = list(map(reader.field, role_of, role_of.values(), table.load(list(role_of))))
-    return without_totals(Selection.of(fields, table), table.unit)
+    return without_totals(Selection.of(fields, table), table)
 
 
-def without_totals(selection: Selection, unit: str) -> Selection:
+def without_totals(selection: Selection, table: Table) -> Selection:
+    table = Table([], pd.Index([]), table) if isinstance(table, str) else table  # MOVED
     if not len(selection):
         raise InputError("The table has no rows.")
+    if table.all_rows:
+        return selection
     place = totals_row([field.column for field in selection.fields if field.role != GROUPS])
     if place is None:
         return selection
     row = selection.fields[0].values.index[place]
-    note = f"Left out as a totals row, since it is the sum of the others: {unit} {row}."
+    note = f"Left out as a totals row, since it is the sum of the others: {table.unit} {row}. {KEEP_ALL_ROWS}"
     return selection.take(np.arange(len(selection)) != place, note)
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 import depbench
 from depbench import InputError
-from depbench.core.inputs import check_grouped, check_samples
+from depbench.core.inputs import check_samples
 
 ROWS = 200
 STEPS = np.random.default_rng(0).permutation(ROWS) * 3
@@ -204,8 +204,8 @@ def test_one_row_for_each_combination_draws_a_warning_about_counts():
 
 
 def test_groups_follow_the_rows_that_are_dropped():
-    data, groups = check_grouped([1, np.nan, 3, 4, 5], range(5), groups=["a", "a", None, "b", "a"], dropna=True)
-    assert len(data) == 3 and groups[0] == groups[2] != groups[1]
+    data = check_samples([1, np.nan, 3, 4, 5], range(5), groups=["a", "a", None, "b", "a"], dropna=True)
+    assert len(data) == 3 and data.groups[0] == data.groups[2] != data.groups[1]
 
 
 def test_float32_samples_are_centred_before_they_are_rounded():
@@ -236,3 +236,33 @@ def test_many_classes_stay_labels_and_ages_do_not(r):
     classes = r.integers(40, size=5000)
     assert check_samples(classes, noise).x.is_discrete and check_samples(classes, classes + 0.2 * noise).x.is_discrete
     assert not check_samples(18 + classes, classes + 20 * noise).x.is_discrete
+
+
+def test_site_numbers_are_found_among_many_columns(r):
+    site = r.permutation(np.repeat(np.arange(100), 20))
+    a = r.normal(size=100)[site] + r.normal(size=2000)
+    noise = r.normal(size=(2000, 100))
+    assert check_samples(np.c_[noise, site], a).x.discrete.shape[1] == 1
+    assert check_samples(np.c_[noise[:, :37], a, noise[:, 37:]], noise[:, 0], site).z.is_discrete
+
+
+VECTORS = {
+    "a series of arrays": pd.Series(list(MATRIX)),
+    "a series of lists": pd.Series(MATRIX.tolist()),
+    "a series of text": pd.Series(map(str, MATRIX.tolist())),
+    "a frame": pd.DataFrame({"emb": list(MATRIX)}),
+    "an object array": pd.Series(list(MATRIX)).to_numpy(),
+    "tensors with gradients": list(torch.tensor(MATRIX, requires_grad=True)),
+    "Arrow lists": pyarrow.array(MATRIX.tolist()),
+    "Arrow lists in pandas": pd.Series(MATRIX.tolist(), dtype=pd.ArrowDtype(pyarrow.list_(pyarrow.float64(), 2))),
+}
+
+
+@pytest.mark.parametrize("name", VECTORS)
+def test_a_column_of_vectors_equals_the_matrix(name):
+    assert depbench.estimate("hsic", VECTORS[name], NOISE).value == depbench.estimate("hsic", MATRIX, NOISE).value
+
+
+def test_values_are_refused_as_the_discrete_columns():
+    with pytest.raises(InputError, match="names of columns"):
+        depbench.estimate("hsic", MATRIX, NOISE, discrete={"x": list(STEPS % 2)})
