@@ -10,7 +10,7 @@ import pickle
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ from depbench.io.table import (
 )
 
 _MAX_ARRAY_COLUMNS = 10**6
+_BLOCK_CELLS = 10**7
 
 _REFUSED = {
     ".xls": "an old Excel file. Save it as xlsx or CSV",
@@ -119,9 +120,16 @@ def _open_arrow(path: Path, kind: str) -> Table:
         not_numbers = [field.name for field in stored.schema if not pyarrow.types.is_primitive(field.type)]
         head = stored.head(HEAD_ROWS, columns=not_numbers)
 
+    # Each read costs time for every column of the file, so a short, wide file's numbers are read many at once.
+    numbers = [name for name in stored.schema.names if name not in not_numbers]
+    width = max(1, _BLOCK_CELLS // max(1, rows))
+    blocks = [tuple(numbers[start : start + width]) for start in range(0, len(numbers), width)]
+    block_of = {name: block for block in blocks for name in block}
+    read_block = lru_cache(1)(lambda block: stored.to_table(columns=list(block)))
+
     def read(name: str) -> pd.Series:
         with reading_as(kind.title(), path):
-            return from_arrow_column(stored.to_table(columns=[name]).column(0))
+            return from_arrow_column(read_block(block_of.get(name, (name,)))[name])
 
     columns = []
     for position, name in enumerate(stored.schema.names):
