@@ -128,6 +128,7 @@ def fit(
     device: str = "cpu",
     checkpointing: Checkpointing | None = None,
     is_over: Callable[[int], bool] = lambda _: False,
+    may_diverge: bool = False,
 ) -> float:
     """Call ``step(number)``, which trains and returns its loss, ``steps`` times. Returns the seconds spent.
 
@@ -136,7 +137,7 @@ def fit(
     that step.
 
     Raises:
-        DivergedError: A loss or a weight is no longer finite.
+        DivergedError: A loss or a weight is no longer finite, unless the caller sees to that with ``may_diverge``.
     """
     progress = _Progress(model, optimizers, device, checkpointing)
     model.train()
@@ -151,7 +152,8 @@ def fit(
             loss = _guarded_step(model, step, number)
             done = number + 1
             is_save_due = progress.is_save_due()
-            if is_save_due or done % _CHECK_EVERY == 0 or done == steps:
+            is_check_due = is_save_due or done % _CHECK_EVERY == 0 or done == steps
+            if is_check_due and not may_diverge:
                 _check_finite(model, loss, done)
             if is_save_due:
                 progress.save(done)

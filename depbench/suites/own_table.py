@@ -35,7 +35,11 @@ class OwnTable:
 
     def arguments(self) -> dict[str, Any]:
         """For ``load_table``, in any working folder."""
-        return asdict(self) | {"path": str(self.path.absolute())}
+        return self.options() | {"path": str(self.path.absolute())}
+
+    def options(self) -> dict[str, Any]:
+        """How to read the file, without where it is. Records hold these."""
+        return {name: value for name, value in asdict(self).items() if name != "path"}
 
 
 def own_table(path: Path | None, target: Any, attribute: Any, options: Mapping[str, Any]) -> OwnTable | None:

@@ -35,7 +35,6 @@ class _Match(NamedTuple):
     """``content`` is empty unless it was asked for."""
 
     name: re.Match[str]
-    size: int
     content: bytes
 
 
@@ -78,8 +77,9 @@ def best_source(folder: Path, pattern: re.Pattern[str]) -> Path | None:
 
 
 def signature(source: Path, pattern: re.Pattern[str]) -> str:
-    """A quick hash of the matching files' names and sizes, which tells one copy of a data set from another."""
-    listing = sorted((match.name.groups(), match.size) for match in _matches(source, pattern, read=False))
+    """A hash of the matching files' names and bytes. It is the same packed or unpacked, and needs no decoding."""
+    matches = _matches(source, pattern, read=True)
+    listing = sorted((match.name.groups(), hashlib.sha256(match.content).hexdigest()) for match in matches)
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
 
 
@@ -92,7 +92,7 @@ def read_images(
     """
     names: dict[tuple[str, ...], re.Match[str]] = {}
     pixels = {}
-    for name, _, content in _matches(source, pattern, read=True):
+    for name, content in _matches(source, pattern, read=True):
         key = name.groups()
         if key in names:
             raise InputError(f"{source} holds one image twice: {names[key].string} and {name.string}.")
@@ -111,7 +111,7 @@ def _matches(source: Path, pattern: re.Pattern[str], read: bool) -> Iterator[_Ma
                 continue
             if file.size > _MAX_FILE_BYTES:
                 raise InputError(f"{file.name} in {source} has {file.size:,} bytes, too many for one image.")
-            yield _Match(name, file.size, file.read() if read else b"")
+            yield _Match(name, file.read() if read else b"")
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error) as error:
         raise InputError(f"Cannot read {source}, which may be truncated or damaged: {error}") from error
 

@@ -51,6 +51,14 @@ class Copy:
         source = self.source()
         return signature(source, re.compile(self.pattern)) if source else None
 
+    def check_unchanged(self, name: str, planned: str | None) -> None:
+        """A record names its copy by the signature that the run was planned with, so it must be made from that one."""
+        self.find(name)
+        if self.signature() != planned:
+            raise InputError(
+                f"{name} has changed since this run began, or this worker has another copy. Run the command again."
+            )
+
     def find(self, name: str) -> Path:
         source = self.source()
         if source is None:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -131,7 +131,6 @@ def _audit_digits(fresh: Images, rng: np.random.Generator) -> tuple[Images, Imag
     return mixed.take(train), mixed.take(validation), mixed.take(test)
 
 
-@cache
 def load_cells() -> tuple[Images, str]:
     """The ten patients' cells at 64 × 64, with ``s`` the index in ``PATIENTS``, and their checksum."""
     source = MALARIA.find("malaria")
@@ -153,9 +152,21 @@ def _check_cell_counts(y: np.ndarray, patients: np.ndarray, source: str) -> None
                 )
 
 
-def malaria(seed: int, side: int = 64) -> Domains:
-    """The labelled patients' cells are split 80/20 at random. ``side`` below 64 averages pixels down."""
-    cells, digest = load_cells()
+@lru_cache(maxsize=1)
+def _cells_of_copy(copy: str | None) -> tuple[Images, str]:
+    """A cluster's worker outlives a run, so what it keeps is keyed by the copy."""
+    MALARIA.check_unchanged("malaria", copy)
+    return load_cells()
+
+
+def malaria(seed: int, side: int = 64, copy: str | None = None) -> Domains:
+    """The labelled patients' cells are split 80/20 at random.
+
+    Args:
+        side: Below 64, pixels are averaged down.
+        copy: The signature that the files must have. By default, whichever they have now.
+    """
+    cells, digest = _cells_of_copy(copy or MALARIA.signature())
     cells = _shrunk(cells, side)
     patients = cells.known_s
     known = cells.take(patients < _UNLABELLED_PATIENT)

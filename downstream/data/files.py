@@ -43,6 +43,12 @@ def read_checked(file: DataFile) -> bytes:
     return content
 
 
+def check_files(name: str) -> None:
+    """Raise an ``InputError`` unless all of a data set's files are there as published."""
+    for file in files_of(name):
+        read_checked(file)
+
+
 def checksum(name: str) -> str:
     """One checksum for a data set's files."""
     return hashlib.sha256("".join(file.sha256 for file in files_of(name)).encode()).hexdigest()[:16]

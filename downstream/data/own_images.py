@@ -1,7 +1,9 @@
 """A user's own images: a folder, and a table with the columns file, y, s and, if wanted, split."""
 
+import hashlib
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +32,9 @@ def load_own(folder: Path, table: Path) -> Benchmark:
         raise InputError(f"{table} has {levels} values of s. Group them into at most {MAX_LEVELS} levels.")
     parts = _parts(rows, table)
     pixels = _read_pixels(_paths(rows, folder, table))
-    return from_labels(str(table), pixels, list(rows["y"]), list(rows["s"]), parts)
+    data = from_labels(str(table), pixels, list(rows["y"]), list(rows["s"]), parts)
+    with_names = repr([data.checksum, data.levels])  # Records show the levels' names, so a new name is new data.
+    return replace(data, checksum=hashlib.sha256(with_names.encode()).hexdigest()[:16])
 
 
 def _read_labels(table: Path) -> pd.DataFrame:

@@ -63,7 +63,9 @@ def load_table(
     selection = select(table, role_of, FieldReader(table, how, discrete, continuous))
     data = _dataset(selection.complete(dropna, list(roles)), positive, Path(path).name)
     if checksum not in (None, data.checksum):
-        raise InputError(f"{path} has changed since this run began. Run the command again.")
+        raise InputError(
+            f"{path} has changed since this run began, or this worker has another copy. Run the command again."
+        )
     return data
 
 

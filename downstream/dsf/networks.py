@@ -113,15 +113,6 @@ STYLES = {
     "paper-chairs": Style(_dense_trunk, _WIDE, _wide_decoder, is_published=True),
     "paper-multipie": Style(_empty_trunk, None, _wide_decoder, is_published=True),
 }
-_PUBLISHED_STYLES = {
-    **dict.fromkeys(("chairs", "coil20"), "paper-chairs"),
-    **dict.fromkeys(("multipie-light", "multipie-pose", "yaleb"), "paper-multipie"),
-}
-
-
-def published_style(task: str) -> str:
-    """The paper's networks for a task. A stand-in gets those of what it stands for, and any other MNIST-ROT's."""
-    return _PUBLISHED_STYLES.get(task, "paper")
 
 
 @dataclass(frozen=True)

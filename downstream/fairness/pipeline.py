@@ -9,14 +9,15 @@ from depbench.downstream.fairness.audit import audit, leak
 from depbench.downstream.fairness.metrics import deo_evidence, metrics_on, validation_metrics
 from depbench.downstream.fairness.splits import Split
 from depbench.downstream.fairness.training import Stack
+from depbench.downstream.training import DivergedError
 
 Metrics = dict[str, float]
 
 _SAME_FOR_ANY_MODEL = ("majority_rate", "deo_undefined", "positives_0", "positives_1")
 
 
-def evaluate(stack: Stack, fold: int, audited: Collection[int] = ()) -> list[Metrics]:
-    """The metrics of a fold's networks, one for each weight.
+def evaluate(stack: Stack, fold: int, audited: Collection[int] = ()) -> list[Metrics | DivergedError]:
+    """The metrics of a fold's networks, one for each weight, or the error of one that diverged.
 
     They are of the last round. With a stopping rule they are of the round that it picks, and those of the last round
     have the suffix ``_last``.
@@ -27,8 +28,12 @@ def evaluate(stack: Stack, fold: int, audited: Collection[int] = ()) -> list[Met
     split, seed = stack.folds[fold]
     last = stack.networks.frozen()
     at_last = zip(stack.outputs(last, fold, split.validation), stack.outputs(last, fold, split.test), strict=True)
-    found = []
+    has_diverged = stack.diverged()[fold]
+    found: list[Metrics | DivergedError] = []
     for place, (validation, test) in enumerate(at_last):
+        if has_diverged[place]:
+            found.append(DivergedError("Training diverged: this network's loss or weights are not finite."))
+            continue
         audit_with = (stack.schedule.criterion, seed) if place in audited else None
         metrics = _of_a_round(validation, test, split, stack.rule is not None, audit_with)
         if stack.rule is not None:

@@ -35,7 +35,7 @@ class Stack(nn.Module):
     """A network for each fold and each of the penalty's weights, and the steps that train them.
 
     The networks of a fold meet the same initial weights, batches and dropout, whatever the penalty. Each trains as it
-    would alone, up to rounding.
+    would alone, up to rounding, and goes on if another diverges.
 
     Args:
         make_penalty: None to train without one.
@@ -59,6 +59,7 @@ class Stack(nn.Module):
         self.size = len(folds) * len(weights)
         self._device = device
         self._weights = torch.tensor(list(weights), dtype=torch.float32, device=device)
+        self._last_losses = torch.zeros(len(folds), len(weights), device=device)
         self._is_regression = folds[0].split.is_regression
         parts = [fold.split.train for fold in folds]
         self._batches = Batches(parts, schedule.batch, schedule.recipe.dropout, device)
@@ -85,7 +86,15 @@ class Stack(nn.Module):
         """Warm up without the penalty, and then train for the schedule's rounds. Returns the seconds that it took."""
         torch.empty(_KEPT_BLOCK_BYTES, dtype=torch.uint8)
         stages = 1 + self.schedule.rounds
-        return fit(self, [self._optimizer], self._stage, stages, self.folds[0].seed, self._device, checkpointing)
+        seed = self.folds[0].seed
+        return fit(self, [self._optimizer], self._stage, stages, seed, self._device, checkpointing, may_diverge=True)
+
+    def diverged(self) -> np.ndarray:
+        """Which networks have a weight, a running statistic or a last loss that is not finite, (folds, weights)."""
+        is_finite = self._last_losses.isfinite()
+        for state in self.networks.state_dict().values():
+            is_finite &= state.isfinite().flatten(2).all(-1)
+        return ~is_finite.cpu().numpy()
 
     @property
     def seconds_per_step(self) -> float:
@@ -141,6 +150,7 @@ class Stack(nn.Module):
             if not self.schedule.recipe.alternates:
                 penalties.update(scores, batch)
             losses = losses + self._weights * penalties(scores, batch)
+        self._last_losses = losses.detach()
         loss = losses.sum()
         descend(self._optimizer, loss)
         return loss.detach()
@@ -154,5 +164,6 @@ class Stack(nn.Module):
         return nn.functional.binary_cross_entropy_with_logits(found, wanted, costs, reduction="none").mean(-1)
 
     def _scores(self, found: Tensor) -> Tensor:
-        """What is penalised."""
-        return found if self._is_regression else (self.schedule.recipe.sharpness * found).sigmoid()
+        """What is penalised. A diverged network's scores become 0, or the penalty would refuse the whole stack."""
+        scores = found if self._is_regression else (self.schedule.recipe.sharpness * found).sigmoid()
+        return scores.nan_to_num(0, 0, 0)

@@ -15,6 +15,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
 
+import depbench
 from depbench import InputError
 from depbench.cli.main import app
 from depbench.downstream.data.catalog import FILES, DataFile
@@ -115,6 +116,18 @@ def test_a_loader_refuses_a_truncated_real_file(real_data, tmp_path, monkeypatch
     monkeypatch.setenv("DEPBENCH_DATA", str(tmp_path))
     with pytest.raises(InputError, match="truncated"):
         LOADERS["german"]()
+
+
+@pytest.mark.parametrize(("suite", "task", "folder"), [("fairness", "german", "german"), ("erasure", "adult", "adult")])
+def test_a_run_stops_before_its_stored_records_if_a_file_is_altered(
+    real_data, tmp_path, monkeypatch, suite, task, folder
+):
+    shutil.copytree(data_folder() / folder, tmp_path / folder, copy_function=shutil.copyfile)
+    path = tmp_path / folder / f"{folder}.data"
+    path.write_bytes(path.read_bytes().replace(b"1", b"2", 1))
+    monkeypatch.setenv("DEPBENCH_DATA", str(tmp_path))
+    with pytest.raises(InputError, match="altered"):
+        depbench.run(suite, tasks=[task], out=tmp_path / "out", quiet=True)
 
 
 def test_published_counts(real_data):

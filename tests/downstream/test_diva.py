@@ -256,14 +256,6 @@ def test_rotated_mnist_has_the_same_digits_in_every_domain():
     assert not torch.equal(data.test.pixels, domains.rotated_mnist(1).test.pixels)
 
 
-@pytest.fixture
-def fresh_cells():
-    domains.load_cells.cache_clear()
-    yield
-    domains.load_cells.cache_clear()
-
-
-@pytest.mark.usefixtures("fresh_cells")
 def test_the_malaria_cells_split_by_patient():
     if domains.MALARIA.source() is None:
         pytest.skip("needs the malaria cells: see docs/diva.md")
@@ -273,7 +265,6 @@ def test_the_malaria_cells_split_by_patient():
     assert data.labelled.s.unique().tolist() == list(range(8)) and data.unlabelled.s.unique().tolist() == [8]
 
 
-@pytest.mark.usefixtures("fresh_cells")
 def test_malaria_reads_alike_from_a_zip_and_a_folder_at_any_size(tmp_path, monkeypatch, r):
     (tmp_path / "a/malaria").mkdir(parents=True)
     with zipfile.ZipFile(tmp_path / "a/malaria/cell_images.zip", "w") as archive:
@@ -288,7 +279,6 @@ def test_malaria_reads_alike_from_a_zip_and_a_folder_at_any_size(tmp_path, monke
 
     def read(folder):
         monkeypatch.setenv("DEPBENCH_DATA", str(tmp_path / folder))
-        domains.load_cells.cache_clear()
         return domains.load_cells()
 
     (cells, packed), (_, unpacked) = read("a"), read("b")
@@ -297,7 +287,10 @@ def test_malaria_reads_alike_from_a_zip_and_a_folder_at_any_size(tmp_path, monke
     assert (
         cells.pixels[0].permute(1, 2, 0).numpy() == np.asarray(Image.open(first).resize((64, 64), Image.BILINEAR))
     ).all()
+    planned = domains.MALARIA.signature()
     first.unlink()
+    with pytest.raises(depbench.InputError, match="malaria has changed since this run began"):
+        domains.malaria(0, copy=planned)
     with pytest.raises(depbench.InputError, match="4 parasitised cells of the patient C116P77"):
         read("b")
     with pytest.raises(depbench.InputError, match=r"malaria is missing.*cell_images\.zip"):

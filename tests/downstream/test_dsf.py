@@ -19,11 +19,12 @@ from depbench.downstream.data.images import Benchmark, Images, as_input
 from depbench.downstream.dsf import variational
 from depbench.downstream.dsf.evaluation import encode, evaluate
 from depbench.downstream.dsf.model import Batch
-from depbench.downstream.dsf.networks import published_style
 from depbench.downstream.dsf.separation import EchoHead
 from depbench.downstream.dsf.trainer import Budget, build, train
 from depbench.downstream.dsf.warm_start import warm_start
 from depbench.downstream.probes import distance_correlation, probe
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
 
 BUDGET = Budget("light", 6, 32, 0.01, 0.05)
 METHODS = {
@@ -200,7 +201,8 @@ def test_every_method_starts_alike_and_trains_all_its_weights(data, method, styl
     [("mnist-rot", (2, 2, 3)), ("chairs", (2, 2, 2)), ("multipie-light", (1, 1, 2)), ("multipie-pose", (1, 1, 2))],
 )
 def test_the_published_networks_have_the_papers_depths(data, batch, task, layers):
-    model = model_of("dsf-c", data, replace(BUDGET, style=published_style(task)))
+    budget = plan(Request("dsf", "paper", tasks=[task], estimators=["dsf-c"])).cells[0].params["budget"]
+    model = model_of("dsf-c", data, Budget(**budget))
 
     def depth(*parts):
         return sum(isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) for part in parts for layer in part.modules())

@@ -17,7 +17,7 @@ from depbench.downstream.fairness.pipeline import evaluate
 from depbench.downstream.fairness.recipes import FRONTIER, RECIPES, Schedule
 from depbench.downstream.fairness.splits import make_split
 from depbench.downstream.fairness.training import Fold, Stack
-from depbench.downstream.training import Checkpointing
+from depbench.downstream.training import Checkpointing, DivergedError
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +85,14 @@ def test_a_network_trains_in_a_stack_as_it_does_alone(folds, penalty, unpenalise
     plain = logits(trained(folds[1:], unpenalised, [0], schedule))[0]
     effect = np.abs(alone - plain).max()
     assert np.abs(together[1] - alone).max() < 0.02 * effect and np.abs(together[0] - plain).max() < 0.02 * effect
+
+
+@pytest.mark.parametrize("penalty", ["chi2-mc", "hsic", "auto", "infonce"])
+def test_a_diverging_network_fails_alone(folds, penalty):
+    schedule = Schedule("odds", 100, 1, RECIPES[FRONTIER])
+    sound, diverged = evaluate(trained(folds[:1], penalty, [1, np.inf], schedule, threshold=0.5), 0)
+    expected, _ = evaluate(trained(folds[:1], penalty, [1, 2], schedule, threshold=0.5), 0)
+    assert isinstance(diverged, DivergedError) and sound == expected
 
 
 def test_the_schedule_and_what_each_criterion_passes_to_a_users_penalty(folds):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
+import depbench
 from depbench import InputError
 from depbench.downstream.data.archives import decode, read_images
 from depbench.downstream.data.collections import COLLECTIONS, load_collection
@@ -21,6 +22,8 @@ from depbench.downstream.data.digits import ANGLES, load_mnist, mnist_rot
 from depbench.downstream.data.distortions import restroke, rotate
 from depbench.downstream.data.files import data_folder
 from depbench.downstream.data.own_images import load_own
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
 
 
 def write(path, shade, size=(12, 10), mode="L"):
@@ -122,6 +125,23 @@ def test_chairs_holds_out_alternate_yaws_and_reads_the_same_from_a_tar(empty_dat
         tar.add(empty_data / "chairs" / "rendered_chairs", "rendered_chairs")
     shutil.rmtree(empty_data / "chairs" / "rendered_chairs")
     assert (load_collection("chairs").checksum, COLLECTIONS["chairs"].signature()) == (data.checksum, signature)
+
+
+def keys(**request):
+    return {cell.key for cell in plan(Request("dsf", **request)).cells}
+
+
+def test_chairs_runs_only_when_it_is_named(empty_data):
+    chairs(empty_data / "chairs")
+    assert {cell.task for cell in plan(Request("dsf", "cpu")).cells} == {"mnist-rot", "yaleb", "coil20"}
+    assert {cell.task for cell in plan(Request("dsf", "cpu", tasks=["chairs"])).cells} == {"chairs"}
+
+
+def test_an_edit_that_keeps_a_files_size_makes_new_records(empty_data):
+    write(image := empty_data / "yaleb" / "yaleB01_P00A+000E+00.pgm", 7)
+    before, size = keys(tasks=["yaleb"]), image.stat().st_size
+    write(image, 8)
+    assert image.stat().st_size == size and not before & keys(tasks=["yaleb"])
 
 
 def test_yale_b_holds_out_light_directions_and_skips_stray_files(empty_data):
@@ -227,6 +247,20 @@ def test_a_faulty_table_is_named_with_its_line(own, old, new, message):
     (own / "labels.csv").write_text((own / "labels.csv").read_text("utf-8").replace(old, new), "utf-8")
     with pytest.raises(InputError, match=message):
         load_own(own, own / "labels.csv")
+
+
+def test_records_of_own_images_follow_their_content_and_not_their_place(own, tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    depbench.run("dsf", "smoke", images=own, estimators=["none"], out=out, jobs=1, quiet=True)
+    cells = depbench.load(out)
+    assert cells["status"].tolist() == ["ok"]
+    assert not [path for path in out.rglob("*") if path.is_file() and str(own).encode() in path.read_bytes()]
+    moved = shutil.copytree(own, tmp_path_factory.mktemp("elsewhere") / own.name)
+    assert keys(images=moved) == keys(images=own)
+    (moved / "labels.csv").write_text((own / "labels.csv").read_text("utf-8").replace("=dim", "=dark"), "utf-8")
+    renamed = keys(images=moved)
+    write(moved / "café 0.png", 200)
+    assert not renamed & keys(images=own) and not renamed & keys(images=moved)
 
 
 def test_a_split_column_is_followed(own):

@@ -85,3 +85,17 @@ def test_any_kind_of_target_and_attribute_gets_frontiers(frame, tmp_path, monkey
     assert set(cells.loc[cells["status"] != "ok", "method"]) == skipped
     networks = cells[cells["method"] != "trees"]
     assert len(networks) == 6 and networks[["parity_gap", "odds_gap", "validation_parity_gap"]].notna().all(axis=None)
+    stored = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert not any(str(tmp_path).encode() in content for content in stored)
+
+
+def test_records_follow_a_tables_content_and_not_its_place(frame, tmp_path):
+    def keys(frame, folder):
+        folder.mkdir(exist_ok=True)
+        table = own_table(Path(saved(frame, folder)), "repaid", "region", {})
+        return {cell.key for cell in plan(Request("fairness", "smoke", table=table)).cells}
+
+    first = keys(frame, tmp_path / "here")
+    assert keys(frame, tmp_path / "there") == first
+    frame.loc[7, "age"] += 1
+    assert not keys(frame, tmp_path / "here") & first

@@ -53,11 +53,11 @@ _TIMED_STEPS = 3
 def train_and_score(cell: Cell) -> Outcome:
     seed = derive_seed(cell.task, cell.seed)
     budget = Budget(**cell.params["budget"])
-    data = _data(cell.task, budget.style, seed)
+    data = _data(cell.task, budget.style, seed, cell.params.get("copy"))
     trainer = trainer_of(cell.method, cell.params["lambda"], data, budget, seed, cell.device)
     start = None
     if budget.shared_epochs and cell.method != CLASSIFIER:
-        start = _shared_start(cell.task, budget, seed, cell.device)
+        start = _shared_start(cell.task, cell.params.get("copy"), budget, seed, cell.device)
     checkpointing = Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None
     training_seconds = trainer.train(checkpointing, start)
     model = trainer.run.best.eval()
@@ -88,9 +88,9 @@ def trainer_of(method: str, weight: float, data: Domains, budget: Budget, seed: 
 
 
 @lru_cache(maxsize=1)
-def _shared_start(task: str, budget: Budget, seed: int, device: str) -> Trainer:
+def _shared_start(task: str, copy: str | None, budget: Budget, seed: int, device: str) -> Trainer:
     """A run goes seed by seed, so a worker keeps one seed's. Training it again gives the same weights."""
-    trainer = trainer_of(NO_PENALTY, 0.0, _data(task, budget.style, seed), budget, seed, device)
+    trainer = trainer_of(NO_PENALTY, 0.0, _data(task, budget.style, seed, copy), budget, seed, device)
     trainer.train_shared()
     return trainer
 
@@ -103,10 +103,10 @@ def _penalty_maker(method: str, data: Domains) -> Callable[[], Penalty] | None:
     return partial(registry.penalty, method)
 
 
-def _data(task: str, style: str, seed: int) -> Domains:
+def _data(task: str, style: str, seed: int, copy: str | None) -> Domains:
     if task in _DIGITS:
         return _DIGITS[task](seed)
-    return malaria(seed, _CELL_SIDES[style])
+    return malaria(seed, _CELL_SIDES[style], copy)
 
 
 def _penalty_strength(gradient_ratios: Tensor) -> dict[str, float]:

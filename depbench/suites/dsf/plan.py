@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from depbench.core.options import check_choice
-from depbench.downstream.data.catalog import FILES
 from depbench.downstream.data.collections import COLLECTIONS, find
-from depbench.downstream.data.files import read_checked
+from depbench.downstream.data.files import check_files
 from depbench.downstream.data.own_images import load_own
-from depbench.downstream.dsf.networks import published_style
 from depbench.downstream.dsf.trainer import Budget
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
@@ -21,11 +19,7 @@ from depbench.suites.selection import Request
 
 Params = dict[str, Any]
 
-TASKS = ["mnist-rot", *COLLECTIONS, "digits-rot"]
 _OWN_IMAGES = "images"
-
-# These run by default, so a missing one is an error. The other collections run where the user has a copy.
-_STAND_INS = ("yaleb", "coil20")
 
 # The cpu preset tries each setting on one seed, and then repeats the best up to this many.
 _CHOSEN_SEEDS = 5
@@ -33,9 +27,58 @@ _SEEDS = {"smoke": 1, "cpu": 1, "paper": 5}
 
 # The published networks take days a cell on one core.
 _TIMEOUTS = {"smoke": 3600.0, "cpu": 3600.0, "paper": 14 * 24 * 3600.0}
+_LIGHT = Budget("light", steps=400, batch=64, rate=0.01, weight_decay=0.05, probe_steps=500)
+_ON_LARGE = replace(_LIGHT, steps=1800, batch=256, widths=(32, 32), probe_steps=1000)
 _ON_MNIST = Budget(
     "light-bfloat16", 300, 512, 5e-3, 0.05, probe_steps=500, shared_steps=1000, tail_cut=0.1, audit_rows=5000
 )
+
+
+@dataclass(frozen=True)
+class _Task:
+    """How one data set is trained.
+
+    Attributes:
+        cpu_budget: That of the cpu preset. The other presets keep its widths.
+        published_style: The paper's networks for it. A stand-in gets those of what it stands for.
+        download: The published files that it is made from, if any.
+    """
+
+    cpu_budget: Budget = _LIGHT
+    published_style: str = "paper"
+    download: str | None = None
+
+    def budget(self, preset: str) -> Budget:
+        widths = self.cpu_budget.widths
+        if preset == "paper":
+            return Budget(self.published_style, 100_000, 100, 1e-4, 1e-4, widths, probe_steps=5000)
+        if preset == "smoke":
+            return replace(_LIGHT, steps=30, widths=widths, probe_steps=50)
+        return self.cpu_budget
+
+
+_TASKS = {
+    "mnist-rot": _Task(_ON_MNIST, download="mnist"),
+    "yaleb": _Task(published_style="paper-multipie"),
+    "coil20": _Task(published_style="paper-chairs"),
+    "chairs": _Task(_ON_LARGE, "paper-chairs"),
+    "multipie-light": _Task(_ON_LARGE, "paper-multipie"),
+    "multipie-pose": _Task(_ON_LARGE, "paper-multipie"),
+    "digits-rot": _Task(),
+    _OWN_IMAGES: _Task(),
+}
+TASKS = [name for name in _TASKS if name != _OWN_IMAGES]
+# Chairs and Multi-PIE run only when they are named, since the meaning of their file names is unconfirmed.
+_REAL_TASKS = ("mnist-rot", "yaleb", "coil20")
+_DEFAULT_TASKS = {"smoke": ("digits-rot",), "cpu": _REAL_TASKS, "paper": _REAL_TASKS}
+
+
+class _Source(NamedTuple):
+    """One copy of a data set: what its records say of it, and where its files are, which they do not say."""
+
+    params: Params
+    files: Mapping[str, str]
+
 
 # A method's first weight λ and, if it has one, its second weight γ.
 Weights = tuple[float, ...]
@@ -112,7 +155,7 @@ def quick_cells(request: Request) -> list[Cell]:
     if request.preset == "paper":
         request = replace(request, preset="cpu")
     methods = _methods(named or ["dsf-h"])
-    return [next(_cells(request, "digits-rot", {}, name, method)) for name, method in methods.items()]
+    return [next(_cells(request, "digits-rot", _Source({}, {}), name, method)) for name, method in methods.items()]
 
 
 def _methods(names: Sequence[str]) -> dict[str, _Method]:
@@ -128,10 +171,10 @@ def _methods(names: Sequence[str]) -> dict[str, _Method]:
     return methods
 
 
-def _cells(request: Request, task: str, source: Params, name: str, method: _Method) -> Iterator[Cell]:
+def _cells(request: Request, task: str, source: _Source, name: str, method: _Method) -> Iterator[Cell]:
     """The first seed of each of the method's settings."""
     runner = "depbench.suites.dsf.runners:train_and_score"
-    budget = _budget(request.preset, task)
+    budget = _TASKS[task].budget(request.preset)
     grids = {"smoke": method.weights[:1], "cpu": method.weights, "paper": method.paper_weights}
     if method.cold_weights and not budget.shared_steps:
         grids["cpu"] = method.cold_weights
@@ -144,52 +187,33 @@ def _cells(request: Request, task: str, source: Params, name: str, method: _Meth
     if method.penalty is not None:
         shared["penalty"] = method.penalty
         code = registry.modules(method.penalty, "penalty")
-    shared |= {"budget": asdict(budget), **source}
+    shared |= {"budget": asdict(budget), **source.params}
     for weights in grids[request.preset]:
         named_weights = dict(zip(("lambda", "gamma"), map(float, weights), strict=False))
-        yield Cell(request.suite, task, name, named_weights | shared, 0, runner, request.device, code, kind="dsf")
+        params = named_weights | shared
+        yield Cell(request.suite, task, name, params, 0, runner, request.device, code, kind="dsf", files=source.files)
 
 
-def _budget(preset: str, task: str) -> Budget:
-    is_large = task.startswith(("chairs", "multipie"))
-    widths = (32, 32) if is_large else (10, 20)
-    if preset == "paper":
-        return Budget(published_style(task), 100_000, 100, 1e-4, 1e-4, widths, probe_steps=5000)
-    light = Budget("light", steps=400, batch=64, rate=0.01, weight_decay=0.05, widths=widths, probe_steps=500)
-    if preset == "smoke":
-        return replace(light, steps=30, probe_steps=50)
-    if task == "mnist-rot":
-        return _ON_MNIST
-    if is_large:
-        return replace(light, steps=1800, batch=256, probe_steps=1000)
-    return light
-
-
-def _sources(request: Request) -> dict[str, Params]:
-    """The tasks to run, each with what tells this copy of its data from another."""
-    own: dict[str, Params] = {}
+def _sources(request: Request) -> dict[str, _Source]:
+    """The tasks to run, each with its copy of the data."""
+    own: dict[str, _Source] = {}
     for name in request.tasks:
-        check_choice("task", name, [*TASKS, _OWN_IMAGES] if request.images else TASKS)
+        check_choice("task", name, list(_TASKS) if request.images else TASKS)
     if request.images:
         folder = request.images.absolute()
         table = (request.labels or folder / "labels.csv").absolute()
-        own[_OWN_IMAGES] = {"images": str(folder), "labels": str(table), "copy": load_own(folder, table).checksum}
-    sources: dict[str, Params] = {}
-    for name in request.tasks or own or _default_tasks(request.preset):
-        sources[name] = {"copy": COLLECTIONS[name].signature()} if name in COLLECTIONS else {}
+        params = {"images": folder.name, "labels": table.name, "copy": load_own(folder, table).checksum}
+        own[_OWN_IMAGES] = _Source(params, {"images": str(folder), "labels": str(table)})
+    sources = {}
+    for name in request.tasks or own or _DEFAULT_TASKS[request.preset]:
+        sources[name] = _Source({"copy": COLLECTIONS[name].signature()} if name in COLLECTIONS else {}, {})
     return sources | own
 
 
-def _default_tasks(preset: str) -> list[str]:
-    if preset == "smoke":
-        return ["digits-rot"]
-    return ["mnist-rot", *(name for name in COLLECTIONS if name in _STAND_INS or COLLECTIONS[name].source())]
-
-
 def _check_data(task: str) -> None:
-    if task == "mnist-rot":
-        for file in FILES["mnist"]:
-            read_checked(file)
+    download = _TASKS[task].download
+    if download is not None:
+        check_files(download)
     if task in COLLECTIONS:
         find(task)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from depbench.core.errors import InputError
 from depbench.core.randomness import derive_seed
-from depbench.downstream.data.collections import load_collection
+from depbench.downstream.data.collections import COLLECTIONS, load_collection
 from depbench.downstream.data.digits import mnist_rot, small_digits
 from depbench.downstream.data.images import Benchmark
 from depbench.downstream.data.own_images import load_own
@@ -28,18 +28,28 @@ _PLOTTED_ROWS = 600
 _PLOTTED_RANGE = 99
 
 _ROTATED = {"mnist-rot": mnist_rot, "digits-rot": small_digits}
-_collection = cache(load_collection)
-_own = cache(load_own)
 _warm_starts: dict[Hashable, WarmStart] = {}
 
 
 def _benchmark(cell: Cell, seed: int) -> Benchmark:
     if cell.task in _ROTATED:
         return _ROTATED[cell.task](seed)
-    if "images" not in cell.params:
-        return _collection(cell.task)
-    data = _own(Path(cell.params["images"]), Path(cell.params["labels"]))
-    if data.checksum != cell.params["copy"]:
+    if "images" in cell.files:
+        return _own_images(cell.files["images"], cell.files["labels"], cell.params["copy"])
+    return _collection(cell.task, cell.params["copy"])
+
+
+@cache
+def _collection(name: str, copy: str | None) -> Benchmark:
+    """A cluster's worker outlives a run, so what it keeps is keyed by the copy."""
+    COLLECTIONS[name].check_unchanged(name, copy)
+    return load_collection(name)
+
+
+@cache
+def _own_images(folder: str, labels: str, copy: str) -> Benchmark:
+    data = load_own(Path(folder), Path(labels))
+    if data.checksum != copy:
         raise InputError("The images or their labels changed after the run began. Run the command again.")
     return data
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from depbench.downstream.data.catalog import FILES
-from depbench.downstream.data.files import read_checked
+from depbench.downstream.data.files import check_files
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import NO_PENALTY, Cell, Plan
@@ -149,8 +148,7 @@ def erasure_plan(request: Request) -> Plan:
     def check_data() -> None:
         needed = {cell.task for cell in cells.values()} & set(_FILES_OF)
         for task in filter(request.wants, sorted(needed)):
-            for file in FILES[_FILES_OF[task]]:
-                read_checked(file)
+            check_files(_FILES_OF[task])
 
     return Plan(request.suite, request.preset, list(cells.values()), timeout=3600.0, check=check_data, ordered=True)
 

@@ -43,7 +43,8 @@ class Sweep:
         takes_others: Whether a penalty that the user names runs even if it is not listed.
         fewer_splits: For slow methods, how many of the splits they run on.
         audited: The test scores of so many splits are audited, without a penalty and at the paper's weight of 1.
-        table: For a user's own table, the arguments of ``load_table``.
+        table: For a user's own table: its name, its checksum, and how to read it.
+        files: Where that table is, which no record holds.
     """
 
     task: str
@@ -61,6 +62,7 @@ class Sweep:
     fewer_splits: Mapping[str, int] = field(default_factory=dict)
     audited: int = 0
     table: Mapping[str, Any] | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
 
     def seeds(self, method: str) -> range:
         return range(min(self.splits, self.fewer_splits.get(method, self.splits)))
@@ -90,7 +92,8 @@ def _cell(request: Request, sweep: Sweep, method: str, params: Mapping[str, Any]
     code = registry.modules(method, "penalty")
     if sweep.table is not None:
         code += (TABLE_LOADER,)
-    return Stackable(request.suite, sweep.task, method, params, 0, runner, request.device, code, kind="fairness")
+    identity = (request.suite, sweep.task, method, params, 0)
+    return Stackable(*identity, runner, request.device, code, kind="fairness", files=sweep.files)
 
 
 def _baseline_cells(request: Request, sweep: Sweep) -> Iterator[Cell]:

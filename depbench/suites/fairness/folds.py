@@ -32,7 +32,11 @@ def split_of(cell: Cell, has_bins: bool) -> Split:
 
 
 def _table_of(cell: Cell) -> str:
-    return json.dumps(cell.params.get("table"))
+    """The arguments of ``load_table`` as JSON, which a cache can take for a key."""
+    if "table" not in cell.params:
+        return json.dumps(None)
+    options = {name: value for name, value in cell.params["table"].items() if name != "name"}
+    return json.dumps(options | {"path": cell.files["table"]})
 
 
 @lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from depbench.downstream.fairness.pipeline import evaluate
 from depbench.downstream.fairness.recipes import RECIPES, Schedule
 from depbench.downstream.fairness.training import Fold, Stack
-from depbench.downstream.training import Checkpointing
+from depbench.downstream.training import Checkpointing, DivergedError
 from depbench.estimators import registry
 from depbench.harness import stacks
 from depbench.harness.cells import NO_PENALTY, Cell, Outcome
@@ -15,14 +15,17 @@ from depbench.suites.fairness.folds import outcome, seed_of, split_of
 
 
 def network(cell: Cell) -> Outcome:
-    return _train([cell], cell.checkpoint)[0]
+    (result,) = _train([cell], cell.checkpoint)
+    if isinstance(result, DivergedError):
+        raise result
+    return result
 
 
-def networks(stack: stacks.Stack) -> list[Outcome]:
+def networks(stack: stacks.Stack) -> list[Outcome | DivergedError]:
     return _train(stack.members, stack.checkpoint)
 
 
-def _train(cells: Sequence[Cell], checkpoint: str | None) -> list[Outcome]:
+def _train(cells: Sequence[Cell], checkpoint: str | None) -> list[Outcome | DivergedError]:
     """The cells differ only in their split, their weight, and whether they are audited."""
     by_seed = {cell.seed: cell for cell in cells}
     weights = sorted({cell.params["lambda"] for cell in cells})
@@ -37,7 +40,11 @@ def _train(cells: Sequence[Cell], checkpoint: str | None) -> list[Outcome]:
         audited = [cell.params["lambda"] for cell in cells if cell.seed == seed and cell.params.get("audit")]
         by_weight = evaluate(stack, fold, [weights.index(weight) for weight in audited])
         found[seed] = dict(zip(weights, by_weight, strict=True))
-    return [outcome(cell, found[cell.seed][cell.params["lambda"]] | troubles, times) for cell in cells]
+    results: list[Outcome | DivergedError] = []
+    for cell in cells:
+        metrics = found[cell.seed][cell.params["lambda"]]
+        results.append(metrics if isinstance(metrics, DivergedError) else outcome(cell, metrics | troubles, times))
+    return results
 
 
 def _stack(cells: Sequence[Cell], weights: Sequence[float]) -> Stack:

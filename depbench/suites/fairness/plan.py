@@ -3,8 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from depbench.downstream.data.catalog import FILES
-from depbench.downstream.data.files import read_checked
+from depbench.downstream.data.files import check_files
 from depbench.downstream.data.own_table import load_table
 from depbench.downstream.fairness.recipes import FRONTIER, PAPER
 from depbench.estimators import registry
@@ -122,10 +121,10 @@ _RARE_BELOW = 0.2  # With a label this rare, a constant guess is hard to beat on
 
 
 def _own_sweep(own: OwnTable, preset: str) -> Sweep:
-    source = own.arguments()
-    data = load_table(**source)
+    data = load_table(**own.arguments())
     is_large = len(data.target) >= _LARGE_FROM
-    sweep = replace(_frontier(OWN_TABLE, 10, is_large), table=source | {"checksum": data.checksum})
+    table = {"name": own.path.name, "checksum": data.checksum, **own.options()}
+    sweep = replace(_frontier(OWN_TABLE, 10, is_large), table=table, files={"table": str(own.path.absolute())})
     if data.is_regression:
         sweep = replace(sweep, weights=_WIDER)
     else:
@@ -147,7 +146,6 @@ def fairness_plan(request: Request) -> Plan:
 
     def check_data() -> None:
         for name in filter(request.wants, TASKS):
-            for file in FILES[name]:
-                read_checked(file)
+            check_files(name)
 
     return make_plan(fairness_cells(request, _PRESETS[request.preset]()), check=check_data)
