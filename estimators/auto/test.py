@@ -9,7 +9,8 @@ from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.core.samples import Samples
 from depbench.estimators.auto.dependent_rows import LEAST_ROWS, grouped_test, serial_test
-from depbench.estimators.auto.product_test import SMALLEST_PVALUE, Finding, product_test
+from depbench.estimators.auto.product_test import SMALLEST_PVALUE, Finding, combined, product_test
+from depbench.estimators.diagnostics.collinear import with_unmixed
 from depbench.estimators.testing.checked import checked_test
 from depbench.estimators.testing.direct import DirectTest
 from depbench.estimators.testing.layout import Layout
@@ -35,6 +36,9 @@ class AutoTest(DirectTest):
 
     def test(self, data: Samples, layout: Layout, random: Random) -> TestResult:
         found = _finding(data, layout, random)
+        separated = with_unmixed(data)
+        if separated is not data:
+            found = combined([found, _finding(separated, layout, random)], [0.6, 0.4])
         return TestResult(found.strength, max(found.pvalue, SMALLEST_PVALUE), 0).doubted(*found.doubts)
 
 

@@ -23,8 +23,8 @@ from depbench.estimators.transforms import ranks
 # Of the share of a column's spread that a smooth function of z leaves. Rounding to two decimals leaves less.
 FIXED_BY_Z = Doubt(
     "fixed-by-z",
-    "z fixes {sides} as far as these rows can tell. Nothing is then left to depend given z, so the true value is 0, "
-    "and any other reading is what the method failed to remove of z.",
+    "z fixes {sides} as far as these rows can tell: what it leaves looks like rounding or a regression's error, and "
+    "not like noise. Any dependence that is read given z may come from that error.",
     threshold=0.02,
 )
 # Neighbours in z that differ by under this share of what any two rows do, are equal but for the steps of a function.
@@ -37,7 +37,6 @@ _STANDARD_ERRORS = 2
 
 # The smooth function is a cubic spline in each column, plus products of pairs, while z has at most so many columns.
 _SMOOTH_COLUMNS = 10
-_KNOT_QUANTILES = np.linspace(0.05, 0.95, 9)
 # A value is far if it lies beyond these quantiles by more than they span.
 _BULK = (0.05, 0.95)
 # With fewer rows for each feature, a close fit says little.
@@ -100,8 +99,8 @@ def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
     if part.z.is_discrete or len(part) <= FAR_NEIGHBOUR:
         return None
     neighbourhoods = _neighbourhoods(part.z, random)
-    basis = _smooth_basis(part.z)
-    return _naming_sides(_is_fixed(part.x, neighbourhoods, basis), _is_fixed(part.y, neighbourhoods, basis))
+    bases = [_smooth_basis(part.z, knots) for knots in (4, 9)]
+    return _naming_sides(_is_fixed(part.x, neighbourhoods, bases), _is_fixed(part.y, neighbourhoods, bases))
 
 
 def _ordinary_rows(data: Samples) -> Tensor:
@@ -117,29 +116,38 @@ def _ordinary_rows(data: Samples) -> Tensor:
     return is_ordinary.nonzero()[:, 0]
 
 
-def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], basis: np.ndarray) -> bool:
+def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], bases: list[np.ndarray]) -> bool:
     """Regression shows a smooth function of many columns of z, and neighbours show any function of a few."""
     numbers = side.continuous.double().cpu().numpy()
     labels = side.discrete.cpu().numpy()
-    residuals = numbers - basis @ (basis.T @ numbers)
-    fixed = np.concatenate([_is_fitted(numbers, residuals), np.zeros(labels.shape[1], dtype=bool)])
+    coarse, residuals = (numbers - basis @ (basis.T @ numbers) for basis in bases)
+    fixed = np.concatenate([_is_fitted(numbers, coarse, residuals), np.zeros(labels.shape[1], dtype=bool)])
 
     values = _Columns(rankdata(numbers, axis=0), labels)
     left = _Columns(rankdata(residuals, axis=0), labels)
     any_two = values.gaps(np.roll(np.arange(len(numbers)), 1))  # The rows are in random order.
     varies_enough = np.count_nonzero(any_two, axis=0) >= _LEAST_UNEQUAL_PAIRS
     for neighbourhood in neighbourhoods:
-        is_equal = values.gaps(neighbourhood.near).sum(0) <= _ONE_STEP + _EQUAL_NEIGHBOURS * any_two.sum(0)
+        gaps = values.gaps(neighbourhood.near)
+        is_equal = (np.median(gaps, axis=0) == 0) & (gaps.sum(0) <= _ONE_STEP + _EQUAL_NEIGHBOURS * any_two.sum(0))
         # Slight noise on a steep trend passes the first test too, but what the regression leaves of it does not.
         closes_in = _closes_in(values, neighbourhood) & _closes_in(left, neighbourhood)
         fixed |= varies_enough & (is_equal | closes_in)
     return side.width > 0 and bool(fixed.all())
 
 
-def _is_fitted(numbers: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """For each column, whether nearly nothing is left."""
+def _is_fitted(numbers: np.ndarray, coarse: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """For each column, whether nearly nothing is left, and that is no noise.
+
+    Noise, however slight, is as large beside a fine spline as beside a coarse one, and larger than the rounding.
+    """
     spread = np.median(np.abs(numbers - np.median(numbers, axis=0)), axis=0)
-    return np.median(np.abs(residuals), axis=0) < FIXED_BY_Z.limit * spread
+    left = np.median(np.abs(residuals), axis=0)
+    is_misfit = left < 0.7 * np.median(np.abs(coarse), axis=0)
+    gaps = np.diff(np.sort(numbers, axis=0), axis=0)
+    step = gaps.min(0, initial=np.inf, where=gaps > 0)
+    is_rounding = left < np.maximum(0.3 * step, 1e-7 * spread)
+    return (left < FIXED_BY_Z.limit * spread) & (is_misfit | is_rounding)
 
 
 def _closes_in(columns: _Columns, neighbourhood: _Neighbourhood) -> np.ndarray:
@@ -156,7 +164,7 @@ def _neighbourhoods(z: Variable, random: Random) -> list[_Neighbourhood]:
     return [_Neighbourhood(ratio, *near_and_far(np.hstack([view, levels])).T) for view, ratio in views(places)]
 
 
-def _smooth_basis(z: Variable) -> np.ndarray:
+def _smooth_basis(z: Variable, knots: int) -> np.ndarray:
     """Orthonormal functions of z's numbers, shape (rows, k): as many of the kinds above as the rows can bear."""
     numbers = z.continuous.double().cpu().numpy()
     numbers = numbers / np.abs(numbers).max(0)
@@ -164,7 +172,7 @@ def _smooth_basis(z: Variable) -> np.ndarray:
     blocks = [numbers]
     if width <= _SMOOTH_COLUMNS:
         first, second = np.triu_indices(width)
-        hinges = np.maximum(numbers[:, None] - np.quantile(numbers, _KNOT_QUANTILES, axis=0), 0)
+        hinges = np.maximum(numbers[:, None] - np.quantile(numbers, np.linspace(0.05, 0.95, knots), axis=0), 0)
         blocks += [numbers[:, first] * numbers[:, second], numbers**3, hinges.reshape(rows, -1) ** 3]
     features = np.ones((rows, 1))
     for block in blocks:

@@ -178,7 +178,9 @@ def design_effect(ids: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndar
     return 1 + (typical_size - 1) * first * second
 
 
-def intraclass_correlations(ids: Tensor, values: Tensor, z: Variable | None = None) -> np.ndarray:
+def intraclass_correlations(
+    ids: Tensor, values: Tensor, z: Variable | None = None, min_levels: int = _MIN_LEVELS
+) -> np.ndarray:
     """For each column, the share of its variance that is a subject's own level or spread, beyond z.
 
     It is 0 where chance explains the clustering, or a smooth trend in the id does: age acts smoothly, whereas subject
@@ -188,10 +190,11 @@ def intraclass_correlations(ids: Tensor, values: Tensor, z: Variable | None = No
         ids: (rows,), each row's id, or its code in sorted order.
         values: (rows, columns), with labels as codes and NaN where a value is missing.
         z: What is given.
+        min_levels: A column with fewer values is taken for a category, and gives zeros.
     """
     codes = ids.unique(return_inverse=True)[1].cpu().numpy()
     sizes = np.bincount(codes)
-    if len(sizes) < _MIN_LEVELS or np.count_nonzero(sizes > 1) < _MIN_REPEATED:
+    if len(sizes) < min_levels or np.count_nonzero(sizes > 1) < min_levels / 2:
         return np.zeros(values.shape[1])
     scores = _rank_scores(values)
     if z is not None and z.width:

@@ -14,6 +14,7 @@ from depbench.estimators.auto.conditioning.model import PatchModel
 from depbench.estimators.auto.conditioning.patches import Patch, patches
 from depbench.estimators.auto.conditioning.smoothers import Smoother
 from depbench.estimators.auto.conditioning.terms import standardised
+from depbench.estimators.diagnostics.collinear import unmixed_variable
 from depbench.estimators.ranks import mid_ranks
 
 # The regressions are fitted to this many columns of each side: those that z predicts best.
@@ -48,7 +49,7 @@ class Conditioner:
     @classmethod
     def fit(cls, z: Variable, sides: list[Tensor], random: Random) -> "Conditioner":
         """``sides`` holds the candidates for guides, each (columns, rows) without missing values."""
-        parts = patches(z)
+        parts = patches(unmixed_variable(z))
         rows = len(z.continuous)
         models = tuple(_patch_model(patch, sides, rows, random) for patch in parts)
         return cls(models, rows, all(patch.is_exact for patch in parts))

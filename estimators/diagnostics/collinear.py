@@ -1,0 +1,123 @@
+"""Columns that are nearly a linear function of others, such as the start and the end of a trip.
+
+What such a column adds is its small residual: the trip's length. Ranks, kernels and penalised regressions all work at
+the scale of the columns, so they cannot see it. Replacing the column by that residual is an invertible linear map. It
+changes neither the information nor whether two variables are independent, and makes the residual a column like any
+other. Unlike whitening, it leaves all other columns as they are, with their own shapes and ties.
+
+Example:
+    >>> import torch
+    >>> start = torch.linspace(0, 1e6, 100, dtype=torch.float64)
+    >>> length = torch.arange(100) % 7
+    >>> residual = unmixed(torch.stack([start, start + length], 1))[:, 1]
+    >>> round(float(torch.corrcoef(torch.stack([residual, length]))[0, 1]), 6)
+    1.0
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from depbench.core.samples import Samples, Variable
+from depbench.estimators.preprocessing import z_scores
+
+# A column is nearly collinear if others leave less than this share of its spread, as at a correlation of 0.99.
+_MAX_RESIDUAL_SPREAD = 0.14
+
+
+def with_unmixed(data: Samples) -> Samples:
+    """The same rows with ``unmixed`` columns in x and y; ``data`` itself if neither has a nearly collinear one."""
+    x, y = unmixed_variable(data.x), unmixed_variable(data.y)
+    return data if x is data.x and y is data.y else replace(data, x=x, y=y)
+
+
+def unmixed_variable(variable: Variable) -> Variable:
+    """With its continuous columns ``unmixed``; the variable itself if none is nearly collinear."""
+    columns = unmixed(variable.continuous)
+    return variable if columns is variable.continuous else replace(variable, continuous=columns)
+
+
+def unmixed(columns: Tensor, max_width: int = 512, passes: int = 3) -> Tensor:
+    """(rows, columns), with each nearly collinear column replaced by its residual, at the spread that it had.
+
+    If there is none, the result is ``columns`` itself. An exactly collinear column has no residual, and stays.
+
+    Args:
+        columns: Numbers, without missing values.
+        max_width: More columns are a representation, whose thin directions are too many to single out.
+        passes: Residuals can be nearly collinear in turn, as the lengths of a trip and of its paid part are.
+    """
+    rows, width = columns.shape
+    if not 1 < width <= max_width or rows < 10:
+        return columns
+    values = columns.to(torch.float64, copy=True)
+    rounding = 4 * torch.finfo(columns.dtype).eps * values.abs().amax(0)
+    is_changed = False
+    for _ in range(passes):
+        scores = z_scores(values)
+        correlation = scores.T @ scores / rows
+        found = _on_one_column(values, correlation, rounding) or _on_all_columns(values, correlation, rounding)
+        if found is None:
+            break
+        replaced, residuals = found
+        values[:, replaced] = residuals
+        is_changed = True
+    if not is_changed:
+        return columns
+    return (values * (_spread(columns.double()) / _spread(values)).nan_to_num(1.0)).to(columns.dtype)
+
+
+def _on_one_column(values: Tensor, correlation: Tensor, rounding: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The columns that one earlier column predicts, and their residuals. A few wild rows do not hide such a pair."""
+    strength, partners = correlation.abs().tril(-1).max(1)
+    candidates = (strength > 0.7).nonzero()[:, 0]
+    if len(candidates) == 0:
+        return None
+    targets = values[:, candidates]
+    sources = values[:, partners[candidates]]
+    weights = torch.ones_like(targets)
+    for _ in range(4):  # Least trimmed squares.
+        source, target = (part - (weights * part).sum(0) / weights.sum(0) for part in (sources, targets))
+        slopes = ((weights * source * target).sum(0) / (weights * source.square()).sum(0)).nan_to_num()
+        errors = (target - slopes * source).abs()
+        weights = (errors <= 5 * errors.median(0).values).double()
+    residuals = _plainer(targets - slopes * sources, targets - slopes.round() * sources, coefficients=1)
+    return _where_thin(candidates, targets, residuals, rounding)
+
+
+def _on_all_columns(values: Tensor, correlation: Tensor, rounding: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The columns that the earlier ones predict together, as parts predict their total, and their residuals."""
+    rows, width = values.shape
+    if rows < 4 * width:
+        return None
+    padded = correlation + 1e-9 * torch.eye(width).to(correlation)
+    is_thin = torch.linalg.cholesky(padded).diagonal() < _MAX_RESIDUAL_SPREAD
+    if not is_thin.any() or is_thin.all():
+        return None
+    centred = values - values.mean(0)
+    sources, targets = centred[:, ~is_thin], centred[:, is_thin]
+    orthonormal, triangle = torch.linalg.qr(sources)
+    slopes = torch.linalg.solve_triangular(triangle, orthonormal.T @ targets, upper=True)
+    residuals = _plainer(targets - sources @ slopes, targets - sources @ slopes.round(), coefficients=len(slopes))
+    return _where_thin(is_thin.nonzero()[:, 0], targets, residuals, 10 * rounding)
+
+
+def _plainer(fitted: Tensor, whole: Tensor, coefficients: int) -> Tensor:
+    """The residuals of whole coefficients where these fit as well: end − start is the length, and a fit only nearly."""
+    allowance = 1 + (coefficients + 15) / len(fitted)
+    return torch.where(_spread(whole) <= allowance * _spread(fitted), whole, fitted)
+
+
+def _where_thin(places: Tensor, targets: Tensor, residuals: Tensor, rounding: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Those of the places and centred residuals that are small, yet more than rounding; None if there are none."""
+    residuals = residuals - residuals.median(0).values
+    typical = residuals.abs().median(0).values
+    is_small = typical < _MAX_RESIDUAL_SPREAD * (targets - targets.median(0).values).abs().median(0).values
+    is_thin = is_small & (residuals.abs().amax(0) > 10 * rounding[places])
+    return (places[is_thin], residuals[:, is_thin]) if is_thin.any() else None
+
+
+def _spread(values: Tensor) -> Tensor:
+    """Each column's mean distance from its median."""
+    return (values - values.median(0).values).abs().mean(0)
