@@ -129,7 +129,9 @@ class Penalty(Stateful):
     is_isotropic: ClassVar[bool] = False
     validate: bool = True
 
-    _needs_updates: ClassVar[bool] = False  # Whether it is weak until its model has learned from many batches.
+    # Set by a penalty that is weak until it has learned from many batches. A call of ``update`` clears it.
+    _updates_itself: bool = False
+    _saved_numbers: ClassVar[tuple[str, ...]] = ()  # Attributes in ``state_dict`` that older states may lack.
     _min_visible_variance: ClassVar[float] = 0.0  # It overlooks a direction of the z-scores with less variance.
 
     _counts: Tensor
@@ -145,7 +147,6 @@ class Penalty(Stateful):
         self._within_labels: Penalty | None = None
         self._layout: Layout | None = None
         self._whitens = False
-        self._updates_itself = self._needs_updates  # Until ``update`` is called.
         self._monitor = Monitor()
         _BY_ID[id(self)] = self
 
@@ -325,7 +326,7 @@ class Penalty(Stateful):
         return False
 
     def _is_fitted(self) -> bool:
-        """For a penalty that ``_needs_updates``: whether it has had any."""
+        """For a penalty that can update itself: whether it has had any update."""
         return True
 
     # Updating.
@@ -488,20 +489,22 @@ class Penalty(Stateful):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._needs_updates:
-            destination[prefix + "_updates_itself"] = self._counts.new_tensor(self._updates_itself)
+        for name in self._saved_numbers:
+            destination[prefix + name] = self._counts.new_tensor(getattr(self, name))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         others = dict(state_dict)
-        updates_itself = others.pop(prefix + "_updates_itself", None)
+        numbers = {name: others.pop(prefix + name) for name in self._saved_numbers if prefix + name in others}
         # A subclass's buffers take the saved shapes too.
         for name, buffer in list(self.named_buffers(recurse=False)):
             if prefix + name in others:
                 setattr(self, name, torch.empty_like(others[prefix + name], device=buffer.device))
         self._layout = None
         super()._load_from_state_dict(others, prefix, *args)
-        # In an older state, only ``update`` can have fitted the model.
-        self._updates_itself = not self._is_fitted() if updates_itself is None else bool(updates_itself)
+        if "_updates_itself" not in numbers:  # In an older state, only ``update`` can have fitted the model.
+            self._updates_itself = not self._is_fitted()
+        for name, number in numbers.items():
+            setattr(self, name, int(number))
 
 
 @while_tracing

@@ -15,11 +15,22 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from depbench.core.devices import reads_are_free
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.core.samples import joint_codes, level_count
-from depbench.estimators.penalties.ops import Flag, RowWeights, choose, identity_like, is_finite, known, product, solve
+from depbench.estimators.penalties.ops import (
+    Flag,
+    RowWeights,
+    at_least,
+    choose,
+    identity_like,
+    is_finite,
+    known,
+    product,
+    solve,
+)
 from depbench.estimators.preprocessing import normal_scores, ranks  # noqa: F401  # MOVED
 
 # A value is an outlier if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
@@ -193,6 +204,54 @@ def residuals(target: Tensor, features: Tensor, weights: RowWeights) -> Tensor:
     _, damped = damped_gram(features, weights)
     coefficients = solve(damped, product(features.mT, weights.apply(target)))
     return target - product(features, coefficients)
+
+
+def standardized_residuals(target: Tensor, features: Tensor, scale_features: Tensor, weights: RowWeights) -> Tensor:
+    """(target − mean) / scale for each column of z-scores, where both the mean and the log of the scale are regressed.
+
+    A column whose spread does not clearly vary keeps its plain ``residuals``. In any other, the mean is fitted again by
+    weighted least squares, since dividing by a small scale would magnify the error of the first fit.
+
+    Args:
+        target: (..., rows, d).
+        features, scale_features: (..., rows, any), centred: for the mean, and for the scale.
+    """
+    plain = residuals(target, features, weights)
+    log_scale = _log_scale(plain, scale_features, weights)
+    if log_scale is None:
+        return plain
+    precision = (-log_scale).exp()
+    scaled = weights.blank(target * precision)
+    # One regression for each column, along a new axis before the rows.
+    by_column = weights.blank(precision).mT.unsqueeze(-1) * pad(features, (1, 0), value=1.0).unsqueeze(-3)
+    weighted = by_column if weights.values is None else by_column * weights.values.unsqueeze(-3)
+    ridge = (_RIDGE + _RIDGE_A_ROW * weights.total) * identity_like(by_column)
+    gram = product(weighted.mT, by_column) + ridge.unsqueeze(-3)
+    coefficients = solve(gram, product(weighted.mT, scaled.mT.unsqueeze(-1)))
+    return weights.centred(scaled - product(by_column, coefficients).squeeze(-1).mT)
+
+
+def _log_scale(errors: Tensor, features: Tensor, weights: RowWeights, bound: float = 3.0) -> Tensor | None:
+    """The log of the errors' scale in each row, within ± ``bound``. None if it is known to be 0 in every column.
+
+    The log of the absolute errors is regressed, and one step of Fisher scoring for a gamma model refines that. The fit
+    counts from an F statistic of 2 and in full from 4, so that errors of constant spread get no noise from it.
+    """
+    eps = torch.finfo(errors.dtype).eps
+    # Smooth at 0, and with a floor, since the log of a tiny error is all noise.
+    sizes = (errors.square() + 1e-4 * weights.mean(errors.square()) + eps).sqrt()
+    logs = weights.centred((sizes + 0.1 * weights.mean(sizes)).log())
+    unexplained = residuals(logs, features, weights)
+    fitted = logs - unexplained
+    freedom = at_least(weights.effective - 1 - features.shape[-1], 0) / features.shape[-1]
+    f_statistic = freedom * weights.mean(fitted.square()) / (weights.mean(unexplained.square()) + eps)
+    share = (f_statistic / 2 - 1).clamp(0, 1)
+    if known(share == 0) is True:
+        return None
+    ratios = sizes * (-fitted).exp()
+    working = weights.centred(ratios / (weights.mean(ratios) + eps))
+    refined = fitted + working - residuals(working, features, weights)
+    return bound * torch.tanh(share * refined / bound)
 
 
 # Whitening.

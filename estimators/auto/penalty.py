@@ -16,7 +16,7 @@ The representation is whitened, and δ is the covariance of s with each of three
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -25,10 +25,12 @@ from torch import Tensor
 from depbench.core.limits import MAX_ELEMENTS, refuse_above
 from depbench.estimators.auto import penalty_features as features
 from depbench.estimators.auto.penalty_features import Activations, Contrasts, Cosines, inner
+from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.ops import RowWeights, known, lasting
 from depbench.estimators.penalties.state import (
     Layout,
     RowFinder,
+    StepCounting,
     all_rows,
     changed_shapes_error,
     positions,
@@ -60,7 +62,7 @@ class State(NamedTuple):
     Shapes are without the leading axes. A learned tensor has a first axis of 3: its values and Adam's two moments.
 
     Attributes:
-        steps: (1, 1) updates so far.
+        steps: (1, 1) optimiser steps so far.
         rows: (1, 1) that ``correlations`` rests on.
         correlations: (d, d) a running mean, of the representation's columns.
         clarity: (1, 3) the running signal-to-noise ratio of the moments, the cosines and the network.
@@ -89,14 +91,14 @@ class State(NamedTuple):
 _BY_CONTRAST = ("head", "recent_waves", "past_waves", "past_moments")  # These have one row for each contrast of s.
 
 
-class AutoPenalty(Penalty):
+class AutoPenalty(Penalty, StepCounting):
     """A loss that an encoder cannot easily evade. Its only setting is the weight that you give it.
 
     It whitens the code, and measures chi-square information within three sets of features: moments, cosines along
     learned directions, and a small network's last layer. It also remembers which differences have persisted, and
     penalises those more. So its value is not an estimate: it is near 0 under independence, and grows while a dependence
     lasts. It learns from ``update``, or from the training calls themselves if you never call that, and warms up from a
-    tenth of its strength over 300 steps.
+    tenth of its strength over 300 optimiser steps.
 
     Example:
         >>> import torch, depbench
@@ -110,7 +112,8 @@ class AutoPenalty(Penalty):
     """
 
     has_fixed_shapes = True
-    _needs_updates = True
+    _updates_itself = True
+    _saved_numbers = ("_updates_itself", "calls_per_step")
 
     _levels: Tensor  # (strata, columns): the row of z's labels that each state is for
     _labels: Tensor  # (classes, columns): the row of s's labels that each contrast is for. A continuous s has none.
@@ -132,7 +135,7 @@ class AutoPenalty(Penalty):
 
     def update_strata(self, strata: Strata) -> None:
         state = self._state_of(strata)
-        updated = updated_state(state, _z_scores(strata), self._contrasts(strata))
+        updated = updated_state(state, _z_scores(strata), self._contrasts(strata), self.calls_per_step)
         # NaN anywhere in the batch reaches the signal-to-noise ratios.
         is_sound = known(updated.clarity.isfinite().all(-1, keepdim=True) & strata.is_usable)
         if is_sound is False:
@@ -148,6 +151,11 @@ class AutoPenalty(Penalty):
         levels = all_rows(layout.level_counts, layout.device)
         labels = all_rows(layout.s_counts, layout.device)
         self._arrange(levels, labels, layout.code_columns, layout.s_columns, layout.dtype)
+
+    def _fit(self, batch: Batch) -> None:
+        super()._fit(batch)
+        for penalty, _ in self._parts(batch):
+            cast(AutoPenalty, penalty)._count_call()
 
     def _is_fitted(self) -> bool:
         return bool(self._steps.any())
@@ -335,18 +343,23 @@ def initial_state(columns: int, contrasts: int, dtype: torch.dtype, device: torc
     )
 
 
-def updated_state(state: State, scores: Tensor, contrasts: Contrasts) -> State:
+def updated_state(state: State, scores: Tensor, contrasts: Contrasts, calls_per_step: int) -> State:
     """The state after this batch.
 
     The features first take the step that earlier batches called for, and then record this batch's gradient. So the
     batch that is scored next has had no part in fitting them.
+
+    Under gradient accumulation a batch is a share of a step. The features still learn from each batch, but the warm-up
+    and the multipliers move by that share, or they would outrun the encoder.
     """
-    steps = state.steps + 1
-    frame_steps = steps.unsqueeze(-1)
+    share = 1 / calls_per_step
+    steps = state.steps + share
+    updates = steps * calls_per_step
+    frame_updates = updates.unsqueeze(-1)
     white, correlations = whitened(scores, contrasts.weights, state.correlations, state.rows)
     columns = white.shape[-1]
 
-    frames = features.orthonormal(_adam_step(state.frames, -4, turning_rate(frame_steps, columns)))
+    frames = features.orthonormal(_adam_step(state.frames, -4, turning_rate(frame_updates, columns)))
     cosines = Cosines.along(frames, white)
     # The directions turn to show more of the difference that they have shown so far.
     shown = gains(state.clarity)[..., 1:2] * state.recent_waves + COSINE_RATE * state.past_waves
@@ -365,16 +378,16 @@ def updated_state(state: State, scores: Tensor, contrasts: Contrasts) -> State:
     return State(
         steps=steps,
         rows=(1 - _CORRELATION_RATE) * state.rows + contrasts.weights.effective,
-        correlations=_running_mean(state.correlations, correlations, _CORRELATION_RATE, steps),
-        clarity=_running_mean(state.clarity, signal_to_noise, _SIGNAL_RATE, steps + 1),
-        explained=_running_mean(state.explained, activations.explained(head, contrasts), _SIGNAL_RATE, steps),
-        frames=_with_gradient(state.frames, -4, frames, by_frames, frame_steps),
-        first=_with_gradient(state.first, -3, first, by_first, steps),
-        second=_with_gradient(state.second, -3, second, by_second, steps),
-        head=_with_gradient(state.head, -3, head, by_head, steps),
-        recent_waves=_running_mean(state.recent_waves, of_cosines.delta, _RECENT_RATE, steps),
-        past_waves=of_cosines.delta.add(state.past_waves, alpha=1 - MULTIPLIER_DECAY),
-        past_moments=of_moments.delta.add(state.past_moments, alpha=1 - MULTIPLIER_DECAY),
+        correlations=_running_mean(state.correlations, correlations, _CORRELATION_RATE, updates),
+        clarity=_running_mean(state.clarity, signal_to_noise, _SIGNAL_RATE, updates + 1),
+        explained=_running_mean(state.explained, activations.explained(head, contrasts), _SIGNAL_RATE, updates),
+        frames=_with_gradient(state.frames, -4, frames, by_frames, frame_updates),
+        first=_with_gradient(state.first, -3, first, by_first, updates),
+        second=_with_gradient(state.second, -3, second, by_second, updates),
+        head=_with_gradient(state.head, -3, head, by_head, updates),
+        recent_waves=_running_mean(state.recent_waves, of_cosines.delta, _RECENT_RATE, updates),
+        past_waves=_accumulated(state.past_waves, of_cosines.delta, share),
+        past_moments=_accumulated(state.past_moments, of_moments.delta, share),
     )
 
 
@@ -386,6 +399,10 @@ def turning_rate(steps: Tensor, columns: int, radians: float = 0.03, search_step
 def _signal_to_noise(sets: list[features.CrossCovariance], min_noise: float = 1e-6) -> Tensor:
     """(..., 1, sets). Below ``min_noise`` the representation has collapsed, and the ratio is rounding."""
     return torch.cat([each.information / (each.bias + min_noise) for each in sets], -1)
+
+
+def _accumulated(multiplier: Tensor, delta: Tensor, share: float) -> Tensor:
+    return multiplier.add(delta.sub(multiplier, alpha=MULTIPLIER_DECAY), alpha=share)
 
 
 def _running_mean(mean: Tensor, latest: Tensor, rate: float, steps: Tensor) -> Tensor:

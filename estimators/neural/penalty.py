@@ -1,15 +1,20 @@
-"""The neural bounds as penalties: ``update`` trains a critic, and the call scores the batch with it."""
+"""The neural bounds as penalties: ``update`` trains a critic, and the call scores the batch with it.
+
+The bounds and their critics are those of the estimators (see ``bounds``). The critic maximises the bound while the
+encoder minimises it, so this is adversarial training with the critic's optimiser inside the penalty.
+"""
 
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from depbench.core.options import check_between, check_count
+from depbench.core.randomness import Random
 from depbench.estimators.neural import estimator as neural
 from depbench.estimators.neural.critics import Critic
-from depbench.estimators.neural.draws import NarrowRandom
 from depbench.estimators.neural.fitting import State, adam_step, training
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.ops import choose, known
@@ -26,6 +31,9 @@ _INCREMENT = 12345
 _ROUNDS = 3
 _MAX_BLOCK = 1024
 _STALE_BELOW = -0.1  # No true value is negative, so one that is well below 0 shows a critic that has been left behind.
+
+_DRAW_BLOCK = 16  # Torch makes normal draws in blocks of so many.
+_FRACTION_BITS = 53
 
 
 class NeuralPenalty(Penalty):
@@ -50,7 +58,8 @@ class NeuralPenalty(Penalty):
     """
 
     family: ClassVar[type[neural.Neural]]
-    _needs_updates = True
+    _updates_itself = True
+    _saved_numbers = ("_updates_itself",)
     _min_visible_variance = 1e-3
 
     _levels: Tensor
@@ -112,7 +121,7 @@ class NeuralPenalty(Penalty):
         return self._method.critic(x.shape[1], y.shape[1], not strata.s.is_floating_point()), x, y
 
     def _initial(self, critic: Critic, x: Tensor, y: Tensor) -> Tensor:
-        random = NarrowRandom(self.seed, x.device, x.dtype)
+        random = _Float32Random(self.seed, x.device, x.dtype)
         return critic.initial(self._method.bound(), x, y, True, random, x.dtype)[None]
 
     def _add(self, strata: Strata, weights: Tensor) -> None:
@@ -194,3 +203,21 @@ class ClubPenalty(NeuralPenalty):
     """It models s given the code."""
 
     family = neural.Club
+
+
+class _Float32Random(Random):
+    """The draws of ``Random``, with no float64 tensor on the way to float32 ones: Apple's GPUs have none.
+
+    Torch's float32 draws are another stream, which would change what a seed means. So this takes the generator's
+    bits, and does torch's float64 Box-Muller transform in NumPy.
+    """
+
+    def normal(self, *shape: int) -> Tensor:
+        count = int(np.prod(shape))
+        assert count % _DRAW_BLOCK == 0
+        bits = torch.empty(count, dtype=torch.long, device="cpu").random_(generator=self._generator).numpy()
+        uniform = (bits % 2**_FRACTION_BITS / 2**_FRACTION_BITS).reshape(-1, 2, _DRAW_BLOCK // 2)
+        radius = np.sqrt(-2 * np.log(1 - uniform[:, 0]))
+        angle = 2 * np.pi * uniform[:, 1]
+        draws = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1).reshape(shape)
+        return torch.as_tensor(draws.astype(str(self.dtype).removeprefix("torch.")), device=self.device)

@@ -4,18 +4,24 @@ A penalty's model takes its shapes from the data, and grows when a new label arr
 ``AveragedModel`` and ``DistributedDataParallel`` pair the buffers of two copies of a module and assume equal shapes,
 and ``.half()`` on a parent module would round a running sum until it stops moving. So the state is kept in plain
 tensor attributes, which ``Stateful`` saves, loads and moves as buffers would be.
+
+Under gradient accumulation a schedule must count optimiser steps and not calls. ``StepCounting`` finds their ratio.
 """
 
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from depbench.core.errors import InputError
 from depbench.core.limits import refuse_above
+from depbench.estimators.penalties.ops import outside_graph
 
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
@@ -77,6 +83,51 @@ class Stateful(nn.Module):
 
 def _at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in _HALF_PRECISION else tensor
+
+
+class StepCounting(nn.Module):
+    """A module that knows how many of its calls make an optimiser step.
+
+    It learns that from torch's global hook on ``Optimizer.step``, so the user passes nothing. A count is believed once
+    one optimiser has stepped after it twice in a row, and until then each call is a step. So an epoch's short last
+    step, a step that a gradient scaler skips, and a probe's own optimiser all change nothing.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls_per_step = 1
+        # Since the last step. A compiled graph can count in a tensor, and reading one on the host waits for no GPU.
+        with torch.inference_mode(False):
+            self._calls = torch.zeros((), dtype=torch.long, device="cpu")
+        _LAST_STEPS[self] = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _LAST_STEPS[self] = None  # A copy follows the optimiser too.
+
+    def _count_call(self) -> None:
+        self._calls.add_(1)
+
+    def _end_step(self, calls: int, is_confirmed: bool) -> None:
+        """After an optimiser step that followed so many calls. It ``is_confirmed`` if the step before had as many."""
+        if is_confirmed:
+            self.calls_per_step = calls
+
+
+# Every live module, with the optimiser and the number of calls of its last step.
+_LAST_STEPS: weakref.WeakKeyDictionary[StepCounting, object] = weakref.WeakKeyDictionary()
+
+
+def _end_steps(optimizer: Optimizer) -> None:
+    for module, last_step in list(_LAST_STEPS.items()):
+        calls = int(module._calls)
+        if calls:
+            module._calls.zero_()
+            _LAST_STEPS[module] = (weakref.ref(optimizer), calls)
+            module._end_step(calls, _LAST_STEPS[module] == last_step)
+
+
+register_optimizer_step_post_hook(lambda optimizer, *_: outside_graph(_end_steps)(optimizer))
 
 
 class Layout(NamedTuple):

@@ -18,9 +18,17 @@ from depbench.core.samples import joint_codes
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.ops import Flag, RowWeights, are_counts, at_least, choose, identity_like, solve
 from depbench.estimators.strata import stratum_weights
-from depbench.estimators.transforms import declared_codes, design, numbered, one_hot, residuals, standardize
+from depbench.estimators.transforms import (
+    declared_codes,
+    design,
+    numbered,
+    one_hot,
+    standardize,
+    standardized_residuals,
+)
 
 _CUBIC_FROM = 12  # Rows for each column of a continuous z. With fewer, only a straight line is regressed out.
+_KINK = 0.1  # |z| is rounded off within so many standard deviations of 0, so that it has a gradient.
 
 _MIN_FREEDOM = 0.25  # Keeps logarithms finite when the fitted columns use up the rows.
 
@@ -87,7 +95,10 @@ class Strata(NamedTuple):
         return design(side, self.dtype, degree, self.weights, self.counts)
 
     def regressed(self) -> "Strata":
-        """With a cubic in each of z's quantities removed from the continuous sides."""
+        """With the effect of z's continuous columns removed from the mean and the scale of the continuous variables.
+
+        The mean is a cubic in each column of z. The log of the scale has |z| too, for a spread that grows both ways.
+        """
         if self.given is None:
             return self
         code = self.code
@@ -99,17 +110,17 @@ class Strata(NamedTuple):
         if isinstance(has_rows, Tensor):
             is_linear = torch.arange(3 * width, device=features.device) < width
             features = features * (has_rows | is_linear)
-        return self._replace(
-            code=self._residuals(code, features),
-            s=self._residuals(self.s, features),
-            given=None,
-            spent=choose(has_rows, 3 * width, width),
-        )
+        distances = self.weights.centred((features[..., :width].square() + _KINK**2).sqrt())
+        scale_features = torch.cat([features, distances], -1) * has_rows
 
-    def _residuals(self, side: Tensor, features: Tensor) -> Tensor:
-        if not side.is_floating_point():
-            return side
-        return residuals(self.standardized(side), features, self.weights)
+        def without_z(side: Tensor) -> Tensor:
+            if not side.is_floating_point():
+                return side
+            return standardized_residuals(self.standardized(side), features, scale_features, self.weights)
+
+        return self._replace(
+            code=without_z(code), s=without_z(self.s), given=None, spent=choose(has_rows, 3 * width, width)
+        )
 
     def repeated(self) -> "Strata":
         """One stratum with its rows repeated by their weights, for a penalty that takes none."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import depbench
 from depbench.estimators.dcor.distances import Metric
-from depbench.estimators.dcor.sorted_sums import sorted_sums
+from depbench.estimators.dcor.penalty import sorted_sums
 from depbench.estimators.penalties.ops import RowWeights
 from depbench.estimators.penalties.pairs import PairWeights, tiled_sums
 
