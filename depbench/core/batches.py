@@ -61,7 +61,7 @@ def check_weights(weight: Tensor) -> None:
 
 
 def working_dtype(*sides: Tensor) -> torch.dtype:
-    """Float64 if a side has it. Otherwise float32, to which half precision is raised."""
+    """Float64 if a variable has it. Otherwise float32, to which half precision is raised."""
     for side in sides:
         if side.dtype == torch.float64:
             return torch.float64

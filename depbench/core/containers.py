@@ -14,7 +14,7 @@ import pyarrow
 from scipy import sparse
 
 from depbench.core.errors import InputError
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
+from depbench.core.options import MAX_ELEMENTS, refuse_above
 
 # The column in which Arrow keeps the row labels of a pandas frame. It is no data.
 _PANDAS_INDEX = "__index_level_0__"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 # Names are short, so one wrong letter costs much of their likeness: difflib's own cutoff of 0.6 would miss some.
-_LEAST_LIKENESS = 0.5
+_MIN_LIKENESS = 0.5
 _MAX_SUGGESTIONS = 3
 
 
@@ -27,6 +27,6 @@ class DepbenchWarning(UserWarning):
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a misspelt name, with the near matches and the full list."""
     choices = sorted(known)
-    near = get_close_matches(str(name), choices, n=_MAX_SUGGESTIONS, cutoff=_LEAST_LIKENESS)
+    near = get_close_matches(str(name), choices, n=_MAX_SUGGESTIONS, cutoff=_MIN_LIKENESS)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices) or '(none)'}.")

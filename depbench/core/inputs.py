@@ -206,7 +206,7 @@ def _check_lengths(sides: Sides) -> None:
     lengths = {name: len(columns[0].values) for name, columns in sides.items()}
     if len(set(lengths.values())) > 1:
         sizes = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise InputError(f"The sides need the same number of rows, but {sizes}.")
+        raise InputError(f"The variables need the same number of rows, but {sizes}.")
 
 
 def _usable_rows(sides: Sides, dropna: bool) -> tuple[np.ndarray, list[str]]:
@@ -270,7 +270,7 @@ def _balance_notes(data: Samples) -> list[str]:
     if (torch.bincount(x * level_count(y) + y, minlength=combinations) != repeats).any():
         return []
     return [
-        "Every combination of the two sides occurs equally often, so they are independent by construction. If this "
+        "Every combination of the two variables occurs equally often, so they are independent by construction. If this "
         "is a table of counts, repeat each row by its count, as counts= does in measure."
     ]
 

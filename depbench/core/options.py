@@ -1,4 +1,7 @@
-"""Checks of keyword options, and lookup of classes by name."""
+"""Checks of what a caller asks for: names, keyword options, and the size of the work.
+
+Work that would exhaust memory or patience is refused before it is allocated. docs/speed.md lists the limits.
+"""
 
 import inspect
 import math
@@ -8,9 +11,24 @@ from numbers import Integral, Real
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from depbench.core.errors import InputError, unknown_name
+from depbench.core.errors import InputError, UnsupportedError, unknown_name
 
 T = TypeVar("T")
+
+# In any one tensor that grows with more than the input: 1 GB in float64.
+MAX_ELEMENTS = 2**27
+
+# Of one test. That resolves a p-value of one in a million, and takes the fastest test minutes.
+MAX_PERMUTATIONS = 1_000_000
+
+# Of a sample that a suite draws: 80 MB a column, in each worker, before an estimator makes its copies.
+MAX_ROWS = 10_000_000
+
+# Of repeats, whether seeds or tests within a cell. A mean over these is exact to 1% of one repeat's spread.
+MAX_SEEDS = 10_000
+
+# Of one run. All its records are held in memory for the report, at a few kilobytes each.
+MAX_CELLS = 1_000_000
 
 
 def load(path: str) -> Any:
@@ -63,3 +81,14 @@ def check_between(name: str, value: object, low: float = 0.0, high: float = math
     if high == math.inf:
         raise InputError(f"{name} must be a finite number above {low:g}, not {value!r}.")
     raise InputError(f"{name} must be a finite number strictly between {low:g} and {high:g}, not {value!r}.")
+
+
+def refuse_above(amount: int, limit: int, what: str, cheaper: str) -> None:
+    """Raise ``UnsupportedError`` if ``amount`` is above ``limit``.
+
+    Args:
+        what: The unit and its use, as in "rows in an HSIC test".
+        cheaper: A sentence that says what to do instead.
+    """
+    if amount > limit:
+        raise UnsupportedError(f"{amount:,} {what} is above the limit of {limit:,}. {cheaper}")

@@ -34,7 +34,7 @@ def level_count(codes: Tensor) -> int:
 
 @dataclass(frozen=True)
 class Variable:
-    """One side of a problem. Constant columns are gone, and numbers are centred on their median.
+    """One variable of a problem. Constant columns are gone, and numbers are centred on their median.
 
     Attributes:
         continuous: (n, a) floats in the data's own units.
@@ -55,7 +55,7 @@ class Variable:
 
     @staticmethod
     def of_numbers(columns: Tensor) -> "Variable":
-        """A side whose columns (n, a) are all continuous, taken as they are."""
+        """A variable whose columns (n, a) are all continuous, taken as they are."""
         return Variable(columns, columns[:, :0].long(), columns[:, :0])
 
     @property
@@ -82,7 +82,7 @@ class Variable:
         return torch.cat([self.continuous, self.discrete.to(self.continuous.dtype)], 1)
 
     def continuous_part(self) -> "Variable":
-        """This side without its discrete columns."""
+        """This variable without its discrete columns."""
         return Variable.of_numbers(self.continuous)
 
     def take(self, rows: Tensor) -> "Variable":
@@ -102,8 +102,8 @@ class Samples:
     """Paired rows of x, y and z, as an estimator's ``from_samples`` receives them. ``len`` gives their number.
 
     Attributes:
-        x: One side, with its ``continuous`` and ``discrete`` columns.
-        y: The other side.
+        x: One variable, with its ``continuous`` and ``discrete`` columns.
+        y: The other variable.
         z: What is given. Without a z, it has no columns.
         notes: What checking the input found. ``estimate`` adds them to the warnings.
         groups: (n,), each row's subject or other group, numbered from 0. None where the rows are independent.

@@ -1,19 +1,25 @@
-"""What every task is."""
+"""What every task is: a distribution of (x, y), perhaps given z, that knows how dependent they are.
 
+A ``Task`` gives its conditional distributions and its true mi and chi2. A ``Sampled`` one can only draw rows. A user's
+own task needs neither class, only ``sample`` and ``truth``, and ``true_value`` asks any of them for its truth.
+"""
+
+import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from depbench.core.conditionals import Conditionals
 from depbench.core.errors import UnsupportedError
-from depbench.core.limits import MAX_ELEMENTS
-from depbench.core.options import check_between, check_choice, check_count
-from depbench.core.protocols import Conditionals
+from depbench.core.options import MAX_ELEMENTS, check_between, check_choice, check_count
 from depbench.core.randomness import Random
-from depbench.tasks.lattice import Lattice
+from depbench.tasks.kernels import Lattice
 
 INFORMATION_MEASURES = ("chi2", "mi")
 MEASURES = (*INFORMATION_MEASURES, "hsic", "dcor")
@@ -45,7 +51,7 @@ class Task(ABC):
         return self._lattice_for("dcor").dcor()
 
     def _lattice(self) -> Lattice | None:
-        """The law on fine nodes, where each side has one degree of freedom."""
+        """The distribution on fine nodes, where each variable has one degree of freedom."""
         return None
 
     def _lattice_for(self, measure: str) -> Lattice:
@@ -83,7 +89,7 @@ class Task(ABC):
         Args:
             measure: ``"chi2"``, ``"mi"`` (nats), ``"dcor"`` or ``"hsic"``.
             bandwidth: For ``"hsic"``, that of both Gaussian kernels.
-            normalize: For ``"hsic"``, divide by the geometric mean of each side's HSIC with itself.
+            normalize: For ``"hsic"``, divide by the geometric mean of each variable's HSIC with itself.
 
         Returns:
             The value, which for chi2 may be infinite.
@@ -129,7 +135,7 @@ class Law:
 
 
 def categorical(levels: int, probabilities: Callable[[Tensor], Tensor]) -> Law:
-    """A discrete law from its probabilities: given (n, k) -> (n, levels)."""
+    """A discrete distribution from its probabilities: given (n, k) -> (n, levels)."""
 
     def density(value: Tensor, given: Tensor) -> Tensor:
         return probabilities(given).gather(1, value.long()).log()
@@ -143,3 +149,75 @@ def categorical(levels: int, probabilities: Callable[[Tensor], Tensor]) -> Law:
 def chi2_of_gaussian(mi: float) -> float:
     """CHI2 Eq. 21, through mi = ½ log(1 + chi2)."""
     return math.expm1(2 * mi) if mi < _LARGEST_FINITE_MI else math.inf
+
+
+# Tasks that offer rows, but not their conditionals
+
+Sides = tuple[Tensor, Tensor, Tensor]
+
+
+class Sampled(Task):
+    """A task that an estimator sees through samples alone."""
+
+    def conditionals(self) -> Conditionals:
+        raise UnsupportedError("This task offers samples only: pass the x and y of task.sample(n).")
+
+    @abstractmethod
+    def _draw(self, n: int, random: Random) -> Sides: ...
+
+
+class Simulated(Sampled):
+    """A task without a z, whose rows come from NumPy's generator."""
+
+    @abstractmethod
+    def _rows(self, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def _draw(self, n: int, random: Random) -> Sides:
+        x, y = self._rows(n, np.random.default_rng(random.seed()))
+        return as_side(x, random), as_side(y, random), no_columns(n, random)
+
+
+def as_side(values: np.ndarray, random: Random) -> Tensor:
+    """Rows of any shape as (n, columns)."""
+    return random.place(torch.tensor(values.reshape(len(values), -1)))
+
+
+def no_columns(n: int, random: Random) -> Tensor:
+    """The z of a task that has none."""
+    return random.place(torch.empty(n, 0))
+
+
+# The truth of any task, built in or a user's own
+
+
+def true_value(task: Any, measure: str, options: Mapping[str, Any]) -> float:
+    """The task's truth in this measure, under the options that select it, such as a bandwidth.
+
+    Raises:
+        UnsupportedError: The task does not know it.
+    """
+    value = _asked(task, measure, options)
+    if value is None and _is_independent(task):
+        return 0.0  # Any measure is 0 under independence.
+    if value is None:
+        raise UnsupportedError(f"This task does not know its {measure}.")
+    if measure in INFORMATION_MEASURES and abs(value) < ROUNDING:  # A true hsic can be far smaller.
+        return 0.0
+    return value
+
+
+def _is_independent(task: Any) -> bool:
+    mi = _asked(task, "mi", {})
+    return mi is not None and abs(mi) < ROUNDING
+
+
+def _asked(task: Any, measure: str, options: Mapping[str, Any]) -> float | None:
+    """None for a measure that the task has not heard of, or options that its ``truth`` does not take."""
+    if isinstance(task, Task) and measure not in MEASURES:
+        return None
+    try:
+        inspect.signature(task.truth).bind(measure, **options)
+    except TypeError:
+        return None
+    value = task.truth(measure, **options)
+    return None if value is None else float(value)

@@ -6,14 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from depbench.tasks.additive import Additive
 from depbench.tasks.base import Task
-from depbench.tasks.discrete import Groups, Table
-from depbench.tasks.gaussian import Cross, Gaussian
-from depbench.tasks.sinusoid import Sinusoid
-from depbench.tasks.strata import Strata
-from depbench.tasks.student import Student
-from depbench.tasks.transforms import Independent, bimodal
+from depbench.tasks.distributions import Additive, Cross, Gaussian, Groups, Sinusoid, Student, Table
+from depbench.tasks.transforms import Independent, Strata, bimodal
 
 
 def _dense(dim: int) -> Task:

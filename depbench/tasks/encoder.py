@@ -12,7 +12,7 @@ from depbench.tasks.kernels import gaussian_dcor, gaussian_hsic
 
 INPUTS = 8
 
-# Each row of the weights keeps this norm, or training could drown the code's unit noise.
+# Each row of the weights keeps this norm, or training could drown the representation's unit noise.
 ROW_NORM = 2.0
 
 # The correlation of s with x₁, and the target's weights on x₁ and x₂.
@@ -26,7 +26,7 @@ _DISTANCES = 4096
 
 @dataclass(frozen=True)
 class Batch:
-    """The inputs (n, 8), the code's noise (n, dim), s (n, 1) and the target (n, 1)."""
+    """The inputs (n, 8), the representation's noise (n, dim), s (n, 1) and the target (n, 1)."""
 
     x: Tensor
     noise: Tensor
@@ -45,10 +45,10 @@ def draw(rows: int, dim: int, random: Random) -> Batch:
 
 
 def weights_with(correlation: float, dim: int, random: Random) -> Tensor:
-    """Random weights (dim, 8) at which the code and s have this canonical correlation."""
+    """Random weights (dim, 8) at which the representation and s have this canonical correlation."""
     on_leak = random.normal(dim, 1)
     on_rest = random.normal(dim, INPUTS - 1) / math.sqrt(INPUTS - 1)
-    # The code's signal-to-noise ratio for x₁ is `ratio`, and its squared correlation with s is 0.9² ratio/(1 + ratio).
+    # With the signal-to-noise ratio `ratio` for x₁, the squared correlation with s is 0.9² ratio / (1 + ratio).
     ratio = on_leak.T @ torch.linalg.solve(_code_covariance(on_rest), on_leak)
     wanted_ratio = correlation**2 / (_LEAK**2 - correlation**2)
     return torch.cat([on_leak * (wanted_ratio / ratio).sqrt(), on_rest], 1)
@@ -62,15 +62,15 @@ def best_weights(dim: int, independent: bool) -> Tensor:
 
 
 def task_loss(weights: Tensor) -> Tensor:
-    """The mean squared error of the best prediction of the target from the code."""
+    """The mean squared error of the best prediction of the target from the representation."""
     return 1 - _explained(weights, weights[:, :2] @ weights.new_tensor(_SIGNAL))
 
 
 def dependence(weights: Tensor, measure: str) -> Tensor:
-    """Between the code and s, in one of ``MEASURES``, differentiable in ``weights``.
+    """Between the representation and s, in one of ``MEASURES``, differentiable in ``weights``.
 
-    ``hsic`` and ``dcor`` are what their penalties read: both are of standardised columns, ``hsic`` has each side's
-    median distance as its bandwidth, and ``dcor`` is squared.
+    ``hsic`` and ``dcor`` are what their penalties estimate: both are of standardised columns, ``hsic`` has each
+    variable's median distance as its bandwidth, and ``dcor`` is squared.
     """
     return MEASURES[measure](weights)
 
@@ -101,7 +101,7 @@ MEASURES = {"chi2": _chi2, "mi": _mi, "hsic": _hsic, "dcor": _squared_dcor}
 
 
 def _joint_correlation(weights: Tensor) -> Tensor:
-    """Of the code's columns and then s: (dim + 1, dim + 1)."""
+    """Of the representation's columns and then s: (dim + 1, dim + 1)."""
     cross = _LEAK * weights[:, :1]
     code_rows = torch.cat([_code_covariance(weights), cross], 1)
     s_row = torch.cat([cross.T, cross.new_ones(1, 1)], 1)
@@ -115,7 +115,7 @@ def _code_covariance(weights: Tensor) -> Tensor:
 
 
 def _explained(weights: Tensor, cross: Tensor) -> Tensor:
-    """The share of a unit variance that the code explains, from their covariances (dim,)."""
+    """The share of a unit variance that the representation explains, from their covariances (dim,)."""
     return cross @ torch.linalg.solve(_code_covariance(weights), cross)
 
 

@@ -6,14 +6,10 @@ from typing import Any
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import construct
 from depbench.core.plugins import load_own
-from depbench.tasks.additive import Additive
 from depbench.tasks.base import Task
 from depbench.tasks.catalog import FAMILY_OF, NAMED
-from depbench.tasks.discrete import Groups, Table
-from depbench.tasks.gaussian import Cross, Gaussian
+from depbench.tasks.distributions import Additive, Cross, Gaussian, Groups, Sinusoid, Student, Table
 from depbench.tasks.hard.catalog import family_of, hard_tasks
-from depbench.tasks.sinusoid import Sinusoid
-from depbench.tasks.student import Student
 from depbench.tasks.transforms import TRANSFORMS
 
 _KINDS: dict[str, Callable[..., Task]] = {

@@ -4,22 +4,23 @@ The maps are those of BMI: Czyż et al. (2023), "Beyond Normal: On the Evaluatio
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from depbench.core.conditionals import Conditional, Conditionals
 from depbench.core.errors import InputError, UnsupportedError
-from depbench.core.protocols import Conditional, Conditionals
 from depbench.core.randomness import Random
-from depbench.tasks.base import Law, Task
-from depbench.tasks.lattice import Lattice
+from depbench.tasks.base import Law, Task, categorical
+from depbench.tasks.kernels import Lattice
 
 Map = Callable[[Tensor], Tensor]
 
-# Enough rows to show whether a side stays within the range that a map needs.
+# Enough rows to show whether a variable stays within the range that a map needs.
 _TRIAL_ROWS = 256
 
 # Each halves the bracket, so this many exhaust a float64's digits.
@@ -28,14 +29,14 @@ _BISECTIONS = 55
 
 @dataclass(frozen=True)
 class Mapped(Task):
-    """``base`` seen through an injective map of each side."""
+    """``base`` seen through an injective map of each variable."""
 
     base: Task
     x_map: Map
     y_map: Map
 
     def __post_init__(self) -> None:
-        self._draw(_TRIAL_ROWS, Random(0))  # A map refuses a side that it does not suit: let it do so now.
+        self._draw(_TRIAL_ROWS, Random(0))  # A map refuses a variable that it does not suit: let it do so now.
 
     def conditionals(self) -> Conditionals:
         raise UnsupportedError("A transformed task offers samples only: pass the x and y of task.sample(n).")
@@ -160,3 +161,71 @@ TRANSFORMS: dict[str, Callable[[Task], Task]] = {
     "swissroll_x": lambda base: Mapped(base, _swiss_roll, torch.clone),
     "independent": Independent,
 }
+
+
+# Tasks as the levels of a discrete z
+
+
+@dataclass(frozen=True)
+class Strata(Task):
+    """z picks one of ``parts``, by their ``shares``, and moves each continuous variable by ``shift`` · z.
+
+    The truth is the mean of the parts' by share (CHI2 Eq. 4). A shift makes x and y dependent when z is ignored.
+    """
+
+    parts: Sequence[Task]
+    shares: Sequence[float]
+    shift: float = 0.0
+
+    def conditionals(self) -> Conditionals:
+        models = [part.conditionals() for part in self.parts]
+        x_shift = self._shift_of(models[0].x_marginal)
+        y_shift = self._shift_of(models[0].y_marginal)
+        return Conditionals(
+            x_given_y=_by_level([model.x_given_y for model in models], x_shift, y_shift),
+            y_given_x=_by_level([model.y_given_x for model in models], y_shift, x_shift),
+            x_marginal=_by_level([model.x_marginal for model in models], x_shift, 0.0),
+            y_marginal=_by_level([model.y_marginal for model in models], y_shift, 0.0),
+            z_marginal=categorical(len(models), lambda given: given.new_tensor(self.shares).expand(len(given), -1)),
+        )
+
+    def _shift_of(self, side: Conditional) -> float:
+        """Labels do not move."""
+        return 0.0 if side.levels else self.shift
+
+    def _mean(self, values: Sequence[float]) -> float:
+        return float(np.dot(self.shares, values))
+
+    def _chi2(self) -> float:
+        return self._mean([part._chi2() for part in self.parts])
+
+    def _mi(self) -> float:
+        return self._mean([part._mi() for part in self.parts])
+
+    def _hsic(self, bandwidth: float, normalize: bool) -> float:
+        return self._mean([part.truth("hsic", bandwidth, normalize) for part in self.parts])
+
+    def _dcor(self) -> float:
+        return self._mean([part.truth("dcor") ** 2 for part in self.parts]) ** 0.5
+
+
+def _by_level(laws: Sequence[Conditional], shift: float, given_shift: float) -> Law:
+    """The last conditioning column picks the distribution."""
+
+    def density(value: Tensor, given: Tensor) -> Tensor:
+        result = value.new_empty(len(value))
+        for level, law in enumerate(laws):
+            rows = given[:, -1] == level
+            if rows.any():
+                result[rows] = law.log_prob(value[rows] - shift * level, given[rows, :-1] - given_shift * level)
+        return result
+
+    def draw(given: Tensor, random: Random) -> Tensor:
+        result = given.new_empty(len(given), laws[0].dim)
+        for level, law in enumerate(laws):
+            rows = given[:, -1] == level
+            if rows.any():
+                result[rows] = law.sample(given[rows, :-1] - given_shift * level, random) + shift * level
+        return result
+
+    return Law(density, draw, laws[0].levels, laws[0].dim)

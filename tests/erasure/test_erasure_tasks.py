@@ -10,9 +10,7 @@ from scipy.spatial.distance import cdist
 
 from depbench.core.errors import InputError
 from depbench.core.randomness import Random
-from depbench.tasks.erasure.catalog import SHAPE_ALONE, TASKS, erasure_task
-from depbench.tasks.erasure.groups import GivenLabel, Group, Groups
-from depbench.tasks.erasure.quantity import Quantity
+from depbench.tasks.erasure import SHAPE_ALONE, TASKS, GivenLabel, Group, Groups, Quantity, erasure_task
 
 
 def solved(first, second):

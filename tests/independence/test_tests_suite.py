@@ -1,4 +1,4 @@
-"""The ``tests`` suite, its peers and its chapter."""
+"""The ``tests`` suite, its baselines and its chapter."""
 
 import sys
 
@@ -9,9 +9,8 @@ import depbench
 from depbench.core.errors import UnsupportedError
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
-from depbench.suites.tests.peers import PEERS
-from depbench.suites.tests.runners import rates
-from depbench.tasks.scenarios.base import Draw
+from depbench.suites.tests.runners import BASELINES, scenario_rates
+from depbench.tasks.scenarios import Draw
 
 
 def cells(*estimators, preset="smoke", tasks=()):
@@ -19,18 +18,18 @@ def cells(*estimators, preset="smoke", tasks=()):
 
 
 @pytest.mark.parametrize("name", ["kci", "rcit"])
-def test_a_peer_takes_out_a_plain_z_and_finds_what_is_left(name):
-    pytest.importorskip(PEERS[name].module)
+def test_a_baseline_takes_out_a_plain_z_and_finds_what_is_left(name):
+    pytest.importorskip(BASELINES[name].module)
     z, first, second = np.random.default_rng(0).normal(size=(3, 150))
-    assert PEERS[name].test(Draw(z + first, z + second), 0) < 0.01
-    assert PEERS[name].test(Draw(z + first, z + second, z), 0) > 0.05
-    assert PEERS[name].test(Draw(z + first, z + first + second, z), 0) < 0.01
+    assert BASELINES[name].test(Draw(z + first, z + second), 0) < 0.01
+    assert BASELINES[name].test(Draw(z + first, z + second, z), 0) > 0.05
+    assert BASELINES[name].test(Draw(z + first, z + first + second, z), 0) < 0.01
 
 
-def test_a_missing_peer_is_a_skip_that_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, PEERS["kci"].module, None)
+def test_a_missing_baseline_is_a_skip_that_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, BASELINES["kci"].module, None)
     with pytest.raises(UnsupportedError, match="causal-learn is not installed"):
-        rates(cells("kci")[0])
+        scenario_rates(cells("kci")[0])
 
 
 def test_methods_see_the_same_tables_and_the_count_is_that_of_the_pvalues(monkeypatch):
@@ -41,7 +40,7 @@ def test_methods_see_the_same_tables_and_the_count_is_that_of_the_pvalues(monkey
         return depbench.TestResult(0.0, 0.05 + 0.01 * (len(seen) % 2), 0)
 
     monkeypatch.setattr("depbench.suites.tests.runners.independence_test", record)
-    first, second = (rates(cells(method, tasks=["linear"])[0]) for method in ("auto", "hsic"))
+    first, second = (scenario_rates(cells(method, tasks=["linear"])[0]) for method in ("auto", "hsic"))
     assert seen[:4] == seen[4:]
     assert len(set(seen)) == 4
     assert first.arrays["pvalues"] == second.arrays["pvalues"] == [0.05, 0.06, 0.05]

@@ -9,11 +9,9 @@ import torch
 from scipy import linalg, special, stats
 
 from depbench.core.randomness import Random
-from depbench.tasks.gaussian import Gaussian
-from depbench.tasks.hard.unrelated import Unrelated
-from depbench.tasks.parts.blocks import SideBySide
-from depbench.tasks.parts.confounding import Confounded
-from depbench.tasks.parts.maps import Padded
+from depbench.tasks.distributions import Gaussian
+from depbench.tasks.hard.base import Unrelated
+from depbench.tasks.parts import Confounded, Padded, SideBySide
 from depbench.tasks.transforms import Mapped
 
 ROWS = 100_000

@@ -7,14 +7,19 @@ import pytest
 from scipy import signal, special, stats
 
 import depbench
+from depbench.tasks.distributions import Sinusoid
 from depbench.tasks.hard.catalog import FAMILIES
-from depbench.tasks.hard.development.blocks import Parabola
-from depbench.tasks.hard.development.counts import Overdispersed, Thinned
-from depbench.tasks.hard.development.images import bundled_digits
-from depbench.tasks.hard.development.patterns import Board, Rings
-from depbench.tasks.hard.development.tails import Clayton, Skewed
-from depbench.tasks.lattice import midpoints
-from depbench.tasks.sinusoid import Sinusoid
+from depbench.tasks.hard.development import (
+    Board,
+    Clayton,
+    Overdispersed,
+    Parabola,
+    Rings,
+    Skewed,
+    Thinned,
+    bundled_digits,
+)
+from depbench.tasks.kernels import midpoints
 
 from .second_routes import ROWS, assert_truths, of_density, of_images, of_labelled, second_route
 

@@ -10,12 +10,9 @@ import pytest
 import torch
 
 import depbench
-from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
-from depbench.estimators.registry import estimator
-from depbench.estimators.testing.permutation import rejects
 from depbench.harness.execution import execute
-from depbench.suites.penalties.gradient import gradient_scores
+from depbench.suites.penalties.runners import gradient_scores
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 from depbench.tasks import encoder
@@ -25,6 +22,20 @@ import torch
 
 def squared(x, y):
     return -0.5 * torch.log1p(-(torch.corrcoef(torch.cat([x[:, :1], y[:, :1]], 1).T)[0, 1] ** 2))
+"""
+WITH_A_MODEL = """
+import depbench
+
+def guess(x, y):
+    return depbench.Estimate(0.1, "mi", details={"model": "a coin"})
+"""
+WITHOUT_A_PVALUE = """
+import depbench
+from depbench.estimators.testing.direct import DirectTest
+
+class Broken(DirectTest):
+    def test(self, data, layout, random):
+        return depbench.TestResult(0.0, float("nan"), 0)
 """
 
 
@@ -54,15 +65,19 @@ def test_an_estimate_is_scored_against_its_own_measure():
     assert one("tasks", "hsic", "spiral-multinormal-sparse-3-3-2-2.0")["status"] == "skipped"
 
 
-@pytest.mark.parametrize(("permutations", "level"), [(19, 0.05), (39, 0.2), (9, 0.05)])
-def test_a_test_that_stops_early_decides_as_the_whole_one_does(permutations, level):
-    decisions = []
-    for seed in range(30):
-        rows = depbench.task("gaussian", rho=0.3).sample(40, seed)
-        whole = depbench.independence_test("cca", *rows, permutations=permutations, seed=seed).pvalue <= level
-        assert rejects(estimator("cca"), check_samples(*rows), permutations, Random(seed), level) == whole
-        decisions.append(whole)
-    assert set(decisions) == ({False} if permutations == 9 else {False, True})
+def test_a_record_says_which_model_answered(tmp_path):
+    (tmp_path / "own_model.py").write_text(WITH_A_MODEL)
+    sys.path.append(str(tmp_path))
+    for suite, task in (("tasks", "cross-0.7"), ("gaussian", "gaussian"), ("hard", "hard-ring-1")):
+        assert one(suite, "own_model:guess", task, changes={"size": 50})["labels"]["model"] == "a coin"
+        assert one(suite, "cca", task, changes={"size": 50})["labels"]["model"] == "cca"
+
+
+def test_a_test_that_gives_no_pvalue_fails_its_cell(tmp_path):
+    (tmp_path / "own_nan.py").write_text(WITHOUT_A_PVALUE)
+    sys.path.append(str(tmp_path))
+    assert one("tasks", "own_nan:Broken", "cross-0.7", use="rejections")["status"] == "failed"
+    assert one("tests", "own_nan:Broken", "linear")["status"] == "failed"
 
 
 def test_tests_keep_their_level_and_have_power():

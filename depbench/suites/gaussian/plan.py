@@ -7,7 +7,8 @@ from itertools import product
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.harness.cells import Cell, Plan
-from depbench.suites.problems import Problem, own_problems
+from depbench.suites.planning import RecordKind, own_problems, plan_cells
+from depbench.suites.problems import Problem
 from depbench.suites.selection import Request, Variant
 
 ON_SAMPLES: list[Variant] = [
@@ -73,19 +74,15 @@ GRIDS = {
 }
 
 
-@dataclass(frozen=True)
-class _Way:
-    """What a cell's method is given, the runner that does so, and the kind of its record."""
-
-    access: str
-    runner: str
-    kind: str = "truth"
+def _given(access: str) -> RecordKind:
+    """Cells whose estimator is given ``samples``, ``known`` conditional distributions or the ``channel``."""
+    return RecordKind("truth", lambda problem: {**problem.parameters, "access": access})
 
 
-_SAMPLES = _Way("samples", "runners:from_samples")
-_KNOWN = _Way("known", "runners:from_conditionals")
-_CHANNEL = _Way("channel", "runners:from_conditionals")
-_CUT_CHANNEL = _Way("channel", "truncation:truncation", kind="truncation")
+_SAMPLES = _given("samples")
+_KNOWN = _given("known")
+_CHANNEL = _given("channel")
+_CUT_CHANNEL = RecordKind("truncation", _CHANNEL.describe, "depbench.suites.gaussian.truncation:truncation")
 
 
 def gaussian_plan(request: Request) -> Plan:
@@ -100,12 +97,12 @@ def truth_cells(request: Request, grid: Grid) -> list[Cell]:
     on_samples = request.select(ON_SAMPLES, Estimator)
     monte_carlo = request.select(MONTE_CARLO)
     return [
-        *_cells(request, _SAMPLES, gaussians, on_samples, grid.rows, grid.seeds),
-        *_cells(request, _SAMPLES, not_gaussian, on_samples, [ROWS], grid.seeds),
-        *_cells(request, _KNOWN, gaussians, monte_carlo, grid.draws, grid.known_seeds),
-        *_cells(request, _KNOWN, hard, monte_carlo, [DRAWS], grid.known_seeds),
-        *_cells(request, _KNOWN, gaussians + hard, request.select(QUADRATURE), [NODES], grid.seeds),
-        *_cells(request, _CHANNEL, gaussians, request.select(ECHO), [DRAWS], grid.seeds),
+        *plan_cells(request, _SAMPLES, gaussians, on_samples, grid.rows, grid.seeds),
+        *plan_cells(request, _SAMPLES, not_gaussian, on_samples, [ROWS], grid.seeds),
+        *plan_cells(request, _KNOWN, gaussians, monte_carlo, grid.draws, grid.known_seeds),
+        *plan_cells(request, _KNOWN, hard, monte_carlo, [DRAWS], grid.known_seeds),
+        *plan_cells(request, _KNOWN, gaussians + hard, request.select(QUADRATURE), [NODES], grid.seeds),
+        *plan_cells(request, _CHANNEL, gaussians, request.select(ECHO), [DRAWS], grid.seeds),
         *_truncation_cells(request, grid),
     ]
 
@@ -116,26 +113,8 @@ def _truncation_cells(request: Request, grid: Grid) -> list[Cell]:
         cuts.append(("echo", {"depth": depth, "clip": clip}))
     problems = _gaussians([10], [0.2, 0.5, 0.9])
     seeds = min(_TRUNCATION_SEEDS, grid.seeds)
-    return _cells(request, _CUT_CHANNEL, problems, request.select(cuts), [_TRUNCATION_ROWS], seeds)
+    return plan_cells(request, _CUT_CHANNEL, problems, request.select(cuts), [_TRUNCATION_ROWS], seeds)
 
 
 def _gaussians(dims: Sequence[int], rhos: Sequence[float]) -> list[Problem]:
     return [Problem("gaussian", {"dim": dim, "rho": rho}) for dim, rho in product(dims, rhos)]
-
-
-def _cells(
-    request: Request,
-    way: _Way,
-    problems: Sequence[Problem],
-    variants: Sequence[Variant],
-    sizes: Sequence[int],
-    seeds: int,
-) -> list[Cell]:
-    runner = f"depbench.suites.gaussian.{way.runner}"
-    cells = []
-    for problem, (method, options), size in product(problems, variants, sizes):
-        params = {**problem.parameters, "access": way.access, "size": size, "options": options}
-        code = (*registry.modules(method, "number"), *problem.code)
-        cell = Cell(request.suite, problem.name, method, params, 0, runner, request.device, code, kind=way.kind)
-        cells += cell.repeated(seeds)
-    return cells

@@ -20,12 +20,12 @@ from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.traits import Traits
 
-# The share of rows that the diffusion model does not train on, and is read on.
+# The share of rows that the diffusion model does not train on, and is evaluated on.
 _HELD_OUT = 0.2
 
 
 @dataclass(frozen=True)
-class _Peer(Estimator, ABC):
+class _Baseline(Estimator, ABC):
     """``name`` is what to install, and ``module`` what to import."""
 
     module: ClassVar[str]
@@ -50,8 +50,8 @@ class _Peer(Estimator, ABC):
 
 
 @dataclass(frozen=True)
-class LatentMi(_Peer):
-    """Autoencoders that predict each other's side, fitted on half the rows, and KSG on the other half's codes."""
+class LatentMi(_Baseline):
+    """Cross-predicting autoencoders, fitted on half the rows, and KSG on the other half's embeddings."""
 
     name = "latentmi"
     module = "latentmi.lmi"
@@ -67,7 +67,7 @@ class LatentMi(_Peer):
 
 
 @dataclass(frozen=True)
-class DiffusionMi(_Peer):
+class DiffusionMi(_Baseline):
     """MINDE: the gap between a diffusion model's scores of x with and without y, on rows that it has not seen."""
 
     name = "diffusion-mi"

@@ -1,25 +1,24 @@
 """Which estimator meets which tasks, and how often: the cells of ``hard``."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.harness.cells import Cell, Plan
-from depbench.suites.hard.runners import PEERS
+from depbench.suites.planning import RecordKind, listed_variants, plan_cells
 from depbench.suites.problems import Problem
+from depbench.suites.scoring import BASELINES
 from depbench.suites.selection import Request, Variant
-from depbench.suites.tasks.plan import listed_variants
 from depbench.tasks.hard.catalog import FAMILIES, family_of
 
-# At its own defaults, a peer needs about ten minutes on 5,000 rows.
+# At its own defaults, a baseline needs about ten minutes on 5,000 rows.
 _TIMEOUT = 7200.0
-_RUNNER = "depbench.suites.hard.runners:hard"
 
-# The cpu preset runs these on every task, and the next on those that are set aside.
+# The cpu preset runs these on every task, and the next on those that are held out.
 _EVERYWHERE: list[Variant] = [("auto", {}), ("ksg", {}), ("cca", {})]
-_SET_ASIDE_ONLY: list[Variant] = [
+_HELD_OUT_ONLY: list[Variant] = [
     ("auto", {"measure": "chi2"}),
     ("chi2-mc", {}),
     ("chi2-quad", {}),
@@ -36,7 +35,7 @@ _SET_ASIDE_ONLY: list[Variant] = [
 ]
 
 # About half a minute a task on one core, with larger steps to make up for fewer. They were set on a Gaussian task.
-_SCALED_DOWN_PEERS: list[Variant] = [
+_SCALED_DOWN_BASELINES: list[Variant] = [
     ("latentmi", {"epochs": 10, "batch": 128, "rate": 1e-3}),
     ("diffusion-mi", {"epochs": 100, "batch": 256, "rate": 2e-3, "decay": 0.99}),
 ]
@@ -44,16 +43,16 @@ _SCALED_DOWN_PEERS: list[Variant] = [
 
 @dataclass(frozen=True)
 class _Stage:
-    """Every variant on every task, at each of these seeds and sizes."""
+    """Every variant on every task, with so many seeds at each of these sizes."""
 
     variants: Sequence[Variant]
     tasks: Sequence[str]
-    seeds: Sequence[int]
+    seeds: int = 1
     rows: Sequence[int] = (5000,)
 
 
-def _tasks(set_aside: bool) -> list[str]:
-    return [name for family in FAMILIES.values() if family.is_set_aside == set_aside for name in family.tasks()]
+def _tasks(held_out: bool) -> list[str]:
+    return [name for family in FAMILIES.values() if family.is_set_aside == held_out for name in family.tasks()]
 
 
 def _estimators() -> list[Variant]:
@@ -62,28 +61,28 @@ def _estimators() -> list[Variant]:
 
 
 def _smoke(own: Sequence[Variant]) -> list[_Stage]:
-    return [_Stage([*own, ("cca", {}), ("ksg", {})], ["hard-ring-1", "hard-drift-0"], [0], [200])]
+    return [_Stage([*own, ("cca", {}), ("ksg", {})], ["hard-ring-1", "hard-drift-0"], rows=[200])]
 
 
 def _development(own: Sequence[Variant]) -> list[_Stage]:
-    return [_Stage([*own, *_estimators()], _tasks(set_aside=False), [0])]
+    return [_Stage([*own, *_estimators()], _tasks(held_out=False))]
 
 
 def _cpu(own: Sequence[Variant]) -> list[_Stage]:
     """The most telling cells come first."""
     one_a_family = [next(iter(family.tasks())) for family in FAMILIES.values() if family.is_set_aside]
     return [
-        _Stage([*own, *_EVERYWHERE, *_SET_ASIDE_ONLY], _tasks(set_aside=True), [0]),
-        _Stage([*own, *_EVERYWHERE], _tasks(set_aside=False), [0]),
-        _Stage(_SCALED_DOWN_PEERS, one_a_family, [0]),
+        _Stage([*own, *_EVERYWHERE, *_HELD_OUT_ONLY], _tasks(held_out=True)),
+        _Stage([*own, *_EVERYWHERE], _tasks(held_out=False)),
+        _Stage(_SCALED_DOWN_BASELINES, one_a_family),
     ]
 
 
 def _paper(own: Sequence[Variant]) -> list[_Stage]:
-    tasks = [*_tasks(set_aside=True), *_tasks(set_aside=False)]
+    tasks = [*_tasks(held_out=True), *_tasks(held_out=False)]
     return [
-        _Stage([*own, *_estimators()], tasks, range(10), (1000, 5000, 20000)),
-        _Stage([(name, {}) for name in PEERS], tasks, range(3)),
+        _Stage([*own, *_estimators()], tasks, 10, (1000, 5000, 20000)),
+        _Stage([(name, {}) for name in BASELINES], tasks, 3),
     ]
 
 
@@ -97,27 +96,19 @@ _PRESETS: dict[str, Callable[[Sequence[Variant]], list[_Stage]]] = {
 
 
 def hard_plan(request: Request) -> Plan:
-    request.check([*registry.paths("number"), *PEERS], (Estimator,))
+    request.check([*registry.paths("number"), *BASELINES], (Estimator,))
     stages = _PRESETS[request.preset]
     listed = {name for stage in stages([]) for name, _ in stage.variants}
     own: list[Variant] = [(name, {}) for name in dict.fromkeys(request.estimators) if name not in listed]
     cells: list[Cell] = []
     for stage in stages(own):
-        cells += _cells(request, replace(stage, variants=request.select(stage.variants)))
+        problems = [Problem(name) for name in stage.tasks]
+        variants = request.select(stage.variants)
+        cells += plan_cells(request, RecordKind("hard", _describe), problems, variants, stage.rows, stage.seeds)
     return Plan(request.suite, request.preset, cells, _TIMEOUT, ordered=True)
 
 
-def _cells(request: Request, stage: _Stage) -> Iterator[Cell]:
-    for seed, size, task, (method, options) in product(stage.seeds, stage.rows, stage.tasks, stage.variants):
-        family = family_of(task)
-        assert family is not None
-        params = {
-            "family": family.name,
-            "difficulty": family.kind,
-            "set_aside": family.is_set_aside,
-            "parameters": {},
-            "options": options,
-            "size": size,
-        }
-        code = (*registry.modules(PEERS.get(method, method), "number"), *Problem(task).code)
-        yield Cell(request.suite, task, method, params, seed, _RUNNER, request.device, code, kind="hard")
+def _describe(problem: Problem) -> dict[str, Any]:
+    family = family_of(problem.name)
+    assert family is not None
+    return {"family": family.name, "difficulty": family.kind, "set_aside": family.is_set_aside, "parameters": {}}

@@ -11,25 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from depbench.core.errors import InputError
-from depbench.core.limits import MAX_CELLS, MAX_PERMUTATIONS, MAX_ROWS, MAX_SEEDS
-from depbench.core.options import check_choice, check_count
-from depbench.suites.aliases import checked_label
+from depbench.core.options import MAX_CELLS, MAX_PERMUTATIONS, MAX_ROWS, MAX_SEEDS, check_choice, check_count
+from depbench.suites.selection import checked_label
 
 _DEFAULT_SEEDS = 5
 _DEFAULT_ROWS = 5000
-_DEFAULT_REPEATS = 20
+_DEFAULT_TESTS = {"repeats": 20, "rows": 100, "permutations": 19}
 
 # No estimator takes fewer.
-_LEAST_ROWS = 4
+_MIN_ROWS = 4
 
 # With fewer, a test could never reject at 5%.
-_LEAST_PERMUTATIONS = 19
+_MIN_PERMUTATIONS = 19
 
 # The least and the most of each key of [tests].
 _TEST_RANGES = {
     "repeats": (1, MAX_SEEDS),
-    "rows": (_LEAST_ROWS, MAX_ROWS),
-    "permutations": (_LEAST_PERMUTATIONS, MAX_PERMUTATIONS),
+    "rows": (_MIN_ROWS, MAX_ROWS),
+    "permutations": (_MIN_PERMUTATIONS, MAX_PERMUTATIONS),
 }
 
 # The keys of a task and of an estimator, by what each calls its fixed settings.
@@ -76,7 +75,7 @@ class Document:
     tests: Mapping[str, int] | None
 
     @property
-    def most_rows(self) -> int:
+    def max_rows(self) -> int:
         """Of any one sample."""
         return max(*self.rows, (self.tests or {}).get("rows", 0))
 
@@ -145,7 +144,7 @@ def _check_labels(estimators: Sequence[Entry]) -> None:
 def _rows(given: Any) -> list[int]:
     sizes = given if isinstance(given, list) and given else [given]
     for size in sizes:
-        check_count("rows", size, _LEAST_ROWS, MAX_ROWS)
+        check_count("rows", size, _MIN_ROWS, MAX_ROWS)
     return list(dict.fromkeys(sizes))
 
 
@@ -154,7 +153,7 @@ def _tests(given: Any) -> dict[str, int]:
     _check_keys(given, "tests.", tuple(_TEST_RANGES))
     for name, value in given.items():
         check_count(f"tests.{name}", value, *_TEST_RANGES[name])
-    return {"repeats": _DEFAULT_REPEATS, **given}
+    return _DEFAULT_TESTS | given
 
 
 def _entries(given: Any, section: str, fixed_key: str) -> list[Entry]:

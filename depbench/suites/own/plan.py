@@ -10,9 +10,17 @@ from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.harness.cells import Alias, Plan
 from depbench.suites.own.document import Document, Entry, blamed
-from depbench.suites.problems import Problem, check_problem, own_problems
+from depbench.suites.planning import (
+    ACCURACY,
+    TIMEOUT,
+    check_problem,
+    own_problems,
+    plan_cells,
+    rejections,
+    scored_variants,
+)
+from depbench.suites.problems import Problem
 from depbench.suites.selection import Request, Variant
-from depbench.suites.tasks.plan import TIMEOUT, Testing, accuracy_cells, rejection_cells, scored_variants
 
 
 def own_plan(request: Request, document: Document) -> Plan:
@@ -26,11 +34,12 @@ def _plan(request: Request, document: Document) -> Plan:
     request.check([name for name, _ in variants], (Estimator,))
     variants = request.select(variants, Estimator)
     document.check_size(len(variants))
-    problems = [Problem(*entry) for entry in _built(document.tasks, partial(_check_task, document.most_rows))]
+    problems = [Problem(*entry) for entry in _built(document.tasks, partial(_check_task, document.max_rows))]
     problems += own_problems(request, besides=[problem.name for problem in problems])
-    cells = accuracy_cells(request, problems, variants, document.rows, document.seeds)
+    cells = plan_cells(request, ACCURACY, problems, variants, document.rows, document.seeds)
     if document.tests is not None:
-        cells += rejection_cells(request, problems, variants, Testing(**document.tests), document.seeds)
+        kind = rejections(document.tests["repeats"], document.tests["permutations"])
+        cells += plan_cells(request, kind, problems, variants, [document.tests["rows"]], document.seeds)
     return Plan(request.suite, "own", cells, TIMEOUT, aliases=_aliases(document.estimators))
 
 

@@ -11,7 +11,7 @@ from depbench.harness.cells import NO_PENALTY, Cell, Plan
 from depbench.suites.selection import Request, Variant
 
 # A penalty is scored against the truth of its estimator's measure, so only those that have an estimator are listed.
-# auto's value is a pull, and no estimate of anything.
+# auto's value is only a loss, and estimates nothing.
 _UNSCORED = ("auto",)
 VARIANTS: list[Variant] = [
     *((name, {}) for name in registry.PENALTIES if name in registry.ESTIMATORS and name not in _UNSCORED),
@@ -26,7 +26,7 @@ class _Grid:
     """One preset.
 
     Attributes:
-        dims: The code's widths.
+        dims: The representation's widths.
         rhos: The canonical correlations at which gradients are taken.
         warmup: Updates of a penalty's own model before that.
         draws: Batches that each give a gradient.
@@ -75,8 +75,8 @@ def _trainings(grid: _Grid, weights: Sequence[float]) -> list[dict[str, Any]]:
 def _cells(
     request: Request, grid: _Grid, kind: str, variants: Sequence[Variant], settings: Sequence[dict[str, Any]]
 ) -> list[Cell]:
-    """The task, the runner and its module all have the kind's name."""
-    runner = f"depbench.suites.penalties.{kind}:{kind}"
+    """The task and the runner both have the kind's name."""
+    runner = f"depbench.suites.penalties.runners:{kind}"
     cells = []
     for (method, options), dim, setting in product(variants, grid.dims, settings):
         params = {"code_dim": dim, **setting, "options": options}

@@ -4,7 +4,7 @@ from depbench.suites.suite import Suite
 
 SUITE = Suite(
     name="quick",
-    summary="A small contest of numbers, of tests and of losses, and one pipeline. Nothing to download.",
+    summary="A small comparison of estimates, tests and losses, and one pipeline. Nothing to download.",
     kinds=("accuracy", "truth", "truncation", "test-rates", "erasure", "fairness", "dsf", "diva"),
     planner="depbench.suites.quick.plan:quick_plan",
 )

@@ -13,9 +13,9 @@ from depbench.suites.erasure import plan as erasure
 from depbench.suites.fairness.cells import Sweep, fairness_cells
 from depbench.suites.fairness.plan import METHODS, QUICK_SMOKE_SWEEP, QUICK_SWEEP
 from depbench.suites.gaussian.plan import DRAWS, Grid, truth_cells
-from depbench.suites.problems import Problem, own_problems
+from depbench.suites.planning import ACCURACY, own_problems, plan_cells, scored_variants
+from depbench.suites.problems import Problem
 from depbench.suites.selection import Request
-from depbench.suites.tasks.plan import accuracy_cells, scored_variants
 from depbench.suites.tests import plan as tests
 
 # One from each family of the tasks suite that has a dependence.
@@ -32,7 +32,7 @@ _TASKS = (
 
 
 class _Sizes(NamedTuple):
-    """One preset: the tasks and rows of the numbers, the grid of Gaussians, and the fairness pipeline's sweep."""
+    """One preset: the tasks and rows of the estimates, the grid of Gaussians, and the fairness pipeline's sweep."""
 
     tasks: Sequence[str]
     rows: int
@@ -55,10 +55,11 @@ _FULL = _Sizes(
 _SIZES = {"smoke": _SMOKE, "cpu": _FULL, "paper": _FULL}
 
 
-def _numbers(request: Request) -> list[Cell]:
+def _estimates(request: Request) -> list[Cell]:
     sizes = _SIZES[request.preset]
     problems = [*map(Problem, sizes.tasks), *own_problems(request)]
-    return accuracy_cells(request, problems, request.select(scored_variants(), Estimator), [sizes.rows], seeds=1)
+    variants = request.select(scored_variants(), Estimator)
+    return plan_cells(request, ACCURACY, problems, variants, [sizes.rows], seeds=1)
 
 
 def _gaussians(request: Request) -> list[Cell]:
@@ -84,7 +85,7 @@ class _Part(NamedTuple):
 _PARTS = (
     _Part(erasure.quick_cells, ("auto", "hsic", "cca")),
     _Part(_fairness, ("auto", "chi2-mc", "hsic", "trees"), if_named=("chi2-kde", "echo", "cca", "dcor", "infonce")),
-    _Part(_numbers, ("auto", "ksg", "cca", "infonce")),
+    _Part(_estimates, ("auto", "ksg", "cca", "infonce")),
     _Part(tests.quick_cells, ("auto", "hsic", "dcor")),
     _Part(_gaussians, ("chi2-mc", "chi2-kde", "echo", "hsic")),
 )
@@ -103,9 +104,9 @@ def quick_plan(request: Request) -> Plan:
         usual += [name for name in part.if_named if name in request.estimators]
         if usual or further:
             cells += part.cells(replace(request, estimators=(*usual, *further)))
-    for task, plan_cells in _ON_REQUEST.items():
+    for task, planner in _ON_REQUEST.items():
         if task in request.tasks:
-            cells += plan_cells(request)
+            cells += planner(request)
         elif further:
-            cells += plan_cells(replace(request, estimators=further))
+            cells += planner(replace(request, estimators=further))
     return Plan(request.suite, request.preset, cells, ordered=True)

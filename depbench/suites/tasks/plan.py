@@ -2,19 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import Any
 
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
-from depbench.estimators.traits import PermutationCost, Role
+from depbench.estimators.traits import PermutationCost
 from depbench.harness.cells import Cell, Plan
-from depbench.suites.problems import Problem, check_problem
+from depbench.suites.planning import (
+    ACCURACY,
+    TIMEOUT,
+    check_problem,
+    listed_variants,
+    plan_cells,
+    rejections,
+    scored_variants,
+)
+from depbench.suites.problems import Problem
 from depbench.suites.selection import Request, Variant
 from depbench.tasks.catalog import FAMILY_OF
 
-TIMEOUT = 1800.0
-
+_TEST_ROWS = 100
+_PERMUTATIONS = 19
 # Tests for each seed and task, under independence and under dependence, by what one permutation costs.
 _REPEATS: dict[PermutationCost, tuple[int, int]] = {
     "reuse": (100, 50),
@@ -38,27 +45,6 @@ _ALTERNATIVES = (
     "groups-0.02",
     "flipped-strata",
 )
-
-# Options under which a method is also listed: for another measure, or as its paper describes it.
-_OTHER_FORMS: dict[str, dict[str, Any]] = {
-    "auto": {"measure": "chi2"},
-    "mine": {"form": "published"},
-    "nwj": {"form": "published"},
-    "infonce": {"form": "published"},
-    "smile": {"form": "published"},
-}
-
-# For each kind of record, the role in which it uses its method. The runner and its module have the kind's name.
-_ROLES: dict[str, Role] = {"accuracy": "number", "rejections": "test"}
-
-
-@dataclass(frozen=True)
-class Testing:
-    """Each cell runs ``repeats`` tests. With 19 permutations, an exact test rejects 5% of the time."""
-
-    repeats: int
-    rows: int = 100
-    permutations: int = 19
 
 
 @dataclass(frozen=True)
@@ -88,26 +74,11 @@ def tasks_plan(request: Request) -> Plan:
     grid = _GRIDS[request.preset]
     problems = [*map(Problem, grid.tasks), *_added_problems(request, grid)]
     variants = listed_variants() if grid.every_form else scored_variants()
-    cells = accuracy_cells(request, problems, request.select(variants, Estimator), grid.rows, grid.seeds)
+    cells = plan_cells(request, ACCURACY, problems, request.select(variants, Estimator), grid.rows, grid.seeds)
     tests: list[Variant] = [(name, {}) for name in registry.paths("test")]
     for variant in request.select(tests, Estimator):
         cells += _cells_of_test(request, grid, variant)
     return Plan(request.suite, request.preset, cells, TIMEOUT)
-
-
-def scored_variants() -> list[Variant]:
-    """Every built-in estimator, with the options under which a task can know its truth."""
-    return [(name, dict(registry.traits(name).scored_options)) for name in registry.paths("number")]
-
-
-def listed_variants() -> list[Variant]:
-    """Those, each followed by its other form if it has one."""
-    variants = []
-    for name, options in scored_variants():
-        variants.append((name, options))
-        if name in _OTHER_FORMS:
-            variants.append((name, {**options, **_OTHER_FORMS[name]}))
-    return variants
 
 
 def _added_problems(request: Request, grid: _Grid) -> list[Problem]:
@@ -126,40 +97,7 @@ def _cells_of_test(request: Request, grid: _Grid, variant: Variant) -> list[Cell
         repeats = int(grid.effort * full_repeats)
         if repeats:
             problems = [Problem(name) for name in names]
-            cells += rejection_cells(request, problems, [variant], Testing(repeats), grid.seeds)
-    return cells
-
-
-def accuracy_cells(
-    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], rows: Sequence[int], seeds: int
-) -> list[Cell]:
-    cells = []
-    for size in rows:
-        cells += _cells(request, "accuracy", problems, variants, seeds, {"size": size})
-    return cells
-
-
-def rejection_cells(
-    request: Request, problems: Sequence[Problem], variants: Sequence[Variant], testing: Testing, seeds: int
-) -> list[Cell]:
-    sizes = {"size": testing.rows, "repeats": testing.repeats, "permutations": testing.permutations}
-    return _cells(request, "rejections", problems, variants, seeds, sizes)
-
-
-def _cells(
-    request: Request,
-    kind: str,
-    problems: Sequence[Problem],
-    variants: Sequence[Variant],
-    seeds: int,
-    sizes: dict[str, Any],
-) -> list[Cell]:
-    runner = f"depbench.suites.tasks.{kind}:{kind}"
-    cells = []
-    for problem, (method, options) in product(problems, variants):
-        family = FAMILY_OF.get(problem.name, "other")
-        params = {"use": kind, "family": family, "parameters": problem.parameters, "options": options, **sizes}
-        code = (*registry.modules(method, _ROLES[kind]), *problem.code)
-        cell = Cell(request.suite, problem.name, method, params, 0, runner, request.device, code, kind=kind)
-        cells += cell.repeated(seeds)
+            cells += plan_cells(
+                request, rejections(repeats, _PERMUTATIONS), problems, [variant], [_TEST_ROWS], grid.seeds
+            )
     return cells

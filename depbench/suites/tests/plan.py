@@ -8,10 +8,10 @@ from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.harness.cells import Cell, Plan
 from depbench.suites.selection import Request
-from depbench.suites.tests.peers import PEERS
-from depbench.tasks.scenarios.catalog import SCENARIOS
+from depbench.suites.tests.runners import BASELINES
+from depbench.tasks.scenarios import SCENARIOS
 
-_RUNNER = "depbench.suites.tests.runners:rates"
+_RUNNER = "depbench.suites.tests.runners:scenario_rates"
 
 _WITHOUT_Z = ("no-z", "oscillation", "wide")
 _LINKED_ROWS = ("serial", "subjects")
@@ -105,10 +105,10 @@ def quick_cells(request: Request) -> list[Cell]:
 
 
 def _check_is_a_test(method: str) -> None:
-    if method in PEERS:
+    if method in BASELINES:
         return
     if not registry.is_known(method):
-        raise unknown_name("test", method, {*PEERS, *registry.paths("test")})
+        raise unknown_name("test", method, {*BASELINES, *registry.paths("test")})
     registry.tester(method)
 
 
@@ -139,7 +139,7 @@ def _cost_cells(request: Request, grid: _Grid, method: str) -> Iterator[Cell]:
 
 def _cell(request: Request, grid: _Grid, kind: str, task: str, method: str, setting: Mapping[str, object]) -> Cell:
     params = {**setting, "permutations": grid.permutations}
-    if method in PEERS:
+    if method in BASELINES:
         return Cell(request.suite, task, method, params, 0, _RUNNER, "cpu", kind=kind)
     code = tuple(registry.modules(method, "test"))
     return Cell(request.suite, task, method, params, 0, _RUNNER, request.device, code, kind=kind)

@@ -1,22 +1,58 @@
-"""The cell runners of ``tests``. Draws depend on the scenario and their number alone, so methods are paired."""
+"""The one runner of level and power: how often a test rejects on fresh tables, of a scenario or of a task.
 
-from collections.abc import Callable
+Under independence that share is the test's level, and otherwise its power. A table depends on its scenario or task and
+its number alone, so methods are paired.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from statistics import median
+from types import ModuleType
 
+import numpy as np
+import pandas as pd
+
+from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import derive_seed
 from depbench.estimators.testing.api import independence_test
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
-from depbench.suites.tests.peers import PEERS
-from depbench.tasks.scenarios.base import Draw
-from depbench.tasks.scenarios.catalog import SCENARIOS
+from depbench.suites.problems import Problem
+from depbench.tasks.scenarios import SCENARIOS, Draw
 
 # A test rejects at or below this p-value.
 LEVEL = 0.05
 # A first test loads libraries, and is not timed. On fewer rows, a scenario's columns might be read as other types.
 _WARM_UP_ROWS = 500
+
+
+def scenario_rates(cell: Cell) -> Outcome:
+    """Tests on ``draws`` tables of a scenario, with or without dependence, and their p-values."""
+    params = cell.params
+    scenario = SCENARIOS[cell.task]
+    _trial(cell, scenario.sample(0, params["dependent"], _WARM_UP_ROWS), 0)
+    trials = []
+    for number in range(params["draws"]):
+        seed = derive_seed("tests", cell.task, params["dependent"], params["rows"], cell.seed, number)
+        trials.append(_trial(cell, scenario.sample(seed, params["dependent"], params["rows"]), seed))
+    labels = {"family": scenario.family, "description": scenario.description}
+    pvalues = [float(f"{trial.pvalue:.4g}") for trial in trials]
+    return Outcome(_rates(trials) | {"held_out": scenario.held_out}, labels=labels, arrays={"pvalues": pvalues})
+
+
+def task_rates(cell: Cell) -> Outcome:
+    """Tests on ``repeats`` samples of a task, whose true mi says whether it is a null."""
+    problem = Problem.of(cell)
+    is_independent = problem.truth("mi") == 0
+    task = problem.build()
+    trials = []
+    for repeat in range(cell.params["repeats"]):
+        draw = Draw(*task.sample(cell.params["size"], problem.seed(cell.seed, "test data", repeat)))
+        trials.append(_trial(cell, draw, problem.seed(cell.seed, "test", repeat)))
+    return Outcome(_rates(trials) | {"independent": is_independent})
 
 
 @dataclass(frozen=True)
@@ -26,42 +62,83 @@ class _Trial:
     seconds: float
 
 
-def rates(cell: Cell) -> Outcome:
-    """The p-values of ``draws`` fresh tables, with or without dependence, and the time of a test."""
-    params = cell.params
-    scenario = SCENARIOS[cell.task]
-    _trial(cell, scenario.sample(0, params["dependent"], _WARM_UP_ROWS), 0)
-    trials = []
-    for number in range(params["draws"]):
-        seed = derive_seed("tests", cell.task, params["dependent"], params["rows"], cell.seed, number)
-        trials.append(_trial(cell, scenario.sample(seed, params["dependent"], params["rows"]), seed))
-
-    metrics = {
+def _rates(trials: Sequence[_Trial]) -> dict[str, float]:
+    return {
         "rejected": sum(trial.pvalue <= LEVEL for trial in trials),
         "doubted": sum(trial.is_doubted for trial in trials),
         "seconds": median(trial.seconds for trial in trials),
-        "held_out": scenario.held_out,
     }
-    labels = {"family": scenario.family, "description": scenario.description}
-    pvalues = [float(f"{trial.pvalue:.4g}") for trial in trials]
-    return Outcome(metrics, labels=labels, arrays={"pvalues": pvalues})
 
 
 def _trial(cell: Cell, draw: Draw, seed: int) -> _Trial:
-    work: Callable[[], tuple[float, bool]] = partial(_own_test, cell, draw, seed)
-    if cell.method in PEERS:
-        work = partial(_peer_test, cell, draw, seed)
-    (pvalue, is_doubted), seconds = timed(work, cell.device)
-    return _Trial(pvalue, is_doubted, seconds)
+    if cell.method in BASELINES:
+        pvalue, seconds = timed(partial(BASELINES[cell.method].test, draw, seed), cell.device)
+        return _Trial(1.0 if math.isnan(pvalue) else pvalue, False, seconds)  # Their approximations can fail.
+    settings = {"permutations": cell.params["permutations"], "seed": seed, "device": cell.device}
+    if cell.params.get("told"):
+        settings |= {"groups": draw.groups, "serial": draw.serial}
+    test = partial(independence_test, cell.method, draw.x, draw.y, draw.z, **settings, **cell.params.get("options", {}))
+    result, seconds = timed(test, cell.device)
+    if not 0 <= result.pvalue <= 1:  # Counted as no rejection, a NaN would pass for a good level.
+        raise FloatingPointError(f"{cell.method} gave the p-value {result.pvalue}.")
+    return _Trial(result.pvalue, not result.reliable, seconds)
 
 
-def _peer_test(cell: Cell, draw: Draw, seed: int) -> tuple[float, bool]:
-    # A peer's approximation can fail and give NaN, which counts as 1.
-    return min(1.0, PEERS[cell.method].test(draw, seed)), False
+# Other libraries' tests, called as their documentation shows, with their own defaults
 
 
-def _own_test(cell: Cell, draw: Draw, seed: int) -> tuple[float, bool]:
-    layout = {"groups": draw.groups, "serial": draw.serial} if cell.params["told"] else {}
-    settings = {"permutations": cell.params["permutations"], "seed": seed, "device": cell.device, **layout}
-    result = independence_test(cell.method, draw.x, draw.y, draw.z, **settings)
-    return result.pvalue, not result.reliable
+@dataclass(frozen=True)
+class Baseline:
+    """A test of another library.
+
+    Attributes:
+        package: What to install.
+        module: What to import.
+        pvalue: From that module and the matrices of x, y and z. Without a z, its matrix has no columns.
+    """
+
+    package: str
+    module: str
+    pvalue: Callable[..., float]
+
+    def test(self, draw: Draw, seed: int) -> float:
+        try:
+            module = import_module(self.module)
+        except ImportError as error:
+            raise UnsupportedError(
+                f"{self.package} is not installed: run pip install '.[peers]' in the checkout."
+            ) from error
+        z = np.empty((len(draw.x), 0)) if draw.z is None else _matrix(draw.z)
+        # These libraries draw from NumPy's global generator. A cell has its process to itself.
+        np.random.seed(seed)  # noqa: NPY002
+        return float(self.pvalue(module, _matrix(draw.x), _matrix(draw.y), z))
+
+
+def _matrix(values: np.ndarray) -> np.ndarray:
+    """Numbers as they are, and text as indicators."""
+    return pd.get_dummies(pd.DataFrame(values)).to_numpy(float)
+
+
+def _hyppo(module: ModuleType, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
+    if z.shape[1]:
+        raise UnsupportedError("hyppo's Hsic takes no z.")
+    return module.Hsic().test(x, y).pvalue
+
+
+def _kci(module: ModuleType, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
+    if z.shape[1]:
+        return module.KCI_CInd().compute_pvalue(x, y, z)[0]
+    return module.KCI_UInd().compute_pvalue(x, y)[0]
+
+
+def _rcit(module: ModuleType, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
+    if z.shape[1]:
+        return module.RCIT().compute_pvalue(x, y, z)[0]
+    return module.RIT().compute_pvalue(x, y)[0]
+
+
+BASELINES = {
+    "hyppo": Baseline("hyppo", "hyppo.independence", _hyppo),
+    "kci": Baseline("causal-learn", "causallearn.utils.KCI.KCI", _kci),
+    "rcit": Baseline("causal-learn", "causallearn.utils.RCIT.RCIT", _rcit),
+}

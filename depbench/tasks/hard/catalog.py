@@ -11,31 +11,18 @@ from depbench.tasks.base import Task
 
 PREFIX = "hard-"
 
-# For each kind, its families, each with the module below this package that holds it. There, a table with the family's
-# name in capitals maps each variant to a function that makes the task.
-REGISTRY: dict[str, dict[str, str]] = {
-    "high information": {"bent": "development.high", "sheared": "development.high", "uneven": "aside.high"},
-    "tails and edges": {"copula": "development.tails", "skewed": "development.tails", "slab": "aside.tails"},
-    "patterns": {"board": "development.patterns", "ring": "development.patterns", "fan": "aside.patterns"},
-    "blocks": {"parabolas": "development.blocks", "waves": "development.blocks", "crosses": "aside.blocks"},
-    "wide": {"factors": "development.wide", "manifold": "development.wide", "haystack": "aside.wide"},
-    "images": {"digits": "development.images", "shapes": "development.images", "gratings": "aside.images"},
-    "interactions": {
-        "gate": "development.interactions",
-        "parity": "development.interactions",
-        "shell": "aside.interactions",
-    },
-    "counts": {"overdispersed": "development.counts", "thinned": "development.counts", "amounts": "aside.counts"},
-    "confounded": {
-        "drift": "development.confounded",
-        "turning": "development.confounded",
-        "surface": "aside.confounded",
-    },
-    "independent": {
-        "heavy": "development.independent",
-        "sparse": "development.independent",
-        "many": "aside.independent",
-    },
+# For each kind of difficulty, two development families and then the one that is held out.
+REGISTRY = {
+    "high information": ("bent", "sheared", "uneven"),
+    "tails and edges": ("copula", "skewed", "slab"),
+    "patterns": ("board", "ring", "fan"),
+    "blocks": ("parabolas", "waves", "crosses"),
+    "wide": ("factors", "manifold", "haystack"),
+    "images": ("digits", "shapes", "gratings"),
+    "interactions": ("gate", "parity", "shell"),
+    "counts": ("overdispersed", "thinned", "amounts"),
+    "confounded": ("drift", "turning", "surface"),
+    "independent": ("heavy", "sparse", "many"),
 }
 
 Variants = Mapping[str, Callable[[], Task]]
@@ -43,27 +30,23 @@ Variants = Mapping[str, Callable[[], Task]]
 
 @dataclass(frozen=True)
 class Family:
-    """Tasks that are built in one way."""
+    """Tasks that are built in one way. No estimator may be developed on a family that ``is_set_aside``: held out."""
 
     name: str
     kind: str
-    module: str
-
-    @property
-    def is_set_aside(self) -> bool:
-        """No estimator may be developed on it."""
-        return self.module.startswith("aside.")
+    is_set_aside: bool
 
     @property
     def path(self) -> str:
-        return f"depbench.tasks.hard.{self.module}:{self.name.upper()}"
+        module = "held_out" if self.is_set_aside else "development"
+        return f"depbench.tasks.hard.{module}:{self.name.upper()}"
 
     def tasks(self) -> Variants:
         """By id."""
         return {f"{PREFIX}{self.name}-{variant}": make for variant, make in load(self.path).items()}
 
 
-FAMILIES = {name: Family(name, kind, module) for kind, own in REGISTRY.items() for name, module in own.items()}
+FAMILIES = {name: Family(name, kind, name == names[-1]) for kind, names in REGISTRY.items() for name in names}
 
 
 def family_of(name: str) -> Family | None:

@@ -1,4 +1,4 @@
-"""The families that are set aside: the draw that chose them, and their truths. No estimator runs here."""
+"""The families that are held out: the draw that chose them, and their truths. No estimator runs here."""
 
 import math
 import random
@@ -9,13 +9,12 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 import depbench
-from depbench.tasks.additive import Additive
-from depbench.tasks.gaussian import Cross
-from depbench.tasks.hard.aside import images
-from depbench.tasks.hard.aside.patterns import Fan
+from depbench.tasks.distributions import Additive, Cross
+from depbench.tasks.hard import held_out
 from depbench.tasks.hard.catalog import FAMILIES, REGISTRY
-from depbench.tasks.lattice import midpoints
-from depbench.tasks.parts.masking import Masked
+from depbench.tasks.hard.held_out import Fan
+from depbench.tasks.kernels import midpoints
+from depbench.tasks.parts import Masked
 
 from .second_routes import ROWS, assert_truths, of_density, of_images, of_labelled, of_table, second_route
 
@@ -74,12 +73,12 @@ def _(task: Masked):
 
 def of_gratings(task):
     """No two classes come within the noise of each other, and the strongest wave tells each image's class."""
-    cycles, phases = (each.ravel() for each in np.meshgrid(np.linspace(*images.CYCLES, 11), midpoints(0, 6.28, 40)))
+    cycles, phases = (each.ravel() for each in np.meshgrid(np.linspace(*held_out.CYCLES, 11), midpoints(0, 6.28, 40)))
     angles = math.pi * np.arange(task.classes) / task.classes
-    banks = [images.gratings(np.full(len(cycles), angle), cycles, phases) for angle in angles]
+    banks = [held_out.gratings(np.full(len(cycles), angle), cycles, phases) for angle in angles]
     for index, bank in enumerate(banks[:-1]):
         # The margin covers the gratings between those of the grid.
-        assert cdist(bank, np.vstack(banks[index + 1 :]), "chebyshev").min() > 2 * images.NOISE + 0.7
+        assert cdist(bank, np.vstack(banks[index + 1 :]), "chebyshev").min() > 2 * held_out.NOISE + 0.7
     waves = np.vstack([bank[::7] for bank in banks])
     return of_images(task, lambda rows: (rows @ waves.T).argmax(1) // len(banks[0][::7]))
 
