@@ -17,18 +17,16 @@ if TYPE_CHECKING:
     from depbench.estimators.api import estimate
     from depbench.estimators.base import Estimator
     from depbench.estimators.budget.budget import Budget
-    from depbench.estimators.conformance.cases import CheckResult
-    from depbench.estimators.conformance.suite import check
+    from depbench.estimators.conformance import CheckResult, check
     from depbench.estimators.echo.channel import EchoChannel
     from depbench.estimators.penalty import Penalty, Stratum
-    from depbench.estimators.probes.result import Audit
+    from depbench.estimators.probes.audit import Audit
     from depbench.estimators.registry import penalty
     from depbench.estimators.testing.api import independence_test
     from depbench.estimators.traits import Cost, Traits
-    from depbench.measurement.api import measure
     from depbench.measurement.auditing import audit
-    from depbench.measurement.results import Measurement
-    from depbench.measurement.screening.api import screen
+    from depbench.measurement.measuring import Measurement, measure
+    from depbench.measurement.screening import screen
     from depbench.tasks.parts.blocks import side_by_side
     from depbench.tasks.parts.confounding import confound
     from depbench.tasks.parts.maps import bend, embed, rotate
@@ -77,8 +75,7 @@ __all__ = [
 
 # Names load on first use, so that `depbench --help` answers without importing torch.
 _HOMES = {
-    "measurement.api": ("measure",),
-    "measurement.results": ("Measurement",),
+    "measurement.measuring": ("Measurement", "measure"),
     "benchmark.api": ("run",),
     "benchmark.table": ("load",),
     "core.doubts": ("Doubt",),
@@ -89,15 +86,14 @@ _HOMES = {
     "estimators.api": ("estimate",),
     "estimators.testing.api": ("independence_test",),
     "estimators.base": ("Estimator",),
-    "estimators.conformance.cases": ("CheckResult",),
-    "estimators.conformance.suite": ("check",),
+    "estimators.conformance": ("CheckResult", "check"),
     "estimators.echo.channel": ("EchoChannel",),
     "estimators.penalty": ("Penalty", "Stratum"),
     "estimators.registry": ("penalty",),
-    "estimators.probes.result": ("Audit",),
+    "estimators.probes.audit": ("Audit",),
     "measurement.auditing": ("audit",),
     "estimators.traits": ("Cost", "Traits"),
-    "measurement.screening.api": ("screen",),
+    "measurement.screening": ("screen",),
     "estimators.budget.budget": ("Budget",),
     "tasks.parts.blocks": ("side_by_side",),
     "tasks.parts.confounding": ("confound",),

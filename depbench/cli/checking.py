@@ -11,8 +11,7 @@ from depbench.cli.console import out
 from depbench.core.devices import check_device
 from depbench.core.errors import InputError
 from depbench.estimators import registry
-from depbench.estimators.conformance.cases import CheckResult
-from depbench.estimators.conformance.suite import check
+from depbench.estimators.conformance import CheckResult, check
 
 
 def run_checks(names: Sequence[str], device: str) -> None:

@@ -1,8 +1,12 @@
-"""The commands that answer questions about a user's own file. Importing this module must not import torch."""
+"""The commands that answer questions about a user's own file. Importing this module must not import torch.
+
+Each parameter has the name of the keyword that it is passed on as.
+"""
 
 import json
 import warnings
-from typing import Annotated
+from dataclasses import fields
+from typing import Annotated, Any
 
 import typer
 
@@ -13,20 +17,25 @@ from depbench.core.errors import DepbenchWarning
 from depbench.core.limits import MAX_PERMUTATIONS
 from depbench.core.plugins import find_own_modules
 
+_COLUMNS = "Names, positions from 0, 0:64 or emb*, with commas; or a file."
+Independent = Annotated[bool, typer.Option("--independent", help="Look for no copied rows and no subject column.")]
+
 
 def measure(
-    file: options.File,
-    x: Annotated[list[str], options.columns("Names, positions from 0, 0:64 or emb*, with commas.", "--x")],
+    file: options.OptionalFile = None,
+    *,
+    x: Annotated[list[str], options.columns(_COLUMNS, "--x")],
     y: Annotated[list[str], options.columns("The columns to set against them.", "--y")],
     given: options.Given = None,
-    estimator: Annotated[
-        list[str] | None, typer.Option(help="Run this NAME or module:Class, on all rows. Repeatable.")
+    estimators: Annotated[
+        list[str] | None, typer.Option("--estimator", help="Run this NAME or module:Class, on all rows. Repeatable.")
     ] = None,
     discrete: options.Discrete = None,
     continuous: options.Continuous = None,
     counts: options.Counts = None,
     groups: options.Groups = None,
     serial: options.Serial = False,
+    independent: Independent = False,
     dropna: options.DropNa = False,
     missing: options.Missing = None,
     keep: options.Keep = None,
@@ -40,40 +49,20 @@ def measure(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
+    all_rows: options.AllRows = False,
 ) -> None:
     """Measure the dependence between columns of your own file, and say which estimate to go by."""
-    find_own_modules(estimator or ())
-    result = depbench.measure(
-        file,
-        x,
-        y,
-        given,
-        estimators=estimator,
-        discrete=discrete,
-        continuous=continuous,
-        counts=counts,
-        groups=groups,
-        serial=serial,
-        dropna=dropna,
-        missing=missing,
-        keep=keep,
-        permutations=permutations,
-        seed=seed,
-        device=device,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        sheet=sheet,
-        dayfirst=dayfirst,
-        progress=True,
-    )
+    keywords = _keywords(locals())
+    find_own_modules(estimators or ())
+    result = depbench.measure(file, **keywords, progress=True)
     out.print(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
     if page is not None:
         err.print(f"Page: {result.write_page(page)}")
 
 
 def screen(
-    file: options.File,
+    file: options.OptionalFile = None,
     y: Annotated[str | None, typer.Option("--y", metavar="COL", help="The target. [default: every pair]")] = None,
     x: Annotated[list[str] | None, options.columns("The columns to screen. [default: all others]", "--x")] = None,
     given: options.Given = None,
@@ -83,7 +72,8 @@ def screen(
     counts: options.Counts = None,
     groups: options.Groups = None,
     serial: options.Serial = False,
-    dropna: Annotated[bool, typer.Option("--dropna", help="Use only rows that are complete in every column.")] = False,
+    independent: Independent = False,
+    dropna: Annotated[bool, typer.Option("--dropna", help="Test values on the complete rows only.")] = False,
     missing: options.Missing = None,
     keep: options.Keep = None,
     as_json: options.AsJson = False,
@@ -95,40 +85,61 @@ def screen(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
+    all_rows: options.AllRows = False,
 ) -> None:
     """Rank the columns of your own file against a target, or every pair, with control of false discoveries."""
-    from depbench.measurement.screening import api, wording
+    keywords = _keywords(locals())
+    from depbench.measurement import text
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DepbenchWarning)  # They are printed with the result.
-        found = api.screen(
-            file,
-            y,
-            given,
-            fdr,
-            x=x,
-            discrete=discrete,
-            continuous=continuous,
-            counts=counts,
-            groups=groups,
-            serial=serial,
-            dropna=dropna,
-            missing=missing,
-            keep=keep,
-            seed=seed,
-            device=device,
-            header=header,
-            separator=separator,
-            decimal=decimal,
-            sheet=sheet,
-            dayfirst=dayfirst,
-        )
-    out.print(json.dumps(wording.as_dict(found), indent=2) if as_json else wording.as_text(found))
+        found = depbench.screen(file, **keywords)
+    out.print(json.dumps(text.screen_dict(found), indent=2) if as_json else text.screen_text(found))
     if page is not None:
-        from depbench.measurement.screening.page import write_page
+        from depbench.measurement.pages import write_screen
 
-        err.print(f"Page: {write_page(found, page)}")
+        err.print(f"Page: {write_screen(found, page)}")
+
+
+def audit(
+    file: options.OptionalFile = None,
+    *,
+    code: Annotated[list[str], options.columns(f"The representation. {_COLUMNS}", "--code")],
+    s: Annotated[list[str], options.columns("The attribute that it should not give away.", "--s")],
+    given: options.Given = None,
+    discrete: options.Discrete = None,
+    continuous: options.Continuous = None,
+    counts: options.Counts = None,
+    groups: options.Groups = None,
+    independent: Independent = False,
+    dropna: options.DropNa = False,
+    missing: options.Missing = None,
+    keep: options.Keep = None,
+    as_json: options.AsJson = False,
+    seed: options.Seed = 0,
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
+    all_rows: options.AllRows = False,
+) -> None:
+    """Measure how well fresh probes can predict an attribute from the columns of a representation."""
+    keywords = _keywords(locals())
+    from depbench.io.table import Reading
+    from depbench.measurement.auditing import audit_table
+
+    reading = Reading(**{option.name: keywords.pop(option.name) for option in fields(Reading)})
+    found = audit_table(file, reading=reading, **keywords)
+    out.print(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
+
+
+def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A command's parameters, without its file and those that say how to show the result."""
+    return {name: value for name, value in parameters.items() if name not in ("file", "as_json", "page")}
 
 
 # `depbench` offers each of these under the function's name.
-COMMANDS = [measure, screen]
+COMMANDS: list[Any] = [measure, screen, audit]

@@ -1,13 +1,24 @@
-"""``audit``: check a user's code and attribute, and let the probes read one from the other."""
+"""``audit``: check a user's representation and attribute, and let the probes predict one from the other.
 
-from collections.abc import Mapping
+The method is in ``depbench.estimators.probes.audit``. This module makes the rows fit for it: informative missing values
+are kept, and copied rows are found, since a probe that is scored on a copy only has to remember it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import torch
-
-from depbench.core.inputs import check_sides
-from depbench.estimators.probes.leak import audit_checked
-from depbench.estimators.probes.result import Audit
+from depbench.core.columns import Column
+from depbench.core.errors import InputError
+from depbench.core.inputs import read_sides, samples_from
+from depbench.core.options import check_count, check_flag
+from depbench.core.randomness import Random
+from depbench.core.text import is_identifier
+from depbench.estimators.diagnostics.repeats import resolve_copies
+from depbench.estimators.probes.audit import Audit, audit_checked
+from depbench.io.table import Reading
+from depbench.measurement.data import choose, precision
+from depbench.measurement.missingness import keep_gaps_in_columns
 
 
 def audit(
@@ -17,23 +28,26 @@ def audit(
     seed: int | None = 0,
     *,
     groups: Any = None,
+    independent: bool = False,
     discrete: Mapping[str, Any] | None = None,
     dropna: bool = False,
 ) -> Audit:
-    """Measure how much of s can be read from a code, beyond what z tells.
+    """Measure how well s can be predicted from a representation, beyond what z tells.
 
     Linear, quadratic, tree, neighbour and network probes each try, on raw and on whitened columns. The strongest is
     picked on a fifth of the rows and cross-fitted on the rest, so picking it adds no bias. Finding nothing bounds what
-    these probes read, and is no proof of independence.
+    these probes can predict, and is no proof of independence.
 
     Args:
-        code: An array, tensor or frame of shape (rows,) or (rows, columns), such as an embedding or a score.
-        s: Labels, or a quantity, which is cut into up to ten bands of equal size.
-        z: What a reader is taken to know already: labels, quantities or both.
+        code: The representation: an array, tensor or frame of shape (rows,) or (rows, columns), such as an embedding.
+        s: Labels, or a continuous variable, which is cut into up to ten bands of equal size.
+        z: What an adversary is taken to know already: categorical, continuous or both.
         seed: Fixes every random choice; None draws a fresh one. Global generators are never touched.
         groups: The subject of each row, where a subject has several. No probe is scored on a subject that it has met.
+        independent: Each row is a case of its own. By default, copied and nearly copied rows are looked for.
         discrete: Overrides which columns are labels, as in ``{"s": False, "z": ["site"]}``.
-        dropna: Drop rows with missing or infinite values instead of raising.
+        dropna: Drop rows with missing or infinite values instead of raising. If a missing value in the representation
+            depends on s, its rows stay, and it counts as a value.
 
     Returns:
         An ``Audit``, with the leak in nats, the probe's accuracy against chance, and a p-value.
@@ -46,11 +60,39 @@ def audit(
         >>> random = np.random.default_rng(0)
         >>> s = random.random(500) < 0.5
         >>> code = random.normal(size=(500, 2))
-        >>> code[s, 0] *= 20  # The groups have the same mean, and differ in spread.
+        >>> code[s, 0] *= 20  # The two classes have the same mean, and differ in spread.
         >>> found = depbench.audit(code, s)
         >>> found.accuracy > 0.9, found.pvalue < 0.001
         (True, True)
     """
-    sides = {"code": code, "s": s}
-    data, _ = check_sides(sides, z, groups, discrete=discrete, dropna=dropna, dtype=torch.float64)
-    return audit_checked(data, seed)
+    check_flag("independent", independent)
+    if seed is not None:
+        check_count("seed", seed, least=0)
+    sides, notes = read_sides({"code": code, "s": s}, z, groups, discrete)
+    if dropna:
+        sides, kept = keep_gaps_in_columns(sides, "code", "s", seed)
+        notes = [*kept, *notes]
+    _check_no_identifier(sides["code"])
+    cells = len(sides["s"][0].values) * len(sides["code"])
+    data = samples_from(sides, notes, dropna=dropna, dtype=precision(cells))
+    return audit_checked(data if independent else resolve_copies(data), seed)
+
+
+def audit_table(data: object, code: Any, s: Any, given: Any, reading: Reading, seed: int, **options: Any) -> Audit:
+    """``audit`` of the chosen columns of a table, whose other columns may name the subjects. See ``measure``."""
+    chosen = choose(data, {"code": code, "s": s, "given": given}, reading, gaps_of=["code"], seed=seed, **options)
+    _check_no_identifier([field.column for field in chosen.selection.side("code")])
+    samples = chosen.samples
+    if chosen.is_counted:
+        # The cases of one count lie side by side, and would be taken for rows that depend on their neighbours.
+        samples = replace(samples.take(Random(seed).permutation(len(samples))), notes=samples.notes)
+    return audit_checked(samples, seed)
+
+
+def _check_no_identifier(columns: Sequence[Column]) -> None:
+    """No probe can learn from labels that never recur, so finding nothing in them would clear nothing."""
+    if all(not column.has_units and is_identifier(column.levels, column.filled) for column in columns):
+        raise InputError(
+            f"{columns[0].name} is text with {columns[0].levels:,} distinct values in {columns[0].filled:,} rows, "
+            "which no probe can learn from. If it encodes vectors, decode them into numbers first."
+        )

@@ -11,7 +11,7 @@ def audited(rows=210, columns=1, first_label=0, z_levels=1, run=1):
     s = np.arange(rows) // run % 2
     s[0] = first_label
     code = np.repeat(normal(rows // run, columns), run, axis=0)
-    return depbench.audit(code, s, np.arange(rows) % z_levels)
+    return depbench.audit(code, s, np.arange(rows) % z_levels, independent=True)
 
 
 CASES = {

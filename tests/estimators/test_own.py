@@ -12,9 +12,6 @@ from typer.testing import CliRunner
 import depbench
 from depbench.cli.main import app
 from depbench.estimators import registry
-from depbench.estimators.conformance import of_estimators, of_penalties
-from depbench.estimators.conformance.cases import Data
-from depbench.estimators.conformance.suite import _run
 from depbench.harness.workers import Worker
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -152,13 +149,22 @@ class FaultyPenalty(depbench.Penalty):
         return faults.get(self.fault, lambda: value)()
 
 
-@pytest.mark.parametrize("check", [*of_estimators.CHECKS, *of_penalties.CHECKS], ids=lambda check: check.__name__)
-def test_each_check_fails_on_its_own_fault_alone(check):
-    def status(fault):
-        subject = Faulty(fault) if check in of_estimators.CHECKS else lambda: FaultyPenalty(fault)
-        return _run([check], "", subject, Data(torch.device("cpu")))[0].status
+SHARED_CHECKS = ["result", "seeding", "unchanged-inputs", "dtypes", "independence"]
 
-    assert status(check.__name__) == "failed" and status("") != "failed"
+
+@pytest.mark.parametrize(
+    ("make", "names"),
+    [
+        (Faulty, [*SHARED_CHECKS, "conditioning", "awkward-inputs"]),
+        (FaultyPenalty, [*SHARED_CHECKS, "awkward-batches", "gradient", "gradient-isolation", "state-dict"]),
+    ],
+)
+def test_each_check_fails_on_its_own_fault(make, names):
+    def statuses(fault):
+        return {result.name: result.status for result in depbench.check(make(fault.replace("-", "_")))}
+
+    assert list(statuses("")) == names and "failed" not in statuses("").values()
+    assert [name for name in names if statuses(name)[name] != "failed"] == []
 
 
 def test_the_commands_exit_status(folder):

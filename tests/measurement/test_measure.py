@@ -19,10 +19,10 @@ from depbench.cli.main import app
 from depbench.core.inputs import check_samples
 from depbench.estimators.cca.estimator import Cca
 from depbench.estimators.testing.score import ScoreTest
-from depbench.measurement import api, chosen, counts
-from depbench.measurement.api import DEFAULTS
-from depbench.measurement.power import ruled_out_correlation
+from depbench.measurement import data, measuring
 from depbench.reports.truth.evidence import published_evidence
+
+DEFAULTS = ("auto", "chi2-mc", "chi2-kde", "echo", "hsic")
 
 
 @pytest.fixture
@@ -33,6 +33,10 @@ def loans(r):
     return pd.DataFrame(
         {"score": 2 * repaid + r.normal(size=800), "race": np.array(["a", "b"])[group], "repaid": repaid}
     )
+
+
+def codes(result):
+    return {doubt.code for doubt in result.doubts}
 
 
 def by_name(result):
@@ -74,12 +78,12 @@ def subjects(r):
 @pytest.mark.parametrize(("draw", "option"), [(series, {"serial": True}), (subjects, {"groups": "subject"})])
 def test_rows_that_depend_on_each_other_give_no_false_verdict(r, draw, option):
     frames = [pd.DataFrame(draw(r)).assign(subject=lambda frame: frame.index // 30) for _ in range(10)]
-    unaware = [depbench.measure(frame, 0, 1, estimators="cca", permutations=9) for frame in frames]
+    unaware = [depbench.measure(frame[[0, 1]], 0, 1, estimators="cca", permutations=9) for frame in frames]
     aware = [depbench.measure(frame, 0, 1, estimators="cca", **option) for frame in frames]
     assert sum(result.pvalue <= 0.05 for result in unaware) >= 5
-    assert all("They are" not in result.summary and "serial" in result.warnings[0] for result in unaware)
+    assert all("They are" not in result.summary and codes(result) == {"neighbouring-rows"} for result in unaware)
     assert sum(result.pvalue <= 0.05 for result in aware) <= 2
-    assert not any(result.doubts or result.estimates[0].reliable for result in aware)
+    assert not any(result.doubts or (draw is series and result.estimates[0].reliable) for result in aware)
 
 
 ADMISSIONS = pd.MultiIndex.from_product(
@@ -111,15 +115,14 @@ def test_a_table_of_counts_is_noticed_though_a_cell_is_absent(name):
     assert depbench.measure(cases, "sex", "result", estimators="hsic", permutations=9).doubts == ()
 
 
-def test_counts_are_checked_and_huge_ones_are_sampled(monkeypatch):
+def test_counts_are_checked_and_huge_ones_are_sampled():
     for wrong, message in ((0.5, "whole numbers"), (-1, "whole numbers"), (0, "add up to 0"), ("many", "be numbers")):
         with pytest.raises(depbench.InputError, match=message):
             depbench.measure(ADMISSIONS.assign(Freq=wrong), "sex", "result", counts="Freq")
-    monkeypatch.setattr(counts, "MAX_EXPANDED_ROWS", 5000)
     census = ADMISSIONS.assign(Freq=ADMISSIONS["Freq"] * 10**9)
     result = depbench.measure(census, "sex", "result", counts="Freq", estimators="chi2-kde")
     table = census.pivot_table("Freq", "sex", "result", "sum")
-    assert result.estimates[0].value == pytest.approx(stats.contingency.association(table) ** 2, abs=0.04)
+    assert result.estimates[0].value == pytest.approx(stats.contingency.association(table) ** 2, abs=0.004)
     assert "500,000,000,000 rows" in result.warnings[0]
 
 
@@ -129,7 +132,7 @@ def test_wide_data_is_audited_whichever_side_it_is_on(r):
     code[:, 7] = 0.01 * (s + 0.28 * code[:, 7])  # One threshold on one small column reads s at 96%.
     result = depbench.measure(np.c_[s, code], 0, "1:", estimators="hsic", permutations=9)
     assert result.summary.startswith("They are dependent") and result.audit.accuracy > 0.9
-    assert "reads column 0 from column 1 … column 12 (12 columns)" in result.summary
+    assert "predicts column 0 from column 1 … column 12 (12 columns)" in result.summary
     assert "far more columns" in result.evidence
     assert f"accuracy of {result.audit.accuracy:.1%}" in result.summary
     assert json.loads(json.dumps(result.to_dict()))["audit"]["accuracy"] == result.audit.accuracy
@@ -142,7 +145,9 @@ def test_the_effect_that_is_ruled_out_is_found_and_half_of_it_often_is_not(r, ro
         y = correlation * x + math.sqrt(1 - correlation**2) * noise
         return (x + z, y + z, z) if given else (x, y)
 
-    size = ruled_out_correlation(check_samples(*draw(0)), None, False, tests=1)
+    size = depbench.measure(
+        np.transpose(draw(0)), 0, 1, 2 if given else None, estimators="cca", permutations=9
+    ).ruled_out
     found = [
         np.mean([depbench.independence_test("auto", *draw(effect)).pvalue <= 0.05 for _ in range(30)])
         for effect in (size, size / 2)
@@ -153,7 +158,7 @@ def test_the_effect_that_is_ruled_out_is_found_and_half_of_it_often_is_not(r, ro
 def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, monkeypatch):
     traits = replace(Cca.traits, cost=depbench.Cost(estimate_rows=lambda data: 500))
     monkeypatch.setattr(Cca, "traits", traits)
-    monkeypatch.setattr(api, "DEFAULTS", ("cca",))
+    monkeypatch.setattr(measuring, "DEFAULTS", ("cca",))
     (entry,) = depbench.measure(loans, "score", "race", permutations=9).estimates
     assert entry.rows == 500 and "500 random rows" in entry.warnings[-1]
     assert depbench.measure(loans, "score", "race", estimators="cca", permutations=9).estimates[0].rows == 800
@@ -162,8 +167,8 @@ def test_slow_work_is_cut_and_said_to_be_unless_it_is_named(loans, monkeypatch):
 def test_large_data_is_held_in_float32_and_thinned_except_for_a_named_estimator(loans, monkeypatch):
     loans = loans.assign(subject=np.arange(800) // 4)
     whole = depbench.measure(loans, "score", "race", estimators="cca", groups="subject")
-    monkeypatch.setattr(chosen, "_MOST_FLOAT64_CELLS", 800)
-    monkeypatch.setattr(chosen, "_MOST_WORKED_CELLS", 800)
+    monkeypatch.setattr(data, "precision", lambda cells: torch.float32)
+    monkeypatch.setattr(measuring, "MAX_WORKED_CELLS", 800)
     (entry,) = depbench.measure(loans, "score", "race", estimators="cca", groups="subject").estimates
     assert entry.rows == 800 and entry.value == pytest.approx(whole.estimates[0].value, rel=1e-4)
     assert "on 400 random rows" in entry.test and entry.pvalue < 1e-6
@@ -174,8 +179,8 @@ def test_an_arrow_table_with_periods_and_site_numbers_reads_as_the_plain_frame(r
     a, b = r.normal(size=60)[site] + r.normal(size=(2, 600))
     days = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(300 * a, unit="D"))
     frame = pd.DataFrame({"a": days.dt.to_period("D"), "b": b, "site": site})
-    for data in (frame, pyarrow.table({"a": days, "b": b, "site": site})):
-        plain, given = (depbench.measure(data, "a", "b", z, estimators="hsic", permutations=9) for z in (None, "site"))
+    for table in (frame, pyarrow.table({"a": days, "b": b, "site": site})):
+        plain, given = (depbench.measure(table, "a", "b", z, estimators="hsic", permutations=9) for z in (None, "site"))
         assert plain.pvalue < 1e-6 and given.pvalue > 0.05
         assert [column["discrete"] for column in given.columns] == [False, False, True]
 
@@ -191,7 +196,7 @@ def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r)
     x, noise = r.normal(size=(2, 600))
     frame = pd.DataFrame({"x": x, "y": 0.6 * x + 0.8 * noise, "copy": x**3})
     default = depbench.measure(frame, "x", "y", permutations=9)
-    assert default.recommended == "auto" and "auto reads mi = " in default.summary
+    assert default.recommended == "auto" and "auto estimates mi = " in default.summary
     result = depbench.measure(frame, "x", "y", estimators=DEFAULTS[1:], permutations=9)
     assert result.recommended == "chi2-mc"
     assert (

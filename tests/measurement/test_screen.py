@@ -1,4 +1,6 @@
+import itertools
 import json
+import time
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,6 @@ from typer.testing import CliRunner
 
 import depbench
 from depbench.cli.main import app
-from depbench.measurement import progress
 
 ROWS = 1000
 
@@ -135,9 +136,9 @@ def test_bad_options_name_their_cause(r, options, message):
 
 
 def test_only_long_work_shows_progress(r, capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", float("inf"))
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
     depbench.screen(noise(r, 4, 100))
-    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=5).__next__)
     depbench.screen(noise(r, 4, 100), progress=False)
     assert capsys.readouterr().err == ""
     depbench.screen(noise(r, 4, 100))

@@ -120,7 +120,7 @@ def test_groups_keep_a_probe_from_recognising_the_subject(r):
     subject = np.repeat(np.arange(40), 10)
     code = r.normal(size=(40, 4))[subject] + 0.05 * r.normal(size=(400, 4))
     s = subject % 2
-    fooled, grouped = depbench.audit(code, s), depbench.audit(code, s, groups=subject)
+    fooled, grouped = depbench.audit(code, s, independent=True), depbench.audit(code, s, groups=subject)
     assert fooled.accuracy > 0.95 and codes(fooled) == {"audit-neighbouring-rows"}
     assert grouped.pvalue > 0.05 and grouped.reliable
 

@@ -1,1 +1,0 @@
-"""``screen``: many columns against a target, or against each other."""

@@ -1,1 +1,0 @@
-"""The public conformance suite that `depbench check` runs."""

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.probes.audit import Audit  # noqa: F401
