@@ -1,19 +1,26 @@
-"""The training loop of the image pipelines: seeded step by step, so that it resumes with the same result."""
+"""The pipelines' training loop, and its checkpoints.
 
+Each step is seeded from its number, so a run that resumes from a checkpoint ends with the same weights as an unbroken
+one. A checkpoint holds tensors and plain values only, and loads with ``weights_only=True``.
+"""
+
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from depbench.core.devices import is_cpu
-from depbench.core.errors import NotFiniteError
+from depbench.core.errors import InputError, NotFiniteError
 from depbench.core.randomness import derive_seed
-from depbench.downstream.checkpoints import load_checkpoint, save_checkpoint
+from depbench.core.writing import write_atomically
 from depbench.estimators.echo.channel import EchoChannel
 from depbench.estimators.penalty import Penalty
 
@@ -183,3 +190,28 @@ def _check_finite(model: nn.Module, loss: Tensor | None, steps: int) -> None:
     for name, weights in model.named_parameters():
         if not weights.isfinite().all():
             raise DivergedError(f"Training diverged by step {steps}: {name} is not finite.")
+
+
+# The checkpoint file
+
+CHECKPOINT_VERSION = 1
+
+
+def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    content = BytesIO()
+    torch.save({"format": CHECKPOINT_VERSION, **state}, content)
+    write_atomically(path, content.getvalue())
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, EOFError, RuntimeError, LookupError, ValueError, pickle.UnpicklingError) as error:
+        raise InputError(f"The checkpoint {path.name} is damaged. Remove it to train from the start.") from error
+    if not isinstance(state, dict) or not isinstance(state.get("format"), int):
+        raise InputError(f"{path.name} is not a depbench checkpoint. Remove it to train from the start.")
+    if state["format"] > CHECKPOINT_VERSION:
+        raise InputError(
+            f"{path.name} is in checkpoint format {state['format']}, newer than {CHECKPOINT_VERSION}. Upgrade depbench."
+        )
+    return state

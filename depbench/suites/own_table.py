@@ -7,7 +7,7 @@ from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
 
-_FILE_OPTIONS = ("header", "separator", "decimal", "sheet", "missing", "keep", "dayfirst")
+_FILE_OPTIONS = ("header", "separator", "decimal", "sheet", "missing", "keep", "dayfirst", "encoding", "all_rows")
 _COLUMN_LISTS = ("exclude", "discrete", "continuous")
 _OPTIONS = ("positive", "dropna", *_COLUMN_LISTS, *_FILE_OPTIONS)
 

@@ -1,6 +1,15 @@
-"""The published files, with their checksums."""
+"""The published data files: where they come from, where they are kept, and their download.
 
+Each file is pinned by its SHA-256 and checked whenever it is read, so no result can come from an altered copy.
+"""
+
+import hashlib
+import os
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from depbench.core.errors import InputError, unknown_name
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _PROPUBLICA = "https://raw.githubusercontent.com/propublica/compas-analysis/bafff5da3f2e45eca6c2d5055faad269defd135a/"
@@ -91,3 +100,102 @@ FILES = {
         ),
     ),
 }
+
+
+# Reading
+
+
+def data_folder() -> Path:
+    """``DEPBENCH_DATA`` if it is set, otherwise the user's cache."""
+    chosen = os.environ.get("DEPBENCH_DATA")
+    if chosen:
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "depbench"
+
+
+def files_of(name: str) -> tuple[DataFile, ...]:
+    if name not in FILES:
+        raise unknown_name("data set", name, FILES)
+    return FILES[name]
+
+
+def read_checked(file: DataFile) -> bytes:
+    """The file's bytes. They are hashed after reading, so what is parsed is what was checked."""
+    path = data_folder() / file.path
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(
+            f"{path} is missing. Run `depbench data` to download it, or fetch {file.url} and put it there. "
+            "DEPBENCH_DATA names another data folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if hashlib.sha256(content).hexdigest() != file.sha256:
+        fault = "truncated" if len(content) < file.size else "altered"
+        raise InputError(
+            f"{path} is {fault}: it has {len(content)} bytes against the published {file.size}, and its SHA-256 "
+            "checksum differs (changed line ends are enough). Move it away and run `depbench data`."
+        )
+    return content
+
+
+def check_files(name: str) -> None:
+    """Raise an ``InputError`` unless all of a data set's files are there as published."""
+    for file in files_of(name):
+        read_checked(file)
+
+
+def checksum(name: str) -> str:
+    """One checksum for a data set's files."""
+    return hashlib.sha256("".join(file.sha256 for file in files_of(name)).encode()).hexdigest()[:16]
+
+
+# Downloading
+
+_RETRIES = 2  # Enough for a dropped connection. pooch waits 1 s and then 2 s, so a machine offline soon hears so.
+_TIMEOUT_SECONDS = 30
+_CHUNK_BYTES = 2**16
+
+
+def ensure(file: DataFile, progress: Any = False) -> bool:
+    """Download the file unless it is there, and check it. Returns whether it was downloaded.
+
+    A file that is there but wrong is an error, and is left alone: it may be someone's work.
+    ``progress`` follows pooch's interface for progress bars.
+    """
+    path = data_folder() / file.path
+    is_absent = not path.exists()
+    if is_absent:
+        try:
+            _download(file, path, progress)
+        except (OSError, ValueError) as error:
+            cause = "what arrived has the wrong checksum" if "SHA256" in str(error) else type(error).__name__
+            raise InputError(
+                f"Could not download {file.url} ({cause}). Get that file another way and put it at {path}."
+            ) from error
+    read_checked(file)
+    return is_absent
+
+
+def _download(file: DataFile, path: Path, progress: Any) -> None:
+    import pooch  # Here, because nothing but a download needs it.
+
+    pooch.get_logger().setLevel("WARNING")
+    http = pooch.HTTPDownloader(progressbar=progress, timeout=_TIMEOUT_SECONDS, chunk_size=_CHUNK_BYTES)
+
+    def attempt(url: str, temporary: str, fetcher: Any) -> None:
+        # pooch's temporary file is readable by its owner alone. One made afresh follows the umask.
+        Path(temporary).unlink()
+        if progress:
+            progress.reset()
+        http(url, temporary, fetcher)
+
+    fetcher = pooch.Pooch(
+        path.parent,
+        base_url="",
+        registry={path.name: f"sha256:{file.sha256}"},
+        urls={path.name: file.url},
+        retry_if_failed=_RETRIES,
+    )
+    fetcher.fetch(path.name, downloader=attempt)

@@ -1,6 +1,11 @@
-"""MNIST-ROT with its MNIST-DIL test sets, and the same built on scikit-learn's small digits."""
+"""MNIST-ROT with its MNIST-DIL test sets, and the same built on scikit-learn's small digits.
+
+In MNIST-ROT the nuisance is one of five angles. Further test sets have angles and stroke widths that training never
+sees, to show whether a network has learned to ignore the nuisance or only its five levels.
+"""
 
 import gzip
+import math
 import struct
 from functools import cache
 
@@ -9,8 +14,7 @@ import torch
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
-from depbench.downstream.data.distortions import restroke, rotate
-from depbench.downstream.data.files import checksum, files_of, read_checked
+from depbench.downstream.data.catalog import checksum, files_of, read_checked
 from depbench.downstream.data.images import Benchmark, Images
 
 ANGLES = (-45.0, -22.5, 0.0, 22.5, 45.0)
@@ -94,3 +98,43 @@ def _shifted(test: Images, rng: np.random.Generator) -> dict[str, Images]:
     for kernel in KERNELS:
         shifted[f"kernel_{kernel}"] = Images(restroke(test.pixels, kernel), test.y, upright)
     return shifted
+
+
+# Rotation and stroke width
+
+
+def _source_pixels(height: int, width: int, angle: float) -> np.ndarray:
+    """The number of the pixel that each pixel is copied from: (height × width,)."""
+    # The published data turns about a point one pixel off the centre, and so does this.
+    row_pivot = height / 2 + 0.5
+    column_pivot = width / 2 + 0.5
+    rows = np.arange(height)[:, None] - row_pivot
+    columns = np.arange(width) - column_pivot
+    cos = math.cos(math.radians(angle))
+    sin = math.sin(math.radians(angle))
+    nearest_row = np.floor(cos * rows + sin * columns + row_pivot + 0.5).clip(0, height - 1)
+    nearest_column = np.floor(cos * columns - sin * rows + column_pivot + 0.5).clip(0, width - 1)
+    return (nearest_row * width + nearest_column).astype(np.int64).ravel()
+
+
+@cache
+def _source_table(height: int, width: int, angles: tuple[float, ...], device: torch.device) -> Tensor:
+    """A row of source pixels for each angle. It is worked out on the host, so that no device needs float64."""
+    table = np.stack([_source_pixels(height, width, angle) for angle in angles])
+    return torch.from_numpy(table).to(device)
+
+
+def rotate(pixels: Tensor, angles: tuple[float, ...], choice: Tensor) -> Tensor:
+    """Turn image i anticlockwise by ``angles[choice[i]]`` degrees: nearest neighbour, edges repeated."""
+    _, channels, height, width = pixels.shape
+    sources = _source_table(height, width, angles, pixels.device).index_select(0, choice)
+    return pixels.flatten(2).gather(2, sources[:, None].expand(-1, channels, -1)).view_as(pixels)
+
+
+def restroke(pixels: Tensor, kernel: int) -> Tensor:
+    """The maximum over a square of side ``kernel``, which dilates; for a negative one the minimum, which erodes."""
+    side = abs(kernel)
+    sign = math.copysign(1, kernel)  # A minimum is the negated maximum of the negated pixels.
+    margins = (side // 2, (side - 1) // 2) * 2
+    padded = nn.functional.pad(sign * pixels.float(), margins, mode="replicate")
+    return (sign * nn.functional.max_pool2d(padded, side, stride=1)).to(pixels.dtype)

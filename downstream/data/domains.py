@@ -12,10 +12,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from depbench.core.errors import InputError
-from depbench.downstream.data.archives import read_images
-from depbench.downstream.data.collections import Copy
+from depbench.downstream.data.catalog import checksum
+from depbench.downstream.data.collections import Copy, read_images
 from depbench.downstream.data.digits import load_mnist, load_small_digits
-from depbench.downstream.data.files import checksum
 from depbench.downstream.data.images import Images, joined
 
 ANGLES = (0, 15, 30, 45, 60)  # The last is unlabelled.
@@ -43,7 +42,7 @@ _UNLABELLED_PATIENT = len(PATIENTS) - 2
 _TEST_PATIENT = len(PATIENTS) - 1
 _CELL_KINDS = ("uninfected", "parasitised")
 _CELL_PRIOR = (0.12, 0.88)  # As published.
-_LEAST_CELLS = 5  # Of each kind and patient. With fewer, a part of the split could lack a class, and so an AUC.
+_MIN_CELLS = 5  # Of each kind and patient. With fewer, a part of the split could lack a class, and so an AUC.
 _SHRUNK_AT_ONCE = 512  # Bounds the memory that the cells take as floats.
 
 
@@ -146,9 +145,9 @@ def _check_cell_counts(y: np.ndarray, patients: np.ndarray, source: str) -> None
     for index, patient in enumerate(PATIENTS):
         counts = np.bincount(y[patients == index], minlength=len(_CELL_KINDS))
         for kind, count in zip(_CELL_KINDS, counts, strict=True):
-            if count < _LEAST_CELLS:
+            if count < _MIN_CELLS:
                 raise InputError(
-                    f"{source} has {count} {kind} cells of the patient {patient}; it needs at least {_LEAST_CELLS}."
+                    f"{source} has {count} {kind} cells of the patient {patient}; it needs at least {_MIN_CELLS}."
                 )
 
 

@@ -16,7 +16,7 @@ VALIDATION = "validation"
 TEST = "test"
 PARTS = (TRAIN, VALIDATION, TEST)
 
-_LEAST_IMAGES = 8  # In each part. Batch norm, echo noise and the audit all need several rows.
+_MIN_IMAGES = 8  # In each part. Batch norm, echo noise and the audit all need several rows.
 _ALTERNATING = (TRAIN, TEST, TRAIN, VALIDATION)
 _THREE_IN_FIVE = (TRAIN, TEST, TRAIN, VALIDATION, TRAIN)
 
@@ -120,8 +120,8 @@ def _coded(name: str, side: str, labels: Sequence[object]) -> tuple[np.ndarray, 
 def _check_sizes(name: str, part_of: np.ndarray) -> None:
     for part in PARTS:
         count = int((part_of == part).sum())
-        if count < _LEAST_IMAGES:
-            raise InputError(f"{name} has {count} {part} images, and each part needs at least {_LEAST_IMAGES}.")
+        if count < _MIN_IMAGES:
+            raise InputError(f"{name} has {count} {part} images, and each part needs at least {_MIN_IMAGES}.")
 
 
 def _check_trained_on(name: str, side: str, labels: np.ndarray, part_of: np.ndarray) -> None:

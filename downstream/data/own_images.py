@@ -11,7 +11,7 @@ import pandas as pd
 
 from depbench.core.errors import InputError
 from depbench.core.text import read_bytes
-from depbench.downstream.data.archives import decode
+from depbench.downstream.data.collections import decode
 from depbench.downstream.data.images import PARTS, VALIDATION, Benchmark, from_labels, split_within
 from depbench.io.delimited import read_text_table
 

@@ -10,20 +10,19 @@ import pandas as pd
 
 from depbench.core.errors import InputError
 from depbench.downstream.data.tabular import Dataset
-from depbench.io.names import Names
-from depbench.io.reading import Reading
 from depbench.io.selection import Field, FieldReader, Selection, find_roles, open_for, select
+from depbench.io.table import Reading
 
 _TARGET = "--target"
 _ATTRIBUTE = "--attribute"
 _FEATURE = "features"
 
-_LEAST_ROWS = 200  # A test fold has a tenth of them.
-_LEAST_LABEL_ROWS = 10  # One for each fold.
+_MIN_ROWS = 200  # A test fold has a tenth of them.
+_MIN_LABEL_ROWS = 10  # One for each fold.
 _FEW_GROUP_ROWS = 1000  # A test fold has a hundred of them, and their rate is then unsure by 0.05.
-_MOST_GROUPS = 20
-_MOST_NUMBERED_GROUPS = 10  # Numbers with more values, such as ages, are a quantity.
-_MOST_FEATURES = 2000
+_MAX_GROUPS = 20
+_MAX_NUMBERED_GROUPS = 10  # Numbers with more values, such as ages, are continuous.
+_MAX_FEATURES = 2000
 _IDENTIFIER_SHARE = 0.5  # Text with more distinct values than this share of its rows names them.
 _LISTED_VALUES = 6
 
@@ -56,10 +55,10 @@ def load_table(
         count = list(role_of.values()).count(role)
         if count > 1:
             raise InputError(f"{role} must name one column, and names {count}.")
-    excluded = Names(table.names).find(tuple(exclude))
+    excluded = [*table.find(tuple(exclude)), *table.redundant]
     role_of |= {place: _FEATURE for place in range(len(table.names)) if place not in (*role_of, *excluded)}
-    if len(role_of) - len(roles) > _MOST_FEATURES:
-        raise InputError(f"{path} has over {_MOST_FEATURES:,} other columns. Leave some out with --exclude.")
+    if len(role_of) - len(roles) > _MAX_FEATURES:
+        raise InputError(f"{path} has over {_MAX_FEATURES:,} other columns. Leave some out with --exclude.")
     selection = select(table, role_of, FieldReader(table, how, discrete, continuous))
     data = _dataset(selection.complete(dropna, list(roles)), positive, Path(path).name)
     if checksum not in (None, data.checksum):
@@ -70,8 +69,8 @@ def load_table(
 
 
 def _dataset(selection: Selection, positive: str | None, file: str) -> Dataset:
-    if len(selection) < _LEAST_ROWS:
-        raise InputError(f"{file} has {len(selection)} usable rows, and ten folds need at least {_LEAST_ROWS}.")
+    if len(selection) < _MIN_ROWS:
+        raise InputError(f"{file} has {len(selection)} usable rows, and ten folds need at least {_MIN_ROWS}.")
     target, of_target = _target(selection.side(_TARGET)[0], positive)
     attribute, of_attribute = _attribute(selection.side(_ATTRIBUTE)[0])
     features, of_features = _features(selection.side(_FEATURE))
@@ -117,7 +116,7 @@ def _target(field: Field, positive: str | None) -> tuple[np.ndarray, str]:
                 f"--target {field.name!r} has {len(counts):,} labels: {_listed(counts)}. Name one with --positive to "
                 "predict it against the rest."
             )
-        return column.values.astype(np.float64), f"The target {field.name!r} is a quantity, so this is a regression."
+        return column.values.astype(np.float64), f"The target {field.name!r} is continuous, so this is a regression."
     spelt = _spelt(field)
     if positive is None:
         positive = spelt.iloc[column.values.argmax()]  # The larger number, True, or the rarer text.
@@ -125,7 +124,7 @@ def _target(field: Field, positive: str | None) -> tuple[np.ndarray, str]:
         raise InputError(f"--positive {positive!r} is no value of {field.name!r}, which has {_listed(counts)}.")
     labels = (spelt == positive).to_numpy(dtype=np.int64)
     fewest = np.bincount(labels).min()
-    if fewest < _LEAST_LABEL_ROWS:
+    if fewest < _MIN_LABEL_ROWS:
         raise InputError(f"The rarer label of {field.name!r} has {fewest} rows, and each of ten folds needs one.")
     return labels, f"The positive label is {field.name!r} = {positive!r} ({labels.mean():.1%} of them)."
 
@@ -133,20 +132,20 @@ def _target(field: Field, positive: str | None) -> tuple[np.ndarray, str]:
 def _attribute(field: Field) -> tuple[np.ndarray, str]:
     """Groups numbered from the largest, or z-scores, and how they were read."""
     counts = _counts(field)
-    is_numbered = field.declared is None and len(counts) <= _MOST_NUMBERED_GROUPS
+    is_numbered = field.declared is None and len(counts) <= _MAX_NUMBERED_GROUPS
     if not (_is_labels(field) or is_numbered):
         values = field.column.values.astype(np.float64)
-        note = f"The attribute {field.name!r} is a quantity, so each gap is a correlation."
+        note = f"The attribute {field.name!r} is continuous, so each gap is a correlation."
         return (values - values.mean()) / values.std(), note
-    if len(counts) > _MOST_GROUPS:
+    if len(counts) > _MAX_GROUPS:
         raise InputError(
             f"--attribute {field.name!r} has {len(counts):,} groups: {_listed(counts)}. Merge them into at most "
-            f"{_MOST_GROUPS}."
+            f"{_MAX_GROUPS}."
         )
-    rare = counts[counts < _LEAST_LABEL_ROWS]
+    rare = counts[counts < _MIN_LABEL_ROWS]
     if len(rare):
         raise InputError(
-            f"--attribute {field.name!r} has groups of under {_LEAST_LABEL_ROWS} rows: {_listed(rare)}. Merge them "
+            f"--attribute {field.name!r} has groups of under {_MIN_LABEL_ROWS} rows: {_listed(rare)}. Merge them "
             "with others, or leave them out with --missing VALUE --dropna."
         )
     note = f"The groups of {field.name!r} are {_listed(counts)}."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from depbench.downstream.data.files import checksum, files_of, read_checked
+from depbench.downstream.data.catalog import checksum, files_of, read_checked
 
 _COMPAS_MAX_DAYS = 30  # ProPublica's filter: a screening further from the arrest may be for another offence.
 _DRUG_WHITE = -0.31685  # How the file quantifies that ethnicity.

@@ -1,1 +1,1 @@
-"""DIVA, with a penalty on the dependence between its domain and class codes."""
+"""DIVA, with a penalty on the dependence between its domain and class embeddings."""

@@ -9,7 +9,7 @@ from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
 from depbench.downstream.diva.trainer import SCORED_AT_ONCE, class_logits, classifier_of
-from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, probe
+from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, majority, probe
 from depbench.downstream.training import seeded
 
 _SHOWN = 5  # Images along each side of a sheet of swaps.
@@ -39,7 +39,7 @@ def _log_odds(log_probs: Tensor, label: int) -> Tensor:
 def unseen_scores(model: Diva | Classifier, data: Domains, device: str) -> dict[str, float]:
     """On the unseen domain."""
     scores = class_scores(model, data.test.to(device))
-    scores["majority"] = _majority(data.test.y)
+    scores["majority"] = majority(data.test.y)
     for name, images in data.other_tests.items():
         scores |= {f"{metric}_{name}": value for metric, value in class_scores(model, images.to(device)).items()}
     return scores
@@ -48,7 +48,7 @@ def unseen_scores(model: Diva | Classifier, data: Domains, device: str) -> dict[
 def audit(
     model: Diva | Classifier, data: Domains, probe_steps: int, seed: int, device: str, with_leak: bool = True
 ) -> dict[str, float]:
-    """On the training domains: how well held-out and unlabelled images are classified, and what the codes share.
+    """On the training domains: how well held-out and unlabelled images are classified, and what the embeddings share.
 
     Args:
         with_leak: Also run ``depbench.audit``, which takes as long as a light training.
@@ -57,13 +57,13 @@ def audit(
     scores = {f"unlabelled_{name}": value for name, value in unlabelled.items()}
     parts = [part.to(device) for part in data.audit]
     z_y = [_encoded(classifier_of(model).encoder, part) for part in parts]
-    train, validation, test = ((code.mean, part.known_s) for code, part in zip(z_y, parts, strict=True))
-    read = probe(train, validation, test, len(data.names), probe_steps, seed)
-    scores["domain_accuracy"] = read.test
-    scores["domain_majority"] = _majority(parts[-1].known_s)
+    train, validation, test = ((embedding.mean, part.known_s) for embedding, part in zip(z_y, parts, strict=True))
+    probed = probe(train, validation, test, probe_steps, seed)
+    scores["domain_accuracy"] = probed.test
+    scores["domain_majority"] = majority(parts[-1].known_s)
     scores["validation_accuracy"] = accuracy(class_logits(model, parts[1]), parts[1].y)
-    scores["validation_domain_accuracy"] = read.validation
-    scores["validation_merit"] = merit(scores["validation_accuracy"], read.validation, _majority(parts[1].known_s))
+    scores["validation_domain_accuracy"] = probed.validation
+    scores["validation_merit"] = merit(scores["validation_accuracy"], probed.validation, majority(parts[1].known_s))
     # The probe's training images may have trained the model too, so the rest leaves them out.
     held_out = joined(parts[1:])
     held_out_z_y = _joined(z_y[1:])
@@ -81,11 +81,11 @@ def audit(
 def swaps(model: Diva, data: Domains, device: str) -> list[Tensor]:
     """Two sheets of bytes (channels, height, width), with z_d and then z_y swapped among a few held-out images.
 
-    A row keeps one image's other codes, and a column lends its code. The diagonal is the plain reconstruction.
+    A row keeps one image's other embeddings, and a column lends its own. The diagonal is the plain reconstruction.
     """
     _, _, images = data.audit
     shown = images.pixels[_varied_rows(images, len(data.prior))]
-    z_d, z_x, z_y = (code.mean for code in model.encode(as_input(shown.to(device))))
+    z_d, z_x, z_y = (embedding.mean for embedding in model.encode(as_input(shown.to(device))))
     return [
         _sheet(model, _by_column(z_d), _by_row(z_x), _by_row(z_y)),
         _sheet(model, _by_row(z_d), _by_row(z_x), _by_column(z_y)),
@@ -104,12 +104,12 @@ def _varied_rows(images: Images, classes: int) -> list[int]:
     return rows
 
 
-def _by_row(code: Tensor) -> Tensor:
-    return code.repeat_interleave(_SHOWN, 0)
+def _by_row(embedding: Tensor) -> Tensor:
+    return embedding.repeat_interleave(_SHOWN, 0)
 
 
-def _by_column(code: Tensor) -> Tensor:
-    return code.repeat(_SHOWN, 1)
+def _by_column(embedding: Tensor) -> Tensor:
+    return embedding.repeat(_SHOWN, 1)
 
 
 def _sheet(model: Diva, z_d: Tensor, z_x: Tensor, z_y: Tensor) -> Tensor:
@@ -117,10 +117,6 @@ def _sheet(model: Diva, z_d: Tensor, z_x: Tensor, z_y: Tensor) -> Tensor:
     tiles = pictures.unflatten(0, (_SHOWN, _SHOWN))  # (row, column, channel, y, x)
     sheet = tiles.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
     return (255 * sheet).round().byte().cpu()
-
-
-def _majority(labels: Tensor) -> float:
-    return int(labels.bincount().max()) / len(labels)
 
 
 @torch.no_grad()

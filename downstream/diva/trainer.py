@@ -1,4 +1,7 @@
-"""Training DIVA or the plain classifier: the schedule, the penalty, and the choice of a checkpoint."""
+"""Training DIVA or the plain classifier: the schedule, the penalty, and the choice of a checkpoint.
+
+An epoch interleaves labelled and unlabelled batches. A ``Run`` holds all the state, and a ``Trainer`` takes the steps.
+"""
 
 import copy
 import math
@@ -9,29 +12,101 @@ from functools import lru_cache
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from depbench.core.randomness import derive_seed
-from depbench.downstream.by_class import PenaltyByClass
 from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input
-from depbench.downstream.diva.augmentation import flip_and_turn, shift
 from depbench.downstream.diva.model import Classifier, Diva, Terms
-from depbench.downstream.diva.networks import networks
-from depbench.downstream.diva.runs import CURVES, ErasingRun, Run
+from depbench.downstream.diva.networks import LATENT_WIDTH, networks
+from depbench.downstream.stacked_penalties import PenaltyByClass
 from depbench.downstream.training import Checkpointing, descend, fit, seeded
 from depbench.estimators.penalty import Penalty
 
+# What is noted for each epoch. The first three are means over its steps, and the loss terms are per image.
+CURVES = ("reconstruction", "divergence", "penalty", "gradient_ratio", "accuracy", "class_loss")
+
+
+class Run(nn.Module):
+    """All that training changes, so that one ``state_dict`` resumes it.
+
+    Attributes:
+        best: The model at the chosen epoch.
+        curves: (epochs, CURVES), filled for the epochs that are done.
+        progress: The number of epochs done, and the chosen epoch, counted from 1.
+        latest: (unlabelled or labelled, z_y or z_d, rows, LATENT_WIDTH): the embeddings of the last batch of each kind.
+    """
+
+    curves: Tensor
+    progress: Tensor
+    latest: Tensor
+
+    def __init__(
+        self, model: Diva | Classifier, penalty: nn.Module | None, weight: float, epochs: int, rows: int
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.best = copy.deepcopy(model).eval()
+        self.penalty = penalty
+        self.weight = weight
+        self.register_buffer("curves", torch.zeros(epochs, len(CURVES)))
+        self.register_buffer("progress", torch.zeros(2, dtype=torch.long))
+        self.register_buffer("latest", torch.zeros(2, 2, rows, LATENT_WIDTH))
+
+    def dependence(self, terms: Terms, batch: Images, is_labelled: bool, is_first: bool) -> Tensor:
+        """The penalty on this batch, joined by the last batch of the other kind, whose embeddings are constants.
+
+        Eq. 11 runs over labelled and unlabelled images. A batch holds one kind, and an unlabelled one a single
+        domain, so alone it could not show what z_y says about that domain.
+        """
+        assert isinstance(self.penalty, Penalty)
+        own = torch.stack([terms.z_y, terms.z_d])
+        other_kind = self.latest[int(not is_labelled)]
+        z_y, z_d = own if is_first else torch.cat([own, other_kind], 1)
+        self.latest[int(is_labelled)] = own.detach()[:, : self.latest.shape[2]]
+        value = self.penalty(z_y, z_d)  # First: a model that has just seen this batch would read its noise.
+        self.penalty.update(z_y.detach(), z_d.detach())
+        return value
+
+
+class ErasingRun(Run):
+    """Its penalty is a ``PenaltyByClass``, between the mean of z_y and the domain.
+
+    Attributes:
+        latest_labels: (unlabelled or labelled, domain or class, rows): those of the rows in ``latest``.
+    """
+
+    latest_labels: Tensor
+
+    def __init__(self, model: Diva, penalty: nn.Module, weight: float, epochs: int, rows: int) -> None:
+        super().__init__(model, penalty, weight, epochs, rows)
+        self.register_buffer("latest_labels", torch.zeros(2, 2, rows, dtype=torch.long))
+
+    def dependence(self, terms: Terms, batch: Images, is_labelled: bool, is_first: bool) -> Tensor:
+        """An unlabelled image counts in the class that the model predicts for it."""
+        assert self.penalty is not None and isinstance(self.model, Diva)
+        embedding = terms.z_y_mean
+        y = batch.y if is_labelled else self.model.classifier.head(embedding).argmax(1)
+        labels = torch.stack([batch.known_s, y])
+        rows = self.latest.shape[2]
+        self.latest[int(is_labelled), 0] = embedding.detach()[:rows]
+        self.latest_labels[int(is_labelled)] = labels[:, :rows]
+        if not is_first:
+            embedding = torch.cat([embedding, self.latest[int(not is_labelled), 0]])
+            labels = torch.cat([labels, self.latest_labels[int(not is_labelled)]], 1)
+        return self.penalty(embedding, *labels)
+
+
 _RECONSTRUCTION, _DIVERGENCE, _PENALTY, _GRADIENT_RATIO, _ACCURACY, _CLASS_LOSS = range(len(CURVES))
 _EPOCHS_DONE, _CHOSEN_EPOCH = range(2)  # The places in ``Run.progress``.
-_CURVE_ROWS = 500  # Of the judged images, where they choose nothing and only make the curves.
+_CURVE_ROWS = 500  # Of the validation images, where they choose nothing and only make the curves.
 
 SCORED_AT_ONCE = 250  # Images. It bounds the memory of a pass without gradients.
 
 
 @dataclass(frozen=True)
 class Budget:
-    """What every arm gets on one data set.
+    """What every method gets on one data set.
 
     Attributes:
         style: ``"paper"``, ``"light"`` or ``"lean"`` networks.
@@ -58,6 +133,10 @@ class Budget:
     shift: int = 0
     shared_epochs: int = 0
 
+    @property
+    def is_published(self) -> bool:
+        return self.style == "paper"
+
 
 def build(
     data: Domains,
@@ -68,7 +147,7 @@ def build(
     weight: float = 0.0,
     erase: str | None = None,
 ) -> Run:
-    """Under one seed, every arm starts from the same weights.
+    """Under one seed, every method starts from the same weights.
 
     Args:
         penalty: Makes one for z_y and z_d.
@@ -117,7 +196,7 @@ def class_logits(model: Diva | Classifier, images: Images) -> Tensor:
 
 
 class Trainer:
-    """``step(number)`` trains on one batch. Under one seed, every DIVA arm meets the same batches and noise."""
+    """``step(number)`` trains on one batch. Under one seed, every DIVA method meets the same batches and noise."""
 
     def __init__(self, run: Run, data: Domains, budget: Budget, seed: int, device: str = "cpu") -> None:
         self.run = run.to(device)
@@ -128,9 +207,9 @@ class Trainer:
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._turns = data.turns
         self._has_validation = data.validation is not None
-        self._judged = (data.labelled if data.validation is None else data.validation).to(device)
+        self._validation = (data.labelled if data.validation is None else data.validation).to(device)
         if budget.shared_epochs:
-            self._judged = self._judged.take(slice(0, None, max(1, len(self._judged) // _CURVE_ROWS)))
+            self._validation = self._validation.take(slice(0, None, max(1, len(self._validation) // _CURVE_ROWS)))
         self._parts = {True: data.labelled.to(device), False: data.unlabelled.to(device)}  # By whether labelled.
         self._rows = lru_cache(maxsize=len(self._parts))(self._shuffled)
         unlabelled_batches = _batch_count(data.unlabelled, budget) if isinstance(run.model, Diva) else 0
@@ -142,7 +221,7 @@ class Trainer:
         """Returns the seconds that the steps after the shared epochs took. ``run.best`` is the result.
 
         Args:
-            start: Any DIVA arm of this seed, after its ``train_shared``. It only saves repeating those epochs.
+            start: Any DIVA method of this seed, after its ``train_shared``. It only saves repeating those epochs.
         """
         if start is None:
             self.train_shared()
@@ -182,7 +261,7 @@ class Trainer:
         self.optimizer.param_groups[0]["lr"] = self._rate_at(number)
         descend(self.optimizer, loss)
         if position == len(self.plan) - 1:
-            self._judge(epoch)
+            self._validate(epoch)
         return loss.detach()
 
     def _augmented(self, pixels: Tensor) -> Tensor:
@@ -222,20 +301,20 @@ class Trainer:
             noted[_GRADIENT_RATIO] = float(ratio)
         return loss + self.run.weight * value
 
-    def _judge(self, epoch: int) -> None:
+    def _validate(self, epoch: int) -> None:
         """Note how well the model classifies, and keep it if it is the best so far."""
         run = self.run
-        logits = class_logits(run.model.eval(), self._judged)
+        logits = class_logits(run.model.eval(), self._validation)
         run.model.train()
-        run.curves[epoch, _ACCURACY] = (logits.argmax(1) == self._judged.y).float().mean()
-        run.curves[epoch, _CLASS_LOSS] = cross_entropy(logits, self._judged.y)
+        run.curves[epoch, _ACCURACY] = (logits.argmax(1) == self._validation.y).float().mean()
+        run.curves[epoch, _CLASS_LOSS] = cross_entropy(logits, self._validation.y)
         run.progress[_EPOCHS_DONE] = epoch + 1
         chosen = int(run.progress[_CHOSEN_EPOCH])
-        if chosen == 0 or self.budget.shared_epochs or self._merit(epoch) > self._merit(chosen - 1):
+        if chosen == 0 or self.budget.shared_epochs or self._selection_score(epoch) > self._selection_score(chosen - 1):
             run.progress[_CHOSEN_EPOCH] = epoch + 1
             run.best.load_state_dict(run.model.state_dict())
 
-    def _merit(self, epoch: int) -> tuple[float, float]:
+    def _selection_score(self, epoch: int) -> tuple[float, float]:
         """Accuracy first. As published, a tie goes to the later epoch on validation, or else to the lower loss."""
         noted = self.run.curves[epoch].tolist()
         tie_break = epoch if self._has_validation else -noted[_CLASS_LOSS]
@@ -251,3 +330,27 @@ def _gradient_norm(value: Tensor, weights: list[nn.Parameter]) -> np.floating:
     gradients = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
     flat = torch.cat([gradient.flatten() for gradient in gradients])
     return np.linalg.norm(flat.cpu().numpy().astype(np.float64))
+
+
+# Random changes to training images that keep their class and their domain
+
+
+def flip_and_turn(pixels: Tensor) -> Tensor:
+    """One of the square's eight symmetries for each image."""
+    pixels = _either(pixels.flip(2), pixels)
+    pixels = _either(pixels.flip(3), pixels)
+    return _either(pixels.transpose(2, 3), pixels)
+
+
+def _either(first: Tensor, second: Tensor) -> Tensor:
+    """For each image, one of the two by a fair coin."""
+    heads = torch.rand(len(first), 1, 1, 1, device=first.device) < 0.5
+    return torch.where(heads, first, second)
+
+
+def shift(pixels: Tensor, most: int) -> Tensor:
+    """Each image moved by up to so many pixels along each axis, with black filling in."""
+    count, _, height, width = pixels.shape
+    windows = pad(pixels, (most,) * 4).unfold(2, height, 1).unfold(3, width, 1)
+    down, across = torch.randint(2 * most + 1, (2, count), device=pixels.device)
+    return windows[torch.arange(count, device=pixels.device), :, down, across]

@@ -1,4 +1,4 @@
-"""Scoring a trained model: accuracy, probes for the nuisance, rates, and the dependence between its codes."""
+"""Scoring a trained model: accuracy, probes for the nuisance, rates, and the dependence between its embeddings."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,17 @@ from torch import Tensor
 
 from depbench.core.leakage import merit
 from depbench.downstream.data.images import Benchmark, Images
-from depbench.downstream.dsf.model import Code, Model
+from depbench.downstream.dsf.methods import Embedding, Model
 from depbench.downstream.dsf.trainer import draw
-from depbench.downstream.probes import Probe, accuracy, distance_correlation, leak_metrics, leak_rows, probe
+from depbench.downstream.probes import (
+    Accuracies,
+    accuracy,
+    distance_correlation,
+    leak_metrics,
+    leak_rows,
+    majority,
+    probe,
+)
 from depbench.downstream.training import seeded
 
 _PROBE_ROWS = 20_000  # A probe of 128 units learns no more from further rows.
@@ -21,10 +29,10 @@ _AUDIT_ROWS = 1500  # The audit's time grows with their square.
 
 @dataclass(frozen=True)
 class Encoded:
-    """The codes of a set of images, in a random order, with their labels."""
+    """The embeddings of a set of images, in a random order, with their labels."""
 
-    z_p: Code
-    z_n: Code | None
+    z_p: Embedding
+    z_n: Embedding | None
     y: Tensor
     s: Tensor | None
 
@@ -52,13 +60,13 @@ def _full_batches(order: Tensor, batch: int) -> Sequence[Tensor]:
     return repeated[:length].split(batch)
 
 
-def _joined(codes: list[Code], rows: int) -> Code:
+def _joined(embeddings: list[Embedding], rows: int) -> Embedding:
     """The first so many rows of these batches."""
     fields = {}
-    for name, value in vars(codes[0]).items():
+    for name, value in vars(embeddings[0]).items():
         if value is not None:
-            fields[name] = torch.cat([getattr(code, name) for code in codes])[:rows]
-    return Code(**fields)
+            fields[name] = torch.cat([getattr(embedding, name) for embedding in embeddings])[:rows]
+    return Embedding(**fields)
 
 
 @torch.no_grad()
@@ -71,7 +79,7 @@ def evaluate(
     device: str = "cpu",
     audit_rows: int | None = None,
 ) -> tuple[dict[str, float], Encoded]:
-    """The metrics that docs/dsf.md lists, and the codes of the test images."""
+    """The metrics that docs/dsf.md lists, and the embeddings of the test images."""
     batch = min(batch, len(data.train))
     model.eval()
     with seeded(seed, device):
@@ -81,14 +89,14 @@ def evaluate(
         metrics = _accuracies(model, test, "y_accuracy")
         metrics |= _accuracies(model, validation, "validation_y_accuracy")
         metrics |= _shifted_accuracies(model, data, batch, device)
-    metrics |= _probed([train, validation, test], len(data.levels), probe_steps, seed)
-    metrics["s_majority"] = _majority(_nuisance_labels(test))
-    metrics["validation_s_majority"] = _majority(_nuisance_labels(validation))
+    metrics |= _probed([train, validation, test], probe_steps, seed)
+    metrics["s_majority"] = majority(_nuisance_labels(test))
+    metrics["validation_s_majority"] = majority(_nuisance_labels(validation))
     metrics["validation_margin"] = _validation_margin(metrics)
     metrics["validation_merit"] = merit(
         metrics["validation_y_accuracy"], metrics["validation_s_accuracy"], metrics["validation_s_majority"]
     )
-    metrics["y_majority"] = _majority(test.y)
+    metrics["y_majority"] = majority(test.y)
     metrics["y_chance"] = 1 / data.classes
     metrics["s_chance"] = 1 / len(data.levels)
     metrics |= _rates(test)
@@ -119,22 +127,22 @@ def _shifted_accuracies(model: Model, data: Benchmark, batch: int, device: str) 
     return metrics
 
 
-def _probed(parts: list[Encoded], levels: int, steps: int, seed: int) -> dict[str, float]:
-    """How well s is read from each view of the training, validation and test codes."""
+def _probed(parts: list[Encoded], steps: int, seed: int) -> dict[str, float]:
+    """How well s is predicted from each view of the training, validation and test embeddings."""
     labels = [_nuisance_labels(part) for part in parts]
 
-    def read_from(codes: list[Tensor]) -> Probe:
-        train, validation, test = zip(codes, labels, strict=True)
-        return probe(train, validation, test, levels, steps, seed)
+    def probed(embeddings: list[Tensor]) -> Accuracies:
+        train, validation, test = zip(embeddings, labels, strict=True)
+        return probe(train, validation, test, steps, seed)
 
-    found = {"s_accuracy": read_from([part.z_p.sample for part in parts])}
+    found = {"s_accuracy": probed([part.z_p.sample for part in parts])}
     if torch.equal(parts[0].z_p.sample, parts[0].z_p.mean):  # Without noise the two are one.
         found["s_accuracy_mean_code"] = found["s_accuracy"]
     else:
-        found["s_accuracy_mean_code"] = read_from([part.z_p.mean for part in parts])
+        found["s_accuracy_mean_code"] = probed([part.z_p.mean for part in parts])
     nuisance = [part.z_n.sample for part in parts if part.z_n is not None]
     if nuisance:
-        found["s_accuracy_nuisance_code"] = read_from(nuisance)
+        found["s_accuracy_nuisance_code"] = probed(nuisance)
     metrics = {}
     for name, scores in found.items():
         metrics[name] = scores.test
@@ -143,16 +151,16 @@ def _probed(parts: list[Encoded], levels: int, steps: int, seed: int) -> dict[st
 
 
 def _validation_margin(metrics: dict[str, float]) -> float:
-    """Accuracy, less what the probe reads of s beyond guessing its commonest level."""
+    """Accuracy, less the probe's accuracy on s beyond that of guessing its commonest level."""
     leak = max(0.0, metrics["validation_s_accuracy"] - metrics["validation_s_majority"])
     return metrics["validation_y_accuracy"] - leak
 
 
 def _rates(test: Encoded) -> dict[str, float]:
     metrics = {}
-    for name, code in (("rate_p", test.z_p), ("rate_n", test.z_n)):
-        if code is not None and code.rate is not None:
-            metrics[name] = float(code.rate.mean())
+    for name, embedding in (("rate_p", test.z_p), ("rate_n", test.z_n)):
+        if embedding is not None and embedding.rate is not None:
+            metrics[name] = float(embedding.rate.mean())
     return metrics
 
 
@@ -166,7 +174,7 @@ def _audit(test: Encoded) -> dict[str, float]:
 
 
 def _leaks(test: Encoded, rows: int, mean_rows: int, seed: int) -> dict[str, float]:
-    """The mean of a noisy code leaks plainly, so fewer rows show it."""
+    """The mean of a noisy embedding leaks plainly, so fewer rows show it."""
     sampled = leak_metrics(test.z_p.sample, _nuisance_labels(test), None, rows, seed)
     of_mean = sampled
     if not torch.equal(test.z_p.sample, test.z_p.mean):
@@ -177,7 +185,3 @@ def _leaks(test: Encoded, rows: int, mean_rows: int, seed: int) -> dict[str, flo
 def _nuisance_labels(part: Encoded) -> Tensor:
     assert part.s is not None
     return part.s
-
-
-def _majority(labels: Tensor) -> float:
-    return float(labels.bincount().max() / len(labels))

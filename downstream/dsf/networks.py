@@ -139,7 +139,7 @@ class Networks:
     def squash(self, values: Tensor) -> Tensor:
         """(1 + ``tail_cut``) × tanh, clipped to [−1, 1].
 
-        An encoder that must hide s moves its code into the tails of tanh. There a network finds nothing, and trees
+        An encoder that must hide s moves its embedding into the tails of tanh. There a network finds nothing, and trees
         still read s from the last digits. With the tails cut off, what is hidden there is gone.
         """
         if not self.tail_cut:
@@ -160,7 +160,7 @@ class Networks:
         return self._classifier(HIDDEN, self.levels)
 
     def decoder(self, inputs: int) -> nn.Sequential:
-        """From a code to the logits of the pixels."""
+        """From an embedding to the logits of the pixels."""
         return STYLES[self.style].decoder(inputs, self.shape)
 
     def _classifier(self, hidden: int | None, outputs: int) -> nn.Sequential:

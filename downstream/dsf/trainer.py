@@ -1,22 +1,38 @@
-"""Building a method's model, and training it on a benchmark."""
+"""Building a method's model, and training it on a benchmark.
+
+With a warm start, one plain network is trained for a seed, and every method continues from it. Its convolutions are
+most of a step's cost, so they stay frozen, and each image passes through them once. That makes a method several times
+cheaper to try, and pairs the methods closely.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
-from depbench.downstream.data.distortions import rotate
-from depbench.downstream.data.images import Benchmark, Images
-from depbench.downstream.dsf.adversarial import Cai, StrongCai, StrongUai, Uai
-from depbench.downstream.dsf.erasing import Erasing, Label
-from depbench.downstream.dsf.model import Batch, Model, Plain
+from depbench.downstream.data.digits import rotate
+from depbench.downstream.data.images import Benchmark, Images, as_input
+from depbench.downstream.dsf.methods import (
+    Batch,
+    Cai,
+    Cvib,
+    DsfC,
+    DsfE,
+    DsfPenalised,
+    Erasing,
+    Label,
+    Model,
+    Plain,
+    StrongCai,
+    StrongUai,
+    Uai,
+    Vfae,
+)
 from depbench.downstream.dsf.networks import STYLES, Networks
-from depbench.downstream.dsf.separation import DsfC, DsfE, DsfPenalised
-from depbench.downstream.dsf.variational import Cvib, Vfae
 from depbench.downstream.training import Checkpointing, descend, fit, seeded
 
 _MODELS: dict[str, Callable[..., Model]] = {
@@ -44,8 +60,8 @@ class Budget:
             rate that warms up and then falls to 0.
         widths: Those of z_p and z_n.
         shared_steps: If not 0, those of the plain network that ``warm_start`` trains first.
-        tail_cut: Of the codes' tanh; see ``Networks.squash``.
-        audit_rows: The test images that the audit of the sampled code gets. By default they follow ``probe_steps``.
+        tail_cut: Of the embeddings' tanh; see ``Networks.squash``.
+        audit_rows: Test images for the audit of the sampled embedding. By default they follow ``probe_steps``.
     """
 
     style: str
@@ -70,7 +86,7 @@ class Budget:
 def build(method: str, settings: Mapping[str, Any], data: Benchmark, budget: Budget, seed: int) -> Model:
     """``settings`` are the model's own arguments, and ``strengthened`` for that form of an adversarial baseline.
 
-    Any method with a ``penalty`` among them is DSF's Eq. 15, and any with ``erase`` penalises its code given y.
+    Any method with a ``penalty`` among them is DSF's Eq. 15, and any with ``erase`` penalises its embedding given y.
     """
     shape = tuple(data.train.pixels.shape[1:])
     stem_width = None if data.train.features is None else data.train.features.shape[1]
@@ -161,3 +177,69 @@ def train(
         return loss.detach()
 
     return fit(model, optimizers, step, budget.steps, seed, device, checkpointing)
+
+
+# The warm start
+
+_RATE = 0.01
+_BATCH = 256
+_POOL_PASSES = 2  # Where each draw has a fresh angle, the methods get so many draws of each image.
+_ENCODED_AT_ONCE = 256  # Images whose maps still fit a cache.
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """The plain network, and the benchmark with the features that its convolutions give each image."""
+
+    plain: Model
+    data: Benchmark
+
+    @torch.no_grad()
+    def pass_on(self, model: Model) -> None:
+        """Give a model of ``data`` the plain network's later layers. Of its head, only the part that is z_p's mean."""
+        dense = list(self.plain.trunk)[_stem_length(self.plain) :]
+        for own, trained in zip(model.trunk, dense, strict=True):
+            own.load_state_dict(trained.state_dict())
+        model.predictor.load_state_dict(self.plain.predictor.state_dict())
+        head = _head_layer(model)
+        trained_head = _head_layer(self.plain)
+        head.weight[: trained_head.out_features, : trained_head.in_features] = trained_head.weight
+        head.bias[: trained_head.out_features] = trained_head.bias
+
+
+def warm_start(data: Benchmark, budget: Budget, seed: int, device: str) -> WarmStart:
+    shared = replace(budget, steps=budget.shared_steps, batch=_BATCH, rate=_RATE, tail_cut=0.0)
+    plain = build("none", {}, data, shared, seed)
+    train(plain, data, shared, seed, device)
+    stem = plain.trunk[: _stem_length(plain)]
+
+    @torch.no_grad()
+    def encoded(images: Images) -> Images:
+        images = images.to(device)
+        # They are kept in half the bytes, since the pool has 100 million on MNIST-ROT.
+        features = [stem(as_input(part)).bfloat16() for part in images.pixels.split(_ENCODED_AT_ONCE)]
+        return replace(images, features=torch.cat(features))
+
+    passes = _POOL_PASSES if data.angles else 1
+    with seeded(seed, "cpu"):
+        pool = draw(data.train, torch.arange(len(data.train)).repeat(passes), tuple(data.angles))
+    with_features = replace(
+        data,
+        train=encoded(pool),
+        validation=encoded(data.validation),
+        test=encoded(data.test),
+        shifted={name: encoded(images) for name, images in data.shifted.items()},
+        angles=(),
+    )
+    return WarmStart(plain, with_features)
+
+
+def _stem_length(plain: Model) -> int:
+    """The layers of its trunk up to where the maps are flattened."""
+    kinds = [type(layer) for layer in plain.trunk]
+    return kinds.index(nn.Flatten) + 1
+
+
+def _head_layer(model: Model) -> nn.Linear:
+    """In every method, its first outputs make the mean of z_p."""
+    return next(layer for layer in model.get_submodule("head").modules() if isinstance(layer, nn.Linear))

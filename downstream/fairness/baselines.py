@@ -1,9 +1,22 @@
-"""Methods from outside the network: the naive SVM, and fairlearn's two. ``trees`` has a module of its own."""
+"""The baselines that use no penalty: a plain SVM, fairlearn's two methods, and boosted trees with fair thresholds.
+
+The trees never see the attribute of a test row. The most accurate classifier within limits on its groups' rates
+predicts 1 where
+
+    2 P(y = 1 | x) − 1 > Σ_c price_c P(c | x) / P(c),
+
+over the cells c that the criterion compares: the groups, or the groups within a label. So trees estimate those
+probabilities from the training rows, and the prices are searched for on the validation rows. Equal odds can need random
+decisions in one group, so the result is a mixture of such rules.
+"""
 
 import warnings
+from functools import cached_property
 from types import ModuleType
 
 import numpy as np
+from scipy.optimize import linprog
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -11,10 +24,143 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 from depbench.core.errors import UnsupportedError
-from depbench.downstream.fairness.criteria import Criterion
 from depbench.downstream.fairness.metrics import label_weights
-from depbench.downstream.fairness.splits import Split
-from depbench.downstream.fairness.trees import Trees
+from depbench.downstream.fairness.recipes import Criterion
+from depbench.downstream.fairness.splits import Part, Split
+
+# Boosted trees
+
+_MAX_TREES = 300
+_LEAF_COUNTS = (4, 31)  # The fewest and the most of a tree. The most is scikit-learn's default.
+_ROWS_A_LEAF = 500
+# Early stopping needs a few rows of each label in its own held-out share. Without them, few trees are grown.
+_MIN_ROWS_TO_STOP = 20
+_TREES_WITHOUT_STOPPING = 20
+_STOPPING_SHARE = 0.15
+
+_SEARCH_STEPS = 200
+_FIRST_STEP = 0.5  # In units of the smaller cell's share, by which a price moves that cell's threshold by 1.
+_NO_EXCESS = 1e-12
+
+
+def _boosted(features: np.ndarray, labels: np.ndarray, seed: int) -> HistGradientBoostingClassifier:
+    can_stop = bool(np.unique(labels, return_counts=True)[1].min() >= _MIN_ROWS_TO_STOP)
+    model = HistGradientBoostingClassifier(
+        max_iter=_MAX_TREES if can_stop else _TREES_WITHOUT_STOPPING,
+        max_leaf_nodes=int(np.clip(len(labels) // _ROWS_A_LEAF, *_LEAF_COUNTS)),
+        early_stopping=can_stop,
+        validation_fraction=_STOPPING_SHARE,
+        random_state=seed,
+    )
+    return model.fit(features, labels)
+
+
+class Trees:
+    """The models of one split. Each is fitted when it is first needed, and serves every criterion and bound.
+
+    Args:
+        is_balanced: Aim at balanced accuracy.
+    """
+
+    def __init__(self, split: Split, seed: int, is_balanced: bool = False) -> None:
+        self.split = split
+        self.is_balanced = is_balanced
+        self._seed = seed
+
+    @cached_property
+    def of_target(self) -> HistGradientBoostingClassifier:
+        return _boosted(self.split.train.features, self.split.train.target, self._seed)
+
+    @cached_property
+    def _joint(self) -> tuple[np.ndarray, np.ndarray]:
+        """P(y, s | x) on the validation and on the test rows, each (rows, label, group)."""
+        train = self.split.train
+        of_group = _boosted(np.column_stack([train.features, train.target]), train.sensitive, self._seed)
+
+        def on(features: np.ndarray) -> np.ndarray:
+            joint = np.zeros((len(features), 2, self.split.groups or 0))
+            for label in (0, 1):
+                with_label = np.column_stack([features, np.full(len(features), label)])
+                joint[:, label, of_group.classes_] = of_group.predict_proba(with_label)
+            return joint * self.of_target.predict_proba(features)[..., None]
+
+        return on(self.split.validation.features), on(self.split.test.features)
+
+    def decisions(self, criterion: Criterion, bound: float) -> tuple[np.ndarray, np.ndarray]:
+        """On the validation and the test rows. Each of the criterion's expected validation gaps is within ``bound``."""
+        validation, test = self._joint
+        costs = label_weights(self.split.train, self.is_balanced)
+        search = _Search(validation, self.split.validation, costs, criterion, bound)
+        rules = search.candidates()
+        chances = search.best_mixture(rules)
+        rng = np.random.default_rng(self._seed)
+
+        def decided(joint: np.ndarray) -> np.ndarray:
+            drawn = rules[rng.choice(len(rules), len(joint), p=chances)]
+            return ((joint * drawn).sum((1, 2)) > 0).astype(np.int64)
+
+        return decided(validation), decided(test)
+
+
+class _Search:
+    """For fair rules on the validation rows.
+
+    A rule is what predicting 1 gains for a row of each label and group, (label, group). It predicts 1 where the
+    expected gain is positive.
+    """
+
+    def __init__(self, joint: np.ndarray, part: Part, costs: np.ndarray, criterion: Criterion, bound: float) -> None:
+        self._joint = joint
+        self._target = part.target
+        self._costs = costs
+        self._bound = bound
+        self._priced = slice(1, None) if criterion.positives_only else slice(None)
+        members = np.zeros_like(joint)
+        members[np.arange(len(joint)), part.target, part.sensitive] = 1
+        members = members[:, self._priced]
+        if not criterion.given_label:
+            members = members.sum(1, keepdims=True)
+        sizes = members.sum(0)  # (stratum, group)
+        self._row_weights = members / np.maximum(sizes, 1)
+        self._shares = np.maximum(sizes, 1) / len(joint)
+        self._is_compared = (sizes[:, :, None] > 0) & (sizes[:, None, :] > 0)
+
+    def _tried(self, rule: np.ndarray) -> tuple[float, np.ndarray]:
+        """Its error, and by how much each group's rate exceeds each other's beyond the bound, in each stratum."""
+        decisions = (np.tensordot(self._joint, rule) > 0).astype(float)
+        rates = np.tensordot(decisions, self._row_weights, 1)
+        excess = np.where(self._is_compared, rates[:, :, None] - rates[:, None, :] - self._bound, 0)
+        return float(np.mean(self._costs[self._target] * (decisions != self._target))), excess
+
+    def candidates(self) -> np.ndarray:
+        """The two constant rules, and the steps of a dual ascent by AdaGrad with a multiplier for each excess."""
+        ones = np.ones(self._joint.shape[1:])
+        scales = _FIRST_STEP * np.minimum(self._shares[:, :, None], self._shares[:, None, :])
+        multipliers = np.zeros_like(scales)
+        squares = np.full_like(scales, _NO_EXCESS)
+        rules = [ones, -ones]
+        for _ in range(_SEARCH_STEPS):
+            rule = ones * (self._costs * [-1, 1])[:, None]
+            rule[self._priced] -= (multipliers.sum(2) - multipliers.sum(1)) / self._shares
+            rules.append(rule)
+            _, excess = self._tried(rule)
+            slopes = np.where(multipliers > 0, excess, np.maximum(excess, 0))
+            if not slopes.any():
+                break
+            squares += slopes**2
+            multipliers = np.maximum(multipliers + scales * slopes / np.sqrt(squares), 0)
+        return np.stack(rules)
+
+    def best_mixture(self, rules: np.ndarray) -> np.ndarray:
+        """The chance of each rule. The constant rules have no gap, so some mixture meets the bound."""
+        errors, excesses = zip(*map(self._tried, rules), strict=True)
+        by_limit = np.stack(excesses).reshape(len(rules), -1).T
+        found = linprog(errors, by_limit, np.zeros(len(by_limit)), np.ones((1, len(rules))), [1])
+        chances = np.maximum(found.x, 0)
+        return chances / chances.sum()
+
+
+# The SVM and fairlearn
 
 Predictions = tuple[np.ndarray, np.ndarray]  # On the validation rows, and on the test rows.
 
@@ -82,7 +228,7 @@ def fairlearn_reduction(
 def fairlearn_thresholds(trees: Trees, criterion: Criterion, seed: int) -> Predictions:
     """A random threshold for each group on the trees' P(y = 1), fitted on the validation rows.
 
-    Unlike every other method here, it reads the attribute of each test row.
+    Unlike every other method here, it uses the attribute of each test row.
     """
     optimizer = _fairlearn().postprocessing.ThresholdOptimizer
     split = trees.split

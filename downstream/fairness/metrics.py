@@ -6,7 +6,7 @@ from scipy.stats import binom
 from depbench.downstream.fairness.splits import Part
 
 _VALIDATED = ("accuracy", "balanced_accuracy", "r2", "deo", "parity_gap", "odds_gap")
-_LEAST_SINGULAR_SHARE = 1e-10  # Indicators add up to the intercept, so one direction of theirs is only rounding.
+_MIN_SINGULAR_SHARE = 1e-10  # Indicators add up to the intercept, so one direction of theirs is only rounding.
 
 
 def metrics_on(predicted: np.ndarray, part: Part) -> dict[str, float]:
@@ -121,7 +121,7 @@ def _residuals(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """What a linear fit with an intercept leaves. Of a constant, that is exactly 0."""
     shifted = values - values[0]
     design = np.column_stack([np.ones(len(columns)), columns - columns.mean(0)])
-    return shifted - design @ np.linalg.lstsq(design, shifted, rcond=_LEAST_SINGULAR_SHARE)[0]
+    return shifted - design @ np.linalg.lstsq(design, shifted, rcond=_MIN_SINGULAR_SHARE)[0]
 
 
 def _correlation(values: np.ndarray, columns: np.ndarray) -> float:

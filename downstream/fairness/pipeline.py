@@ -1,15 +1,24 @@
-"""From a trained stack to the metrics of each of its networks."""
+"""From a trained stack to the metrics of each of its networks.
+
+Accuracy and gaps judge the decisions. An audit also measures the dependence that is left in the held-out scores, by
+estimators and probes that are fitted afresh.
+"""
 
 from collections.abc import Collection
 
 import numpy as np
+import torch
 from scipy.special import expit
 
-from depbench.downstream.fairness.audit import audit, leak
+from depbench.core.errors import InputError
 from depbench.downstream.fairness.metrics import deo_evidence, metrics_on, validation_metrics
-from depbench.downstream.fairness.splits import Split
+from depbench.downstream.fairness.recipes import CRITERIA
+from depbench.downstream.fairness.splits import Part, Split
 from depbench.downstream.fairness.training import Stack
+from depbench.downstream.probes import MAX_LEAK_ROWS, leak_metrics
 from depbench.downstream.training import DivergedError
+from depbench.estimators.api import estimate
+from depbench.estimators.chi2.estimators import Chi2MonteCarlo
 
 Metrics = dict[str, float]
 
@@ -71,3 +80,35 @@ def _predictions(outputs: np.ndarray, split: Split) -> np.ndarray:
 
 def _scores(outputs: np.ndarray, split: Split) -> np.ndarray:
     return outputs if split.is_regression else expit(outputs)
+
+
+# The audit
+
+_DRAWS = 2048  # With scalar scores, their error is then small beside that of the test rows.
+
+
+def _variables(scores: np.ndarray, part: Part, criterion: str) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The scores, the attribute and what is given, as the criterion has them."""
+    wanted = CRITERIA[criterion]
+    rows = part.target == 1 if wanted.positives_only else slice(None)
+    given = part.target[rows] if wanted.given_label else None
+    return scores[rows], part.sensitive[rows], given
+
+
+def audit(scores: np.ndarray, part: Part, criterion: str, seed: int) -> dict[str, float]:
+    """Debiased chi-square information between the scores and the attribute, as the criterion conditions it.
+
+    Its model is chosen by held-out likelihood from richer families than any penalty trains against.
+    """
+    try:
+        result = estimate(Chi2MonteCarlo(samples=_DRAWS), *_variables(scores, part, criterion), seed=seed)
+    except InputError:  # Too few rows.
+        return {"audit_reliable": False}
+    return {"audit_chi2": result.value, "audit_reliable": result.reliable}
+
+
+def leak(scores: np.ndarray, part: Part, criterion: str, seed: int) -> dict[str, float]:
+    """What the strongest probe finds of the attribute from the scores, conditioned in the same way."""
+    embedding, s, given = _variables(scores, part, criterion)
+    z = None if given is None else torch.tensor(given)
+    return leak_metrics(torch.tensor(embedding), torch.tensor(s), z, MAX_LEAK_ROWS, seed)

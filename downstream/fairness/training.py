@@ -1,4 +1,8 @@
-"""Training the networks of many splits and weights as one stack (CHI2 section 3.1)."""
+"""Training the networks of many splits and weights as one stack (CHI2 section 3.1).
+
+Each network minimises its task's loss + λ × penalty(scores, s), conditioned as the criterion asks. Two epochs without
+the penalty come first, and then rounds of 20 steps. The paper's recipe keeps the round that ``StoppingRule`` picks.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from depbench.core.devices import is_cpu
-from depbench.downstream.fairness.batches import Batch, Batches, on_device
-from depbench.downstream.fairness.criteria import CRITERIA
-from depbench.downstream.fairness.metrics import label_weights
-from depbench.downstream.fairness.networks import Networks, outputs
-from depbench.downstream.fairness.penalising import MakePenalty, Penalties
-from depbench.downstream.fairness.recipes import MODEL_STEPS, PREDICTOR_STEPS, WARM_EPOCHS, Schedule
+from depbench.downstream.fairness.metrics import label_weights, metrics_of_counts
+from depbench.downstream.fairness.networks import Batch, Batches, Networks, on_device, outputs
+from depbench.downstream.fairness.recipes import CRITERIA, MODEL_STEPS, PREDICTOR_STEPS, WARM_EPOCHS, Schedule
 from depbench.downstream.fairness.splits import Part, Split
-from depbench.downstream.fairness.stopping import StoppingRule
+from depbench.downstream.stacked_penalties import MakePenalty, PenaltyStack
 from depbench.downstream.training import Checkpointing, clock_of, descend, fit
 
 # Once glibc has freed a block, it keeps smaller ones for reuse, up to 32 MiB. Until then it maps every large tensor
@@ -39,7 +40,8 @@ class Stack(nn.Module):
 
     Args:
         make_penalty: None to train without one.
-        threshold: That of the paper's stopping rule, or None to do without the rule. It needs labels on both sides.
+        threshold: That of the paper's stopping rule, or None to do without the rule. It needs a categorical label and
+            attribute.
     """
 
     _step_seconds: Tensor
@@ -70,8 +72,10 @@ class Stack(nn.Module):
         groups = folds[0].split.groups
         self.penalties = None
         if make_penalty is not None:
-            levels = {"s": groups, "z": None if self._is_regression else 2}
-            self.penalties = Penalties(make_penalty, criterion, self.size, levels)
+            levels = {"s": groups}
+            if criterion.given_label:
+                levels["z"] = None if self._is_regression else 2
+            self.penalties = PenaltyStack(make_penalty, self.size, levels, make_penalty().has_fixed_shapes)
         self.rule = None
         if threshold is not None and groups is not None and not self._is_regression:
             validation = [fold.split.validation for fold in folds]
@@ -132,7 +136,7 @@ class Stack(nn.Module):
         if recipe.alternates and self.penalties is not None and self.penalties.has_model:
             with torch.no_grad():
                 for batch in self._batches.draw(MODEL_STEPS, self._rngs(number, 1)):
-                    self.penalties.update(self._scores(self.networks(batch.features, batch.dropout)), batch)
+                    self.penalties.update(*self._penalised(self.networks(batch.features, batch.dropout), batch))
         batches = self._batches.draw(PREDICTOR_STEPS, self._rngs(number))
         for step, batch in enumerate(batches, (number - 1) * PREDICTOR_STEPS):
             if recipe.decays:
@@ -141,15 +145,15 @@ class Stack(nn.Module):
             loss = self._step(batch, self.penalties)
         return loss
 
-    def _step(self, batch: Batch, penalties: Penalties | None) -> Tensor:
+    def _step(self, batch: Batch, penalties: PenaltyStack | None) -> Tensor:
         """Adam treats each number apart, so a step on the sum of the losses is each network's own step."""
         found = self.networks(batch.features, batch.dropout)
         losses = self._task_losses(found, batch.target)
         if penalties is not None:
-            scores = self._scores(found)
+            penalised = self._penalised(found, batch)
             if not self.schedule.recipe.alternates:
-                penalties.update(scores, batch)
-            losses = losses + self._weights * penalties(scores, batch)
+                penalties.update(*penalised)
+            losses = losses + self._weights * penalties(*penalised).view_as(losses)
         self._last_losses = losses.detach()
         loss = losses.sum()
         descend(self._optimizer, loss)
@@ -163,7 +167,62 @@ class Stack(nn.Module):
         costs = self._costs.gather(1, target).unsqueeze(1)
         return nn.functional.binary_cross_entropy_with_logits(found, wanted, costs, reduction="none").mean(-1)
 
-    def _scores(self, found: Tensor) -> Tensor:
-        """What is penalised. A diverged network's scores become 0, or the penalty would refuse the whole stack."""
+    def _penalised(self, found: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        """The arguments of the penalties, as the criterion has them, each (networks, rows)."""
+        criterion = CRITERIA[self.schedule.criterion]
         scores = found if self._is_regression else (self.schedule.recipe.sharpness * found).sigmoid()
-        return scores.nan_to_num(0, 0, 0)
+        scores = scores.nan_to_num(0, 0, 0)  # Or a diverged network would have the penalty refuse the whole stack.
+        s, target = (column.unsqueeze(1).expand(found.shape).flatten(0, 1) for column in (batch.s, batch.target))
+        given = target if criterion.given_label else None
+        kept = target == 1 if criterion.positives_only else None
+        return scores.flatten(0, 1), s, given, kept
+
+
+class StoppingRule(nn.Module):
+    """Keeps the round with the lowest validation gap, among those whose balanced accuracy reaches the threshold.
+
+    Ties go to the later round.
+
+    Attributes:
+        rounds: (splits, copies). The round that is kept, from 1. It is 0 if none qualified, or the gap is undefined.
+        kept: The frozen networks of those rounds.
+    """
+
+    rounds: Tensor
+    _gaps: Tensor
+
+    def __init__(
+        self, networks: Networks, parts: Sequence[Part], groups: int, gap: str, threshold: float, device: str
+    ) -> None:
+        super().__init__()
+        self._gap = gap
+        self._threshold = threshold
+        self._features = [on_device(part.features, device) for part in parts]
+        cells = [np.eye(2 * groups)[2 * part.sensitive + part.target] for part in parts]
+        self._cells = [on_device(indicators, device) for indicators in cells]
+        self._sizes = np.stack([indicators.sum(0) for indicators in cells]).reshape(len(parts), 1, groups, 2)
+        frozen = networks.frozen()
+        shape = frozen[0].shape[:2]
+        self.register_buffer("rounds", torch.zeros(shape, dtype=torch.long))
+        self.register_buffer("_gaps", torch.full(shape, torch.inf))
+        self.kept = nn.ParameterList(nn.Parameter(part.clone(), requires_grad=False) for part in frozen)
+
+    @torch.no_grad()
+    def consider(self, frozen: Sequence[Tensor], number: int) -> None:
+        """Look at the networks as they are after round ``number``."""
+        found = metrics_of_counts(self._counts(frozen))
+        qualifies = found["balanced_accuracy"] >= self._threshold
+        gaps = on_device(np.where(qualifies, found[self._gap], np.nan), str(self._gaps.device))
+        is_better = gaps <= self._gaps
+        self._gaps.copy_(torch.where(is_better, gaps, self._gaps))
+        self.rounds.masked_fill_(is_better, number)
+        for kept, part in zip(self.kept, frozen, strict=True):
+            kept.copy_(torch.where(is_better[..., None, None], part, kept))
+
+    def _counts(self, frozen: Sequence[Tensor]) -> np.ndarray:
+        """Validation rows, by [split, copy, group, label, prediction]."""
+        by_split = []
+        for split, (features, cells) in enumerate(zip(self._features, self._cells, strict=True)):
+            by_split.append((outputs(frozen, split, features) > 0).to(cells) @ cells)
+        ones = torch.stack(by_split).unflatten(-1, (-1, 2)).cpu().numpy()
+        return np.stack([self._sizes - ones, ones], -1)

@@ -18,9 +18,7 @@ from typer.testing import CliRunner
 import depbench
 from depbench import InputError
 from depbench.cli.main import app
-from depbench.downstream.data.catalog import FILES, DataFile
-from depbench.downstream.data.download import ensure
-from depbench.downstream.data.files import data_folder, read_checked
+from depbench.downstream.data.catalog import FILES, DataFile, data_folder, ensure, read_checked
 from depbench.downstream.data.tabular import LOADERS, load
 from depbench.downstream.fairness.splits import make_split
 

@@ -18,13 +18,9 @@ from depbench.downstream import training
 from depbench.downstream.data import domains
 from depbench.downstream.data.images import Images
 from depbench.downstream.diva import evaluation
-from depbench.downstream.diva.augmentation import flip_and_turn, shift
-from depbench.downstream.diva.likelihoods import Categorical, LogisticMixture
-from depbench.downstream.diva.model import Diva
-from depbench.downstream.diva.networks import networks
-from depbench.downstream.diva.penalties import PrintedChi2
-from depbench.downstream.diva.runs import CURVES
-from depbench.downstream.diva.trainer import Budget, schedule
+from depbench.downstream.diva.model import Diva, PrintedChi2
+from depbench.downstream.diva.networks import Categorical, LogisticMixture, networks
+from depbench.downstream.diva.trainer import CURVES, Budget, flip_and_turn, schedule, shift
 from depbench.downstream.training import Checkpointing
 from depbench.suites.diva import runners
 from depbench.suites.diva.plan import diva_plan

@@ -13,16 +13,14 @@ from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 import depbench
 from depbench.core.leakage import merit
 from depbench.downstream import training
-from depbench.downstream.by_class import PenaltyByClass
 from depbench.downstream.data.digits import small_digits
 from depbench.downstream.data.images import Benchmark, Images, as_input
-from depbench.downstream.dsf import variational
+from depbench.downstream.dsf import methods
 from depbench.downstream.dsf.evaluation import encode, evaluate
-from depbench.downstream.dsf.model import Batch
-from depbench.downstream.dsf.separation import EchoHead
-from depbench.downstream.dsf.trainer import Budget, build, train
-from depbench.downstream.dsf.warm_start import warm_start
+from depbench.downstream.dsf.methods import Batch, EchoHead
+from depbench.downstream.dsf.trainer import Budget, build, train, warm_start
 from depbench.downstream.probes import distance_correlation, probe
+from depbench.downstream.stacked_penalties import PenaltyByClass
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -121,9 +119,9 @@ def naive_pairwise_kl(q):
 def test_mmd_and_pairwise_kl_match_their_definitions(seed, rows, width):
     torch.manual_seed(seed)
     outputs, s = torch.randn(rows, 2 * width, dtype=torch.float64) + 3, torch.randint(4, (rows,))
-    assert torch.allclose(variational.pairwise_kl(*outputs.chunk(2, 1)), naive_pairwise_kl(normal(outputs)))
+    assert torch.allclose(methods.pairwise_kl(*outputs.chunk(2, 1)), naive_pairwise_kl(normal(outputs)))
     members = torch.nn.functional.one_hot(s, 6).double()
-    assert torch.allclose(variational.group_mmd(outputs, members), naive_mmd(outputs, s), atol=1e-7)
+    assert torch.allclose(methods.group_mmd(outputs, members), naive_mmd(outputs, s), atol=1e-7)
 
 
 def test_vfae_is_its_bound(data, batch):
@@ -320,9 +318,9 @@ def test_the_probe_finds_a_faint_nonlinear_label_and_invents_none():
     codes = torch.randn(3, 2000, 4)
     hidden = (codes[..., 0] * codes[..., 1] > 0).long()
     faint = codes * torch.tensor([1e-3, 1e-3, 1, 1]) @ torch.linalg.qr(torch.randn(4, 4)).Q + 5
-    assert probe(*zip(faint, hidden, strict=True), 2, 200, 0).test > 0.95
-    assert probe(*zip(faint, torch.randint(2, (3, 2000)), strict=True), 2, 200, 0).test == pytest.approx(0.5, abs=0.04)
-    assert probe(*zip(codes * 0, hidden, strict=True), 2, 5, 0).test == pytest.approx(0.5, abs=0.04)
+    assert probe(*zip(faint, hidden, strict=True), 200, 0).test > 0.95
+    assert probe(*zip(faint, torch.randint(2, (3, 2000)), strict=True), 200, 0).test == pytest.approx(0.5, abs=0.04)
+    assert probe(*zip(codes * 0, hidden, strict=True), 5, 0).test == pytest.approx(0.5, abs=0.04)
 
 
 def test_distance_correlation_is_its_u_statistic(r):

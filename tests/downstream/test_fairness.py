@@ -6,13 +6,11 @@ from fairlearn import metrics as peer
 from sklearn.metrics import balanced_accuracy_score
 
 from depbench.downstream.data.tabular import load
-from depbench.downstream.fairness.audit import audit, leak
-from depbench.downstream.fairness.baselines import fairlearn_reduction, fairlearn_thresholds, naive_svm
-from depbench.downstream.fairness.bins import with_bins
-from depbench.downstream.fairness.criteria import CRITERIA
+from depbench.downstream.fairness.baselines import Trees, fairlearn_reduction, fairlearn_thresholds, naive_svm
 from depbench.downstream.fairness.metrics import classification_metrics, deo_evidence, metrics_on, regression_metrics
-from depbench.downstream.fairness.splits import Part, Split, make_split
-from depbench.downstream.fairness.trees import Trees
+from depbench.downstream.fairness.pipeline import audit, leak
+from depbench.downstream.fairness.recipes import CRITERIA
+from depbench.downstream.fairness.splits import Part, Split, make_split, with_bins
 
 
 @pytest.fixture(scope="module")

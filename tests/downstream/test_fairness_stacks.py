@@ -10,9 +10,8 @@ from torch import nn
 
 import depbench
 from depbench.downstream.data.tabular import load
-from depbench.downstream.fairness.batches import Batches
 from depbench.downstream.fairness.metrics import metrics_on
-from depbench.downstream.fairness.networks import Networks, outputs
+from depbench.downstream.fairness.networks import Batches, Networks, outputs
 from depbench.downstream.fairness.pipeline import evaluate
 from depbench.downstream.fairness.recipes import FRONTIER, RECIPES, Schedule
 from depbench.downstream.fairness.splits import make_split

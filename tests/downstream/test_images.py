@@ -16,11 +16,9 @@ from scipy import ndimage
 
 import depbench
 from depbench import InputError
-from depbench.downstream.data.archives import decode, read_images
-from depbench.downstream.data.collections import COLLECTIONS, load_collection
-from depbench.downstream.data.digits import ANGLES, load_mnist, mnist_rot
-from depbench.downstream.data.distortions import restroke, rotate
-from depbench.downstream.data.files import data_folder
+from depbench.downstream.data.catalog import data_folder
+from depbench.downstream.data.collections import COLLECTIONS, decode, load_collection, read_images
+from depbench.downstream.data.digits import ANGLES, load_mnist, mnist_rot, restroke, rotate
 from depbench.downstream.data.own_images import load_own
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request

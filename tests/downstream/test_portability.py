@@ -10,10 +10,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from depbench.downstream.data import digits, distortions, tabular
+from depbench.downstream.data import digits, tabular
 from depbench.downstream.diva import trainer as diva
-from depbench.downstream.diva.networks import CODE
-from depbench.downstream.diva.penalties import PrintedChi2
+from depbench.downstream.diva.model import PrintedChi2
+from depbench.downstream.diva.networks import LATENT_WIDTH
 from depbench.downstream.dsf import trainer as dsf
 from depbench.downstream.fairness.recipes import Schedule
 from depbench.downstream.fairness.splits import make_split
@@ -33,7 +33,7 @@ def train_fairness(device):
 
 
 def train_dsf(device):
-    distortions._source_table.cache_clear()  # Or only the first step of the process would make it.
+    digits._source_table.cache_clear()  # Or only the first step of the process would make it.
     data = small_digits(0)
     model = dsf.build("dsf-c", {"weight": 0.1, "gamma": 0.1}, data, DSF_BUDGET, 0)
     dsf.train(model, data, DSF_BUDGET, 0, device)
@@ -43,7 +43,7 @@ def train_dsf(device):
 def train_diva(device):
     data = noise_domains("rotated-digits", "light", 8)
     budget = diva.Budget("light", 1, 1, 9, 2000.0, 4200.0, batch=8)
-    run = diva.build(data, budget, 0, penalty=lambda: PrintedChi2(CODE, 16), weight=1.0)
+    run = diva.build(data, budget, 0, penalty=lambda: PrintedChi2(LATENT_WIDTH, 16), weight=1.0)
     diva.Trainer(run, data, budget, 0, device).train()
     return run.curves.numpy()
 
@@ -93,7 +93,7 @@ def layouts():
             models[f"{method} {style}"] = dsf.build(method, own, small_digits(0), dsf.Budget(style, 1, 8, 1, 0), 0)
         for task in ("rotated-mnist", "malaria"):
             data, budget = noise_domains(task, style, 4), diva.Budget(style, 1, 1, 1, 1.0, 1.0)
-            models[f"{task} {style}"] = diva.build(data, budget, 0, penalty=lambda: PrintedChi2(CODE, 8))
+            models[f"{task} {style}"] = diva.build(data, budget, 0, penalty=lambda: PrintedChi2(LATENT_WIDTH, 8))
     return {
         name: {
             "state": {key: list(value.shape) for key, value in model.state_dict().items()},

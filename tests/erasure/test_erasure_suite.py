@@ -8,7 +8,7 @@ from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 from depbench.harness.cells import Cell
 from depbench.suites.erasure.plan import quick_cells
-from depbench.suites.erasure.probing import FULL, LINEAR, QUICK, advantages
+from depbench.suites.erasure.problems import FULL, LINEAR, QUICK, advantages
 from depbench.suites.erasure.runners import Trial, chosen, erase
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -32,7 +32,7 @@ def test_the_probes_reach_the_bayes_rule_and_find_nothing_in_noise():
     assert max(advantages(rows.x.roll(1, 0), rows, QUICK, 0).values()) < 0.04
 
 
-def test_a_quantity_is_read_by_halves_and_by_quarters():
+def test_a_continuous_s_is_predicted_by_halves_and_by_quarters():
     s = Random(0).normal(2000).float()
     assert advantages(s.sign()[:, None], Rows(s, s), LINEAR, 0)["linear"] == pytest.approx(0.5, abs=0.03)
     assert advantages(s.abs()[:, None], Rows(s, s), LINEAR, 0)["linear"] == pytest.approx(0.25, abs=0.04)
@@ -51,7 +51,7 @@ def test_leace_stops_a_linear_probe_and_its_quadratic_form_reaches_the_optimum()
     assert quadratic["error_ratio"] == pytest.approx(1, abs=0.06)
     assert quadratic["advantage"] < 0.05
     assert metrics("given-label", "qleace", probe_rows=2000)["advantage"] < 0.06
-    with pytest.raises(UnsupportedError, match="quantity"):
+    with pytest.raises(UnsupportedError, match="continuous"):
         metrics("continuous", "qleace")
 
 
@@ -76,7 +76,7 @@ def test_codes_of_a_plain_network_hold_the_label_and_s(task):
     assert found["advantage"] > 0.15
 
 
-def test_every_loss_in_an_arena_has_the_same_search():
+def test_every_loss_in_a_scenario_has_the_same_search():
     cells = plan(Request("erasure", "cpu")).cells
     searches = {}
     for cell in cells:

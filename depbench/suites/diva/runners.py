@@ -1,7 +1,8 @@
-"""The cell runner of the DIVA pipeline: one arm, trained and scored."""
+"""The cell runner of the DIVA pipeline: one method at one weight, trained and scored."""
 
 import base64
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -16,22 +17,14 @@ from depbench.core.randomness import derive_seed
 from depbench.downstream.data.domains import Domains, malaria, rotated_digits, rotated_mnist
 from depbench.downstream.data.images import Images
 from depbench.downstream.diva.evaluation import audit, swaps, unseen_scores
-from depbench.downstream.diva.model import Diva
-from depbench.downstream.diva.networks import CODE
-from depbench.downstream.diva.penalties import PrintedChi2
-from depbench.downstream.diva.runs import CURVES
-from depbench.downstream.diva.trainer import Budget, Trainer, build
+from depbench.downstream.diva.model import Diva, PrintedChi2
+from depbench.downstream.diva.networks import LATENT_WIDTH
+from depbench.downstream.diva.trainer import CURVES, Budget, Trainer, build
 from depbench.downstream.training import Checkpointing, fit
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import one_thread, timed
-
-# The arms that are this suite's own: a plain classifier, and the penalty as CHI2's Eq. 11 prints it.
-CLASSIFIER = "classifier"
-PRINTED = "chi2-eq11"
-ERASING = "auto"  # The arm whose penalty is between z_y and the domain, and not between two codes.
-UNPENALISED = (CLASSIFIER, NO_PENALTY)
 
 # A penalty cannot act if its gradient norm is below this share of the loss's, in the median epoch.
 INERT_BELOW = 1e-3
@@ -39,15 +32,59 @@ INERT_BELOW = 1e-3
 # The leak varies far less than the accuracy does, and costs as much as a training, so later seeds go without.
 _AUDITED_SEEDS = 5
 
-# The side of a malaria cell's image for the published networks, and for the light ones.
-_CELL_SIDES = {"paper": 64, "light": 32}
-_DIGIT_SIDES = {"rotated-mnist": 28, "rotated-digits": 16}
-_DIGITS = {"rotated-mnist": rotated_mnist, "rotated-digits": rotated_digits}
-_STEPS_AN_EPOCH = {"rotated-mnist": 50, "malaria": 45, "rotated-digits": 15}
-
 # A dry run times so many steps, after a few that it does not.
 _WARM_UP_STEPS = 2
 _TIMED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class _Method:
+    """What trains.
+
+    Attributes:
+        is_classifier: Only the path from an image to its class, and not DIVA.
+        penalty: Makes one for z_y and z_d.
+        erase: The name of one for z_y and the domain, given the class.
+    """
+
+    is_classifier: bool = False
+    penalty: Callable[[Domains], Penalty] | None = None
+    erase: str | None = None
+
+
+_METHODS = {
+    "classifier": _Method(is_classifier=True),
+    NO_PENALTY: _Method(),
+    "chi2-eq11": _Method(penalty=lambda data: PrintedChi2(LATENT_WIDTH, len(data.labelled) + len(data.unlabelled))),
+    "auto": _Method(erase="auto"),
+}
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A data set.
+
+    Attributes:
+        load: From a seed, the side of an image, and the signature of the user's copy if it needs one.
+        side, published_side: Of an image, for the light networks and for the published ones.
+    """
+
+    load: Callable[[int, int, str | None], Domains]
+    side: int
+    published_side: int
+    channels: int
+    classes: int
+    steps_an_epoch: int
+
+    def side_for(self, style: str) -> int:
+        return {"paper": self.published_side}.get(style, self.side)
+
+
+_TASKS = {
+    "rotated-mnist": _Task(lambda seed, *_: rotated_mnist(seed), 28, 28, channels=1, classes=10, steps_an_epoch=50),
+    "rotated-digits": _Task(lambda seed, *_: rotated_digits(seed), 16, 16, channels=1, classes=10, steps_an_epoch=15),
+    "malaria": _Task(malaria, 32, 64, channels=3, classes=2, steps_an_epoch=45),
+}
 
 
 def train_and_score(cell: Cell) -> Outcome:
@@ -56,7 +93,7 @@ def train_and_score(cell: Cell) -> Outcome:
     data = _data(cell.task, budget.style, seed, cell.params.get("copy"))
     trainer = trainer_of(cell.method, cell.params["lambda"], data, budget, seed, cell.device)
     start = None
-    if budget.shared_epochs and cell.method != CLASSIFIER:
+    if budget.shared_epochs and isinstance(trainer.run.model, Diva):
         start = _shared_start(cell.task, cell.params.get("copy"), budget, seed, cell.device)
     checkpointing = Checkpointing(Path(cell.checkpoint)) if cell.checkpoint else None
     training_seconds = trainer.train(checkpointing, start)
@@ -80,10 +117,9 @@ def train_and_score(cell: Cell) -> Outcome:
 
 
 def trainer_of(method: str, weight: float, data: Domains, budget: Budget, seed: int, device: str) -> Trainer:
-    if method == ERASING:
-        run = build(data, budget, seed, weight=weight, erase=method)
-    else:
-        run = build(data, budget, seed, method == CLASSIFIER, _penalty_maker(method, data), weight)
+    wanted = _method(method)
+    penalty = None if wanted.penalty is None else partial(wanted.penalty, data)
+    run = build(data, budget, seed, wanted.is_classifier, penalty, weight, wanted.erase)
     return Trainer(run, data, budget, seed, device)
 
 
@@ -95,18 +131,13 @@ def _shared_start(task: str, copy: str | None, budget: Budget, seed: int, device
     return trainer
 
 
-def _penalty_maker(method: str, data: Domains) -> Callable[[], Penalty] | None:
-    if method in UNPENALISED:
-        return None
-    if method == PRINTED:
-        return partial(PrintedChi2, CODE, len(data.labelled) + len(data.unlabelled))
-    return partial(registry.penalty, method)
+def _method(name: str) -> _Method:
+    """Any other name is that of a penalty."""
+    return _METHODS.get(name, _Method(penalty=lambda _: registry.penalty(name)))
 
 
 def _data(task: str, style: str, seed: int, copy: str | None) -> Domains:
-    if task in _DIGITS:
-        return _DIGITS[task](seed)
-    return malaria(seed, _CELL_SIDES[style], copy)
+    return _TASKS[task].load(seed, _TASKS[task].side_for(style), copy)
 
 
 def _penalty_strength(gradient_ratios: Tensor) -> dict[str, float]:
@@ -129,13 +160,10 @@ def _as_text(sheet: Tensor) -> str:
 
 def noise_domains(task: str, style: str, rows: int) -> Domains:
     """Random pixels in a task's shape, for timing it without its data."""
-    is_colour = task not in _DIGITS
-    if is_colour:
-        shape = (3, _CELL_SIDES[style], _CELL_SIDES[style])
-        classes = 2
-    else:
-        shape = (1, _DIGIT_SIDES[task], _DIGIT_SIDES[task])
-        classes = 10
+    side = _TASKS[task].side_for(style)
+    shape = (_TASKS[task].channels, side, side)
+    classes = _TASKS[task].classes
+    is_colour = shape[0] > 1
     pixels = torch.randint(256, (rows, *shape), generator=torch.Generator().manual_seed(0))
     images = Images(pixels.byte(), torch.arange(rows) % classes, torch.arange(rows) % 4)
     return Domains(images, images, None, images, (images,) * 3, "abcde", [1 / classes] * classes, "", is_colour)
@@ -144,17 +172,18 @@ def noise_domains(task: str, style: str, rows: int) -> Domains:
 def seconds_needed(cell: Cell) -> float:
     """The time of a run that never stops early, from a few steps on noise."""
     budget = Budget(**cell.params["budget"])
-    arm = cell.method
-    if budget.style == "paper" and arm != CLASSIFIER:
-        arm = NO_PENALTY  # Beside the published networks, no penalty's time counts, and each step is slow to try.
-    epochs = budget.epochs if arm in UNPENALISED else budget.epochs - budget.shared_epochs
-    return epochs * _STEPS_AN_EPOCH[cell.task] * _step_seconds(cell.task, arm, budget, cell.device)
+    method = _method(cell.method)
+    is_penalised = method.penalty is not None or method.erase is not None
+    epochs = budget.epochs - budget.shared_epochs if is_penalised else budget.epochs
+    # Beside the published networks, no penalty's time counts, and each step is slow to try.
+    timed_method = NO_PENALTY if is_penalised and budget.is_published else cell.method
+    return epochs * _TASKS[cell.task].steps_an_epoch * _step_seconds(cell.task, timed_method, budget, cell.device)
 
 
 @cache
 def _step_seconds(task: str, method: str, budget: Budget, device: str) -> float:
     batch = budget.batch
-    if budget.style == "paper" and is_cpu(device):
+    if budget.is_published and is_cpu(device):
         batch //= 10  # There time goes by the image, so a tenth of a batch will do.
     small = Budget(budget.style, 1, 1, 1, budget.alpha_d, budget.alpha_y, batch=batch)
     trainer = trainer_of(method, 1.0, noise_domains(task, budget.style, 4 * batch), small, 0, device)

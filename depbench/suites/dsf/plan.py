@@ -1,4 +1,8 @@
-"""The cells of ``dsf``."""
+"""The cells of ``dsf``.
+
+Every method gets as many settings as every other. The cpu preset tries each on one seed, and a second stage gives more
+seeds to the one with the best validation score.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +11,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from depbench.core.options import check_choice
+from depbench.downstream.data.catalog import check_files
 from depbench.downstream.data.collections import COLLECTIONS, find
-from depbench.downstream.data.files import check_files
 from depbench.downstream.data.own_images import load_own
 from depbench.downstream.dsf.trainer import Budget
 from depbench.estimators import registry
@@ -93,7 +97,7 @@ class _Method:
         paper_weights: Those of the paper preset.
         settings: The model's other arguments, or its penalty's options.
         paper_settings: Those of the paper preset, if they differ.
-        penalty: For DSF with a penalty between its codes, that penalty's name.
+        penalty: For DSF with a penalty between its embeddings, that penalty's name.
         cold_weights: Those of the cpu preset for a network with no warm start, if they differ.
     """
 
@@ -109,7 +113,7 @@ _DECADES = (1e-4, 1e-3, 1e-2, 1e-1)
 _PAIRS = list(product(_DECADES, repeat=2))
 _SIXTEEN = [(float(f"{10 ** (power / 5 - 2):.2g}"),) for power in range(16)]  # From 0.01 to 10.
 _RATE_WEIGHTS = (0.1, 0.03, 0.01)
-# Every penalty between the two codes gets this search. Their scales differ, so γ goes beyond the paper's grid.
+# Every penalty between the two embeddings gets this search. Their scales differ, so γ goes beyond the paper's grid.
 _WITH_PENALTY = _Method([(0.1, 0.1), (0.03, 0.1), (0.03, 10)], list(product(_DECADES, (0.01, 0.1, 1, 10))))
 _STRENGTHENED = {"strengthened": True, "adversary_steps": 4}
 _CAI = _Method([(1,), (0.5,), (2,)], _SIXTEEN, _STRENGTHENED, {"adversary_steps": 1})

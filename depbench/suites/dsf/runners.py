@@ -15,15 +15,14 @@ from depbench.downstream.data.digits import mnist_rot, small_digits
 from depbench.downstream.data.images import Benchmark
 from depbench.downstream.data.own_images import load_own
 from depbench.downstream.dsf.evaluation import Encoded, evaluate
-from depbench.downstream.dsf.model import Model
-from depbench.downstream.dsf.trainer import Budget, build, train
-from depbench.downstream.dsf.warm_start import WarmStart, warm_start
+from depbench.downstream.dsf.methods import Model, Plain
+from depbench.downstream.dsf.trainer import Budget, WarmStart, build, train, warm_start
 from depbench.downstream.training import Checkpointing
 from depbench.estimators import registry
-from depbench.harness.cells import NO_PENALTY, Cell, Outcome
+from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
 
-# A t-SNE plot needs no more rows, and no finer codes than whole numbers up to this, so the records stay small.
+# A t-SNE plot needs no more rows, and no finer embeddings than whole numbers up to this, so the records stay small.
 _PLOTTED_ROWS = 600
 _PLOTTED_RANGE = 99
 
@@ -92,8 +91,8 @@ def train_and_score(cell: Cell) -> Outcome:
     (metrics, test), scoring_seconds = timed(score, cell.device)
     metrics["seconds"] = starting_seconds + training_seconds + scoring_seconds
     metrics["seconds_per_step"] = training_seconds / budget.steps
-    has_two_codes = "rate_n" in metrics
-    is_plotted = cell.seed == 0 and (has_two_codes or cell.method == NO_PENALTY)
+    has_two_embeddings = "rate_n" in metrics
+    is_plotted = cell.seed == 0 and (has_two_embeddings or type(model) is Plain)
     return Outcome(metrics, data=data.checksum, arrays=_for_plots(test, data) if is_plotted else {})
 
 
@@ -105,7 +104,7 @@ def _for_plots(test: Encoded, data: Benchmark) -> dict[str, list[Any]]:
     return arrays
 
 
-def _rounded(code: Tensor) -> list[Any]:
-    centred = code[:_PLOTTED_ROWS] - code.mean(0)
-    largest = centred.abs().max().clamp(min=torch.finfo(code.dtype).tiny)  # A code may be constant.
+def _rounded(embedding: Tensor) -> list[Any]:
+    centred = embedding[:_PLOTTED_ROWS] - embedding.mean(0)
+    largest = centred.abs().max().clamp(min=torch.finfo(embedding.dtype).tiny)  # An embedding may be constant.
     return (_PLOTTED_RANGE * centred / largest).round().int().tolist()

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from depbench.downstream.data.files import check_files
+from depbench.downstream.data.catalog import check_files
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import NO_PENALTY, Cell, Plan
-from depbench.suites.erasure.leace import PEERS
+from depbench.suites.erasure.methods import CLOSED_FORMS
 from depbench.suites.selection import Request
 from depbench.tasks.erasure.catalog import DEVELOPMENT, SHAPE_ALONE, TASKS
 
@@ -19,75 +19,100 @@ _OPTIONS = {"hsic": {"normalize": True}}  # Or its values would be too small for
 
 # The most that the chosen weight may cost on validation rows.
 _TIGHT_RATIO = 1.15  # Of error to the optimum, where a linear map can reach it.
-_LOOSE_RATIO = 1.3  # Where shapes must change, or a code has noise.
+_LOOSE_RATIO = 1.3  # Where shapes must change, or an embedding has noise.
 _LABEL_LOSS = 0.03  # Of accuracy, on a real task.
+_REAL_SCALE = 2.0  # Of the weights on a real task.
 
 
-class Arena(NamedTuple):
+class _Setting(NamedTuple):
+    """What follows from a way of making the embedding.
+
+    Attributes:
+        scale: Of the weights, for every loss alike. It follows what a leak is worth to the task's own loss.
+        allowance: The most error over the optimum, unless the task needs more.
+        extra_weights: Whether few weights both remove s and keep the error low, so that the search is finer.
+        has_closed_forms: Whether the closed-form erasers apply.
+    """
+
+    scale: float
+    allowance: float
+    extra_weights: bool = False
+    has_closed_forms: bool = False
+
+
+_SETTINGS = {
+    "edit": _Setting(1.0, _TIGHT_RATIO, has_closed_forms=True),
+    "code": _Setting(2.0, _LOOSE_RATIO, extra_weights=True),
+    "bare-code": _Setting(2.0, _LOOSE_RATIO),
+    "classify": _Setting(0.25, _TIGHT_RATIO),
+}
+
+
+class Scenario(NamedTuple):
     """A task in a setting."""
 
     task: str
     setting: str
 
     @property
+    def is_real(self) -> bool:
+        return self.task in _FILES_OF
+
+    @property
     def allowance(self) -> float:
-        if self.task in _FILES_OF:
+        if self.is_real:
             return _LABEL_LOSS
-        if self.task in SHAPE_ALONE or self.setting.endswith("code"):
-            return _LOOSE_RATIO
-        return _TIGHT_RATIO
+        return _LOOSE_RATIO if self.task in SHAPE_ALONE else _SETTINGS[self.setting].allowance
 
     @property
     def scale(self) -> float:
-        """Of its weights, for every loss alike. It follows what a leak is worth to the task's own loss."""
-        if self.setting == "classify":
-            return 1 / 4
-        return 2.0 if self.task in _FILES_OF or self.setting.endswith("code") else 1.0
+        return _REAL_SCALE if self.is_real else _SETTINGS[self.setting].scale
 
     @property
     def origin(self) -> str:
         """Whether ``auto`` was designed on this task."""
-        if self.task in _FILES_OF:
+        if self.is_real:
             return "real"
         return "development" if self.task in DEVELOPMENT else "held-out"
 
 
-def _arenas(setting: str, *tasks: str) -> list[Arena]:
-    return [Arena(task, setting) for task in tasks]
+def _scenarios(setting: str, *tasks: str) -> list[Scenario]:
+    return [Scenario(task, setting) for task in tasks]
 
 
-_EDITS = _arenas("edit", *[task for task in TASKS if task not in ("parity", "embedding")])
-_EMBEDDING = _arenas("edit", "embedding")
-_CODES = _arenas("code", "moments", "spread", "correlation")
-_BARE_CODE = _arenas("bare-code", "moments")
-_FAIRNESS = _arenas("classify", "parity")
-_REAL = _arenas("edit", *_FILES_OF)
+_EDITS = _scenarios("edit", *[task for task in TASKS if task not in ("parity", "embedding")])
+_EMBEDDING = _scenarios("edit", "embedding")
+_CODES = _scenarios("code", "moments", "spread", "correlation")
+_BARE_CODE = _scenarios("bare-code", "moments")
+_FAIRNESS = _scenarios("classify", "parity")
+_REAL = _scenarios("edit", *_FILES_OF)
 _EVERYWHERE = _EDITS + _CODES + _BARE_CODE + _FAIRNESS + _REAL
 # The cpu preset cannot run everything everywhere. All losses meet on one held-out task of moments and one of shape.
-_COMMON = _arenas("edit", "correlation", "skew")
-_CONTESTED = _CODES[:1] + _REAL + _arenas("edit", "circle")  # The rivals run here too.
-# auto has three seeds on the noisy codes, and on every held-out edit that is narrow enough to have a target.
-_REPEATED = _CODES + [arena for arena in _EDITS if arena.origin == "held-out" and arena.task != "wide"]
+_COMMON = _scenarios("edit", "correlation", "skew")
+_COMPARED = _CODES[:1] + _REAL + _scenarios("edit", "circle")  # The main baselines run here too.
+# auto has three seeds on the noisy embeddings, and on every held-out edit that is narrow enough to have a target.
+_WIDE = _scenarios("edit", "wide")
+_REPEATED = _CODES + [scenario for scenario in _EDITS if scenario.origin == "held-out" and scenario not in _WIDE]
 
-_BASELINES = (NO_PENALTY, "adversary", *PEERS)
+_BASELINES = (NO_PENALTY, "adversary", *CLOSED_FORMS)
 _METHODS = (*registry.PENALTIES, *_BASELINES)
-_RIVALS = ("hsic", "adversary")
+_MAIN_BASELINES = ("hsic", "adversary")
 
 
 class Round(NamedTuple):
-    """These methods in these arenas, with these seeds. With ``weights``, the search is cut down to those."""
+    """These methods in these scenarios, with these seeds. With ``weights``, the search is cut down to those."""
 
     methods: Sequence[str]
-    arenas: Sequence[Arena]
+    scenarios: Sequence[Scenario]
     seeds: Sequence[int]
     weights: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
 class _Grid:
-    """``rounds`` run in order. A method that is named runs in the first round's arenas, with every seed.
+    """``rounds`` run in order. A method that is named runs in the first round's scenarios, with every seed.
 
-    ``code_weights`` join the search in a noisy code, where few weights both remove s and keep the error low.
+    ``extra_weights`` join the search in the settings that ask for them.
     """
 
     rounds: Sequence[Round]
@@ -95,17 +120,17 @@ class _Grid:
     steps: int
     train_rows: int
     probe_rows: int
-    code_weights: Sequence[float] = ()
+    extra_weights: Sequence[float] = ()
 
-    def search(self, arena: Arena) -> list[float]:
-        more = self.code_weights if arena.setting == "code" else ()
+    def search(self, scenario: Scenario) -> list[float]:
+        more = self.extra_weights if _SETTINGS[scenario.setting].extra_weights else ()
         return sorted([*self.weights, *more])
 
 
-_SMOKE_ARENAS = _arenas("edit", "moments", "continuous") + _arenas("code", "moments") + _FAIRNESS
+_SMOKE_SCENARIOS = _scenarios("edit", "moments", "continuous") + _scenarios("code", "moments") + _FAIRNESS
 _GRIDS = {
     "smoke": _Grid(
-        [Round(["auto", "hsic", NO_PENALTY], _SMOKE_ARENAS, [0]), Round(_BASELINES, _SMOKE_ARENAS[:1], [0])],
+        [Round(["auto", "hsic", NO_PENALTY], _SMOKE_SCENARIOS, [0]), Round(_BASELINES, _SMOKE_SCENARIOS[:1], [0])],
         weights=(4.0, 64.0),
         steps=20,
         train_rows=2048,
@@ -116,7 +141,7 @@ _GRIDS = {
             Round(["auto", NO_PENALTY], _EVERYWHERE, [0]),
             Round(["auto"], _REPEATED, range(3)),
             Round(_METHODS, _COMMON + _FAIRNESS, [0]),
-            Round([*_RIVALS, *PEERS], _CONTESTED, [0]),
+            Round([*_MAIN_BASELINES, *CLOSED_FORMS], _COMPARED, [0]),
             Round(["adversary"], _CODES, [0]),
             Round(["auto"], _EMBEDDING, [0], weights=[16.0]),  # One weight there costs as much as five other cells.
         ],
@@ -124,7 +149,7 @@ _GRIDS = {
         steps=1000,
         train_rows=100_000,
         probe_rows=20_000,
-        code_weights=(8.0, 32.0),
+        extra_weights=(8.0, 32.0),
     ),
     "paper": _Grid(
         [Round(_METHODS, _EVERYWHERE + _EMBEDDING, range(10))],
@@ -136,7 +161,7 @@ _GRIDS = {
 }
 
 _QUICK_METHODS = ("auto", "hsic", "cca")
-_QUICK_ARENAS = _arenas("edit", "correlation", "circle")
+_QUICK_SCENARIOS = _scenarios("edit", "correlation", "circle")
 _QUICK_GRID = _Grid([], weights=(16.0, 64.0), steps=400, train_rows=50_000, probe_rows=4000)
 
 
@@ -162,8 +187,8 @@ def quick_cells(request: Request) -> list[Cell]:
         return []
     if request.preset == "smoke":
         grid = replace(_GRIDS["smoke"], weights=(16.0,))
-        return list(_cells(request, grid, [Round([*methods, NO_PENALTY], _QUICK_ARENAS[:1], [0])]))
-    return list(_cells(request, _QUICK_GRID, [Round([*methods, NO_PENALTY], _QUICK_ARENAS, [0])]))
+        return list(_cells(request, grid, [Round([*methods, NO_PENALTY], _QUICK_SCENARIOS[:1], [0])]))
+    return list(_cells(request, _QUICK_GRID, [Round([*methods, NO_PENALTY], _QUICK_SCENARIOS, [0])]))
 
 
 def _named(request: Request) -> list[str]:
@@ -175,26 +200,27 @@ def _rounds(request: Request, grid: _Grid) -> Sequence[Round]:
         return grid.rounds
     widest = grid.rounds[0]
     seeds = sorted(set().union(*[each.seeds for each in grid.rounds]))
-    # The others are read against no loss at all.
-    return [Round(_named(request), widest.arenas, seeds), Round([NO_PENALTY], widest.arenas, [0])]
+    # The others are compared with no loss at all.
+    return [Round(_named(request), widest.scenarios, seeds), Round([NO_PENALTY], widest.scenarios, [0])]
 
 
 def _cells(request: Request, grid: _Grid, rounds: Sequence[Round]) -> Iterator[Cell]:
-    for methods, arenas, seeds, only_weights in rounds:
-        for seed, arena, method in product(seeds, arenas, methods):
-            if method in PEERS and arena.setting != "edit":
+    for methods, scenarios, seeds, only_weights in rounds:
+        for seed, scenario, method in product(seeds, scenarios, methods):
+            if method in CLOSED_FORMS and not _SETTINGS[scenario.setting].has_closed_forms:
                 continue
-            has_weight = method != NO_PENALTY and method not in PEERS
-            weights = only_weights or grid.search(arena)
+            has_weight = method != NO_PENALTY and method not in CLOSED_FORMS
+            weights = only_weights or grid.search(scenario)
             params = {
-                "setting": arena.setting,
-                "origin": arena.origin,
-                "allowance": arena.allowance,
-                "weights": [arena.scale * weight for weight in weights] if has_weight else [0.0],
+                "setting": scenario.setting,
+                "origin": scenario.origin,
+                "allowance": scenario.allowance,
+                "weights": [scenario.scale * weight for weight in weights] if has_weight else [0.0],
                 "steps": grid.steps,
                 "train_rows": grid.train_rows,
                 "probe_rows": grid.probe_rows,
                 "options": _OPTIONS.get(method, {}),
             }
             code = registry.modules(method, "penalty")
-            yield Cell(request.suite, arena.task, method, params, seed, _RUNNER, request.device, code, kind="erasure")
+            identity = (request.suite, scenario.task, method, params, seed)
+            yield Cell(*identity, _RUNNER, request.device, code, kind="erasure")

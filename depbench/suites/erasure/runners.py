@@ -9,13 +9,30 @@ from depbench.core.randomness import derive_seed
 from depbench.downstream.training import seeded
 from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import timed
-from depbench.suites.erasure.adversary import Adversary
-from depbench.suites.erasure.leace import PEERS, fitted_peer
-from depbench.suites.erasure.networks import SETTINGS, Levels, Views
-from depbench.suites.erasure.probing import FULL, QUICK, advantages
-from depbench.suites.erasure.problems import Classification, Costs, Problem, RealCodes, drawn_problem
-from depbench.suites.erasure.real import REAL_TASKS, real_problem
-from depbench.suites.erasure.training import Loss, NoLoss, penalty_loss, train
+from depbench.suites.erasure.methods import (
+    CLOSED_FORMS,
+    SETTINGS,
+    Adversary,
+    Levels,
+    Loss,
+    NoLoss,
+    PenaltyLoss,
+    Views,
+    fitted_closed_form,
+    train,
+)
+from depbench.suites.erasure.problems import (
+    FULL,
+    QUICK,
+    REAL_TASKS,
+    Classification,
+    Costs,
+    Problem,
+    RealEmbeddings,
+    advantages,
+    drawn_problem,
+    real_problem,
+)
 from depbench.tasks.erasure.base import Rows
 from depbench.tasks.erasure.catalog import erasure_task
 
@@ -53,7 +70,7 @@ def erase(cell: Cell) -> Outcome:
     return Outcome(
         metrics | {"weight": weights[model], "seconds": seconds / len(weights)},
         notes,
-        data=problem.checksum if isinstance(problem, RealCodes) else None,
+        data=problem.checksum if isinstance(problem, RealEmbeddings) else None,
         labels={"probe": probe},
         arrays={"weight": tried, **_curves(trials, problem)},
     )
@@ -74,15 +91,15 @@ def _problem(cell: Cell, seed: int) -> Problem:
 
 
 def _fitted(cell: Cell, problem: Problem) -> Eraser:
-    if cell.method in PEERS:
-        return fitted_peer(cell.method, problem.train, problem.levels)
+    if cell.method in CLOSED_FORMS:
+        return fitted_closed_form(cell.method, problem.train, problem.levels)
     weights = cell.params["weights"]
     stack = len(weights)
     setting = SETTINGS[cell.params["setting"]](stack, problem.train.x.shape[1], problem.levels).to(cell.device)
     if cell.method in _BASELINES:
         loss = _BASELINES[cell.method](stack, problem.levels)
     else:
-        loss = penalty_loss(cell.method, cell.params["options"], stack, problem.levels, cell.device)
+        loss = PenaltyLoss(cell.method, cell.params["options"], stack, problem.levels, cell.device)
     train(setting, loss, weights, problem.train.to(cell.device), cell.params["steps"])
 
     def on_cpu(rows: Rows) -> Views:
@@ -95,10 +112,10 @@ def _trials(eraser: Eraser, problem: Problem, seed: int) -> list[Trial]:
     """Of the models that did not diverge, by the quick probes."""
     natural, balanced = problem.validation
     trials = []
-    for model, (output, code) in enumerate(zip(eraser(natural).output, eraser(balanced).code, strict=True)):
-        if output.isfinite().all() and code.isfinite().all():
+    for model, (output, embedding) in enumerate(zip(eraser(natural).output, eraser(balanced).embedding, strict=True)):
+        if output.isfinite().all() and embedding.isfinite().all():
             costs = problem.costs(output, natural)
-            advantage = max(advantages(code, balanced, QUICK, seed).values())
+            advantage = max(advantages(embedding, balanced, QUICK, seed).values())
             trials.append(Trial(model, costs, problem.price(costs), advantage))
     return trials
 
@@ -106,15 +123,15 @@ def _trials(eraser: Eraser, problem: Problem, seed: int) -> list[Trial]:
 def _tested(eraser: Eraser, problem: Problem, model: int, seed: int) -> tuple[dict[str, float], str]:
     """One model's metrics by all the probes, and the name of the strongest."""
     natural, balanced = problem.test
-    code, output = (view[model] for view in eraser(balanced))
-    on_code = advantages(code, balanced, FULL, seed)
-    on_output = on_code if torch.equal(code, output) else advantages(output, balanced, FULL, seed)
-    strongest = {probe: max(on_code[probe], on_output[probe]) for probe in FULL}
+    embedding, output = (view[model] for view in eraser(balanced))
+    on_embedding = advantages(embedding, balanced, FULL, seed)
+    on_output = on_embedding if torch.equal(embedding, output) else advantages(output, balanced, FULL, seed)
+    strongest = {probe: max(on_embedding[probe], on_output[probe]) for probe in FULL}
     probe = max(strongest, key=strongest.__getitem__)
     metrics = {
         **problem.costs(eraser(natural).output[model], natural),
         "advantage": strongest[probe],
-        "code_advantage": max(on_code.values()),
+        "code_advantage": max(on_embedding.values()),
         "output_advantage": max(on_output.values()),
         "linear_advantage": strongest["linear"],
     }
