@@ -20,7 +20,7 @@ from depbench.estimators.auto.scoring.pairs import Pairs
 from depbench.estimators.auto.scoring.units import Rows
 from depbench.estimators.auto.sides import Expander, Side, batch_size
 from depbench.estimators.calls import computing
-from depbench.estimators.testing.neighbours import resembling_columns
+from depbench.estimators.testing.series import resembling_columns
 
 # A pair that shares fewer rows gets no p-value.
 LEAST_SHARED_ROWS = 10

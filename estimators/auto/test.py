@@ -12,8 +12,7 @@ from depbench.estimators.auto.dependent_rows import LEAST_ROWS, grouped_test, se
 from depbench.estimators.auto.product_test import SMALLEST_PVALUE, Finding, combined, product_test
 from depbench.estimators.diagnostics.collinear import with_unmixed
 from depbench.estimators.testing.checked import checked_test
-from depbench.estimators.testing.direct import DirectTest
-from depbench.estimators.testing.layout import Layout
+from depbench.estimators.testing.direct import DirectTest, Layout
 from depbench.estimators.traits import Cost, Traits, linear_rows
 
 

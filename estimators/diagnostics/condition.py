@@ -144,10 +144,15 @@ def _is_fitted(numbers: np.ndarray, coarse: np.ndarray, residuals: np.ndarray) -
     spread = np.median(np.abs(numbers - np.median(numbers, axis=0)), axis=0)
     left = np.median(np.abs(residuals), axis=0)
     is_misfit = left < 0.7 * np.median(np.abs(coarse), axis=0)
-    gaps = np.diff(np.sort(numbers, axis=0), axis=0)
-    step = gaps.min(0, initial=np.inf, where=gaps > 0)
-    is_rounding = left < np.maximum(0.3 * step, 1e-7 * spread)
+    is_rounding = left < np.maximum([0.3 * _grid_step(column) for column in numbers.T], 1e-7 * spread)
     return (left < FIXED_BY_Z.limit * spread) & (is_misfit | is_rounding)
+
+
+def _grid_step(column: np.ndarray) -> float:
+    """The step to which the values were rounded, or 0 if they lie on no grid."""
+    gaps = np.sort(np.diff(np.unique(column)))[:50]
+    multiples = gaps / gaps[0]
+    return float(gaps[0]) if np.abs(multiples - multiples.round()).max() < 0.1 else 0.0
 
 
 def _closes_in(columns: _Columns, neighbourhood: _Neighbourhood) -> np.ndarray:

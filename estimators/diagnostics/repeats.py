@@ -101,22 +101,24 @@ class Copies:
         return REPEATED_ROWS.when(not self.is_certain, repeats=rows - len(self.originals), rows=rows)
 
 
-def resolve_copies(data: Samples) -> Samples:
+def resolve_copies(data: Samples, keep_groups: bool = True) -> Samples:
     """The rows as independent observations, with a note on any change. Rows that have their groups stay as they are.
 
-    Of whole copies one row is kept. Repeated measurements get ``groups``. Ties that could be either get a doubt.
+    Of whole copies one row is kept. Repeated measurements get ``groups``, or without ``keep_groups`` are cut to one
+    row each as well. Ties that could be either get a doubt.
     """
     copies = None if data.groups is not None else find_copies(data)
     if copies is None:
         return data
     if copies.doubt:
         return replace(data, doubts=(*data.doubts, copies.doubt))
+    copies = replace(copies, is_whole=copies.is_whole or not keep_groups)
     notes = (*data.notes, copies.note)
     if not copies.is_whole:
         return replace(data, groups=copies.groups, notes=notes)
     kept = data.take(copies.originals)
     x, y, z = (_with_measurements_continuous(variable) for variable in (kept.x, kept.y, kept.z))
-    return resolve_copies(replace(data, x=x, y=y, z=z, notes=notes))
+    return resolve_copies(replace(data, x=x, y=y, z=z, notes=notes), keep_groups)
 
 
 def find_copies(data: Samples) -> Copies | None:

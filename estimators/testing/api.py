@@ -7,14 +7,14 @@ import torch
 
 from depbench.core.devices import check_dtype
 from depbench.core.errors import InputError
-from depbench.core.inputs import check_grouped, choose_device
+from depbench.core.inputs import check_samples, choose_device
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import configured
 from depbench.estimators.testing.checked import checked_test
-from depbench.estimators.testing.layout import Layout
+from depbench.estimators.testing.direct import Layout
 from depbench.estimators.testing.permutation import check_permutations
 
 
@@ -44,7 +44,9 @@ def independence_test(
         estimator: ``"auto"``, or as for ``estimate``, like every argument that is not listed here.
         permutations: How many to draw, at most a million. ``auto`` draws none.
         groups: Each row's subject, site or other group. Groups must be independent, but rows within one need not be.
+            Without it, copies of a row are found and count once.
         serial: Whether the rows are a time series in order, so that each may depend on those near it.
+            Rows that clearly are a series are tested as one without it.
 
     Returns:
         The statistic and its p-value.
@@ -65,7 +67,5 @@ def independence_test(
         raise InputError("y is missing. A test needs the rows of both x and y.")
     method = configured(estimator, options, registry.tester)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
-    data, codes = check_grouped(
-        x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype
-    )
-    return checked_test(method, data, permutations, random, Layout(codes, serial))
+    data = check_samples(x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
+    return checked_test(method, data, permutations, random, Layout(data.groups, serial))

@@ -1,15 +1,29 @@
-"""Any test on checked rows, with the doubts that all tests share."""
+"""Any test on checked rows: find out which rows are independent, run it, and add the doubts that all tests share.
 
+Every p-value rests on an assumption about the rows. The caller can state it with ``groups`` or ``serial``. Otherwise
+it is read from the data: copies of a row count once, and rows that form a time series are tested as one. A note says
+so. Where the data cannot decide, the rows are taken as independent, with a doubt.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited, computing, constant_note
 from depbench.estimators.diagnostics.repeats import few_groups, resolve_copies
-from depbench.estimators.testing.direct import DirectTest
-from depbench.estimators.testing.layout import INDEPENDENT_ROWS, Layout
-from depbench.estimators.testing.neighbours import resembling_rows
+from depbench.estimators.testing.direct import INDEPENDENT_ROWS, DirectTest, Layout
 from depbench.estimators.testing.permutation import permutation_test
+from depbench.estimators.testing.series import (
+    SERIES_NOTE,
+    against_time,
+    are_series,
+    resembling_rows,
+    without_unit_roots,
+)
 
 
 def checked_test(
@@ -20,18 +34,42 @@ def checked_test(
     layout: Layout = INDEPENDENT_ROWS,
     find_copies: bool = True,
 ) -> TestResult:
-    """The method's own test if it has one, and otherwise a permutation test of its statistic."""
-    if layout.is_independent and find_copies:
-        data = resolve_copies(data)
-        layout = Layout(data.groups)
-    if isinstance(method, DirectTest):
-        result = _direct_test(method, data, layout, random)
-    else:
-        result = permutation_test(method, data, permutations, random, layout)
-    result = result.doubted(*data.doubts)
-    if data.has_constant_side or layout.serial:
-        return result
-    return result.doubted(resembling_rows(data) if layout.is_independent else few_groups(layout.groups))
+    """The method's own test if it has one, and otherwise a permutation test of its statistic.
+
+    Without ``find_copies``, the search for copied rows is left out, as for rows that were expanded from counts.
+    """
+
+    def run(data: Samples, layout: Layout) -> TestResult:
+        if isinstance(method, DirectTest):
+            return _direct_test(method, data, layout, random).doubted(*data.doubts)
+        if layout.serial and layout.groups is None:
+            data = without_unit_roots(data)
+        return permutation_test(method, data, permutations, random, layout).doubted(*data.doubts)
+
+    if data.has_constant_side:
+        return run(data, layout)
+    if layout.groups is not None:
+        return run(data, layout).doubted(None if layout.serial else few_groups(layout.groups))
+    with computing(random):
+        data = replace(data, groups=None)
+        resolved = resolve_copies(data) if find_copies and not layout.serial else data
+        prewhitened = against_time(resolved, layout.serial) if resolved.groups is None else None
+    if prewhitened is not None:
+        return run(prewhitened, INDEPENDENT_ROWS)
+    if layout.serial:
+        return run(data, layout)
+
+    # A method that cannot take the layout which was found still answers, since the caller asked for none.
+    if resolved.groups is not None:
+        try:
+            return run(resolved, Layout(resolved.groups))
+        except UnsupportedError:
+            return run(resolve_copies(data, keep_groups=False), layout)
+    doubt = resembling_rows(resolved)
+    if doubt is not None and are_series(resolved):
+        with suppress(UnsupportedError):
+            return run(resolved, Layout(serial=True)).noted(SERIES_NOTE)
+    return run(resolved, layout).doubted(doubt)
 
 
 def _direct_test(method: DirectTest, data: Samples, layout: Layout, random: Random) -> TestResult:

@@ -11,7 +11,7 @@ from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.models.features import model_inputs
-from depbench.estimators.testing.stratified import varying_levels
+from depbench.estimators.testing.permutation import varying_levels
 from depbench.estimators.traits import Cost, Traits
 
 _DEGREES = (1, 2, 4, 8, 16)

@@ -169,3 +169,25 @@ def test_a_subject_id_is_told_from_an_age_and_from_an_idle_column(subjects):
     assert not is_subject(means[0] + noise[0], noise[1])
     assert not is_subject(*(5 * ids / subjects + noise))
     assert not is_subject(*(means + noise), ids.astype(str))
+
+
+@pytest.mark.parametrize("method", ["auto", "hsic"])
+@pytest.mark.parametrize("name", ["pairs", "oversampled", "jittered features", "smote", "a subject's own vector"])
+def test_a_test_keeps_its_level_on_copies_and_says_what_it_did(method, name):
+    draws = [COPIES[name][0](np.random.default_rng(seed)) for seed in range(8)]
+    results = [independence_test(method, x, y, permutations=19) for x, y in draws]
+    assert sum(result.pvalue <= 0.05 for result in results) <= 2
+    assert all(result.warnings and result.reliable for result in results)
+
+
+def test_copies_give_the_pvalue_of_the_original_rows():
+    z, first, second = np.random.default_rng(0).normal(size=(3, 200))
+    variables = (z + first, z + second + 0.3 * first, z)
+    copied = shuffled(np.random.default_rng(1), np.arange(1000) % 200, *variables)
+    original = independence_test("auto", *variables)
+    assert independence_test("auto", *copied).pvalue == pytest.approx(original.pvalue, rel=0.01)
+
+
+def test_a_method_that_takes_no_groups_gets_one_row_of_each():
+    result = independence_test("nwj", *measured_again(np.random.default_rng(0), 3), steps=1, permutations=9)
+    assert "60 distinct rows" in " ".join(result.warnings)

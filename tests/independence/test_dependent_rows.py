@@ -6,12 +6,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 from depbench import InputError, independence_test
-from depbench.core.inputs import check_grouped
+from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
-from depbench.estimators.testing.layout import Layout
-from depbench.estimators.testing.shuffles import shuffler
+from depbench.estimators.testing.direct import Layout
+from depbench.estimators.testing.permutation import shuffler
 from depbench.tasks.scenarios.catalog import SCENARIOS
 
 
@@ -26,14 +27,51 @@ def is_warned(*sides):
 
 @pytest.mark.parametrize("method", ["auto", "hsic"])
 @pytest.mark.parametrize("name", ["series-98", "subjects", "treatment"])
-def test_told_of_the_layout_a_test_keeps_the_level_that_it_otherwise_breaks(method, name):
+def test_told_of_the_layout_a_test_keeps_its_level(method, name):
     draws = [SCENARIOS[name].sample(seed, dependent=False) for seed in range(20)]
     told = [independence_test(method, d.x, d.y, groups=d.groups, serial=d.serial, permutations=19) for d in draws]
-    untold = [independence_test(method, draw.x, draw.y, permutations=19) for draw in draws[:6]]
     assert sum(result.pvalue <= 0.05 for result in told) <= 3
     assert all(result.reliable for result in told)
-    assert sum(result.pvalue <= 0.05 for result in untold) >= 3
-    assert not any(result.reliable for result in untold)
+
+
+def autoregressive(seed, persistence, rows=400):
+    return lfilter([1], [1, -persistence], normal(2, rows, seed=seed))
+
+
+TIME = np.arange(400)
+UNDECLARED = {
+    "a walk against time": lambda seed: (TIME, autoregressive(seed, 1)[0]),
+    "a price against time": lambda seed: (np.exp(0.05 * autoregressive(seed, 1)[0]), TIME),
+    "a stationary series against time": lambda seed: (TIME, autoregressive(seed, 0.7)[0]),
+    "two walks": lambda seed: autoregressive(seed, 1),
+    "two stationary series": lambda seed: autoregressive(seed, 0.8),
+}
+
+
+@pytest.mark.parametrize("method", ["auto", "cca"])
+@pytest.mark.parametrize("name", UNDECLARED)
+def test_an_undeclared_series_keeps_the_level(method, name):
+    results = [independence_test(method, *UNDECLARED[name](seed), permutations=19) for seed in range(12)]
+    assert sum(result.pvalue <= 0.05 for result in results) <= 2
+    assert all(result.warnings for result in results)
+
+
+@pytest.mark.parametrize("serial", [False, True])
+def test_a_real_trend_is_found_in_a_series(serial):
+    assert independence_test("auto", TIME, TIME / 100 + autoregressive(0, 0.5)[0], serial=serial).pvalue < 1e-6
+    assert independence_test("auto", TIME, TIME / 2 + autoregressive(0, 1)[0], serial=serial).pvalue < 1e-6
+
+
+@pytest.mark.parametrize("curve", [np.sin(TIME / 8), TIME > 150, np.exp(TIME / 100)], ids=["wave", "step", "growth"])
+def test_a_curve_of_a_sorted_column_is_no_series(curve):
+    result = independence_test("auto", TIME, curve + 0.2 * normal(400))
+    assert (result.pvalue < 1e-20, result.warnings) == (True, ())
+
+
+def test_what_the_rows_cannot_decide_gets_a_doubt():
+    draw = SCENARIOS["subjects"].sample(0, dependent=False)
+    assert is_warned(draw.x, draw.y)
+    assert is_warned(TIME, autoregressive(0, 1)[0] + 2 * normal(400, seed=1))
 
 
 @pytest.mark.parametrize("method", ["auto", "hsic", "dcor", "score"])
@@ -73,8 +111,8 @@ def test_whole_groups_swap_and_no_row_leaves_its_level(seed, levels):
     random = np.random.default_rng(seed)
     groups = random.integers(14, size=150)
     z = random.integers(levels, size=150)
-    data, codes = check_grouped(groups + 0.5, np.arange(150), z, groups, discrete={"x": False, "y": False})
-    kept, draw = shuffler(data, Layout(codes), Random(seed))
+    data = check_samples(groups + 0.5, np.arange(150), z, groups, discrete={"x": False, "y": False})
+    kept, draw = shuffler(data, Layout(data.groups), Random(seed))
     order = draw()
     group = kept.x.continuous[:, 0]
     assert sorted(order.tolist()) == list(range(len(kept)))
