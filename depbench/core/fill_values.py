@@ -8,10 +8,11 @@ A *suspect* is a repeated number that does not belong with the rest of its colum
 - It lies far outside the range of the others.
 - It is the only negative number, as -1 is among ages.
 - It is a customary code (99, -999, 9999, 65535), and stands apart from the others or is far more common than any.
+- It fills just those rows in which another column has one of the first two kinds.
 
-Zero is never one, so zero inflation passes. Nor is a limit that the other values come close to, so censoring and the
-ends of a rating scale pass. The doubt is raised where two columns have suspects in the same rows beyond chance, by
-Fisher's exact test, or where z has one: nothing is then known of z in those rows, so they are not adjusted for it.
+Zero is never one by itself, so zero inflation passes. Nor is a limit that the other values come close to, so censoring
+and the ends of a rating scale pass. The doubt is raised where two columns have suspects in the same rows beyond chance,
+by Fisher's exact test, or where z has one: nothing is then known of z in those rows, so they are not adjusted for it.
 
 Example:
     >>> import numpy as np
@@ -25,6 +26,7 @@ Example:
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -45,6 +47,9 @@ _MIN_ROWS = 3
 _MIN_LEVELS = 10
 # A survey may have a code each for "refused", "does not know" and "not asked".
 _MAX_CODES = 3
+# The extremes of dependent columns coincide too, but only in part. So a suspect that is not evident counts only if it
+# shares so much of its rows.
+_MIN_OVERLAP = 0.8
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,10 @@ class _Suspect:
         return np.isin(self.column.values, self.values)
 
     def __str__(self) -> str:
-        return f"{self.column.name} holds {' or '.join(f'{value:.10g}' for value in self.values)}"
+        if not self.column.has_units or self.column.is_time:
+            return f"{self.column.name} holds one value"
+        written = [str(value).removesuffix(".0") for value in self.values.astype(self.column.values.dtype)]
+        return f"{self.column.name} holds {' or '.join(written)}"
 
 
 def check_fill_values(
@@ -75,7 +83,12 @@ def check_fill_values(
     Cells may be missing. To check every pair of one set of columns, pass it twice.
     """
     of_first = _suspects(first)
-    of_second = of_first if second is first else _suspects(second)
+    if second is first:
+        of_first = of_second = of_first + _companions(first, of_first, of_first)
+    else:
+        of_second = _suspects(second)
+        of_first += _companions(first, of_first, of_second)
+        of_second += _companions(second, of_second, of_first)
     findings = _shared(of_first, of_second)
     findings += [f"{finding} Those rows may be left unadjusted." for finding in _evident(_suspects(given))]
     if findings:
@@ -95,15 +108,11 @@ def _listed(findings: Sequence[str], shown: int = 3) -> str:
     return " ".join([*findings[:shown], *more])
 
 
-def _shared(
-    first: Sequence[_Suspect], second: Sequence[_Suspect], level: float = 1e-3, min_overlap: float = 0.8
-) -> list[str]:
+def _shared(first: Sequence[_Suspect], second: Sequence[_Suspect], level: float = 1e-3) -> list[str]:
     """A sentence on each pair whose suspects are in the same rows.
 
     Args:
         level: The chance that any pair is reported whose suspects fall independently.
-        min_overlap: The extremes of dependent columns coincide too, but only in part. So a suspect that is not evident
-            counts only if it shares so much of its rows.
     """
     if not first or not second:
         return []
@@ -114,8 +123,8 @@ def _shared(
     both = (first_rows @ second_rows.T).astype(int)
     first_counts = first_rows.sum(1).astype(int)[:, None]
     second_counts = second_rows.sum(1).astype(int)
-    first_holds = np.array([[suspect.is_evident] for suspect in first]) | (both >= min_overlap * first_counts)
-    second_holds = np.array([suspect.is_evident for suspect in second]) | (both >= min_overlap * second_counts)
+    first_holds = np.array([[suspect.is_evident] for suspect in first]) | (both >= _MIN_OVERLAP * first_counts)
+    second_holds = np.array([suspect.is_evident for suspect in second]) | (both >= _MIN_OVERLAP * second_counts)
     is_candidate = first_holds & second_holds & (both >= _MIN_ROWS)
     if second is first:
         is_candidate = np.triu(is_candidate, 1)
@@ -130,6 +139,24 @@ def _shared(
 
 def _suspects(columns: Sequence[Column]) -> list[_Suspect]:
     return [suspect for suspect in map(_suspect, columns) if suspect is not None]
+
+
+def _companions(
+    columns: Sequence[Column], known: Sequence[_Suspect], others: Sequence[_Suspect], max_tried: int = 8
+) -> list[_Suspect]:
+    """Among columns without a ``known`` suspect: those with one value, such as 0, where another has an evident one."""
+    outages = [other.rows for other in others if other.is_evident][:max_tried]
+    suspected = {id(suspect.column) for suspect in known}
+    found = []
+    for column, rows in product(columns, outages):
+        # A value of two is a class, which a missing cell may well give away.
+        if id(column) in suspected or column.levels <= 2 or column.declared:
+            continue
+        values, counts = np.unique(column.values[rows], return_counts=True, equal_nan=False)
+        if counts.max() >= _MIN_OVERLAP * counts.sum():
+            found.append(_Suspect(column, values[[counts.argmax()]], is_evident=False))
+            suspected.add(id(column))
+    return found
 
 
 def _suspect(column: Column) -> _Suspect | None:

@@ -72,34 +72,8 @@ def check_samples(
     return samples_from(sides, notes, dropna=dropna, device=device, dtype=dtype)
 
 
-def check_grouped(
-    x: Any,
-    y: Any,
-    z: Any = None,
-    groups: Any = None,
-    *,
-    discrete: Mapping[str, Any] | None = None,
-    dropna: bool = False,
-    device: str | torch.device = "cpu",
-    dtype: torch.dtype = torch.float64,
-) -> tuple[Samples, Tensor | None]:
-    """As ``check_samples``, with the code of each remaining row's group, shape (n,), if there are ``groups``."""
-    return check_sides({"x": x, "y": y}, z, groups, discrete=discrete, dropna=dropna, device=device, dtype=dtype)
-
-
-def check_sides(
-    pair: Mapping[str, Any],
-    z: Any = None,
-    groups: Any = None,
-    *,
-    discrete: Mapping[str, Any] | None = None,
-    dropna: bool = False,
-    device: str | torch.device = "cpu",
-    dtype: torch.dtype = torch.float64,
-) -> tuple[Samples, Tensor | None]:
-    """As ``check_grouped``, for a ``pair`` of variables under the names that errors and ``discrete`` know them by."""
-    sides, notes = read_sides(pair, z, groups, discrete)
-    samples = samples_from(sides, notes, dropna=dropna, device=device, dtype=dtype)
+def check_grouped(*variables: Any, **options: Any) -> tuple[Samples, Tensor | None]:  # MOVED: use check_samples
+    samples = check_samples(*variables, **options)
     return samples, samples.groups
 
 

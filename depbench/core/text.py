@@ -144,6 +144,8 @@ def _with_gaps(values: pd.Series, spelling: Spelling) -> Parsed:
         found["infinite"] = np.isinf(values.to_numpy())
     for word in spelling.missing:
         as_number = pd.to_numeric(pd.Series([word]), errors="coerce").dropna()
+        if is_float_dtype(values):
+            as_number = as_number.astype(values.dtype)  # -999.9 is another number in single precision.
         found[word] = values.isin([word, *as_number]).to_numpy(dtype=bool)
     missing = {kind: int(rows.sum()) for kind, rows in found.items() if rows.any()}
     if missing.keys() <= {"NaN"}:

@@ -287,7 +287,6 @@ def select(table: Table, role_of: Mapping[int, str], reader: FieldReader) -> Sel
 
 
 def without_totals(selection: Selection, table: Table) -> Selection:
-    table = Table([], pd.Index([]), table) if isinstance(table, str) else table  # MOVED
     if not len(selection):
         raise InputError("The table has no rows.")
     if table.all_rows:

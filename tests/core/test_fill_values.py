@@ -1,6 +1,7 @@
 """A fill value that two columns share raises a doubt that names it. Honest ties raise none."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import depbench
@@ -23,6 +24,8 @@ FILLED = {
     "another value in each": (sensors, 9999, -9999.9),
     "netCDF": (sensors, 9.96921e36, 9.96921e36),
     "a round number": (sensors, 1000, 1000),
+    "zero beside it": (sensors, -999, 0),
+    "a third class beside it": (lambda r: np.array([r.normal(size=ROWS), r.random(ROWS) < 0.5]), -999, -1),
     "centred": (lambda r: r.normal(size=(2, ROWS)), -99, -99),
     "among positives": (lambda r: r.gamma(2, 50, (2, ROWS)), -1, -1),
     "among counts": (lambda r: r.poisson(3, (2, ROWS)), -1, -1),
@@ -80,3 +83,11 @@ def test_failures_of_their_own_do_not_hide_a_shared_outage(r):
     x, y = np.where((r.random((2, ROWS)) < 0.1) | (r.random(ROWS) < 0.04), -999, sensors(r))
     assert len(check_samples(x, y).doubts) == 1
     assert check_samples(x, y, discrete={"x": True}).doubts == ()
+
+
+def test_a_named_fill_value_is_missing_in_single_precision_too(r):
+    frame = pd.DataFrame(np.where(r.random(ROWS) < 0.05, -999.9, sensors(r)).T, columns=["a", "b"], dtype="float32")
+    with pytest.warns(depbench.DepbenchWarning, match=r"holds -999\.9 "):
+        assert depbench.screen(frame, progress=False).attrs["doubts"] == ["fill-value"]
+    found = depbench.screen(frame, missing=-999.9, progress=False)
+    assert found["missing"].item() == (frame["a"] < 0).sum() and found.attrs["doubts"] == []

@@ -1,6 +1,7 @@
 """A file as people save it gives the columns of the clean one, or a message that names the cause."""
 
 import gzip
+import json
 import pickle
 import re
 import zipfile
@@ -14,8 +15,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save
+from typer.testing import CliRunner
 
+import depbench
 from depbench import InputError
+from depbench.cli.main import app
+from depbench.downstream.data.files import data_folder
 from depbench.io.selection import FieldReader, find_roles, open_for, select
 from depbench.io.spreadsheets import read_text_table
 from depbench.io.table import MAX_BYTES, Reading
@@ -477,3 +482,19 @@ def test_a_role_may_be_a_file_of_its_own(tmp_path, monkeypatch):
     for y, message in [("short.npy", "has 39 rows"), ("both.npz", "several arrays"), ("absent.npy", "no file")]:
         with pytest.raises(InputError, match=message):
             choose(None, "emb.npy", y)
+
+
+def test_the_commands_read_two_arrays_and_pass_over_the_index(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("emb.npy", np.tile(VECTORS[:, :2], (3, 1)) + np.random.default_rng(0).normal(size=(3 * ROWS, 2)))
+    np.save("group.npy", np.tile(GROUP, 3))
+    embedded(list).sort_values("group", ignore_index=True).to_csv("sorted.csv")
+    audited = CliRunner().invoke(app, ["audit", "--code", "emb.npy", "--s", "group.npy", "--json"])
+    assert json.loads(audited.stdout)["accuracy"] > 0.8
+    with pytest.warns(depbench.DepbenchWarning):
+        assert list(depbench.screen("sorted.csv", y="group", progress=False).index) == ["emb"]
+
+
+def test_the_publishers_compas_file_repeats_a_column(real_data):
+    found = choose(data_folder() / "compas" / "compas-scores-two-years.csv", "decile_score", "sex")
+    assert len(found) == 7214 and found.fields[0].column.levels == 10
