@@ -36,6 +36,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.special import bdtrc, fdtrc
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from depbench.core.discreteness import FEW_LEVELS
 from depbench.core.doubts import Doubt
@@ -436,13 +437,15 @@ def _interpolated(features: _Table, label: _Table) -> _Found | None:
         return None
     projected = _scaled(measurements, max_width=8)
     sampled = max(8, 24 // len(members))
-    hits = [_is_between(projected[rows], _evenly(len(rows), sampled)).sum() for rows in members]
+    hits = [_is_between(projected[rows], measurements[rows], _evenly(len(rows), sampled)).sum() for rows in members]
     if min(hits) > 0 or max(hits) < 2:
         return None
 
     parents = np.arange(len(classes))
     for rows, count in zip(members, hits, strict=True):
-        is_made = _is_between(projected[rows], np.arange(len(rows))) if count else np.zeros(len(rows), bool)
+        if count == 0:
+            continue
+        is_made = _is_between(projected[rows], measurements[rows], np.arange(len(rows)))
         real = rows[~is_made]
         if is_made.any() and len(real) >= _MIN_REPEATED:
             parents[rows[is_made]] = real[KDTree(projected[real]).query(projected[rows[is_made]])[1]]
@@ -450,26 +453,32 @@ def _interpolated(features: _Table, label: _Table) -> _Found | None:
     return _Found(codes, "interpolated near copies", originals) if len(originals) < len(codes) else None
 
 
-def _is_between(points: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """For each of the rows ``queries``, whether two other points lie in exactly opposite directions from it."""
+def _is_between(points: np.ndarray, columns: np.ndarray, queries: np.ndarray, max_angle: float = 1e-3) -> np.ndarray:
+    """For each of the rows ``queries``, whether two other rows lie in exactly opposite directions from it.
+
+    Args:
+        points: A linear map of the ``columns`` to a few dimensions.
+    """
     values = torch.from_numpy(points)
     white = Whitening.fit(values)(values).numpy()
     rows, rank = white.shape
     found = np.zeros(len(queries), bool)
     if rank < 2:
         return found
-    # Within this angle, one row in a thousand has such a pair by chance.
-    tolerance = min(1e-3, (1e-3 / rows**2) ** (1 / (rank - 1)))
     for batch in np.array_split(np.arange(len(queries)), 1 + len(queries) * rows // 2**20):
         origins = white[queries[batch]]
         # Points on one line through the origin have one slope in any projection, so they sort side by side.
         slopes = np.arctan2(white[:, 0] - origins[:, :1], white[:, 1] - origins[:, 1:2]) % math.pi
         order = slopes.argsort(1)
-        source, place = (np.diff(np.take_along_axis(slopes, order, 1), axis=1) < tolerance).nonzero()
-        first, second = (white[order[source, place + shift]] - origins[source] for shift in (0, 1))
-        first_length, second_length = (np.linalg.norm(part, axis=1, keepdims=True) for part in (first, second))
-        misses = np.linalg.norm(first * second_length + second * first_length, axis=1, keepdims=True)
-        found[batch[source[(misses < tolerance * first_length * second_length)[:, 0]]]] = True
+        source, place = (np.diff(np.take_along_axis(slopes, order, 1), axis=1) < max_angle).nonzero()
+        ends = order[source, place], order[source, place + 1]
+        first, second = (normalize(torch.from_numpy(white[end] - origins[source])).numpy() for end in ends)
+        angles = np.linalg.norm(first + second, axis=1) + ~(first.any(1) & second.any(1))
+        close = np.flatnonzero(angles < max_angle)
+        # Rows that share values, such as zeros, lie in a space of fewer dimensions, and line up there more easily.
+        dimensions = (columns[ends[0][close]] != columns[ends[1][close]]).sum(1).clip(max=rank)
+        chance = rows**2 * np.maximum(angles[close], 1e-16) ** (dimensions - 1)
+        found[batch[source[close[chance < 1e-3]]]] = True
     return found
 
 

@@ -27,6 +27,7 @@ def independence_test(
     permutations: int = 999,
     groups: Any = None,
     serial: bool = False,
+    stop_above: float | None = None,
     seed: int | None = 0,
     device: str | torch.device | None = None,
     dtype: torch.dtype | str = torch.float64,
@@ -47,6 +48,7 @@ def independence_test(
             Without it, copies of a row are found and count once.
         serial: Whether the rows are a time series in order, so that each may depend on those near it.
             Rows that clearly are a series are tested as one without it.
+        stop_above: Stop permuting once the p-value can no longer be this small. A larger one is then coarse.
 
     Returns:
         The statistic and its p-value.
@@ -63,9 +65,11 @@ def independence_test(
         True
     """
     check_permutations(permutations)
+    if stop_above is not None and not (isinstance(stop_above, float | int) and 0 < stop_above < 1):
+        raise InputError(f"stop_above must be a level between 0 and 1, not {stop_above!r}.")
     if y is None:
         raise InputError("y is missing. A test needs the rows of both x and y.")
     method = configured(estimator, options, registry.tester)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
     data = check_samples(x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
-    return checked_test(method, data, permutations, random, Layout(data.groups, serial))
+    return checked_test(method, data, permutations, random, Layout(data.groups, serial), stop_above=stop_above)

@@ -33,6 +33,7 @@ def checked_test(
     random: Random,
     layout: Layout = INDEPENDENT_ROWS,
     find_copies: bool = True,
+    stop_above: float | None = None,
 ) -> TestResult:
     """The method's own test if it has one, and otherwise a permutation test of its statistic.
 
@@ -44,7 +45,7 @@ def checked_test(
             return _direct_test(method, data, layout, random).doubted(*data.doubts)
         if layout.serial and layout.groups is None:
             data = without_unit_roots(data)
-        return permutation_test(method, data, permutations, random, layout).doubted(*data.doubts)
+        return permutation_test(method, data, permutations, random, layout, stop_above).doubted(*data.doubts)
 
     if data.has_constant_side:
         return run(data, layout)

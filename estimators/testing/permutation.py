@@ -20,6 +20,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -46,7 +47,12 @@ def check_permutations(permutations: int) -> None:
 
 
 def permutation_test(
-    method: Estimator, data: Samples, permutations: int, random: Random, layout: Layout = INDEPENDENT_ROWS
+    method: Estimator,
+    data: Samples,
+    permutations: int,
+    random: Random,
+    layout: Layout = INDEPENDENT_ROWS,
+    stop_above: float | None = None,
 ) -> TestResult:
     """Test checked rows whose layout is known. The statistic is the method's own, on the columns as they are."""
     check_permutations(permutations)
@@ -59,22 +65,17 @@ def permutation_test(
         kept, draw = shuffler(data, layout, random)
         result = TestResult(0.0, 1.0, permutations)
         if not kept.has_constant_side:
-            values = _statistics(method, kept, draw, permutations, random, layout)
-            result = TestResult(float(values[0, 0]), _pvalue(values, random.dtype), permutations)
+            result = _drawn(_statistics(method, kept, draw, random, layout), permutations, stop_above, random.dtype)
     result = result.noted(*data.notes)
     if len(kept) == len(data):
         return result
     return result.noted(f"Groups can swap only if they are of one size, so {len(kept)} of {len(data)} rows were used.")
 
 
-def rejects(method: Estimator, data: Samples, permutations: int, random: Random, level: float) -> bool:  # MOVED
-    return permutation_test(method, data, permutations, random).pvalue <= level
-
-
 def _statistics(
-    method: Estimator, data: Samples, draw: Shuffler, permutations: int, random: Random, layout: Layout
-) -> np.ndarray:
-    """(1 + permutations, views), the observed statistics first. Nearly collinear columns add their residuals' view."""
+    method: Estimator, data: Samples, draw: Shuffler, random: Random, layout: Layout
+) -> Iterator[list[float]]:
+    """The observed statistic, then each permutation's. Nearly collinear columns add a second, of their residuals."""
     twin = copy.deepcopy(random)  # A method that trains then holds out the same rows in both views.
     tested, statistic = method.test_statistic(data, random)
     if len(tested) < len(data):
@@ -85,29 +86,37 @@ def _statistics(
     separated = with_unmixed(data)
     if separated is not data:
         views.append(method.test_statistic(separated, twin)[1])
-
-    def evaluate(order: Tensor) -> list[float]:
-        return [view(order) for view in views]
-
-    observed = evaluate(torch.arange(len(tested), device=random.device))
+    order = torch.arange(len(tested), device=random.device)
+    observed = [view(order) for view in views]
     if math.isnan(observed[0]):  # No permutation would reach it, and that would read as dependence.
         raise InputError(f"{method.name} gives NaN on these data, so there is nothing to test.")
-    return np.array([observed, *(evaluate(draw()) for _ in range(permutations))], dtype=float)
+    yield observed
+    while True:
+        order = draw()
+        yield [view(order) for view in views]
 
 
-def _pvalue(values: np.ndarray, dtype: torch.dtype) -> float:
-    """The share of the rows of (1 + permutations, views) that reach the first.
-
-    Of two views the larger z-score counts. All rows are standardised alike, so the test stays exact.
-    """
-    statistics = values[:, 0]
-    if values.shape[1] > 1 and np.isfinite(values).all():
-        statistics = ((values - values.mean(0)) / values.std(0).clip(min=1e-9)).max(1)
-    threshold = statistics[0]
+def _drawn(
+    statistics: Iterator[list[float]], permutations: int, stop_above: float | None, dtype: torch.dtype
+) -> TestResult:
+    """The p-value of so many permutations, or of fewer once it cannot be small (Besag and Clifford 1991)."""
+    observed = next(statistics)
+    values = np.array([observed])
+    if len(observed) > 1:
+        # Of two statistics the larger z-score counts. All orders are standardised alike, so the test stays exact.
+        values = np.array([observed, *islice(statistics, permutations)])
+        if np.isfinite(values).all():
+            values = ((values - values.mean(0)) / values.std(0).clip(min=1e-9)).max(1, keepdims=True)
+        statistics = iter(values[1:].tolist())
+    threshold = float(values[0, 0])
     if math.isfinite(threshold):  # A permutation that ties with the data must count, whatever rounding did to it.
         threshold -= 1e3 * torch.finfo(dtype).eps * (abs(threshold) + 1e-2)
-    # A permutation that gives NaN counts too, so that a method's failures never read as dependence.
-    return float(np.mean(~(statistics < threshold)))
+    reached = 0
+    for drawn, (statistic, *_) in enumerate(islice(statistics, permutations), 1):
+        reached += not statistic < threshold  # A NaN counts too, so that a method's failures never read as dependence.
+        if stop_above is not None and reached > stop_above * (1 + permutations):
+            return TestResult(observed[0], reached / drawn, drawn)
+    return TestResult(observed[0], (1 + reached) / (1 + permutations), permutations)
 
 
 @dataclass(frozen=True)

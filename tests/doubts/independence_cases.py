@@ -29,7 +29,7 @@ CASES = {
     "few-rows-for-z": (lambda rows: given_z(lambda z: z[:, 0], rows), 99, 100),
     "fixed-by-z": (lambda noise: estimate("ksg", *given(noise)), 0, 0.3),
     "lone-rows": (lambda levels: auto(*pair(), np.arange(200) % levels, discrete={"z": True}), 160, 100),
-    "neighbouring-rows": (lambda sides: auto(*sides), np.add(pair(), 3 * (np.arange(200) // 70)), pair()),
+    "neighbouring-rows": (lambda sides: auto(*sides), normal(2, 200) + np.arange(200) // 70 * 3, pair()),
     "repeated-rows": (lambda times: auto(*np.tile((1000 * normal(2, 100)).round(2), times)), 2, 1),
     "wide-z": (lambda columns: given_z(lambda z: z[:, 0], columns=columns), 6, 5),
     "z-not-removed": (lambda speed: given_z(lambda z: np.sin(speed * z[:, 0])), 80, 2),

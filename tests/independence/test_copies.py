@@ -87,6 +87,11 @@ def clustered(r, count, width):
     return r.normal(size=(count, width))[cluster] + 0.02 * r.normal(size=(1000, width)), cluster % 2
 
 
+def zeros_by_class(r):
+    label = r.random(600) < 0.3
+    return np.c_[label * r.gamma(3, size=600), (r.random(600) > 0.2) * r.normal(size=600)], label
+
+
 def ratings(r):
     items = (r.normal(size=(1000, 1)) + 0.5 * r.normal(size=(1000, 10))).round().clip(-2, 2)
     return items[:, :8], items[:, 8:]
@@ -115,6 +120,7 @@ HONEST = {
     "replicated doses": lambda r: beside(np.repeat(r.random(50), 10), lambda x: x + r.normal(size=500)),
     "a grid": lambda r: beside(np.mgrid[:30, :30].reshape(2, -1).T, lambda x: x.sum(1) > 20),
     "time": lambda r: (np.arange(600), np.arange(600) + r.normal(size=600).round()),
+    "zeros that differ by class": zeros_by_class,
     "ten clusters": lambda r: clustered(r, 10, 2),
     "forty wide clusters": lambda r: clustered(r, 40, 50),
     "a class on a line": lambda r: (

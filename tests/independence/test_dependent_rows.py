@@ -152,3 +152,12 @@ def test_resemblance_on_one_side_or_through_z_gets_no_warning():
     assert not is_warned(walk.cumsum(), first)
     assert not is_warned(means + first, means + second, np.char.add("site ", site.astype(str)))
     assert is_warned(means + first, means + second)
+
+
+def test_stopping_early_changes_no_decision():
+    x, noise = normal(2, 100)
+    for effect in (0.0, 0.1, 0.2, 0.5):
+        whole = independence_test("cca", x, effect * x + noise, permutations=199)
+        short = independence_test("cca", x, effect * x + noise, permutations=199, stop_above=0.05)
+        assert short == whole if whole.pvalue <= 0.05 else short.pvalue > 0.05
+    assert independence_test("cca", x, noise, stop_above=0.05).permutations < 500
