@@ -264,10 +264,9 @@ class _EstimatorChecks:
 
     def result(self) -> None:
         found = estimate(self.method, *self.data.draw())
-        _require(math.isfinite(found.value), f"It gives {found.value} on ordinary self.data.")
-        _require(
-            found.measure == self.method.measure, f"It declares {self.method.measure!r}, but returns {found.measure!r}."
-        )
+        _require(math.isfinite(found.value), f"It gives {found.value} on ordinary data.")
+        declared = self.method.measure
+        _require(found.measure == declared, f"It declares {declared!r}, but returns {found.measure!r}.")
         _require(not found.interval or found.interval[0] <= found.interval[1], f"Its interval is {found.interval}.")
         _require(found.reliable or found.warnings, "It marks a result unreliable without a warning that says why.")
 

@@ -282,10 +282,10 @@ def _splits(labels: np.ndarray, groups: np.ndarray, generator: np.random.Generat
     The groups are sorted by their rarest label and then by size, and go round the parts in turn.
     """
     sizes = np.bincount(groups)
-    rarity = _groups_a_label(labels, groups).argsort(kind="stable").argsort()
-    rarest = np.full(len(sizes), len(rarity))
-    np.minimum.at(rarest, groups, rarity[labels])
-    order = np.lexsort((generator.permutation(len(sizes)), -sizes, rarest))
+    rarity = _groups_a_label(labels, groups)[labels]
+    rarest = labels[np.lexsort((labels, rarity, groups))][sizes.cumsum() - sizes]
+    shuffled = generator.permutation(len(sizes))
+    order = shuffled[np.lexsort((-sizes[shuffled], rarest[shuffled]))]
     part = order.argsort()[groups] % PARTS
 
     is_validation = part == FOLDS
