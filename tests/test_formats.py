@@ -5,6 +5,7 @@ import io
 import json
 import math
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,11 +14,14 @@ import torch
 import depbench
 from depbench.downstream.checkpoints import load_checkpoint
 from depbench.downstream.training import Checkpointing, fit
+from depbench.harness.formats import parse_record
 from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.reports.build import write_report
 from depbench.reports.frames import long_frame
 from depbench.suites.registry import SUITES
+
+PUBLISHED = sorted(path.parent.name for path in Path(__file__).parents[1].glob("results/*/run.json"))
 
 
 def test_result_format_1_opens_whole(root, tmp_path):
@@ -35,6 +39,32 @@ def test_result_format_2_opens_whole(root):
     pd.testing.assert_frame_equal(found[expected.columns], expected)
 
 
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_every_published_folder_opens_whole(root, name):
+    folder = root / "results" / name
+    run = Store(folder).load()
+    before = as_written(folder)
+    assert (
+        len(run.records) == len(depbench.load(folder)) == len(json.loads((folder / "run.json").read_bytes())["cells"])
+    )
+    for record in run.records:
+        for field in ("params", "metrics", "labels"):
+            assert before[record["key"]][field].items() <= record[field].items()
+
+
+def test_what_older_records_left_unsaid_is_filled_in(root):
+    template = next(iter(as_written(root / "tests" / "fixtures" / "results-1").values()))
+
+    def migrated(**fields):
+        return parse_record(json.dumps(template | fields).encode(), root)
+
+    assert migrated()["clock"] == "process_time"
+    assert migrated(params={"criterion": "odds"})["labels"].items() >= {("recipe", "paper"), ("trained", "alone")}
+    assert migrated(params={"settings": {}}, metrics={"validation_margin": 0.3})["metrics"]["validation_merit"] == 0.3
+    comparison = migrated(task="hsic-dense", params={"work": "duel"}, labels={"peer": "dense PyTorch"})
+    assert comparison["labels"]["peer"] == "dense PyTorch, whole matrices"
+
+
 def as_written(folder):
     lines = gzip.decompress((folder / "records.jsonl.gz").read_bytes()).splitlines()
     return {record["key"]: record for record in map(json.loads, lines)}
@@ -47,8 +77,8 @@ def test_the_migration_gives_what_format_2_wrote_and_changes_nothing_else(root, 
     before, after = as_written(old.folder), as_written(tmp_path)
     assert before.keys() == after.keys() == new.records().keys()
     for key, record in new.records().items():
-        assert after[key] == before[key] | {name: record[name] for name in ("format", "kind", "labels")}
-    assert json.loads((tmp_path / "run.json").read_bytes())["format"] == 2
+        assert after[key] == before[key] | {name: record[name] for name in ("format", "kind", "labels", "clock")}
+    assert json.loads((tmp_path / "run.json").read_bytes())["format"] == 3
 
 
 # A metric that only the records of one kind have, which is independent of the params that the migration goes by.
@@ -65,7 +95,7 @@ OWN_METRIC |= {"timing-duel": "peer_seconds", "timing-floor": "flops_per_second"
 @pytest.mark.parametrize("suite", ["gaussian", "timing", "fairness", "dsf", "diva", "tasks", "penalties"])
 def test_each_published_record_has_the_kind_that_its_metrics_show(root, suite):
     records = Store(root / "results" / suite).every()
-    assert {record["kind"] for record in records} <= set(SUITES[suite].kinds)
+    assert {record["kind"] for record in records} <= {*SUITES[suite].kinds, *OWN_METRIC}
     for record in filter(lambda record: record["status"] == "ok", records):
         shown = {kind for kind, metric in OWN_METRIC.items() if metric in record["metrics"]}
         assert shown == {record["kind"]} & OWN_METRIC.keys()

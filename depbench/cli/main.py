@@ -112,7 +112,7 @@ def run(
     find_own_modules([*request.estimators, *request.tasks])
     work = plan(request)
 
-    from depbench.cli.running import describe, describe_table, run_and_report
+    from depbench.cli.suites import describe, describe_table, run_and_report
 
     if request.table is not None:
         describe_table(request.table)
@@ -142,7 +142,7 @@ def check(
 @app.command()
 def report(folder: Annotated[Path, typer.Argument(help="A folder that `depbench run` wrote.")]) -> None:
     """Rebuild the report from a folder's records, without running anything."""
-    from depbench.cli.reporting import rebuild_report
+    from depbench.cli.suites import rebuild_report
 
     rebuild_report(folder)
 
@@ -153,7 +153,7 @@ def merge(
     folder: Annotated[Path, typer.Option("--out", help="The folder to add their records to.")],
 ) -> None:
     """Put the records of several machines into one folder, with one report."""
-    from depbench.cli.reporting import merge_folders
+    from depbench.cli.suites import merge_folders
 
     merge_folders(folders, folder)
 
@@ -161,7 +161,7 @@ def merge(
 @app.command("list")
 def list_all() -> None:
     """List the estimators, penalties, tasks, suites and data sets."""
-    from depbench.cli.inventory import list_everything
+    from depbench.cli.catalog import list_everything
 
     list_everything()
 
@@ -174,7 +174,7 @@ def data(
 
     By default, all that have a published checksum. For the others, it checks your copy or says where to put one.
     """
-    from depbench.cli.downloading import fetch
+    from depbench.cli.catalog import fetch
 
     fetch(names)
 

@@ -1,10 +1,21 @@
-"""The unit of work, and what it returns."""
+"""What a suite asks of the harness: a ``Plan`` of ``Cell``s, each of which a runner turns into an ``Outcome``.
+
+Example:
+    >>> cell = Cell("rounding", "gaussian", "ksg", {"rows": 300}, 0, "my_suite:shift", kind="rounding")
+    >>> plan = Plan("rounding", "cpu", cell.repeated(3))
+    >>> [cell.seed for cell in plan.cells]
+    [0, 1, 2]
+"""
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from statistics import fmean
+from typing import Any, TypeVar
+
+Setting = TypeVar("Setting", bound=Hashable)
 
 # The kind of a record that no chapter reads. It is still in results.csv.
 UNKNOWN_KIND = "other"
@@ -62,7 +73,8 @@ class Outcome:
     """What a cell found.
 
     Attributes:
-        metrics: It leaves out what is undefined.
+        metrics: It leaves out what is undefined. A NaN fails the cell, as does an infinity outside a truth or an
+            interval.
         data: The data's checksum.
         labels: Results that are text.
         arrays: Short lists that a figure needs. They stay out of results.csv.
@@ -81,6 +93,31 @@ class Sequel:
 
     count: int
     choose: Callable[[Sequence[Mapping[str, Any]]], Sequence[Cell]]
+
+
+def best_setting(trials: Iterable[tuple[Setting, int, float]]) -> Setting:
+    """The setting with the highest mean score, and of equals the first.
+
+    Settings are compared on the seeds that all of them have, if there are any, so that the extra seeds which the
+    winner is given afterwards cannot change the choice. A suite and its report both choose by this function.
+
+    Args:
+        trials: A ``(setting, seed, score)`` for each run of one method on one task. There must be at least one.
+
+    Example:
+        >>> best_setting([("weak", 0, 0.5), ("strong", 0, 0.6), ("strong", 1, 0.1)])
+        'strong'
+    """
+    scores: dict[Setting, dict[int, float]] = defaultdict(dict)
+    for setting, seed, score in trials:
+        scores[setting][seed] = score
+    shared_seeds = set.intersection(*(set(by_seed) for by_seed in scores.values()))
+
+    def mean_score(setting: Setting) -> float:
+        by_seed = scores[setting]
+        return fmean(by_seed[seed] for seed in shared_seeds or by_seed)
+
+    return max(scores, key=mean_score)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,43 @@
-"""Running cells on a Dask cluster through joblib. Results come back over the network, and are stored here."""
+"""Running cells on a Dask cluster. Results come back over the network, and are stored where the run began.
+
+The first half of this module runs there, and the second on Dask's workers. Each cell runs in a child process, as it
+does locally, since a thread can be neither timed out nor kept to one core. The scheduler imports this module too, so it
+must not import torch.
+"""
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+import multiprocessing
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-from joblib import Parallel, delayed
-from joblib.parallel import ParallelBackendBase
-
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
-from depbench.harness import remote
 from depbench.harness.cells import Cell
-from depbench.harness.execution import Result, without_result
 from depbench.harness.fingerprint import fingerprint, own_sources
+from depbench.harness.provenance import libraries_of, provenance, versions
+from depbench.harness.workers import DIED, INTERRUPTED, Result, Worker, without_result
 
 # A scheduler that is up answers in well under this, even across a campus network.
 CONNECT_SECONDS = 5.0
+
+# A run that was killed cannot release its processes. One that has had no cell for this long is taken for such.
+_IDLE_SECONDS = 600.0
+
+# A batch system that ends a job signals the child first. This is long enough for the Dask worker's signal to follow.
+_SIGNAL_SECONDS = 2.0
+
 
 # The provenance of a cell whose machine never answered.
 _NO_ORIGIN = {"versions": {}, "commit": None, "hardware": {"cpu": "unknown"}, "threads": 1}
@@ -37,22 +53,56 @@ class Cluster:
     def threads(self) -> int:
         return sum(self.client.nthreads().values())
 
+    def versions(self, libraries: Iterable[str]) -> list[dict[str, str]]:
+        """The versions of these distributions on each worker that has joined."""
+        with self._faults_explained():
+            return list(self.client.run(versions, list(libraries)).values())
+
     def results(self, cells: Sequence[Cell], timeout: float, folder: Path) -> Iterator[tuple[Cell, Result]]:
         """Each cell with its result and provenance, as it ends. Earlier cells start first."""
+        from distributed import as_completed
+
         marker = folder.absolute() / ".cluster"
         sources = own_sources(set(chain.from_iterable(cell.loaded for cell in cells)))
-        job = remote.Job(self.run, timeout, str(marker), sources)
-        # All cells are queued at once, since workers may join at any time.
-        parallel = Parallel(
-            -1, backend=_Backend(self.client), batch_size=1, pre_dispatch="all", return_as="generator_unordered"
-        )
-        attempts = (delayed(remote.attempt)(cell, fingerprint(cell.loaded), job) for cell in cells)
+        job = _Job(self.run, timeout, str(marker), sources)
         write_atomically(marker, self.run.encode())
+        queued = {}
         try:
-            for cell, result in parallel(attempts):
-                yield cell, _NO_ORIGIN | result
+            for place, cell in enumerate(cells):  # All at once, since workers may join at any time.
+                work = partial(_attempt, cell, fingerprint(cell.loaded), job)
+                with self._faults_explained():
+                    queued[self.client.submit(work, key=f"depbench-{uuid4().hex}", priority=-place)] = cell
+            for future in as_completed(list(queued), loop=self.client.loop):
+                yield queued.pop(future), _NO_ORIGIN | self._result(future)
         finally:
             marker.unlink(missing_ok=True)
+            for future in queued:
+                future.release()
+
+    def _result(self, future: Any) -> Result:
+        from distributed import KilledWorker
+
+        with self._faults_explained():
+            try:
+                return future.result()
+            except KilledWorker:
+                return without_result("failed", "Every Dask worker that took this cell died before it ended.")
+
+    @contextmanager
+    def _faults_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # A cell's own faults are in its result, so this one is the cluster's.
+            if isinstance(error, CancelledError) or self.client.status != "running":
+                raise InputError(
+                    "The Dask scheduler was lost or restarted. Finished cells are stored; the same command resumes."
+                ) from error
+            raise InputError(
+                f"Dask could not run a cell ({type(error).__name__}: {error}). The scheduler and every worker need "
+                "the same depbench as this machine."
+            ) from error
 
 
 @contextmanager
@@ -65,7 +115,7 @@ def connect(address: str) -> Iterator[Cluster]:
     finally:
         if client.status == "running":
             with suppress(OSError, CancelledError):  # Dask cannot stop a running task, so the workers are told.
-                client.run(remote.release, cluster.run, on_error="ignore", callback_timeout=CONNECT_SECONDS)
+                client.run(_release, cluster.run, on_error="ignore", callback_timeout=CONNECT_SECONDS)
         else:  # Dask would log a traceback of its attempt to reconnect, above our own message.
             logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         client.close()
@@ -94,61 +144,127 @@ async def _greet(address: str) -> None:
     """A client's own timeout does not cover a port that takes the connection and then says nothing."""
     from distributed import Security, rpc
 
-    async with rpc(address, connection_args=Security().get_connection_args("client")) as peer:
-        identity = await peer.identity()
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as remote:
+        identity = await remote.identity()
     if identity["type"] != "Scheduler":
         raise ValueError(f"that is a {identity['type']}")
 
 
-class _Backend(ParallelBackendBase):
-    """Takes the place of joblib's ``DaskDistributedBackend``, which three things rule out (as of joblib 1.6).
+# On a Dask worker
 
-    - Its ``_collect`` calls back only for a task that succeeded. When Dask gives up on a cell that has killed its
-      workers, a ``Parallel`` that returns a generator is never told, and waits for ever.
-    - Its ``effective_n_jobs`` is the cluster's thread count. At 1, joblib runs the cells on this machine instead.
-    - It gives every task the same priority, so the cells would not run seed by seed.
+
+@dataclass(frozen=True)
+class _Job:
+    """What the cells of one stage share.
+
+    Attributes:
+        run: The run's random name.
+        marker: A file in the result folder that holds that name. A worker that can read it shares the disk.
+        sources: The user's own modules, by their path below ``sys.path``.
     """
 
-    supports_retrieve_callback = True
+    run: str
+    timeout: float
+    marker: str
+    sources: Mapping[str, bytes]
 
-    def __init__(self, client: Any) -> None:
-        super().__init__(nesting_level=0)
-        self._client = client
-        self._pending: dict[str, tuple[Cell, Any]] = {}
-        self._submitted = 0
 
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        return 2  # Any number but 1 makes joblib submit. The scheduler decides how many run.
+class _Slot:
+    """The process of one run on one Dask thread. A new run gets a new one, which reads the code afresh."""
 
-    def submit(self, func: Any, callback: Callable[[Any], object]) -> Any:
-        _, arguments, _ = func.items[0]  # Each batch is one call of remote.attempt.
-        cell = arguments[0]
-        self._submitted += 1
-        future = self._client.submit(func, key=f"depbench-{uuid4().hex}", priority=-self._submitted)
-        self._pending[future.key] = cell, future
-        future.add_done_callback(callback)
-        return future
+    def __init__(self) -> None:
+        self._folder = TemporaryDirectory(prefix="depbench-")
+        self.worker = Worker(self._folder.name)
+        self.idle_since = math.inf
 
-    def retrieve_result_callback(self, future: Any) -> list[tuple[Cell, Result]]:
-        from distributed import KilledWorker
+    def receive(self, sources: Mapping[str, bytes]) -> None:
+        """Put the user's modules where the process finds them."""
+        for relative, source in sources.items():
+            path = Path(self._folder.name, relative)
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(source)
 
-        cell, _ = self._pending.pop(future.key)
-        try:
-            return future.result()
-        except KilledWorker:
-            return [(cell, without_result("failed", "Every Dask worker that took this cell died before it ended."))]
-        except InputError:
-            raise
-        except Exception as error:  # A cell's own faults are in its result, so this one is the cluster's.
-            if isinstance(error, CancelledError) or self._client.status != "running":
-                raise InputError(
-                    "The Dask scheduler was lost or restarted. Finished cells are stored; the same command resumes."
-                ) from error
-            raise InputError(
-                f"Dask could not run a cell ({type(error).__name__}: {error}). The scheduler and every worker need "
-                "the same depbench as this machine."
-            ) from error
+    def close(self) -> None:
+        self.worker.close()
+        self._folder.cleanup()
 
-    def abort_everything(self, ensure_ready: bool = True) -> None:
-        for _, future in list(self._pending.values()):
-            future.release()
+
+_lock = threading.Lock()
+_slots: dict[tuple[str, int], _Slot] = {}  # By run and thread.
+_ended_runs: set[str] = set()
+
+
+def _attempt(cell: Cell, code: str, job: _Job) -> Result:
+    """The cell's result, with this machine's provenance.
+
+    Raises:
+        InputError: This machine's code is not ``code``, or it lacks the cell's device.
+    """
+    # Dask's nanny starts a worker as a daemon, which may have no children lest they outlive it. Ours leave with it.
+    multiprocessing.current_process().daemon = False
+    slot = _claim_slot(job)
+    if slot is None:
+        return without_result("failed", INTERRUPTED)
+    try:
+        local_cell = cell if _shares_disk(job) else replace(cell, checkpoint=None)
+        result = slot.worker.run(local_cell, job.timeout, partial(_origin, cell, code))
+    finally:
+        slot.idle_since = time.monotonic()
+    if result["notes"] == [DIED]:
+        time.sleep(_SIGNAL_SECONDS)  # If this worker is ending too, Dask should rerun the cell elsewhere.
+    return result
+
+
+def _claim_slot(job: _Job) -> _Slot | None:
+    """This thread's slot for the run, or None if the run has ended."""
+    with _lock:
+        if job.run in _ended_runs:
+            return None
+        for key, slot in list(_slots.items()):
+            if time.monotonic() - slot.idle_since > _IDLE_SECONDS:
+                _slots.pop(key).close()
+        key = (job.run, threading.get_ident())
+        if key not in _slots:
+            _slots[key] = _Slot()
+        slot = _slots[key]
+        slot.idle_since = math.inf
+        slot.receive(job.sources)
+        return slot
+
+
+def _release(run: str) -> None:
+    """End a run's processes, in the middle of a cell if need be."""
+    with _lock:
+        _ended_runs.add(run)
+        for its_run, thread in list(_slots):
+            if its_run == run:
+                _slots.pop((run, thread)).close()
+
+
+def _shares_disk(job: _Job) -> bool:
+    with suppress(OSError):
+        return Path(job.marker).read_bytes() == job.run.encode()
+    return False
+
+
+def _origin(cell: Cell, code: str) -> dict[str, Any]:
+    """Called in the process that will run the cell."""
+    found = fingerprint(cell.loaded)
+    if found != code:
+        raise InputError(
+            f"A Dask worker has other code for {cell.method} than this machine (fingerprint {found}, not {code}). "
+            "Install the same depbench on every worker."
+        )
+    return _provenance(cell.device, cell.loaded)
+
+
+@cache
+def _provenance(device: str, paths: tuple[str, ...]) -> dict[str, Any]:
+    from depbench.core.devices import check_device  # It imports torch.
+
+    try:
+        check_device(device)
+    except InputError as error:
+        raise InputError(f"On a Dask worker: {error}") from error
+    return provenance(device, libraries_of(paths))

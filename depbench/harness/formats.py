@@ -1,6 +1,8 @@
 """Reading records and run.json, in today's format or an older one. docs/results-format.md describes each.
 
-A folder is migrated in memory as it is read. Its files change only when a run or a merge writes to it.
+A folder is migrated in memory as it is read. Its files change only when a run or a merge writes to it. Every
+migration is here, so other code sees today's format alone. They state facts about what one release wrote, and so may
+name its suites and methods.
 """
 
 import json
@@ -12,9 +14,9 @@ from typing import Any
 
 from depbench.core.errors import InputError
 from depbench.harness.cells import UNKNOWN_KIND, Alias
-from depbench.harness.manifest import Manifest, Record, machine_id
+from depbench.harness.manifest import Manifest, Record, machine_id, made_on
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # What a record of any format must have to be read.
 _RECORD_FIELDS: dict[str, type] = {
@@ -23,8 +25,13 @@ _RECORD_FIELDS: dict[str, type] = {
     "seed": int,
     "notes": list,
 }
-_MANIFEST_FIELDS = {"suite": str, "preset": str, "cells": dict, "later": int, "machines": dict, "merged": bool}
-_MANIFEST_DEFAULTS = {"later": 0, "machines": {}, "merged": False, "aliases": []}
+_MANIFEST_FIELDS: dict[str, type] = {
+    **dict.fromkeys(("suite", "preset"), str),
+    **dict.fromkeys(("cells", "machines", "outdated"), dict),
+    "later": int,
+    "merged": bool,
+}
+_MANIFEST_DEFAULTS = {"later": 0, "machines": {}, "merged": False, "aliases": [], "outdated": {}}
 _ALIAS_FIELDS = {"method": str, "label": str, "swept": list}
 
 
@@ -44,8 +51,10 @@ def parse_record(text: bytes, folder: Path) -> Record | None:
     if not _has_fields(record, _RECORD_FIELDS):
         return None
     if record["format"] == 1:
-        return _from_format_1(record)
-    return record if _has_fields(record, {"kind": str}) else None
+        record = _from_format_1(record)
+    if not _has_fields(record, {"kind": str}):
+        return None
+    return _from_format_2(record) if record["format"] == 2 else record
 
 
 def read_manifest(path: Path, records: Callable[[], Iterable[Record]]) -> Manifest:
@@ -65,7 +74,9 @@ def read_manifest(path: Path, records: Callable[[], Iterable[Record]]) -> Manife
     )
     manifest = Manifest(**{name: found[name] for name in _MANIFEST_FIELDS}, aliases=aliases)
     if found["format"] == 1 and manifest.suite == "timing" and not manifest.machines:
-        return _with_machines(manifest, records())
+        manifest = _with_machines(manifest, records())
+    if found["format"] <= 2:
+        manifest = _with_gpu_results(manifest, records())
     return manifest
 
 
@@ -90,7 +101,7 @@ def _check_not_newer(version: int, folder: Path) -> None:
         raise InputError(f"{folder} is in result format {version}, newer than {FORMAT_VERSION}. Upgrade depbench.")
 
 
-# From format 1. These are facts about the cells that one release wrote, so they name its suites and its methods.
+# From format 1
 
 # The param that only the cells of one kind had. Users could not name a param at this level.
 _KIND_BY_PARAM = {
@@ -102,12 +113,18 @@ _KIND_BY_PARAM = {
     "access": "truth",
 }
 
+# These built whole Gram matrices, which is slower than the row blocks of later baselines.
+_WHOLE_MATRIX_BASELINES = ("dense PyTorch", "dense PyTorch, median of 1,000 rows")
+
 
 def _from_format_1(record: Record) -> Record:
     """Format 2 adds ``kind`` and, where a cell has an ``access``, the label ``size_unit``."""
     labels = dict(record["labels"])
     if "access" in record["params"] and record["status"] == "ok":
         labels["size_unit"] = _format_1_size_unit(record)
+    is_dense_hsic = record["params"].get("work") == "duel" and record["task"].startswith("hsic-dense")
+    if is_dense_hsic and labels.get("peer") in _WHOLE_MATRIX_BASELINES:
+        labels["peer"] += ", whole matrices"
     return record | {"format": 2, "kind": _format_1_kind(record["params"]), "labels": labels}
 
 
@@ -137,3 +154,35 @@ def _with_machines(manifest: Manifest, records: Iterable[Record]) -> Manifest:
     for record in manifest.select(records).records:
         machines[machine_id(record["hardware"])][record["key"]] = record["code"]
     return replace(manifest, machines=dict(machines))
+
+
+# From format 2
+
+
+def _from_format_2(record: Record) -> Record:
+    """Format 3 has what the earlier records of some kinds left unsaid. Params stay as they are, as the key's source."""
+    labels = dict(record["labels"])
+    metrics = dict(record["metrics"])
+    if record["kind"] == "fairness" and "recipe" not in record["params"]:
+        labels |= {"recipe": "paper", "trained": "alone"}  # There was one recipe, and no stacks.
+    if record["kind"] == "dsf" and "validation_margin" in metrics:
+        metrics.setdefault("validation_merit", metrics["validation_margin"])  # Settings were chosen by that.
+    clock = record.get("clock", "process_time")
+    return record | {"format": 3, "labels": labels, "metrics": metrics, "clock": clock}
+
+
+def _with_gpu_results(manifest: Manifest, records: Iterable[Record]) -> Manifest:
+    """A GPU's result stayed in the report whatever code had made it. The manifest now has to name that code."""
+    on_gpu = defaultdict(list)
+    for record in records:
+        if record["device"].startswith("cuda") and record["key"] in manifest.cells:
+            on_gpu[record["key"]].append(record)
+    cells = dict(manifest.cells)
+    machines = {machine: dict(codes) for machine, codes in manifest.machines.items()}
+    for key, stored in on_gpu.items():
+        for machine, code in manifest.code_by_machine(key).items():
+            candidates = made_on(machine, stored)
+            results = [record for record in candidates if record["status"] == "ok"]
+            if results and all(record["code"] != code for record in candidates):
+                machines.get(machine, cells)[key] = results[0]["code"]
+    return replace(manifest, cells=cells, machines=machines)

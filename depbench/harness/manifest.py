@@ -1,4 +1,8 @@
-"""run.json: which of a folder's records its report covers."""
+"""run.json: which of a folder's records its report covers.
+
+A folder keeps every result that was ever stored in it. Its ``Manifest`` lists the cells of the last command, each with
+the fingerprint that its record must have, and ``Manifest.select`` picks one record for each.
+"""
 
 import hashlib
 import json
@@ -24,7 +28,7 @@ class Run:
 
     Attributes:
         missing: How many cells have no record yet.
-        stale: How many have only a record made by other code, which is left out.
+        stale: How many have only a record made with other code, libraries or data files, which is left out.
         mixed: How many were timed on several machines that ran different code.
         aliases: What the report calls the user's own methods.
     """
@@ -47,9 +51,10 @@ def best_first(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: _STATUS_RANK.get(record["status"], len(_STATUS_RANK)))
 
 
-def is_gpu_result(record: Record) -> bool:
-    """Such a record stays in its report when the code moves on: there may be no GPU at hand to make it again."""
-    return record["status"] == "ok" and record["device"].startswith("cuda")
+def origin_id(record: Record) -> str:
+    """A hash of what a record was made with: its code, its libraries and its data files."""
+    origin = [record["code"], record["versions"], record.get("files")]
+    return hashlib.sha256(json.dumps(origin, sort_keys=True).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,10 @@ class Manifest:
         cells: Each cell's key, and the fingerprint of the code that its record must come from.
         later: How many cells a second stage will add.
         machines: In a timing suite, the same as ``cells`` for each machine: there a cell counts once a machine.
-        merged: The folder holds other folders' work, so a run adds to it and replaces no result.
+        merged: The folder holds other folders' work, so a run adds its cells to those that are there.
         aliases: What the report calls the user's own methods. The first that fits a cell counts.
+        outdated: By key, the ``origin_id`` of records that have the right code, but whose libraries or data files a
+            run found changed.
     """
 
     suite: str
@@ -71,6 +78,7 @@ class Manifest:
     machines: Mapping[str, Codes] = field(default_factory=dict)
     merged: bool = False
     aliases: Sequence[Alias] = ()
+    outdated: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def select(self, records: Iterable[Record]) -> Run:
         """One record for each cell, or for each cell of each machine."""
@@ -81,12 +89,12 @@ class Manifest:
         missing = self.later
         stale = mixed = 0
         for key in self.cells:
-            codes = self._code_by_machine(key)
+            codes = self.code_by_machine(key)
             if len(set(codes.values())) > 1:
                 mixed += 1
             for machine, code in codes.items():
-                candidates = _made_on(machine, by_key[key])
-                usable = _usable(candidates, code)
+                candidates = made_on(machine, by_key[key])
+                usable = [record for record in candidates if record["code"] == code and not self.is_outdated(record)]
                 if usable:
                     chosen.append(usable[0])
                 elif candidates:
@@ -95,7 +103,11 @@ class Manifest:
                     missing += 1
         return Run(self.suite, self.preset, chosen, missing, stale, mixed, self.aliases)
 
-    def _code_by_machine(self, key: str) -> dict[str, str]:
+    def is_outdated(self, record: Record) -> bool:
+        return record["key"] in self.outdated and origin_id(record) in self.outdated[record["key"]]
+
+    def code_by_machine(self, key: str) -> dict[str, str]:
+        """The fingerprint that a cell's record must have: on each machine that timed it, or else on any."""
         timed = {machine: codes[key] for machine, codes in self.machines.items() if key in codes}
         return timed or {_ANY_MACHINE: self.cells[key]}
 
@@ -104,6 +116,9 @@ class Manifest:
         machines = dict(self.machines)
         for machine, codes in newer.machines.items():
             machines[machine] = _overlay(machines.get(machine, {}), codes)
+        outdated = dict(self.outdated)
+        for key, origins in newer.outdated.items():
+            outdated[key] = sorted({*outdated.get(key, ()), *origins})
         presets = {*self.preset.split("+"), *newer.preset.split("+")}
         return replace(
             newer,
@@ -112,31 +127,28 @@ class Manifest:
             machines=dict(sorted(machines.items())),
             merged=self.merged or newer.merged,
             aliases=(*newer.aliases, *(alias for alias in self.aliases if alias not in newer.aliases)),
+            outdated=outdated,
         )
 
     def followed_by(self, run: "Manifest") -> "Manifest":
         """After another run in the folder. It takes the place of the last one, but not of other machines' timings."""
+        not_judged_again = {key: origins for key, origins in self.outdated.items() if key not in run.cells}
+        earlier = replace(self, outdated=not_judged_again)
         if self.merged:
-            return self.joined(run)
+            return earlier.joined(run)
         others = {machine: codes for machine, codes in self.machines.items() if machine not in run.machines}
         if not others:
             return run
         their_cells: dict[str, str] = {}
         for codes in others.values():
             their_cells.update(codes)
-        return replace(self, cells=their_cells, machines=others).joined(run)
+        return replace(earlier, cells=their_cells, machines=others).joined(run)
 
 
-def _made_on(machine: str, records: Sequence[Record]) -> Sequence[Record]:
+def made_on(machine: str, records: Sequence[Record]) -> Sequence[Record]:
     if machine == _ANY_MACHINE:
         return records
     return [record for record in records if machine_id(record["hardware"]) == machine]
-
-
-def _usable(records: Sequence[Record], code: str) -> list[Record]:
-    """Those that this code made, or failing that, a GPU's results from any code."""
-    current = [record for record in records if record["code"] == code]
-    return current or [record for record in records if is_gpu_result(record)]
 
 
 def _overlay(older: Codes, newer: Codes) -> dict[str, str]:

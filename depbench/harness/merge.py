@@ -1,24 +1,74 @@
-"""Several result folders of one suite as one."""
+"""Several result folders of one suite as one. Every record is kept, and each that the report leaves out is named."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
+from pathlib import Path
 
 from depbench.core.errors import InputError
-from depbench.harness.manifest import Manifest
+from depbench.core.writing import write_atomically
+from depbench.harness.manifest import Manifest, Record
 from depbench.harness.store import Store
 
+# Where scripts/gpu-report keeps its comparisons of a device with the CPU, one record a line.
+DEVICE_TESTS = "tests.jsonl"
 
-def merge(sources: Sequence[Store], target: Store) -> None:
-    """Add every record of the sources to what the target holds. The sources are only read."""
+
+def merge(sources: Sequence[Store], target: Store) -> list[str]:
+    """Add every record of the sources to what the target holds. The sources are only read.
+
+    Returns:
+        A line for each result that a folder's own report used, and that the merged report leaves out.
+    """
     # Bad input is refused here, before the target's folder is made.
     manifest = _joint_manifest(sources)
     records = list(chain.from_iterable(source.every() for source in sources))
     with target.locked():
-        if target.has_manifest():
-            manifest = _joint_manifest([target, *sources])
+        stores = [target, *sources] if target.has_manifest() else sources
+        manifest = _joint_manifest(stores)
+        used_before = {store.folder: store.load().records for store in stores}
         target.absorb(manifest, records)
+        _join_device_tests(sources, target)
+    return list(_conflicts(used_before, manifest, target.load().records))
+
+
+def _join_device_tests(sources: Sequence[Store], target: Store) -> None:
+    paths = [store.folder / DEVICE_TESTS for store in (target, *sources)]
+    lines = [line for path in paths if path.exists() for line in path.read_bytes().splitlines()]
+    if lines:
+        write_atomically(paths[0], b"".join(line + b"\n" for line in dict.fromkeys(lines)))
+
+
+def _conflicts(used_before: dict[Path, list[Record]], manifest: Manifest, used: Sequence[Record]) -> Iterator[str]:
+    """A repeat that differs from the record in use only in its times is no conflict, except in a timing suite."""
+    used_by_key = defaultdict(list)
+    for record in used:
+        used_by_key[record["key"]].append(record)
+    for folder, records in used_before.items():
+        for record in records:
+            others = used_by_key[record["key"]]
+            if record["status"] != "ok" or record in others:
+                continue
+            if manifest.machines:
+                others = [other for other in others if other["hardware"] == record["hardware"]]
+            if not others or others[0]["code"] != record["code"] or manifest.is_outdated(record):
+                yield f"{_cell_name(record)} of {folder.resolve().name}: stale beside another folder's records."
+            elif difference := _difference(record, others[0], with_times=bool(manifest.machines)):
+                yield f"{_cell_name(record)} of {folder.resolve().name}: {difference}."
+
+
+def _difference(record: Record, used: Record, with_times: bool) -> str | None:
+    for name in record["metrics"] | used["metrics"]:
+        values = record["metrics"].get(name), used["metrics"].get(name)
+        if values[0] != values[1] and (with_times or "seconds" not in name):
+            return f"its {name} is {values[0]}, and the report uses {values[1]}"
+    return None
+
+
+def _cell_name(record: Record) -> str:
+    return f"{record['method']} on {record['task']}, seed {record['seed']} (key {record['key']})"
 
 
 def _joint_manifest(stores: Sequence[Store]) -> Manifest:

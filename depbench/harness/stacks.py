@@ -15,7 +15,7 @@ class Stackable(Cell):
     Attributes:
         stack: Waiting cells with the same name here run together. They must share their code and device.
         stack_runner: ``"module:function"``, in the module of ``runner``, that turns a ``Stack`` into a list of
-            ``Outcome``, one for each member.
+            ``Outcome``, one for each member. An exception in the place of one fails that member alone.
     """
 
     stack: str = ""
@@ -24,7 +24,7 @@ class Stackable(Cell):
 
 @dataclass(frozen=True)
 class Stack(Cell):
-    """To a worker it is one cell, with one timeout and one checkpoint. If it fails, so does every member."""
+    """To a worker it is one cell, with one timeout and one checkpoint. If its runner raises, every member fails."""
 
     members: tuple[Cell, ...] = ()
 

@@ -1,13 +1,14 @@
 """The result folder. docs/results-format.md describes it.
 
 A finished cell is one small file, written atomically. When a run ends, those files are folded into one
-compressed file. Reading merges both, so a run killed at any moment loses only the cells in flight.
+compressed file. Reading merges both, so a run killed at any moment loses only the cells in flight. A result
+is never deleted: when its cell runs again, the new record is stored in front of it.
 """
 
 import gzip
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,9 +17,8 @@ from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
 from depbench.core.writing import write_atomically
-from depbench.harness.cells import Alias
 from depbench.harness.formats import manifest_text, parse_record, read_manifest
-from depbench.harness.manifest import Codes, Manifest, Record, Run, best_first
+from depbench.harness.manifest import Manifest, Record, Run, best_first
 
 __all__ = ["Record", "Run", "Store"]
 
@@ -65,16 +65,11 @@ class Store:
     def every(self) -> list[Record]:
         """Every stored record, including those of earlier commands. A damaged one counts as missing."""
         contents = self._contents()
-        if not contents.loose:
-            return list(contents.packed)
-        keeps_results = self.has_manifest() and self.manifest().merged
 
         def is_replaced(old: Record) -> bool:
-            """A new record replaces its own machine's last one. In a merged folder it replaces no result."""
+            """A new record replaces only its own machine's skip or failure."""
             new = contents.loose.get(old["key"])
-            if new is None or new["hardware"] != old["hardware"]:
-                return False
-            return not (keeps_results and old["status"] == "ok")
+            return new is not None and new["hardware"] == old["hardware"] and old["status"] != "ok"
 
         kept = [record for record in contents.packed if not is_replaced(record)]
         return [*contents.loose.values(), *kept]
@@ -93,11 +88,7 @@ class Store:
     def manifest(self) -> Manifest:
         if not self.has_manifest():
             raise InputError(f"{self.folder} holds no depbench results: it has no run.json.")
-        return read_manifest(self._manifest_file, self._as_stored)
-
-    def _as_stored(self) -> list[Record]:
-        contents = self._contents()
-        return [*contents.loose.values(), *contents.packed]
+        return read_manifest(self._manifest_file, self.every)
 
     def _contents(self) -> _Contents:
         if self._in_memory is None:
@@ -153,17 +144,8 @@ class Store:
         finally:
             lock.release()
 
-    def begin(
-        self,
-        suite: str,
-        preset: str,
-        code: Codes,
-        later: int = 0,
-        machines: Mapping[str, Codes] | None = None,
-        aliases: Iterable[Alias] = (),
-    ) -> None:
-        """Note the cells of a run. ``Manifest`` describes the arguments."""
-        manifest = Manifest(suite, preset, code, later, machines or {}, aliases=tuple(aliases))
+    def begin(self, manifest: Manifest) -> None:
+        """Note the cells of a run."""
         if self.has_manifest():
             last = self.manifest()
             self._check_can_follow(last, manifest)

@@ -17,7 +17,7 @@ from PIL import Image
 from depbench import InputError
 from depbench.cli.main import main
 from depbench.harness import workers
-from depbench.harness.execution import execute
+from depbench.harness.workers import execute
 from depbench.suites.dsf import plan as dsf
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
@@ -43,7 +43,7 @@ def checkout(root, tmp_path_factory):
     copy = tmp_path_factory.mktemp("checkout")
     for name in SOURCES:
         shutil.copytree(root / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", *SOURCES))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(root / name, copy)
     return copy
 

@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
+import device_agreement
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from depbench.agreement import pipelines
-from depbench.agreement.plan import agreement_plan
 from depbench.core.options import load
 from depbench.estimators.penalty import Penalty
-from depbench.suites.timing.tolerance import DisagreementError, relative_error
+from depbench.suites.timing.meters import DisagreementError, relative_error
 
-CELLS = agreement_plan("cpu", "smoke").cells
+CELLS = device_agreement.agreement_rounds("cpu", "smoke")[0]
 STEPS = {(cell.kind, cell.method): cell for cell in CELLS if "compared" in cell.params}
 
 
@@ -39,22 +38,22 @@ def test_a_penalty_with_a_wrong_gradient_in_float32_disagrees(monkeypatch):
 def test_the_compared_steps_reach_the_penalty(step, monkeypatch):
     """The CPU's run comes first. In the second, which stands for the device, the penalty is far too strong."""
     forward = Penalty.forward
-    first_gradients = pipelines._first_gradients
+    first_gradients = device_agreement._first_gradients
 
     def then_spoil(*arguments):
         gradients = first_gradients(*arguments)
         monkeypatch.setattr(Penalty, "forward", lambda *given, **options: 100 * forward(*given, **options))
         return gradients
 
-    monkeypatch.setattr(pipelines, "_first_gradients", then_spoil)
+    monkeypatch.setattr(device_agreement, "_first_gradients", then_spoil)
     with pytest.raises(DisagreementError, match="gradient of step"):
-        pipelines.compare_steps(STEPS[step])
+        device_agreement.compare_steps(STEPS[step])
 
 
 def test_a_draw_for_another_device_is_the_cpus_draw():
     def next_draw_after(device):
         torch.manual_seed(0)
-        with pipelines.DrawsOnCpu():
+        with device_agreement.DrawsOnCpu():
             assert torch.randperm(5, device=device).device.type == device
         return torch.rand(1)
 
@@ -77,7 +76,7 @@ def test_the_image_pipelines_draw_only_in_ways_that_are_moved_to_the_cpu():
     with GlobalDraws() as draws:
         for (kind, _), cell in STEPS.items():
             if kind != "fairness":  # Its dropout is NumPy's.
-                pipelines._first_gradients(replace(cell, runner=cell.params["compared"]["runner"]), 1)
+                device_agreement._first_gradients(replace(cell, runner=cell.params["compared"]["runner"]), 1)
     moved = {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "bernoulli_"}
     initial_weights = {"uniform_", "normal_"}  # Networks are built on the CPU.
     assert "randn_like" in draws.seen and draws.seen <= moved | initial_weights

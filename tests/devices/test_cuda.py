@@ -2,19 +2,20 @@
 
 import math
 from contextlib import suppress
+from itertools import chain
 
 import pytest
 import torch
+from device_agreement import agreement_rounds
 
-from depbench.agreement.plan import agreement_plan
 from depbench.core.errors import UnsupportedError
 from depbench.core.options import load
 from depbench.harness.cells import Cell
-from depbench.suites.timing.steps import time_step
+from depbench.suites.timing.pipelines import time_step
 
 pytestmark = pytest.mark.cuda
 
-CELLS = agreement_plan("cuda").cells if torch.cuda.is_available() else []
+CELLS = list(chain(*agreement_rounds("cuda"))) if torch.cuda.is_available() else []
 
 
 @pytest.mark.parametrize("cell", CELLS, ids=[f"{cell.suite}-{cell.method}-{cell.task}" for cell in CELLS])

@@ -6,14 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import pytest
 
-from depbench.cli import gpu_report
+import depbench
 from depbench.estimators import registry
-from depbench.harness.cells import Cell, Plan
+from depbench.experiments.gpu_job import CORE_METHODS, stages
 from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.suites.registry import plan
@@ -24,7 +23,7 @@ pytestmark = pytest.mark.slow
 # The optional packages, and those required ones that the script must do without.
 HIDDEN = (
     *("fairlearn", "hyppo", "dcor", "maxcorr", "causallearn", "concept_erasure", "distributed", "dask", "numba"),
-    *("openpyxl", "pooch", "typer", "matplotlib", "jinja2"),
+    *("openpyxl", "pooch", "typer", "matplotlib", "jinja2", "rich"),
 )
 SLOPPY = """
 from dataclasses import dataclass
@@ -40,13 +39,23 @@ class Sloppy(Estimator):
     def from_samples(self, data, random):
         return Estimate(1.0 if random.dtype == torch.float64 else 1.1, "mi")
 """
+STUCK = """
+import threading
+
+import depbench
+
+
+class Stuck(depbench.Estimator):
+    def from_samples(self, data, random):
+        threading.Event().wait()
+"""
 
 
 @pytest.fixture(scope="module")
 def copy(root, tmp_path_factory):
     """The code without .git, with each link as git writes it where there are none: a file that holds its target."""
     folder = tmp_path_factory.mktemp("copy")
-    for name in ("depbench", "estimators", "downstream", "reports", "scripts"):
+    for name in ("depbench", "estimators", "downstream", "reports", "scripts", "tests/devices"):
         shutil.copytree(root / name, folder / name, symlinks=True)
     for link in filter(lambda path: path.is_symlink(), list((folder / "depbench").iterdir())):
         target = link.readlink()
@@ -62,13 +71,16 @@ def copy(root, tmp_path_factory):
 def bare(tmp_path_factory):
     """An environment in which no process, workers included, can import the hidden packages or find a data set."""
     folder = tmp_path_factory.mktemp("bare")
-    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({HIDDEN}))\n")
+    hidden = f"[*{HIDDEN}, *os.environ.get('ALSO_HIDDEN', '').split()]"
+    (folder / "sitecustomize.py").write_text(f"import os, sys\nsys.modules.update(dict.fromkeys({hidden}))\n")
+    (folder / "stuck.py").write_text(STUCK)
     return os.environ | {"PYTHONPATH": str(folder), "DEPBENCH_DATA": str(folder / "none"), "TMPDIR": str(folder)}
 
 
 def start(copy, bare, *arguments):
     command = [sys.executable, copy / "scripts" / "gpu-report", *arguments, "--device", "cpu", "--preset", "smoke"]
-    return subprocess.Popen(command, env=bare, cwd=bare["TMPDIR"], stdout=subprocess.PIPE, text=True)
+    without_pytest = bare | {"ALSO_HIDDEN": "pytest"}
+    return subprocess.Popen(command, env=without_pytest, cwd=bare["TMPDIR"], stdout=subprocess.PIPE, text=True)
 
 
 def test_every_method_is_compared_and_a_new_one_that_disagrees_fails_alone(copy, bare, tmp_path):
@@ -95,14 +107,14 @@ def test_timing_that_is_killed_keeps_its_records_resumes_and_merges(copy, bare, 
     with start(copy, bare, *arguments) as script:
         announced = [script.stdout.readline() for _ in range(3)]
         script.send_signal(signal.SIGKILL)
-    assert [line.split()[0] for line in announced] == ["ok"] * 3
+    assert [line.split()[0] for line in announced] == ["skipped", "skipped", "ok"]  # Its baseline is hidden.
     kept = Store(tmp_path / "out").load()
     assert len(kept.records) >= 3 and kept.missing > 0
 
     with start(copy, bare, *arguments) as script:
         output = script.stdout.read()
     assert script.returncode == 0 and "0 failed, 0 not run" in output, output
-    assert announced[0] not in output
+    assert announced[0].partition(" (next")[0] not in output
     assert {path.name for path in (tmp_path / "out").iterdir()} <= {".lock", "records.jsonl.gz", "run.json"}
     records = Store(tmp_path / "out").load().records
     assert {record["status"] for record in records if record["task"] == "dcor-scalars"} == {"skipped"}
@@ -113,26 +125,48 @@ def test_timing_that_is_killed_keeps_its_records_resumes_and_merges(copy, bare, 
     assert len(Store(tmp_path / "both").every()) == len(published.every()) + len(records)
 
 
-def test_a_cell_that_hangs_is_cut_off_at_the_deadline_and_that_is_no_pass(tmp_path, monkeypatch, capsys):
-    (tmp_path / "hanging.py").write_text("import threading\n\ndef forever(cell):\n    threading.Event().wait()\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    work = Plan("agreement", "smoke", [Cell("agreement", "task", "method", {}, 0, "hanging:forever")])
-    monkeypatch.setattr(gpu_report, "agreement_plan", lambda *_: work)
-    assert not gpu_report.run_tests(gpu_report.Order(tmp_path, "cpu", "smoke", ()), time.monotonic() + 1)
-    assert "0 failed, 1 not run" in capsys.readouterr().out
+def test_slots_go_on_from_a_position_or_a_folder_and_never_repeat_a_hung_cell(copy, bare, tmp_path):
+    """Each slot has a fresh folder, on a machine of another name. The first is killed once the hang is recorded."""
+    methods = ("--estimator", "stuck:Stuck", "--estimator", "cka", "--timeout", "10")
+    first, second, third, joined = (tmp_path / name for name in ("1", "2", "3", "all"))
+    with start(copy, bare | {"DEPBENCH_MACHINE": "a"}, first, *methods) as script:
+        line = next(line for line in script.stdout if "Timed out" in line)
+        script.send_signal(signal.SIGKILL)
+    position = line.split()[-1].rstrip(")")
+
+    with start(copy, bare | {"DEPBENCH_MACHINE": "b"}, second, *methods, "--start", position) as script:
+        output = script.stdout.read()
+    assert script.returncode == 0 and "Timed out" not in output and "Not tried: stuck:Stuck" in output, output
+
+    with start(copy, bare | {"DEPBENCH_MACHINE": "c"}, third, *methods, "--after", first, second) as script:
+        output = script.stdout.read()
+    assert "(next:" not in output and "1 failed, 0 not run" in output and script.returncode == 1, output
+
+    merge([Store(first), Store(second)], Store(joined))
+    cells = depbench.load(joined)
+    assert cells["machine"].nunique() == 1 and {r["hardware"]["id"] for r in Store(joined).every()} == {"a"}
+    assert dict(cells[["method", "status"]].values) == {"cka": "ok", "stuck:Stuck": "skipped"}
+    assert cells.equals(depbench.load(third)) and b"Timed out" in (joined / "tests.jsonl").read_bytes()
+    assert (joined / "tests.jsonl").read_bytes() == (third / "tests.jsonl").read_bytes()
 
 
-def test_each_gpu_cell_is_timed_beside_the_cpus_and_the_usual_sizes_come_first(monkeypatch):
+def test_a_slot_ends_at_its_deadline_and_comparisons_not_reached_are_no_pass(copy, bare, tmp_path):
+    with start(copy, bare, tmp_path, "--part", "tests", "--estimator", "stuck:Stuck", "--seconds", "1") as script:
+        output = script.stdout.read()
+    assert script.returncode == 1 and "0 failed, 1 not run" in output and "--start 0:" in output, output
+
+
+def test_core_methods_come_first_then_baselines_and_compiling_last(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    on_gpu = plan(Request("timing", "cpu", "cuda:1")).cells
-    ordered = gpu_report.timing_order(on_gpu, plan(Request("timing", "cpu")).cells)
-    too_large = [cell for cell in ordered if cell.params["work"] == "stack" and cell.params["size"] == 5000]
-    assert {cell.device for cell in too_large} == {"cuda:1"}
-    cells = [cell for cell in ordered if cell not in too_large]
-    assert [cell.device for cell in cells] == ["cuda:1", "cpu"] * (len(cells) // 2)
-    assert all(gpu.params == cpu.params for gpu, cpu in zip(cells[::2], cells[1::2], strict=True))
-    sizes = [cell.params["size"] for cell in cells if cell.params["work"] == "estimate"]
-    assert (sizes[0], sizes[-1]) == (5000, 1_000_000)
+    cells = [cell for stage in stages("cuda:1", "cpu", (), [[], [], []]) for cell in stage.cells]
+    on_gpu, on_host = (plan(Request("timing", "cpu", device)).cells for device in ("cuda:1", "cpu"))
+    assert len(cells) == len({cell.key for cell in cells}) and all(cell in cells for cell in on_gpu)
+    assert all(cell in on_host for cell in cells if cell.device == "cpu")
+    assert {cell.method for cell in cells[:5]} == set(CORE_METHODS)
+    kinds = [cell.kind.removeprefix("timing-") for cell in cells[:19] if cell.device == "cuda:1"]
+    assert kinds == ["estimate"] * 5 + ["penalty"] * 10 + ["duel"] * 4
+    compiles = [cell.params.get("mode") == "compiled" for cell in cells]
+    assert any(compiles) and compiles == sorted(compiles)
 
 
 def test_the_cuda_tests_are_collected_without_the_optional_packages(bare, root):

@@ -10,31 +10,31 @@ from depbench.core.options import load
 from depbench.harness.cells import Outcome
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
-from depbench.suites.timing import duels, estimates, gauges, loops, penalties, plain, steps
-from depbench.suites.timing.tolerance import DisagreementError
+from depbench.suites.timing import baselines, meters, methods, pipelines, plain
+from depbench.suites.timing.meters import DisagreementError
 
 SMOKE = plan(Request("timing", "smoke")).cells
-DUELS = {cell.task: cell for cell in SMOKE if cell.kind == "timing-duel"}
+COMPARISONS = {cell.task: cell for cell in SMOKE if cell.kind == "timing-duel"}
 OF_HSIC = {(cell.kind, cell.params.get("mode")): cell for cell in reversed(SMOKE) if cell.method == "hsic"}
 OF_HSIC["timing-step", None] = replace(OF_HSIC["timing-step", None], method="none")  # The cheapest step.
 UNPROFILED = ("timing-duel", "timing-stack")
 PROFILED = [(kind, mode) for kind, mode in OF_HSIC if kind not in UNPROFILED and mode in (None, "weighted")]
 
 
-def test_a_duel_fails_if_its_sides_compute_different_things(monkeypatch):
+def test_a_comparison_fails_if_its_calls_compute_different_things(monkeypatch):
     echo = plain.echo
     monkeypatch.setattr(plain, "echo", lambda f, log_s, generator: echo(f, 1.01 * log_s, generator))
     with pytest.raises(DisagreementError, match="relative error"):
-        duels.time_duel(DUELS["echo"])
+        baselines.time_comparison(COMPARISONS["echo"])
 
 
-def test_a_duel_without_its_peer_is_skipped(monkeypatch):
-    monkeypatch.setitem(duels.DUELS, "kde", replace(duels.DUELS["kde"], package="no-such-peer"))
+def test_a_comparison_without_its_baseline_is_skipped(monkeypatch):
+    monkeypatch.setitem(baselines.COMPARISONS, "kde", replace(baselines.COMPARISONS["kde"], package="no-such-peer"))
     with pytest.raises(UnsupportedError, match=r"\.\[peers\]"):
-        duels.time_duel(DUELS["kde"])
+        baselines.time_comparison(COMPARISONS["kde"])
 
 
-def test_the_peer_in_row_blocks_is_the_trace_formula(monkeypatch):
+def test_the_baseline_in_row_blocks_is_the_trace_formula(monkeypatch):
     monkeypatch.setattr(plain, "_CPU_BLOCK_ENTRIES", 7 * 50)  # The last block is short.
     x = torch.randn(50, 3, dtype=torch.float64)
     y = x + torch.randn_like(x)
@@ -46,7 +46,7 @@ def test_the_peer_in_row_blocks_is_the_trace_formula(monkeypatch):
 @pytest.fixture
 def as_if_on_a_gpu(monkeypatch):
     """The runners take their GPU branches, with the CPU as the device and the one call that needs CUDA replaced."""
-    for module in (estimates, penalties, loops, steps):
+    for module in (methods, pipelines):
         monkeypatch.setattr(module, "is_cpu", lambda _: False)
     for name in ("get_sync_debug_mode", "set_sync_debug_mode"):
         monkeypatch.setattr(torch.cuda, name, lambda *_: 0)
@@ -55,8 +55,8 @@ def as_if_on_a_gpu(monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def _end_the_profiler():
     yield
-    gauges._profiler().close()
-    gauges._profiler.cache_clear()
+    meters._profiler().close()
+    meters._profiler.cache_clear()
 
 
 @pytest.mark.slow
@@ -72,5 +72,5 @@ def test_the_gpu_branch_splits_the_time_between_device_and_host(work, as_if_on_a
 @pytest.mark.slow
 def test_a_cell_keeps_its_time_if_the_profiler_fails():
     cell = replace(OF_HSIC["timing-estimate", None], method="no-such-method")
-    outcome = gauges.with_device_share(Outcome({"seconds": 1.0}), cell, estimates.profile_estimate)
+    outcome = meters.with_device_share(Outcome({"seconds": 1.0}), cell, methods.profile_estimate)
     assert outcome.metrics == {"seconds": 1.0} and "no-such-method" in outcome.notes[0]

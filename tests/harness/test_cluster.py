@@ -23,12 +23,12 @@ from distributed import Client
 from typer.testing import CliRunner
 
 from depbench import InputError
-from depbench.benchmark.progress import RunProgress
 from depbench.cli.main import app
+from depbench.experiments.running import RunProgress
 from depbench.harness import cluster, fingerprint, runner, workers
 from depbench.harness.cells import Cell, Plan
-from depbench.harness.execution import execute
 from depbench.harness.store import Store
+from depbench.harness.workers import execute
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from depbench import InputError
 from depbench.cli.main import app
+from depbench.harness.manifest import Manifest
 from depbench.harness.store import Store
 
 
@@ -49,7 +50,7 @@ def test_a_corrupt_record_is_named_and_set_aside(store, bad):
     store = Store(store.folder)
     del before[json.loads(lost)["key"]]
     assert store.damaged() == ["line 1 of records.jsonl.gz", "cells/k.json"] and store.load().missing == 1
-    store.begin(run.suite, run.preset, {})
+    store.begin(Manifest(run.suite, run.preset, {}))
     assert store.records() == before and not store.damaged()
     assert (store.folder / "damaged.txt").read_bytes() == (bad + b"\n") * 2
     if bad == b"[]":
@@ -62,8 +63,8 @@ def test_a_corrupt_record_is_named_and_set_aside(store, bad):
     ("name", "change", "message"),
     [
         ("records.jsonl.gz", lambda old: old[:-9], "is damaged"),
-        ("records.jsonl.gz", lambda _: gzip.compress(b'{"format": 3}'), "Upgrade depbench"),
-        ("run.json", lambda _: b'{"format": 3}', "Upgrade depbench"),
+        ("records.jsonl.gz", lambda _: gzip.compress(b'{"format": 99}'), "Upgrade depbench"),
+        ("run.json", lambda _: b'{"format": 99}', "Upgrade depbench"),
         ("run.json", lambda _: b'{"format": 1}', "is damaged"),
     ],
 )
@@ -71,7 +72,7 @@ def test_a_folder_that_cannot_be_trusted_is_left_as_it_is(store, name, change, m
     suite, path = store.load().suite, store.folder / name
     path.write_bytes(change(path.read_bytes()))
     before, store = contents(store), Store(store.folder)
-    for action in (store.load, lambda: store.begin(suite, "cpu", {})):
+    for action in (store.load, lambda: store.begin(Manifest(suite, "cpu", {}))):
         with pytest.raises(InputError, match=message):
             action()
     assert contents(store) == before

@@ -13,8 +13,8 @@ import pytest
 
 from depbench import InputError
 from depbench.estimators import registry
-from depbench.harness.execution import execute
 from depbench.harness.fingerprint import covered_files, fingerprint
+from depbench.harness.workers import execute
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -185,6 +185,24 @@ def test_every_file_that_a_cell_runs_is_covered(root, cells):
         ours = {path for path in ours if path.relative_to(root).parts[0] in ("depbench", "estimators", "downstream")}
         covered = {path.resolve() for path in covered_files(cell.loaded).values()}
         assert len(ours) > 5
-        for path in ours - covered - {root / "depbench" / "harness" / "execution.py"}:
+        for path in ours - covered - {root / "depbench" / "harness" / "workers.py"}:
             missed[path.relative_to(root).as_posix()].add(cell.method)
     assert not missed
+
+
+@pytest.mark.parametrize(
+    ("source", "covers_built_ins"),
+    [
+        ("import depbench\ndef f(x, y): return depbench.estimate('ksg', x, y)", True),
+        ("import depbench as db\ndef f(x, y): return db.independence_test(NAME, x, y).statistic", True),
+        ("from depbench import *", True),
+        ("def f(x, y):\n    from depbench import penalty", True),
+        ("from depbench.estimators.api import estimate", True),
+        ("import depbench\nclass f(depbench.Estimator): measure = depbench.Estimate", False),
+        ("from depbench import Penalty", False),
+    ],
+)
+def test_a_plug_in_covers_the_built_ins_that_it_can_call(own, source, covers_built_ins):
+    own(my_method=source)
+    ksg = registry.paths("number")["ksg"].partition(":")[0]
+    assert (ksg in covered_files(["my_method:f"])) == covers_built_ins

@@ -12,12 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+import depbench
 from depbench import InputError
 from depbench.cli.main import app
 from depbench.harness import runner, workers
 from depbench.harness.cells import Cell, Plan
 from depbench.harness.formats import parse_record
-from depbench.harness.manifest import machine_id
+from depbench.harness.manifest import Manifest, machine_id
 from depbench.harness.merge import merge
 from depbench.harness.provenance import hardware
 from depbench.harness.store import Store
@@ -35,14 +36,15 @@ def record(seed, machine, suite="toy", value=1.0, status="ok", code=None, device
     names = {name: getattr(each, name) for name in ("suite", "task", "method", "params", "seed", "device", "key")}
     result = {"status": status, "metrics": {"seconds": value}, "labels": {}, "notes": [], "versions": {}}
     origin = {"code": code or runner.code_of(each), "hardware": machine, "commit": None, "threads": 1}
-    return {"format": 2, "kind": "other", **names, **result, **origin}
+    return {"format": 3, "kind": "other", **names, **result, **origin}
 
 
 def folder(path, records, preset="cpu", later=0):
     """As an interrupted run leaves it, with its records in cells/."""
     path.mkdir()
     store, suite, codes = Store(path), records[0]["suite"], {r["key"]: r["code"] for r in records}
-    store.begin(suite, preset, codes, later, {machine_id(records[0]["hardware"]): codes} if suite == "timing" else None)
+    machines = {machine_id(records[0]["hardware"]): codes} if suite == "timing" else {}
+    store.begin(Manifest(suite, preset, codes, later, machines))
     for each in records:
         store.add(each)
     return store
@@ -128,10 +130,11 @@ def test_timing_in_another_machines_folder_keeps_its_records_and_names_other_cod
     assert len(run.records) == 2 and theirs in run.records and (run.stale, run.mixed) == (0, 1)
 
 
-def test_an_ordinary_rerun_replaces_its_stale_record(tmp_path, instant):
+def test_an_ordinary_rerun_keeps_its_stale_record_unused(tmp_path, instant):
     (store := folder(tmp_path / "a", [record(0, HERE, code="old")])).pack()
     runner.run(Plan("toy", "cpu", [cell(0)]), store)
-    assert [each["metrics"] for each in Store(store.folder).every()] == [{"seconds": 9}]
+    assert [each["metrics"] for each in Store(store.folder).every()] == [{"seconds": 9}, {"seconds": 1}]
+    assert depbench.load(store.folder)["seconds"].tolist() == [9]
 
 
 def test_what_cannot_be_merged_is_named_and_nothing_is_written(tmp_path):
@@ -180,17 +183,39 @@ def test_a_run_parses_each_record_once(tmp_path, instant, monkeypatch):
 
 
 @pytest.mark.parametrize("suite", ["toy", "timing"])
-def test_gpu_records_stay_in_the_report_when_the_code_moves_on(tmp_path, instant, suite):
-    on_gpu = [record(seed, SERVER, suite, code="old", device="cuda") | {"commit": "abc"} for seed in (0, 1)]
-    sources = [folder(tmp_path / "gpu", on_gpu), folder(tmp_path / "cpu", [record(0, HERE, suite, code="old")])]
-    merge(sources, target := Store(tmp_path / "out"))
-    runner.run(Plan(suite, "cpu", [cell(0, suite)], alone=suite == "timing"), target)
-    run = target.load()
-    assert run.records[:2] == on_gpu and run.records[2]["code"] != "old" and run.stale == 0
+def test_a_gpus_records_go_stale_as_others_do_but_an_older_folder_keeps_its_report(tmp_path, suite):
+    on_gpu = [record(seed, SERVER, suite, code="old", device="cuda") for seed in (0, 1)]
+    again = record(0, SERVER, suite, code="new", device="cuda")
+    sources = [folder(tmp_path / "gpu", on_gpu), folder(tmp_path / "again", [again])]
+    conflicts = merge(sources, target := Store(tmp_path / "out"))
+    assert (target.load().records, target.load().stale, len(target.every())) == ([again], 1, 3)
+    assert len(conflicts) == 2
 
-    again = record(0, SERVER, suite, code="new", device="cuda")  # The GPU is back, for one cell only.
-    merge([folder(tmp_path / "again", [again])], target)
-    assert target.load().records[:2] == [again, on_gpu[1]]
+    manifest = target.folder / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    assert Store(target.folder).load().records == [again, on_gpu[1]]
+
+
+def test_merge_names_each_conflicting_record_but_no_repeat_that_only_took_longer(tmp_path):
+    def estimated(seed, value, seconds):
+        return record(seed, HERE) | {"metrics": {"seconds": seconds, "estimate": value}}
+
+    folder(tmp_path / "a", [estimated(0, 0.5, 1), estimated(1, 0.5, 1), record(2, HERE, code="old")])
+    folder(tmp_path / "b", [estimated(0, 0.5, 2), estimated(1, 0.7, 2), record(2, HERE)])
+    arguments = [str(tmp_path / "a"), str(tmp_path / "b"), "--out", str(tmp_path / "out")]
+    warning = CliRunner().invoke(app, ["merge", *arguments]).stderr
+    stale, different = (tmp_path / "out" / "conflicts.txt").read_text().splitlines()
+    assert stale in warning and different in warning
+    assert all(word in stale for word in (cell(2).key, " of a:", "stale"))
+    assert all(word in different for word in (cell(1).key, " of b:", "0.7", "0.5"))
+
+
+def test_two_machines_of_one_make_both_count_in_timing(tmp_path, instant, monkeypatch):
+    for name in ("a", "b"):
+        monkeypatch.setattr("socket.gethostname", lambda name=name: f"secret-{name}")
+        runner.run(Plan("timing", "cpu", [cell(0, "timing")], alone=True), Store(tmp_path / name))
+    assert not merge([Store(tmp_path / "a"), Store(tmp_path / "b")], target := Store(tmp_path / "out"))
+    assert len(target.load().records) == 2 and "secret" not in json.dumps(target.every())
 
 
 def test_an_ordered_plan_keeps_its_order(tmp_path, instant):

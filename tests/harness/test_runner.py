@@ -13,9 +13,9 @@ import torch
 from depbench import InputError
 from depbench.harness import runner
 from depbench.harness.cells import Sequel
-from depbench.harness.execution import execute
+from depbench.harness.manifest import Manifest
 from depbench.harness.store import Store
-from depbench.harness.workers import Worker, _may_have_spoilt_the_device
+from depbench.harness.workers import Worker, _may_have_broken_the_device, execute
 
 HERE = Path(__file__).parent
 
@@ -70,7 +70,7 @@ def test_a_cuda_fault_ends_its_worker_and_no_other_failure_does(toy):
 @pytest.mark.parametrize(("device", "ends"), [("cuda:1", True), ("cpu", False)])
 def test_any_failure_on_a_gpu_counts_as_a_fault(toy, device, ends):
     cell = replace(toy.plan(["raises"]).cells[0], device=device)
-    assert _may_have_spoilt_the_device(cell, execute(cell)) == ends
+    assert _may_have_broken_the_device(cell, execute(cell)) == ends
 
 
 def test_what_cannot_be_stored_fails_only_its_cell(toy):
@@ -101,16 +101,16 @@ def test_an_interrupted_run_resumes_to_the_table_of_a_serial_one(toy, tmp_path, 
 
 
 def test_records_of_other_code_are_stale_and_other_cells_are_kept(toy, tmp_path, root):
-    template = Store(root / "tests" / "fixtures" / "results-1").load().records[0] | {"status": "ok"}
+    template = Store(root / "tests" / "fixtures" / "results-1").load().records[0] | {"status": "ok", "versions": {}}
     plan, store = toy.plan(["fine"], 3), Store(tmp_path)
     current, old, _ = plan.cells
     for key, code in ((current.key, runner.code_of(current)), (old.key, "other"), ("unrelated", "x")):
         store.add(template | {"key": key, "code": code})
     (tmp_path / "cells" / f"{plan.cells[2].key}.json").write_text('{"cut off')
-    store.begin("toy", "cpu", {cell.key: runner.code_of(cell) for cell in plan.cells})
+    store.begin(Manifest("toy", "cpu", {cell.key: runner.code_of(cell) for cell in plan.cells}))
     store.pack()
     waiting, run = runner.backlog(plan, store), store.load()
-    assert (len(waiting.cells), waiting.stale) == (2, 1)
+    assert (len(waiting.cells), waiting.stale) == (2, ["other code"])
     assert (len(run.records), run.stale, run.missing) == (1, 1, 1) and "unrelated" in store.records()
 
 
@@ -120,11 +120,11 @@ def test_a_folder_in_use_or_of_another_kind_is_refused(tmp_path):
         pass
     (tmp_path / "results.csv").write_text("someone's work")
     with pytest.raises(InputError, match="did not write"):
-        store.begin("toy", "cpu", {})
+        store.begin(Manifest("toy", "cpu", {}))
     (tmp_path / "results.csv").unlink()
-    store.begin("toy", "cpu", {})
+    store.begin(Manifest("toy", "cpu", {}))
     with pytest.raises(InputError, match="suite 'toy'"):
-        store.begin("other", "cpu", {})
+        store.begin(Manifest("other", "cpu", {}))
     (tmp_path / "records.jsonl.gz").write_bytes(b"rubbish")
     with pytest.raises(InputError, match="damaged"):
         Store(tmp_path).load()

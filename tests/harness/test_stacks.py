@@ -4,9 +4,9 @@ import pytest
 
 from depbench.harness import runner
 from depbench.harness.cells import Plan
-from depbench.harness.execution import execute
 from depbench.harness.stacks import Stackable
 from depbench.harness.store import Store
+from depbench.harness.workers import Worker, execute
 
 RUNNERS = """
 from pathlib import Path
@@ -20,6 +20,8 @@ def many(stack):
     Path(stack.checkpoint).touch()
     if stack.method == "broken":
         raise ValueError("No good.")
+    if stack.method == "uneven":
+        return [one(stack), ArithmeticError("Diverged.")]
     return [Outcome({"value": cell.seed, "together": len(stack.members)}) for cell in stack.members]
 """
 
@@ -28,7 +30,7 @@ def many(stack):
 def run(tmp_path, monkeypatch):
     (tmp_path / "stack_runners.py").write_text(RUNNERS)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(runner.Worker, "run", lambda _, cell, *rest: execute(cell))
+    monkeypatch.setattr(Worker, "run", lambda _, cell, *rest: execute(cell))
 
     def run(method, seeds):
         cell = Stackable("toy", "toy", method, {}, 0, "stack_runners:one", stack="a", stack_runner="stack_runners:many")
@@ -51,3 +53,8 @@ def test_a_failed_stack_fails_every_member_and_keeps_its_checkpoint(run, tmp_pat
         ("failed", True)
     ] * 2
     assert len(list(tmp_path.glob("out/checkpoints/*"))) == 1
+
+
+def test_an_exception_in_the_place_of_an_outcome_fails_one_member(run):
+    found = [(record["status"], record["notes"]) for record in run("uneven", 2)]
+    assert found == [("ok", []), ("failed", ["ArithmeticError: Diverged."])]

@@ -1,4 +1,4 @@
-"""Timing a training step of each pipeline, on made-up data of the real shape."""
+"""Timing a training step of each pipeline, and the fairness networks in stacks, on generated data of the real shape."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +11,14 @@ from depbench.downstream.data.tabular import load
 from depbench.downstream.diva.trainer import Budget as DivaBudget
 from depbench.downstream.dsf import trainer as dsf
 from depbench.downstream.fairness.recipes import PREDICTOR_STEPS, Schedule
-from depbench.downstream.fairness.splits import make_split
+from depbench.downstream.fairness.splits import Part, Split, make_split
 from depbench.downstream.fairness.training import Fold, Stack
 from depbench.downstream.training import fit
 from depbench.estimators import registry
 from depbench.harness.cells import NO_PENALTY, Cell, Outcome
 from depbench.harness.timing import busy_seconds, host_waits
 from depbench.suites.diva.runners import noise_domains, trainer_of
-from depbench.suites.timing.gauges import memory_of, with_device_share
+from depbench.suites.timing.meters import memory_of, with_device_share
 
 DSF_PENALTIES = {"dsf-h": "hsic", "dsf-chi2": "chi2-mc"}
 
@@ -29,6 +29,10 @@ _FAIRNESS_BATCH = 1000
 _DSF_BATCH = {"light": 256, "paper": 100}
 _DSF_ROWS = 12_000
 _DIVA_BATCHES = 25  # Of each kind, so that the timed steps end before the epoch and its scoring do.
+
+_STACK_BATCH = 100
+_STACK_ROWS = 500  # So few that the epochs without a penalty, which are not timed, are soon over.
+_NETWORKS_PER_FOLD = 10  # As in a sweep of the penalty's weight.
 
 
 class Training(NamedTuple):
@@ -94,7 +98,27 @@ def profile_step(cell: Cell) -> Outcome:
     return Outcome({"device_seconds": _per_step(partial(busy_seconds, device=cell.device), training)})
 
 
-def _per_step(gauge: Callable[[Callable[[], object]], float], training: Training) -> float:
-    """What each further step adds to the gauge: the difference of two runs leaves out their setting up."""
+def _per_step(meter: Callable[[Callable[[], object]], float], training: Training) -> float:
+    """What each further step adds to the meter: the difference of two runs leaves out their setting up."""
     fewer = _STEPS // 2
-    return (gauge(partial(training.run, _STEPS)) - gauge(partial(training.run, fewer))) / (_STEPS - fewer)
+    return (meter(partial(training.run, _STEPS)) - meter(partial(training.run, fewer))) / (_STEPS - fewer)
+
+
+def time_stack(cell: Cell) -> Outcome:
+    """``seconds`` is one network's share of a step under equalised odds, with the updates of the penalty's model."""
+    warm_up = _stack(cell, rounds=1)
+    memory = memory_of(warm_up.run, cell.device)
+    stack = _stack(cell, rounds=2)
+    stack.run()
+    return Outcome({"seconds": stack.seconds_per_step, "batch": _STACK_BATCH, **memory})
+
+
+def _stack(cell: Cell, rounds: int) -> Stack:
+    rows = make_split(load("generated"), "generated", 0, 0.2).train
+    first = slice(_STACK_ROWS)
+    part = Part(rows.features[first], rows.target[first], rows.sensitive[first], rows.rows[first])
+    networks = cell.params["size"]
+    weights = [1.0] * min(networks, _NETWORKS_PER_FOLD)
+    folds = [Fold(Split(part, part, part), seed) for seed in range(networks // len(weights))]
+    make_penalty = None if cell.method == NO_PENALTY else partial(registry.penalty, cell.method)
+    return Stack(folds, make_penalty, weights, Schedule("odds", _STACK_BATCH, rounds), device=cell.device)

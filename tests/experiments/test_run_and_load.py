@@ -1,6 +1,5 @@
 """depbench.run and depbench.load, with a user's own estimators and tasks."""
 
-import json
 import math
 import shutil
 import subprocess
@@ -14,14 +13,14 @@ from typer.testing import CliRunner
 
 import depbench
 from depbench import load, run
-from depbench.benchmark import staleness
-from depbench.benchmark.table import cell_table
 from depbench.cli.main import app
+from depbench.experiments import staleness
+from depbench.experiments.loading import cell_table
 from depbench.harness import workers
 from depbench.harness.cells import Alias
-from depbench.harness.execution import execute
 from depbench.harness.merge import merge
 from depbench.harness.store import Store
+from depbench.harness.workers import execute
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -54,6 +53,9 @@ def other_measure(x, y):
 def not_a_number(x, y):
     return math.nan
 
+def infinite(x, y):
+    return -math.inf
+
 def refuses(x: np.ndarray, y):
     raise depbench.UnsupportedError("Not for me.")
 """
@@ -81,7 +83,7 @@ def here(tmp_path, monkeypatch):
 def quickly(here, monkeypatch):
     """Cells run in this process, and no report is drawn."""
     monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
-    monkeypatch.setattr("depbench.benchmark.running.write_report", lambda *_: None)
+    monkeypatch.setattr("depbench.experiments.running.write_report", lambda *_: None)
     return lambda *arguments, **options: load(run(*arguments, **{"jobs": 1, "quiet": True} | options))
 
 
@@ -155,6 +157,12 @@ def test_a_plug_in_is_scored_for_what_it_returns(quickly, suite):
     assert (other["measure"], other["truth"], other["reliable"]) == ("chi2", 4.0, 1)
     assert nan["status"] == "failed" and math.isnan(nan["estimate"])
     assert set(cells.loc[cells["method"] == "hsic", "note"]) == {"This task does not know its hsic."}
+
+
+def test_an_infinite_estimate_fails_its_cell(quickly):
+    with pytest.warns(depbench.DepbenchWarning, match="Infinity in place of estimate"):
+        cells = quickly("tasks", "smoke", estimators=["own_things:infinite", "cca"], tasks="cross-0.9")
+    assert dict(cells[["method", "status"]].values) == {"cca": "ok", "own_things:infinite": "failed"}
 
 
 def test_a_run_that_skips_every_cell_is_no_success(quickly, here):
@@ -244,8 +252,11 @@ def test_the_publishing_check_tells_todays_records_from_older_ones(quickly, here
     quickly("tasks", "smoke", estimators="cca", tasks="1v1-bimodal-0.75", out="results/tasks")
     assert staleness.main(here / "results") == 0
     shutil.copytree(root / "tests" / "fixtures" / "results-1", here / "results" / "old")
-    assert staleness.main(here / "results") == 1 and "18 of 18 records are not today's" in capsys.readouterr().out
+    assert staleness.main(here / "results") == 1 and "18 of 18 records are stale" in capsys.readouterr().out
 
-    old = Store(here / "results" / "old").load()
-    on_gpu = json.loads(json.dumps(old.records[0])) | {"device": "cuda"}
-    assert not staleness.out_of_date(replace(old, records=[on_gpu, *old.records]))
+    old = Store(here / "results" / "old")
+    on_gpu = old.load().records[0] | {"device": "cuda"}
+    old.add(on_gpu | {"hardware": on_gpu["hardware"] | {"gpu": "H100"}})
+    assert (
+        staleness.main(here / "results") == 0 and "18 of those are from a machine with a GPU" in capsys.readouterr().out
+    )

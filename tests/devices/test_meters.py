@@ -1,4 +1,4 @@
-"""Clocks, gauges and provenance on machines unlike this one."""
+"""Clocks, memory meters and provenance on machines unlike this one."""
 
 import platform
 import time
@@ -13,10 +13,8 @@ from depbench.harness import provenance, timing
 @pytest.fixture(autouse=True)
 def _fresh_caches():
     timing.cpu_clock.cache_clear()
-    provenance.hardware.cache_clear()
     yield
     timing.cpu_clock.cache_clear()
-    provenance.hardware.cache_clear()
 
 
 @pytest.fixture

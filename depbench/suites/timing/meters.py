@@ -1,16 +1,49 @@
-"""What the timing cells measure besides their time: memory, and how a GPU's time divides between it and the host."""
+"""What timing cells measure besides their time: memory, a GPU's share of the time, and the error against a reference.
+
+A fast answer counts only if it is right, so a cell fails with ``DisagreementError`` if its value is off.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import Any
+
+import torch
 
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import busy_seconds, extra_megabytes
 from depbench.harness.workers import Worker
 
+# An iterative fit may stop elsewhere after a difference in rounding.
+FIT_TOLERANCE = 0.05
+# One pass from the same state, in this precision, against float64.
+PASS_TOLERANCE = {"float32": 0.01, "float64": 1e-6}
+
+
+WARM_UP_ROWS = 300  # Enough to reach the kernels that compile on first use.
+
 # A longer call may launch more kernels than the profiler's buffers hold, and the rest would go uncounted.
-_LONGEST_PROFILED = 5.0
+_MAX_PROFILED_SECONDS = 5.0
 _PROFILER_TIMEOUT = 60.0
+
+
+class DisagreementError(ArithmeticError):
+    """Two computations of one quantity differ."""
+
+
+def relative_error(found: Any, reference: Any, tolerance: float, what: str) -> float:
+    """‖found − reference‖ / ‖reference‖, for numbers or tensors on any device.
+
+    Raises:
+        DisagreementError: It is beyond the tolerance, or it is NaN.
+    """
+    found = torch.as_tensor(found, dtype=torch.float64).detach().cpu()
+    reference = torch.as_tensor(reference, dtype=torch.float64).detach().cpu()
+    scale = reference.norm().clamp(min=torch.finfo(torch.float64).tiny)
+    error = float((found - reference).norm() / scale)
+    if not error <= tolerance:
+        raise DisagreementError(f"{what}: the relative error is {error:.2g}, and at most {tolerance:g} is allowed.")
+    return error
 
 
 def memory_of(work: Callable[[], object], device: str) -> dict[str, float]:
@@ -33,7 +66,7 @@ def with_device_share(outcome: Outcome, cell: Cell, profile: Callable[[Cell], Ou
     If it fails, the cell keeps its time and says why.
     """
     seconds = outcome.metrics["seconds"]
-    if seconds > _LONGEST_PROFILED:
+    if seconds > _MAX_PROFILED_SECONDS:
         return outcome
     result = _profiler().run(replace(cell, runner=f"{profile.__module__}:{profile.__name__}"), _PROFILER_TIMEOUT)
     if result["status"] != "ok":

@@ -1,6 +1,7 @@
-"""What ``data`` does."""
+"""What the commands ``list`` and ``data`` do: name what depbench has, and fetch its data sets."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,56 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 from depbench.cli.console import err, out
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice
+from depbench.core.plugins import installed
 from depbench.downstream.data.catalog import FILES, DataFile
 from depbench.downstream.data.collections import COLLECTIONS, find, load_collection
 from depbench.downstream.data.domains import MALARIA, PATIENTS, load_cells
 from depbench.downstream.data.download import ensure
 from depbench.downstream.data.files import data_folder
+from depbench.estimators import registry
+from depbench.suites.registry import SUITES
+from depbench.tasks.registry import task_names
+
+
+def list_everything() -> None:
+    _list_estimators()
+    out.print(f"Tests\n  {', '.join(registry.paths('test'))}")
+    out.print(f"Penalties\n  {', '.join(registry.PENALTIES)}")
+    _list_installed()
+    out.print(f"Tasks\n  {', '.join(task_names())}")
+    out.print("Suites")
+    for suite in SUITES.values():
+        out.print(f"  {suite.name:10} {suite.summary}")
+    _list_data_sets()
+
+
+def _list_estimators() -> None:
+    out.print("Estimators (measure: options)")
+    for name in registry.ESTIMATORS:
+        method = registry.estimator(name)
+        options = ", ".join(f"{field.name}={getattr(method, field.name)!r}" for field in fields(method))
+        out.print(f"  {name:10} {method.measure}: {options}")
+
+
+def _list_installed() -> None:
+    if installed():
+        out.print("From installed packages")
+    for name, path in installed().items():
+        remark = " (hidden by the built-in name)" if name in registry.REGISTRY else ""
+        out.print(f"  {name:10} {path}{remark}")
+
+
+def _list_data_sets() -> None:
+    out.print(f"Data sets (in {data_folder()})")
+    for name, files in FILES.items():
+        is_present = all((data_folder() / file.path).exists() for file in files)
+        out.print(f"  {name:14} {_presence(is_present)}")
+    for name, collection in {**COLLECTIONS, "malaria": MALARIA}.items():
+        out.print(f"  {name:14} {_presence(bool(collection.source()))} (your own copy)")
+
+
+def _presence(is_present: bool) -> str:
+    return "present" if is_present else "missing"
 
 
 def fetch(names: Sequence[str] | None) -> None:
@@ -37,7 +83,7 @@ def fetch(names: Sequence[str] | None) -> None:
 
 
 def _download(file: DataFile) -> str:
-    with DownloadProgress(file.path, file.size) as progress:
+    with _DownloadProgress(file.path, file.size) as progress:
         action = "downloaded" if ensure(file, progress) else "verified"
     return f"{action:10} {data_folder() / file.path}"
 
@@ -50,7 +96,7 @@ def _read_own_copy(name: str) -> str:
     return f"{'read':10} {find(name)}: {count:,} images of {found.classes} classes"
 
 
-class DownloadProgress:
+class _DownloadProgress:
     """A rich bar behind the interface that pooch expects."""
 
     def __init__(self, name: str, size: int) -> None:
@@ -59,7 +105,7 @@ class DownloadProgress:
         self._task = self._bar.add_task(name, total=size)
         self.total = size
 
-    def __enter__(self) -> "DownloadProgress":
+    def __enter__(self) -> "_DownloadProgress":
         return self
 
     def __exit__(self, *_: Any) -> None:
