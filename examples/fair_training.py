@@ -8,10 +8,10 @@ import depbench
 
 def make_data(rows: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     s = torch.rand(rows) < 0.4
-    merit = torch.randn(rows, 2)
+    skills = torch.randn(rows, 2)
     proxy = s + 0.3 * torch.randn(rows)
-    y = merit.sum(1) - 1.5 * s + torch.randn(rows) > -0.5
-    return torch.column_stack([merit, proxy]), y, s
+    y = skills.sum(1) - 1.5 * s + torch.randn(rows) > -0.5
+    return torch.column_stack([skills, proxy]), y, s
 
 
 def train(budget: depbench.Budget | None) -> tuple[float, float]:

@@ -8,27 +8,25 @@ on it, and at each of its steps the budget ascends on the logarithm of the weigh
 The reading is a running mean of what is limited, kept by a ``Meter``, and the target is the limit or a little less.
 The ratio lies between −1 and 1 whatever the scale of the penalty, so one pace serves all.
 
-Under gradient accumulation a step has several calls, and ``Accumulating`` makes them act as one. Nothing here reads a
-tensor's value except to validate or to warn, so a budget compiles and does not wait for a GPU.
+Under gradient accumulation a step has several calls. Each then moves the weight by its share of a step, and is scored
+in a ``Window`` of a whole step's rows. Nothing here reads a tensor's value except to validate or to warn, so a budget
+compiles and does not wait for a GPU.
 """
 
 import math
 import warnings
-import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, distributed, nn
-from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from depbench.core.doubts import Doubt
 from depbench.core.errors import DepbenchWarning, InputError
 from depbench.core.options import check_between, check_choice, check_flag
-from depbench.estimators.penalties.batch import Batch
-from depbench.estimators.penalties.levels import Side
-from depbench.estimators.penalties.tracing import outside_graph
+from depbench.estimators.penalties.batch import Batch, Side
+from depbench.estimators.penalties.ops import outside_graph
+from depbench.estimators.penalties.state import StepCounting
 from depbench.estimators.penalty import Penalty
 from depbench.estimators.transforms import declared_codes
 
@@ -226,8 +224,8 @@ def _codes(side: Side, batch: Batch) -> Tensor:
 def _check_labelled(name: str, side: Side, most: int) -> None:
     if side.quantities is not None:
         raise InputError(
-            f"A gap lies between labels, but {name} is read as a quantity. Pass integers, or give the penalty "
-            f"levels={{{name!r}: COUNT}}. For a true quantity, use of='penalty'."
+            f"A gap lies between labels, but {name} is read as continuous. Pass integers, or give the penalty "
+            f"levels={{{name!r}: COUNT}}. If it is continuous, use of='penalty'."
         )
     if side.counts is None and side.labels is not None and side.labels.shape[-1] > 1:
         raise InputError(f"For a gap over several columns of {name}, declare them to the penalty with levels=.")
@@ -246,49 +244,23 @@ def _check_values(batch: Batch) -> None:
             raise InputError(f"A gap takes at most {most} labels of {name}. Number them from 0.")
 
 
-class Accumulating(nn.Module):
-    """A module that knows how many of its calls make an optimiser step, and can pool their rows.
+class Window:
+    """The rows of the last calls, so that a micro-batch can be scored as part of a whole batch.
 
-    It learns that from torch's global hook on ``Optimizer.step``, so the user passes nothing. A count is believed once
-    one optimiser has stepped after it twice in a row, and until then each call is a step. So an epoch's short last
-    step, a step that a gradient scaler skips, and a probe's own optimiser all change nothing.
+    Most penalties are biased on a few rows, and the bias drives a model towards a constant. In a window, each row gets
+    the gradient that it would have had in the whole batch. Beyond ``max_rows`` the bias is small, and the cost of a
+    kernel is not.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls_per_step = 1
-        # Since the last step. A compiled graph can count in a tensor, and reading one on the host waits for no GPU.
-        self._calls = torch.zeros((), dtype=torch.long, device="cpu")
-        self._starts_step = True
+    def __init__(self, max_rows: int = 1024) -> None:
+        self._max_rows = max_rows
         self._earlier_rows: Rows = {}
-        _LAST_STEPS[self] = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        _LAST_STEPS[self] = None  # A copy follows the optimiser too.
-
-    def _confirm_step(self, calls: int) -> None:
-        """Called after an optimiser step that had as many calls as the one before."""
-        self.calls_per_step = calls
-
-    def _count_call(self) -> None:
-        self._calls.add_(1)
-        self._starts_step = self.calls_per_step == 1
-
-    def _rows_before(self, rows: int) -> Tensor:
-        """How many rows this step has had, if its calls all have so many."""
-        return self._calls % self.calls_per_step * rows
-
-    def _pooled(self, given: Rows, is_finite: Tensor, max_rows: int = 1024) -> Rows:
-        """A micro-batch behind the detached rows of the calls before it, as many as fill a step.
-
-        Most penalties are biased on a few rows, and the bias drives a model towards a constant. Pooled, each row gets
-        the gradient that it would have had in the whole batch. Beyond ``max_rows`` the bias is small, and the cost of
-        a kernel is not.
-        """
+    def filled(self, given: Rows, calls: int, is_finite: Tensor) -> Rows:
+        """The micro-batch behind enough detached rows for so many calls. One that is not finite is not remembered."""
         representation = given["code"]
         rows = len(representation)
-        extra = min(self.calls_per_step * rows, max_rows) - rows
+        extra = min(calls * rows, self._max_rows) - rows
         if extra <= 0:
             return given
         if representation.requires_grad:  # The value stays, and the gradient stands for the detached rows too.
@@ -310,26 +282,7 @@ def _layout(rows: Rows) -> list[object]:
     return [(name, part.shape[1:], part.dtype, part.device) for name, part in rows.items()]
 
 
-# Every live module, with the optimiser and the number of calls of its last step.
-_LAST_STEPS: weakref.WeakKeyDictionary[Accumulating, object] = weakref.WeakKeyDictionary()
-
-
-def _end_steps(optimizer: Optimizer) -> None:
-    for module, last_step in list(_LAST_STEPS.items()):
-        calls = int(module._calls)
-        if calls == 0:
-            continue
-        module._calls.zero_()
-        module._starts_step = True
-        _LAST_STEPS[module] = (weakref.ref(optimizer), calls)
-        if _LAST_STEPS[module] == last_step:
-            module._confirm_step(calls)
-
-
-register_optimizer_step_post_hook(lambda optimizer, *_: outside_graph(_end_steps)(optimizer))
-
-
-class Budget(Accumulating):
+class Budget(StepCounting):
     """A penalty whose weight is found during training, so that a gap ends within a limit.
 
     A call updates the penalty's model, scores the batch, and moves the weight, which starts at 1. In ``eval()`` mode it
@@ -379,6 +332,8 @@ class Budget(Accumulating):
         for name in ("_log_weight", "_peak", "_stalled_steps", "_collapsed_steps"):
             self.register_buffer(name, torch.zeros((), dtype=torch.float32))
         self.register_buffer("_unconfirmed_move", torch.zeros((), dtype=torch.float32), persistent=False)
+        self._window = Window()
+        self._starts_step = True
         self._warning_state = torch.zeros(3, dtype=torch.long, device="cpu")
 
     @property
@@ -402,12 +357,13 @@ class Budget(Accumulating):
         if batch.code.ndim > 2:
             raise InputError("A budget sets the weight of one model, so its penalty cannot score a stack.")
         self.gauge.check(batch, self.penalty.validate)
-        penalised = self.gauge.penalised(batch.code, self._rows_before(batch.rows))
+        rows_before = self._calls % self.calls_per_step * batch.rows
+        penalised = self.gauge.penalised(batch.code, rows_before)
         is_finite = batch.code.isfinite().all()
         arguments = {"code": penalised.reshape(code.shape), "s": s, "z": z, "weight": weight}
         given = {name: part for name, part in arguments.items() if part is not None}
         if self.training and self.calls_per_step > 1:
-            value = self._by_public_calls(self._pooled(given, is_finite))
+            value = self._by_public_calls(self._window.filled(given, self.calls_per_step, is_finite))
         elif self.penalty._takes_checked:
             value = self._of_checked(batch._replace(code=penalised))
         else:
@@ -415,6 +371,7 @@ class Budget(Accumulating):
         if self.training:
             self._ascend(batch, value.detach(), is_finite & value.isfinite())
             self._count_call()
+            self._starts_step = self.calls_per_step == 1
         return self._log_weight.exp().to(value) * value
 
     def _of_checked(self, batch: Batch) -> Tensor:
@@ -452,12 +409,14 @@ class Budget(Accumulating):
         self._log_weight.copy_(moved)
         self._watch(reading, steps)
 
-    def _confirm_step(self, calls: int) -> None:
-        """If the last calls each counted for the wrong share of a step, rescale what they did to the weight."""
-        if calls > self.calls_per_step:
-            self._log_weight.add_(self._unconfirmed_move, alpha=self.calls_per_step / calls - 1)
-        self._unconfirmed_move.zero_()
-        super()._confirm_step(calls)
+    def _end_step(self, calls: int, is_confirmed: bool) -> None:
+        """If the last calls each counted for too much of a step, scale back what they did to the weight."""
+        self._starts_step = True
+        if is_confirmed:
+            if calls > self.calls_per_step:
+                self._log_weight.add_(self._unconfirmed_move, alpha=self.calls_per_step / calls - 1)
+            self._unconfirmed_move.zero_()
+        super()._end_step(calls, is_confirmed)
 
     def _watch(self, reading: Tensor, steps: Tensor) -> None:
         """Count the steps for which the reading has been stuck over the limit, and the decisions all alike."""
@@ -477,7 +436,8 @@ class Budget(Accumulating):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow ``to``, ``half`` and their kin to a device or to float64, but never to half precision.
 
-        In bfloat16 a running sum stops growing at 256 times what is added to it, and in float16 it overflows.
+        In bfloat16 a running sum stops growing at 256 times what is added to it, and in float16 it overflows. The
+        state is in buffers, unlike a penalty's, so that an averaged copy of the model follows the weight.
         """
 
         def without_narrowing(tensor: Tensor) -> Tensor:
