@@ -94,6 +94,6 @@ def test_a_doubt_can_be_set_aside():
 
 
 def test_a_test_has_doubts_too():
-    result = depbench.independence_test("hsic", *np.tile(normal(2, 100), 2), permutations=9)
+    result = depbench.independence_test("hsic", *np.tile((1000 * normal(2, 100)).round(2), 2), permutations=9)
     assert codes(result) == ["repeated-rows"]
     assert not result.reliable
