@@ -120,9 +120,7 @@ def open_for(data: object, roles: Mapping[str, Any], reading: Reading) -> Table:
     """
     roles = {role: choice for role, choice in roles.items() if choice is not None}
     wanted = [word for choice in roles.values() for word in _tokens(choice) if not names_a_file(word)]
-    table = (
-        Table([], pd.RangeIndex(0), all_rows=reading.all_rows) if data is None else open_table(data, wanted, reading)
-    )
+    table = open_table(pd.DataFrame() if data is None else data, wanted, reading)
     in_memory = {"the data": data}
     for role, choice in roles.items():
         if _is_values(role, choice, table):
@@ -156,7 +154,9 @@ def find_roles(table: Table, roles: Mapping[str, Any]) -> dict[int, str]:
 def _find(table: Table, argument: str, choice: Any) -> list[int]:
     """The places that tokens select. Values are refused, since those of a 0/1 array would pass for positions."""
     tokens = _tokens(choice)
-    if _is_matrix(choice) or len(tokens) < len(as_words(choice)) or len(tokens) > 2 * len(table.columns):
+    is_repeating_array = _is_array(choice) and len(set(tokens)) < len(tokens)
+    is_too_long = len(tokens) > 2 * len(table.columns)
+    if _is_matrix(choice) or tokens != as_words(choice) or is_repeating_array or is_too_long:
         count = choice.shape[0] if hasattr(choice, "shape") else len(choice)
         raise InputError(
             f"{argument} got an array of {count:,} values where the names or positions of columns belong. The table "

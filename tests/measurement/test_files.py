@@ -467,6 +467,8 @@ def test_an_array_that_could_be_values_or_positions_is_refused(r):
     assert len(choose(square, list(range(ROWS)), ROWS).fields) == ROWS + 1
     with pytest.raises(InputError, match="a value for each row or the positions"):
         choose(square, r.permutation(ROWS), ROWS)
+    with pytest.raises(InputError, match="array of 39 values"):
+        choose(square, r.integers(ROWS, size=ROWS - 1), ROWS)
 
 
 def test_a_role_may_be_a_file_of_its_own(tmp_path, monkeypatch):
