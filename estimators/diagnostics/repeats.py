@@ -288,15 +288,21 @@ def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
 def _copies_of_both(x: _Table, y: _Table, z: _Table) -> _Found | None:
     """Copies that neither variable shows alone, since each is coarse or is a single column."""
     found = _exact_copies(x.beside(y))
-    if found is not None:
-        # A function of honestly tied values ties with them, and may well leave no near misses.
-        distinct = _row_codes(x.beside(y).values).max()
-        if any(_row_codes(part.values).max() >= 0.95 * distinct and not _exact_copies(part) for part in (x, y)):
-            return None
+    if found is not None and not all(_ties_together(part, x.beside(y)) for part in (x, y)):
+        return None
     pair = [x.measurements(), y.measurements()]
     if found is None and all(part.shape[1] == 1 for part in pair):
         found = _near_copies(np.hstack(pair))
     return found and replace(found, is_whole=_is_fixed_within(found.codes, z))
+
+
+def _ties_together(part: _Table, whole: _Table) -> bool:
+    """Whether the ties of one variable leave the ties of the whole rows to be explained by copying."""
+    rows = len(whole.values)
+    own, joint = (_row_codes(table.values).max() + 1 for table in (part, whole))
+    if _exact_copies(part) is None:  # Its ties are honest, and any function of it ties with it.
+        return own < 0.95 * joint
+    return rows - joint >= 0.9 * (rows - own)  # If it was copied with the rest, it ties hardly anywhere else.
 
 
 def _is_fixed_within(codes: np.ndarray, table: _Table, max_share: float = 0.02) -> bool:
@@ -309,16 +315,20 @@ def _is_fixed_within(codes: np.ndarray, table: _Table, max_share: float = 0.02) 
 
 def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
     """The exact copies, unless they are draws from a list: of categories, of prices, or of a few prototypes."""
-    first = _first_rows(found.codes)
     both = table.beside(z)
-    is_fixed = (both.values == both.values[first][found.codes]).all(0)
-    names = both.columns(is_fixed & _names_rows(both.values[first]))
+    is_fixed = (both.values == both.values[_first_rows(found.codes)][found.codes]).all(0)
+    fixed = both.columns(is_fixed)
+    entries = _row_codes(fixed.values)
+    names = fixed.columns(_names_rows(fixed.values[_first_rows(entries)]))
     # If a label or a count names each group, the rest is a function of it.
     if names.is_text.any() or any((_steps(np.unique(column)) == 1).mean() > 0.6 for column in names.values.T):
         return None
-    sizes = np.bincount(found.codes)
+    sizes = np.bincount(entries)
     is_uneven = sizes.min() < sizes.max()
-    is_round = is_fixed[: len(table.is_text)].sum() <= 2 and any(map(_is_round, names.values.T))
+    is_narrow = is_fixed[: len(table.is_text)].sum() <= 2
+    if is_narrow and is_uneven and not found.is_whole and _are_round(fixed.values).all():
+        return None
+    is_round = is_narrow and bool(_are_round(names.values).any())
     if is_round and is_uneven and sizes.mean() >= 5:
         return None
     is_short = is_uneven and len(sizes) <= max(FEW_LEVELS, math.sqrt(len(found.codes)))
@@ -333,22 +343,30 @@ def _exact_copies(table: _Table) -> _Found | None:
         return None
     is_copied = (sizes > 1) & (sizes <= 10 * np.median(sizes[sizes > 1]))
     distinct = table.values[_first_rows(codes)][:, ~table.is_text]
-    if is_copied.sum() < _MIN_REPEATED or _has_near_misses(distinct, sizes, np.flatnonzero(is_copied)):
+    copied = sizes[is_copied]
+    # A few twins among many rows move no result.
+    is_harmless = copied @ (copied - 1) < max(20, 0.05 * len(codes)) and np.median(copied) < 3
+    if len(copied) < _MIN_REPEATED or is_harmless or _ties_by_chance(distinct, sizes, np.flatnonzero(is_copied)):
         return None
     return _Found(_only_where(is_copied[codes], codes), _EXACT)
 
 
-def _has_near_misses(distinct: np.ndarray, sizes: np.ndarray, repeated: np.ndarray) -> bool:
-    """Whether about as many pairs of rows are within two steps of each other as are equal."""
+def _ties_by_chance(distinct: np.ndarray, sizes: np.ndarray, repeated: np.ndarray) -> bool:
+    """Whether the repeated rows have as many near misses as twins, or independent columns would give such ties."""
     places = np.empty_like(distinct)
+    tie_probability = 1.0
     for index, (column, is_fine) in enumerate(zip(distinct.T, _names_rows(distinct), strict=True)):
-        levels, codes = np.unique(column, return_inverse=True)
+        levels, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
         steps = _steps(levels) if is_fine else np.ones(len(levels) - 1)
         places[:, index] = np.concatenate([[0], steps.cumsum()])[codes]
-    sampled = repeated[_evenly(len(repeated), _SAMPLED_ROWS)]
-    distances, neighbours = _nearest(places, sampled, min(16, len(places) - 1))
-    near_rows = (sizes[neighbours] * (distances < 2.1)).sum(1)
-    return bool(near_rows.sum() >= (sizes[sampled] - 1).sum())
+        tie_probability *= counts @ (counts - 1) / len(column) ** 2
+    twins = sizes[repeated] - 1
+    if 3 * tie_probability * sizes.sum() ** 2 > sizes[repeated] @ twins:
+        return True
+    sampled = _evenly(len(repeated), _SAMPLED_ROWS)
+    distances, neighbours = _nearest(places, repeated[sampled], min(16, len(places) - 1))
+    near_misses = (sizes[neighbours] * (distances < 2.1)).sum()  # Within two steps of the columns' grids.
+    return bool(near_misses >= twins[sampled].sum())
 
 
 def _names_rows(distinct: np.ndarray) -> np.ndarray:
@@ -368,11 +386,11 @@ def _steps(levels: np.ndarray) -> np.ndarray:
     return np.where(is_regular, 1, (gaps / gaps.min()).round().clip(max=3))
 
 
-def _is_round(column: np.ndarray) -> bool:
-    """Whether the values are whole hundredths apart, even in float32. Values that are merely tiny are not."""
-    hundredths = 100 * np.diff(np.unique(column))
-    tolerance = min(0.1, 1e-3 + 200 * np.finfo(np.float32).eps * np.abs(column).max())
-    return bool((np.abs(hundredths - hundredths.round().clip(min=1)) <= tolerance).all())
+def _are_round(values: np.ndarray) -> np.ndarray:
+    """For each column, whether its values are whole hundredths apart, even in float32, and not merely tiny."""
+    hundredths = 100 * np.diff(np.sort(values, axis=0), axis=0)
+    tolerance = (1e-3 + 200 * np.finfo(np.float32).eps * np.abs(values).max(0)).clip(max=0.1)
+    return ((hundredths == 0) | (np.abs(hundredths - hundredths.round().clip(min=1)) <= tolerance)).all(0)
 
 
 def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
@@ -427,8 +445,12 @@ def _plateau(distances: np.ndarray, factor: float) -> float | None:
 
 def _interpolated(features: _Table, label: _Table) -> _Found | None:
     """Rows on a segment between two others of their class, in some classes but not in all, as SMOTE leaves them."""
+    if label.values.shape[1] > 1 or not label.is_few_valued.all():
+        return None
+    # Points of a grid line up by themselves, and interpolation leaves the grid.
     measurements = features.measurements()
-    if measurements.shape[1] < 2 or label.values.shape[1] > 1 or not label.is_few_valued.all():
+    measurements = measurements[:, ~_are_round(measurements[_evenly(len(measurements), _SAMPLED_ROWS)])]
+    if measurements.shape[1] < 2:
         return None
     classes = _row_codes(label.values)
     members = [np.flatnonzero(classes == code) for code in range(classes.max() + 1)]
@@ -436,16 +458,21 @@ def _interpolated(features: _Table, label: _Table) -> _Found | None:
     if len(members) < 2:
         return None
     projected = _scaled(measurements, max_width=8)
-    sampled = max(8, 24 // len(members))
-    hits = [_is_between(projected[rows], measurements[rows], _evenly(len(rows), sampled)).sum() for rows in members]
-    if min(hits) > 0 or max(hits) < 2:
+
+    def between(rows: np.ndarray, most: int) -> np.ndarray:
+        return _is_between(projected[rows], measurements[rows], _evenly(len(rows), most))
+
+    if sum(between(rows, max(4, 16 // len(members))).sum() for rows in members) == 0:
+        return None
+    shares = [between(rows, _SAMPLED_ROWS).mean() for rows in members]
+    if min(shares) > 0.02 or max(shares) < 0.1:
         return None
 
     parents = np.arange(len(classes))
-    for rows, count in zip(members, hits, strict=True):
-        if count == 0:
+    for rows, share in zip(members, shares, strict=True):
+        if share <= 0.02:
             continue
-        is_made = _is_between(projected[rows], measurements[rows], np.arange(len(rows)))
+        is_made = between(rows, len(rows))
         real = rows[~is_made]
         if is_made.any() and len(real) >= _MIN_REPEATED:
             parents[rows[is_made]] = real[KDTree(projected[real]).query(projected[rows[is_made]])[1]]

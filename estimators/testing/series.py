@@ -73,16 +73,17 @@ def resembling_rows(data: Samples) -> Doubt | None:
 
 
 def are_series(data: Samples) -> bool:
-    """Whether x or y is rough along the rows, and not by jumps as from one subject to the next."""
-    for variable in (data.x, data.y):
-        if variable.is_discrete or len(data) < 2 * _MIN_ROWS:
-            continue
+    """Whether x and y are both rough along the rows, and not by jumps as from one subject to the next."""
+
+    def is_series(variable: Variable) -> bool:
         columns = _without_z(_some_columns(variable.continuous[:_CHECKED_ROWS]), data.z)
         changes = np.diff(columns, axis=0)
         is_even = (changes**4).mean(0) < 4.5 * np.square(changes).mean(0) ** 2  # The kurtosis of a normal is 3.
-        if (is_even & _is_rough(np.arange(len(columns), dtype=float), columns)).any():
-            return True
-    return False
+        return bool((is_even & _is_rough(np.arange(len(columns), dtype=float), columns)).any())
+
+    if data.x.is_discrete or data.y.is_discrete or len(data) < 2 * _MIN_ROWS:
+        return False
+    return is_series(data.x) and is_series(data.y)
 
 
 def against_time(data: Samples, is_serial: bool) -> Samples | None:
