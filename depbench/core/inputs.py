@@ -72,11 +72,6 @@ def check_samples(
     return samples_from(sides, notes, dropna=dropna, device=device, dtype=dtype)
 
 
-def check_grouped(*variables: Any, **options: Any) -> tuple[Samples, Tensor | None]:  # MOVED: use check_samples
-    samples = check_samples(*variables, **options)
-    return samples, samples.groups
-
-
 def read_sides(
     pair: Mapping[str, Any], z: Any = None, groups: Any = None, discrete: Mapping[str, Any] | None = None
 ) -> tuple[dict[str, list[Column]], list[str]]:

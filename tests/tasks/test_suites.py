@@ -80,6 +80,20 @@ def test_a_test_that_gives_no_pvalue_fails_its_cell(tmp_path):
     assert one("tests", "own_nan:Broken", "linear")["status"] == "failed"
 
 
+@pytest.mark.parametrize(("permutations", "level"), [(19, 0.05), (39, 0.2), (9, 0.05)])
+def test_a_test_that_stops_early_decides_as_the_whole_one_does(permutations, level):
+    decisions = []
+    for seed in range(30):
+        rows = depbench.task("gaussian", rho=0.3).sample(40, seed)
+        whole, stopped = (
+            depbench.independence_test("cca", *rows, permutations=permutations, seed=seed, stop_above=stop).pvalue
+            for stop in (None, level)
+        )
+        assert (stopped <= level) == (whole <= level)
+        decisions.append(whole <= level)
+    assert set(decisions) == ({False} if permutations == 9 else {False, True})
+
+
 def test_tests_keep_their_level_and_have_power():
     null = one("tasks", "cca", "confounded-strata", use="rejections")["metrics"]
     assert null["independent"] and 1 <= null["rejected"] <= 11  # Of 100.

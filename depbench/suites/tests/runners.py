@@ -44,15 +44,20 @@ def scenario_rates(cell: Cell) -> Outcome:
 
 
 def task_rates(cell: Cell) -> Outcome:
-    """Tests on ``repeats`` samples of a task, whose true mi says whether it is a null."""
+    """Tests on ``repeats`` samples of a task, whose true mi says whether it is a null.
+
+    The last is run whole, and timed. The others stop once they cannot reject, which is soon under independence.
+    """
     problem = Problem.of(cell)
     is_independent = problem.truth("mi") == 0
     task = problem.build()
+    repeats = cell.params["repeats"]
     trials = []
-    for repeat in range(cell.params["repeats"]):
+    for repeat in range(repeats):
         draw = Draw(*task.sample(cell.params["size"], problem.seed(cell.seed, "test data", repeat)))
-        trials.append(_trial(cell, draw, problem.seed(cell.seed, "test", repeat)))
-    return Outcome(_rates(trials) | {"independent": is_independent})
+        stop_above = None if repeat == repeats - 1 else LEVEL
+        trials.append(_trial(cell, draw, problem.seed(cell.seed, "test", repeat), stop_above))
+    return Outcome(_rates(trials) | {"independent": is_independent, "seconds": trials[-1].seconds})
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,16 @@ def _rates(trials: Sequence[_Trial]) -> dict[str, float]:
     }
 
 
-def _trial(cell: Cell, draw: Draw, seed: int) -> _Trial:
+def _trial(cell: Cell, draw: Draw, seed: int, stop_above: float | None = None) -> _Trial:
     if cell.method in BASELINES:
         pvalue, seconds = timed(partial(BASELINES[cell.method].test, draw, seed), cell.device)
         return _Trial(1.0 if math.isnan(pvalue) else pvalue, False, seconds)  # Their approximations can fail.
-    settings = {"permutations": cell.params["permutations"], "seed": seed, "device": cell.device}
+    settings = {
+        "permutations": cell.params["permutations"],
+        "seed": seed,
+        "device": cell.device,
+        "stop_above": stop_above,
+    }
     if cell.params.get("told"):
         settings |= {"groups": draw.groups, "serial": draw.serial}
     test = partial(independence_test, cell.method, draw.x, draw.y, draw.z, **settings, **cell.params.get("options", {}))
