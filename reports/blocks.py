@@ -1,11 +1,14 @@
-"""What a report is made of, before it becomes HTML or Markdown."""
+"""What a report is made of before it becomes HTML or Markdown, and how it writes numbers and lists.
+
+A ``Chapter`` holds ``Section``s of ``Table``s and ``Picture``s, its findings, and its ``Pick``s for the first screen.
+"""
 
 import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,20 +19,25 @@ from depbench.reports.statistics import Mean
 # A headline, and the evidence for it. The headline is one sentence that can stand alone: the evidence is folded away.
 Finding = tuple[str, str]
 Use = Literal["number", "test", "loss"]
+Direction = Literal["lower", "higher"]  # Which scores are better.
+Show = Callable[[Any], str]  # Writes one value, as ``number`` and ``percent`` do.
 
 _SLUG_LETTERS = 40  # With its checksum and prefix, a name then fits any file system.
-_LEAST_NUMBER = 1e-6  # A reader cannot count more zeros. results.csv has every digit.
+_MIN_NUMBER = 1e-6  # A reader cannot count more zeros. results.csv has every digit.
 _LARGE_NUMBERS = ((1e9, "billion"), (1e6, "million"))
-_MOST_NUMBER = 1e12
-_LEAST_SHARE = 1e-4
-_MOST_SHARE = 100
+_MAX_NUMBER = 1e12
+_MIN_SHARE = 1e-4
+_MAX_SHARE = 100
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _ROUNDS_TO_WHOLE = 0.995  # Two digits would write 99.5% as 1e+02%.
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first ``keys`` columns name a row. A ``folded`` table is for look-up: it starts closed."""
+    """The first ``keys`` columns name a row. A ``folded`` table is for look-up: it starts closed.
+
+    A report leaves out a table without rows.
+    """
 
     title: str
     columns: Sequence[str]
@@ -37,10 +45,6 @@ class Table:
     note: str = ""
     keys: int = 1
     folded: bool = False
-
-    def unless_empty(self) -> list["Table"]:
-        """The table as a list of blocks, which is empty if it has no rows."""
-        return [self] if self.rows else []
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,10 @@ class Pick:
         method: Its label, or ``""`` if the records recommend none.
         sure: How sure that is, in under 30 words: the score, its sample size and tasks, and its margin.
         breaks: Where this run saw it fail, or what the run did not try, in under 20 words.
-        scores: Each contender's label and score, the best first.
+        scores: Each method's label and score: the pick, and then the others from best to worst.
         axis: What the scores are, with their sample size and tasks, in under 60 letters.
         is_share: The scores are drawn as percentages.
+        better: It is marked on the axis.
     """
 
     use: Use
@@ -84,6 +89,7 @@ class Pick:
     scores: Mapping[str, Mean]
     axis: str
     is_share: bool = False
+    better: Direction | None = None
 
 
 @dataclass
@@ -92,7 +98,7 @@ class Chapter:
 
     Attributes:
         findings: The most important first. The report opens with five, taken from its chapters in turn.
-        sections: One without blocks is left out.
+        sections: One with nothing to show is left out.
         cautions: What a reader must know before the findings.
         scale: A caution on how the run falls short of its suite's full protocol. It gives way to one that covers
             the whole run, as under the smoke preset.
@@ -120,6 +126,13 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
+def a_few(names: Sequence[str], most: int = 2) -> str:
+    """``a, b and 3 more``. A cell of the first screen's table has room for no more names."""
+    if len(names) <= most + 1:  # A name is as short as "1 more".
+        return listed(names)
+    return listed([*names[:most], f"{len(names) - most} more"])
+
+
 def counted(count: float, noun: str) -> str:
     """``1 seed``, ``5,000 rows``."""
     return f"{count:,.0f} {noun}" if count == 1 else f"{count:,.0f} {noun}s"
@@ -138,10 +151,10 @@ def number(value: float, digits: int = 3) -> str:
         return "–"
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
-    if size >= _MOST_NUMBER:
+    if size >= _MAX_NUMBER:
         return "over a trillion" if value > 0 else "under minus a trillion"
-    if 0 < size < _LEAST_NUMBER:
-        return f"< {_digits(_LEAST_NUMBER, 1)}" if value > 0 else "≈ 0"
+    if 0 < size < _MIN_NUMBER:
+        return f"< {_digits(_MIN_NUMBER, 1)}" if value > 0 else "≈ 0"
     for unit, name in _LARGE_NUMBERS:
         if size >= unit:
             return f"{_digits(value / unit, digits)} {name}"
@@ -171,24 +184,38 @@ def fixed(value: float, places: int = 3, sign: str = "") -> str:
 def percent(value: float) -> str:
     if math.isnan(value):
         return "–"
-    if 0 < value < _LEAST_SHARE:
-        return f"< {_LEAST_SHARE:.2%}"
-    if -_LEAST_SHARE < value < 0:
+    if 0 < value < _MIN_SHARE:
+        return f"< {_MIN_SHARE:.2%}"
+    if -_MIN_SHARE < value < 0:
         return "≈ 0%"
-    if _MOST_SHARE < value < math.inf:
-        return f"> {_MOST_SHARE:,.0%}"
+    if _MAX_SHARE < value < math.inf:
+        return f"> {_MAX_SHARE:,.0%}"
     digits = 3 if abs(value) >= _ROUNDS_TO_WHOLE else 2
     return f"{number(100 * value, digits)}%"
 
 
-def spread(values: pd.Series) -> str:
-    """The mean and the standard deviation."""
-    if values.count() < 2:
-        return fixed(values.mean())
-    return f"{fixed(values.mean())} ± {fixed(values.std())}"
+def signed(value: float) -> str:
+    """A difference: ``+0.020``."""
+    return fixed(value, sign="+")
 
 
-def difference(mean: Mean) -> str:
-    """With its sign, and its interval if it has one."""
-    value, low, high = (fixed(each, 3, "+") for each in mean)
+def whole(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def times(ratio: float) -> str:
+    return "–" if math.isnan(ratio) else f"{number(ratio)}×"
+
+
+def duration(seconds: float) -> str:
+    """``0.21 ms``, ``3.4 s``."""
+    if math.isnan(seconds):
+        return "–"
+    milliseconds = 1000 * seconds
+    return f"{number(milliseconds, 2)} ms" if round(milliseconds) < 1000 else f"{number(seconds, 2)} s"
+
+
+def interval(mean: Mean, show: Show = signed) -> str:
+    """The mean, and its interval if it has one: ``+0.020 (+0.010 to +0.030)``."""
+    value, low, high = map(show, mean)
     return f"{value} ({low} to {high})" if mean.has_interval else value

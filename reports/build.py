@@ -1,26 +1,37 @@
-"""Writing a run's report.html, summary.md, results.csv, figures/, tables/ and pages/."""
+"""From a run's records to its report.html, summary.md, results.csv, figures/, tables/ and pages/.
 
+Before any chapter sees the records, a user's methods take their labels, the published baselines join them, and a
+record whose metrics cannot be used becomes a failure. What no chapter shows is listed at the end of the report.
+"""
+
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 
 from depbench.core.writing import write_atomically
+from depbench.harness.cells import Alias
 from depbench.harness.store import Record, Run
-from depbench.reports import appendix, published, registry
-from depbench.reports.aliases import relabelled
-from depbench.reports.blocks import Chapter, Picture, Section, Table, counted
-from depbench.reports.cautions import cautions_of
-from depbench.reports.exports import write_tables
-from depbench.reports.frames import long_frame
-from depbench.reports.glance.screen import FirstScreen, first_screen
-from depbench.reports.pages import as_png, render, render_page
+from depbench.reports import published, registry
+from depbench.reports.blocks import Chapter, Picture, Section, Table, a_few, counted, listed, number
+from depbench.reports.first_screen import FirstScreen, first_screen
+from depbench.reports.frames import label_of, long_frame, metrics_of
+from depbench.reports.pages import as_png, render, render_page, write_picture, write_tables
 from depbench.reports.style import RC, own_methods
 
-_PHONE_SHARPNESS = 2  # A phone has at least twice the dots to an inch.
+_MAY_BE_INFINITE = ("truth", "low", "high", "tail_index")
+_MAX_METRIC = 1e100  # The square of a much larger one, or the margin of its plot, would overflow.
+
+# Each covers a whole run, and so takes the place of what its chapters say of their own scale.
+_PRESET_SCALES = {"smoke": "The smoke preset only shows that everything runs. Its numbers mean little."}
+_SUITE_SCALES = {
+    "quick": "A first look, on few tasks and seeds. The suites tasks, hard, tests, erasure and fairness go further."
+}
 
 
 @dataclass(frozen=True)
@@ -44,60 +55,39 @@ def write_report(run: Run, folder: Path) -> Path:
     """Returns the page's path. The table is written first, so that no fault in a figure can cost it."""
     table = long_frame(run.records).to_csv(index=False, lineterminator="\n")
     write_atomically(folder / "results.csv", table.encode())
-    borrowed = published.companions(run.records, published.shipped(run.suite))
-    run, own = relabelled(run)
+    baselines = published.baselines_for(run)
+    run, own = _relabelled(run)
+    run = replace(run, records=[_checked(record) for record in run.records])
     with matplotlib.rc_context(RC), own_methods(own), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables still show such names whole.
-        return _write_pages(_report(run, borrowed), folder)
+        return _write_pages(_report(run, baselines), folder)
 
 
-def _report(run: Run, borrowed: Sequence[Record]) -> Report:
-    finished = [record for record in [*run.records, *borrowed] if record["status"] == "ok"]
-    by_title = _chapters(replace(run, records=finished))
-    chapters = list(by_title.values())
-    unread = _unread(finished)
-    parts = {title: [each for each in chapter.sections if each.blocks] for title, chapter in by_title.items()}
-    parts["About this run"] = [*appendix.unread(unread), *appendix.unfinished(run), appendix.origins(run)]
-    return Report(run, first_screen(chapters), cautions_of(run, chapters, borrowed, unread), parts)
-
-
-def _chapters(run: Run) -> dict[str, Chapter]:
-    chapters = {}
+def _report(run: Run, baselines: Sequence[Record]) -> Report:
+    finished = [record for record in [*run.records, *baselines] if record["status"] == "ok"]
+    by_title = {}
     for reader in registry.READERS:
-        own = [record for record in run.records if record["kind"] in reader.kinds]
+        own = [record for record in finished if record["kind"] in reader.kinds]
         if own:
-            chapters[reader.title] = reader.write(replace(run, records=own))
-    return chapters
+            by_title[reader.title] = reader.write(replace(run, records=own))
+    chapters = list(by_title.values())
+    known = {kind for reader in registry.READERS for kind in reader.kinds}
+    unread = [record for record in finished if record["kind"] not in known]
+
+    parts = {title: _filled(chapter.sections) for title, chapter in by_title.items()}
+    parts["About this run"] = _filled([_unread(unread), _unfinished(run), _origins(run)])
+    cautions = [*_gaps(run), *_chapters_cautions(run, chapters), *_sources(baselines, unread)]
+    return Report(run, first_screen(chapters), cautions, parts)
 
 
-def _unread(records: Sequence[Record]) -> list[Record]:
-    """Those of a kind that no chapter reads."""
-    known: set[str] = set()
-    for reader in registry.READERS:
-        known.update(reader.kinds)
-    return [record for record in records if record["kind"] not in known]
-
-
-def _save_pictures(report: Report, folder: Path) -> dict[str, bytes]:
-    """Returns each PNG by its name."""
-    pictures = {block.name: block for _, block in report.blocks() if isinstance(block, Picture)}
-    if report.screen.picture is not None:
-        pictures[report.screen.picture.name] = report.screen.picture
-    images = {name: _save(picture, folder) for name, picture in pictures.items()}
-    if report.screen.upright is not None:
-        images[report.screen.upright.name] = as_png(report.screen.upright, _PHONE_SHARPNESS)
-    return images
-
-
-def _save(picture: Picture, folder: Path) -> bytes:
-    """Write the PNG and the PDF, and return the PNG."""
-    png = as_png(picture)
-    picture.figure.set_layout_engine("none")  # The layout is done, and is half the cost.
-    pdf = BytesIO()
-    picture.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    write_atomically(folder / f"{picture.name}.png", png)
-    write_atomically(folder / f"{picture.name}.pdf", pdf.getvalue())
-    return png
+def _filled(sections: Sequence[Section]) -> list[Section]:
+    """Without the tables that have no rows, and the sections that then have nothing to show."""
+    filled = []
+    for section in sections:
+        blocks = [block for block in section.blocks if isinstance(block, Picture) or block.rows]
+        if blocks:
+            filled.append(replace(section, blocks=blocks))
+    return filled
 
 
 def _write_pages(report: Report, folder: Path) -> Path:
@@ -105,7 +95,7 @@ def _write_pages(report: Report, folder: Path) -> Path:
     choice = report.screen.table()
     tables = [(section.title, block) for section, block in report.blocks() if isinstance(block, Table)]
     table_files = write_tables([("", choice), *tables], folder / "tables")
-    images = _save_pictures(report, folder / "figures")
+    images = _write_pictures(report, folder / "figures")
     write_atomically(folder / "summary.md", render("summary.md", run=run, report=report, choice=choice).encode())
 
     title = f"depbench: {run.suite}"
@@ -117,3 +107,169 @@ def _write_pages(report: Report, folder: Path) -> Path:
     parts = {"report": report, "images": images, "table_files": table_files, "has_files": True}
     write_atomically(folder / "report.html", render("report.html", title=title, intro=intro, **parts).encode())
     return folder / "report.html"
+
+
+def _write_pictures(report: Report, folder: Path) -> dict[str, bytes]:
+    """Returns each PNG by its name."""
+    screen = report.screen
+    pictures = {block.name: block for _, block in report.blocks() if isinstance(block, Picture)}
+    if screen.picture is not None:
+        pictures[screen.picture.name] = screen.picture
+    images = {name: write_picture(picture, folder) for name, picture in pictures.items()}
+    if screen.upright is not None:
+        images[screen.upright.name] = as_png(screen.upright, sharpness=2)  # A phone has twice the dots to an inch.
+    return images
+
+
+# The records as the chapters see them
+
+
+def _relabelled(run: Run) -> tuple[Run, list[str]]:
+    """The run with each label in the place of its method's name, and what the user's own methods are then called."""
+    aliases = _distinct(run.aliases)
+    records = []
+    own = set()
+    for record in run.records:
+        alias = next((each for each in aliases if _applies(each, record)), None)
+        if alias is not None:
+            record = _renamed(record, alias)
+        if alias is not None or ":" in record["method"]:
+            own.add(record["method"])
+        records.append(record)
+    return replace(run, records=records), sorted(own)
+
+
+def _distinct(aliases: Sequence[Alias]) -> list[Alias]:
+    """Merged folders may have given one label to several methods. Each then has its name behind the label."""
+    methods = defaultdict(set)
+    for alias in aliases:
+        methods[alias.label].add(alias.method)
+    distinct = []
+    for alias in aliases:
+        if len(methods[alias.label]) > 1:
+            alias = replace(alias, label=f"{alias.label}, {alias.method}")
+        distinct.append(alias)
+    return distinct
+
+
+def _applies(alias: Alias, record: Record) -> bool:
+    """A pipeline may name a cell for its model, and hold the method in ``penalty``."""
+    if alias.method not in (record["method"], record["params"].get("penalty")):
+        return False
+    return alias.options is None or alias.options == record["params"].get("options")
+
+
+def _renamed(record: Record, alias: Alias) -> Record:
+    renamed = record | {"method": record["method"].removesuffix(alias.method) + alias.label}
+    if alias.options is not None:
+        shown = {name: alias.options[name] for name in alias.swept}
+        renamed["params"] = record["params"] | {"options": shown}
+    return renamed
+
+
+def _checked(record: Record) -> Record:
+    """The record, as a failure if it was stored as a result that no chapter could use."""
+    faults = list(_faults(record)) if record["status"] == "ok" else []
+    return record | {"status": "failed", "notes": faults} if faults else record
+
+
+def _faults(record: Record) -> Iterator[str]:
+    metrics = metrics_of(record)
+    for name, value in metrics.items():
+        is_exact = value == metrics.get("truth")
+        if math.isnan(value):
+            yield f"Its {name} is NaN."
+        elif math.isinf(value) and name not in _MAY_BE_INFINITE and not is_exact:
+            yield f"Its {name} is infinite."
+        elif _MAX_METRIC < abs(value) < math.inf:
+            yield f"Its {name} is too large to report."
+    for reader in registry.READERS:
+        for need in reader.needs.get(record["kind"], ()):
+            if not any(name in metrics for name in need.split(" or ")):
+                yield f"It has no {need}."
+
+
+# What a reader must know before the findings
+
+
+def _gaps(run: Run) -> Iterator[str]:
+    failed = Counter(record["method"] for record in run.records if record["status"] == "failed")
+    if failed:
+        methods = a_few([f"{count:,} of {method}" for method, count in failed.most_common()])
+        yield (
+            f"{counted(failed.total(), 'cell')} failed ({methods}). The scores leave failures out, and the end of "
+            "this report lists them."
+        )
+    lacks = []
+    if run.missing:
+        lacks.append(f"{run.missing:,} cells have not run")
+    if run.stale:
+        lacks.append(f"{run.stale:,} cells have only stale records, made by other code and left out")
+    if lacks:
+        yield f"This run is unfinished: {', and '.join(lacks)}. The same command resumes it."
+    if run.mixed:
+        yield f"{run.mixed} cells were timed with different code on different machines: see the last table."
+
+
+def _chapters_cautions(run: Run, chapters: Sequence[Chapter]) -> list[str]:
+    overall = _PRESET_SCALES.get(run.preset) or _SUITE_SCALES.get(run.suite)
+    scales = [overall] if overall else [chapter.scale for chapter in chapters if chapter.scale]
+    return [*scales, *(caution for chapter in chapters for caution in chapter.cautions)]
+
+
+def _sources(baselines: Sequence[Record], unread: Sequence[Record]) -> Iterator[str]:
+    if baselines:
+        methods = ", ".join(sorted({record["method"] for record in baselines}))
+        yield (
+            f"{methods} did not run here. Their figures are the published records of the same tasks and seeds, "
+            "which are not in results.csv, and whose times come from other hardware."
+        )
+    if unread:
+        kinds = listed(sorted({f"“{record['kind']}”" for record in unread}))
+        yield (
+            f"{len(unread)} cells are of a kind that no chapter reads: {kinds}. They are listed at the end, and are "
+            "in results.csv."
+        )
+
+
+# What no chapter shows
+
+
+def _unread(records: Sequence[Record]) -> Section:
+    """Finished records of a kind that no chapter reads, such as those of a later version."""
+    values = defaultdict(list)
+    for record in records:
+        metrics = metrics_of(record) or {"–": math.nan}
+        for metric, value in metrics.items():
+            values[record["kind"], record["task"], label_of(record), metric].append(value)
+    rows = [[*key, number(sum(found) / len(found)), f"{len(found)}"] for key, found in sorted(values.items())]
+    table = Table("By metric", ["Kind", "Task", "Method", "Metric", "Mean", "Cells"], rows, keys=4)
+    return Section("Records without a chapter", "Each mean is over all seeds and params.", [table])
+
+
+def _unfinished(run: Run) -> Section:
+    tasks = defaultdict(list)
+    for record in run.records:
+        if record["status"] != "ok":
+            tasks[record["status"], label_of(record), " ".join(record["notes"])].append(record["task"])
+    rows = []
+    for (status, method, reason), names in sorted(tasks.items()):
+        rows.append([status, method, ", ".join(sorted(set(names))), reason, f"{len(names)}"])
+    table = Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)
+    return Section("Skipped and failed cells", "", [table])
+
+
+def _origins(run: Run) -> Section:
+    counts = Counter(_origin(record) for record in run.records)
+    rows = [[*origin, f"{count}"] for origin, count in counts.most_common()]
+    table = Table("Where the cells ran", ["Hardware", "Device", "Commit", "Versions", "Cells"], rows, keys=4)
+    return Section("Hardware and versions", "", [table])
+
+
+def _origin(record: Record) -> tuple[str, str, str, str]:
+    device = f"{record['device']}, {record['threads']} thread"
+    return _pairs(record["hardware"]), device, record["commit"] or "not a checkout", _pairs(record["versions"])
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items())

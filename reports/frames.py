@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -15,7 +15,7 @@ from depbench.reports.escaping import for_spreadsheet
 CSV_COLUMNS = ("suite", "task", "method", "params", "seed", "device", "status", "metric", "value", "note", "machine")
 CELL_COLUMNS = ("kind", "task", "method", "label", "seed", "device", "machine", "params", "options", "arrays")
 
-# Options that make a method a different contender, and what to call it then. The first match wins.
+# Options that make a method a different entry of a leaderboard, and what to call it then. The first match wins.
 _QUALIFIERS = (
     ("debias", False, "plain"),
     ("debias", True, "debiased"),
@@ -37,6 +37,7 @@ class Columns:
         options: Of the method, in ``params["options"]``.
         metrics: They become floats.
         fields: Of the record itself, such as ``commit``.
+        defaults: By name, the value in a record that lacks one. Without a default it is NaN.
     """
 
     params: Sequence[str] = ()
@@ -44,6 +45,7 @@ class Columns:
     labels: Sequence[str] = ()
     metrics: Sequence[str] = ()
     fields: Sequence[str] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         repeated = [name for name, count in Counter(self.names()).items() if count > 1]
@@ -55,16 +57,13 @@ class Columns:
 
 
 def cell_frame(records: Sequence[Record], kinds: str | Collection[str], columns: Columns) -> pd.DataFrame:
-    """One row for each finished cell of these kinds, with ``CELL_COLUMNS`` and those asked for.
-
-    A value that a record lacks is NaN.
-    """
+    """One row for each finished cell of these kinds, with ``CELL_COLUMNS`` and those asked for."""
     wanted = {kinds} if isinstance(kinds, str) else set(kinds)
     rows = []
     for record, machine in zip(records, machines(records), strict=True):
         if record["kind"] in wanted and record["status"] == "ok":
-            rows.append(_identity(record, machine) | _declared(record, columns))
-    return pd.DataFrame(rows, columns=columns.names())
+            rows.append(_identity(record, machine) | dict(columns.defaults) | _declared(record, columns))
+    return pd.DataFrame(rows, columns=columns.names()).astype(dict.fromkeys(columns.metrics, float))
 
 
 def _identity(record: Record, machine: str) -> dict[str, Any]:
@@ -83,12 +82,16 @@ def _declared(record: Record, columns: Columns) -> dict[str, Any]:
     row |= _picked(record["params"].get("options", {}), columns.options)
     row |= _picked(record["labels"], columns.labels)
     row |= _picked(record, columns.fields)
-    metrics = _picked(record["metrics"], columns.metrics)
-    return row | {name: float(value) for name, value in metrics.items()}
+    return row | _picked(metrics_of(record), columns.metrics)
 
 
 def _picked(part: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    return {name: part.get(name, math.nan) for name in names}
+    return {name: part[name] for name in names if name in part}
+
+
+def metrics_of(record: Record) -> dict[str, float]:
+    """As floats. JSON holds an infinite one as text."""
+    return {name: math.nan if value is None else float(value) for name, value in record["metrics"].items()}
 
 
 def label_of(record: Record) -> str:
@@ -110,6 +113,8 @@ def with_settings(name: str, settings: Mapping[str, Any]) -> str:
 
 def matching(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
     """The rows that have all these values: ``matching(runs, task="adult", label="hsic")``."""
+    if not values:
+        return frame
     is_kept = pd.Series(True, index=frame.index)
     for name, value in values.items():
         is_kept &= frame[name] == value
@@ -122,20 +127,25 @@ def known_first(names: Collection[str], known: Collection[str]) -> list[str]:
     return [name for name in known if name in present] + [name for name in present if name not in known]
 
 
-def machine_name(hardware: Mapping[str, Any]) -> str:
-    """``AMD EPYC, 2 cores``, and then the GPU if there is one."""
+def machines(records: Sequence[Record]) -> list[str]:
+    """The name of each record's machine: ``AMD EPYC, 2 cores``, and then its GPU if there is one.
+
+    Its system, and then its id, are added only where nothing else tells two machines apart.
+    """
+    hardware = [record.get("hardware", {}) for record in records]
+    names = [_make(each) for each in hardware]
+    for part, prefix in (("system", ""), ("id", "#")):
+        pairs = [(name, each.get(part)) for name, each in zip(names, hardware, strict=True)]
+        variants = Counter(name for name, _ in set(pairs))
+        names = [f"{name}, {prefix}{value}" if variants[name] > 1 and value else name for name, value in pairs]
+    return names
+
+
+def _make(hardware: Mapping[str, Any]) -> str:
     cores = hardware.get("cores")
     counted = "1 core" if cores == 1 else f"{cores} cores"
     parts = (hardware.get("cpu"), cores and counted, hardware.get("gpu"))
     return ", ".join(str(part) for part in parts if part)
-
-
-def machines(records: Sequence[Record]) -> list[str]:
-    """The name of each record's machine. Its system is added only where nothing else tells two machines apart."""
-    hardware = [record.get("hardware", {}) for record in records]
-    pairs = [(machine_name(each), each.get("system")) for each in hardware]
-    systems = Counter(name for name, _ in set(pairs))
-    return [name if systems[name] == 1 else f"{name}, {system}" for name, system in pairs]
 
 
 def long_frame(records: Sequence[Record]) -> pd.DataFrame:
@@ -146,8 +156,8 @@ def long_frame(records: Sequence[Record]) -> pd.DataFrame:
         params = json.dumps(record["params"], sort_keys=True)
         cell = [*names, params, record["seed"], record["device"], record["status"]]
         note = for_spreadsheet(" ".join(record["notes"]))
-        metrics = record["metrics"] or {"": math.nan}
+        metrics = metrics_of(record) or {"": math.nan}
         for metric, value in metrics.items():
             shown = note if metric in _NOTED_METRICS else ""
-            rows.append([*cell, for_spreadsheet(metric), float(value), shown, for_spreadsheet(machine)])
+            rows.append([*cell, for_spreadsheet(metric), value, shown, for_spreadsheet(machine)])
     return pd.DataFrame(rows, columns=list(CSV_COLUMNS))

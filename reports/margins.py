@@ -1,32 +1,53 @@
-"""Who leads on paired scores, and by how sure a margin: the part that every chapter's ``Pick`` has in common."""
+"""The one rule for who leads.
 
-from collections.abc import Sequence
+Methods are compared on the repeats that all of them met. The leader has the best mean score. It is significantly better
+than another method if the 95% t interval of their paired differences excludes 0. That is a paired t test at the 5%
+level, and it is not corrected for the number of methods.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from depbench.reports.blocks import listed
+from depbench.reports.blocks import a_few
+from depbench.reports.frames import matching
 from depbench.reports.statistics import Mean, mean_interval
+from depbench.reports.style import is_own
 
-_LEAST_ERROR = 1e-16  # An exact answer counts as this far off, so that it has a logarithm.
-_MOST_NAMED = 2  # A cell of the first screen's table has room for no more names.
+BETTER = "better"
+WORSE = "worse"
+NO_DIFFERENCE = "no significant difference"
+TOO_FEW = "too few runs"
+
+_MIN_ERROR = 1e-16  # An exact answer counts as this far off, so that it has a logarithm.
 
 
 class Lead(NamedTuple):
-    """The method with the best mean score.
+    """The leading method.
 
     Attributes:
-        scores: Every method's mean with its 95% interval, the best first.
-        margin: A sentence on how far the records tell the leader from the others.
+        scores: Every method's mean with its 95% interval: the leader, and then the others from best to worst.
+        margin: A sentence on whether the leader is significantly better than the others.
+        gains: How much better the leader is than each of the others, paired. By ratio, it is a logarithm.
     """
 
     method: str
     scores: dict[str, Mean]
     margin: str
+    gains: dict[str, Mean]
 
 
-def lead(table: pd.DataFrame, unit: str, higher_is_better: bool = False, by_ratio: bool = False) -> Lead:
+def lead(
+    table: pd.DataFrame,
+    unit: str,
+    higher_is_better: bool = False,
+    by_ratio: bool = False,
+    *,
+    leader: str | None = None,
+    overlap: float = 0.0,
+) -> Lead:
     """Compare methods by their paired differences.
 
     Args:
@@ -35,39 +56,73 @@ def lead(table: pd.DataFrame, unit: str, higher_is_better: bool = False, by_rati
         unit: What a row is: ``"seed"``, ``"task"``.
         by_ratio: The scores are errors, and are compared by their logarithms. One wild run would otherwise hide a
             consistent gap.
+        leader: The method that a validation set chose. It leads whatever its mean is here.
+        overlap: Where the rows are folds of a cross-validation; see ``mean_interval``.
+
+    Example:
+        >>> lead(pd.DataFrame({"a": [0.50, 0.61, 0.55], "b": [0.10, 0.20, 0.16]}), "seed").margin
+        'Significantly better than a.'
     """
     table = table.dropna()
-    ranking = table.mean().sort_values(ascending=not higher_is_better, kind="stable").index
-    scores = {label: mean_interval(table[label]) for label in ranking}
-    leader, *others = ranking
+    ranking = list(table.mean().sort_values(ascending=not higher_is_better, kind="stable").index)
+    leader = leader or ranking[0]
+    others = [label for label in ranking if label != leader]
+    scores = {label: mean_interval(table[label], overlap) for label in (leader, *others)}
     if by_ratio:
-        table = logarithms(table)
-    signed = table if higher_is_better else -table
-    return Lead(leader, scores, _margin(signed, leader, others, unit))
+        table = table.clip(lower=_MIN_ERROR).apply(np.log)
+    if not higher_is_better:
+        table = -table
+    gains = {label: mean_interval(table[leader] - table[label], overlap) for label in others}
+    return Lead(leader, scores, _margin(gains, unit), gains)
 
 
-def logarithms(errors: pd.DataFrame) -> pd.DataFrame:
-    return errors.clip(lower=_LEAST_ERROR).apply(np.log)
+def verdict(gain: Mean) -> str:
+    """What the interval of a paired gain shows. Failing to show a difference is not showing that there is none."""
+    if not gain.has_interval:
+        return TOO_FEW
+    if gain.low > 0:
+        return BETTER
+    return WORSE if gain.high < 0 else NO_DIFFERENCE
 
 
-def _margin(table: pd.DataFrame, leader: str, others: Sequence[str], unit: str) -> str:
-    """In ``table``, higher is better."""
-    if not others:
-        return "No rival ran on the same tasks."
-    if len(table) < 2:
-        return f"One {unit} is too few to rank on."
-    close = []
-    for label in others:
-        gain = mean_interval(table[leader] - table[label])
-        if not gain.low > 0:
-            close.append(label)
-    if close:
-        return f"Not told apart from {a_few(close)}."
-    return f"Ahead of {a_few(others)} beyond noise."
+def _margin(gains: Mapping[str, Mean], unit: str) -> str:
+    """The sentence on the least favourable of the leader's comparisons."""
+    sentences = {
+        TOO_FEW: f"One {unit} is too few to rank on.",
+        WORSE: "Significantly worse than {}.",
+        NO_DIFFERENCE: "No significant difference from {}.",
+        BETTER: "Significantly better than {}.",
+    }
+    for outcome, sentence in sentences.items():
+        labels = [label for label, gain in gains.items() if verdict(gain) == outcome]
+        if labels:
+            return sentence.format(a_few(labels))
+    return "No baseline ran on the same tasks."
 
 
-def a_few(names: Sequence[str], most: int = _MOST_NAMED) -> str:
-    """``a, b and 3 more``."""
-    if len(names) <= most + 1:  # A name is as short as "1 more".
-        return listed(names)
-    return listed([*names[:most], f"{len(names) - most} more"])
+def common_ground(runs: pd.DataFrame, column: str, repeats: Sequence[str], min_coverage: float = 0.0) -> pd.DataFrame:
+    """A table for ``lead``: the largest set of methods that met in some repeat, on every repeat where they all did.
+
+    Args:
+        runs: A frame of cells. Those of one repeat and label are averaged.
+        column: The score.
+        repeats: The columns that name a repeat, such as ``["task", "seed"]``.
+        min_coverage: A built-in method is left out if it ran under this share of what the widest did. It would
+            otherwise narrow the comparison to its own few repeats.
+    """
+    table = runs.pivot_table(column, list(repeats), "label")
+    if table.empty:
+        return table
+    coverage = table.count() / table.count().max()
+    table = table[[label for label in table if coverage[label] >= min_coverage or is_own(label)]]
+    present = table.notna()
+    entrants = present.sum(axis="columns")
+    fullest = present[entrants == entrants.max()]
+    commonest = fullest.value_counts().idxmax()
+    return table.loc[:, list(commonest)].dropna()
+
+
+def change_from(runs: pd.DataFrame, baseline: str, column: str) -> pd.Series:
+    """For each run: its score, less that of the method ``baseline`` under the same seed."""
+    by_seed = matching(runs, label=baseline).groupby("seed")[column].mean()
+    return runs[column] - runs["seed"].map(by_seed)

@@ -1,17 +1,24 @@
-"""Turning blocks into HTML or Markdown, with users' text kept as text."""
+"""Turning blocks into files: pages as HTML or Markdown, pictures as PNG and PDF, and tables as LaTeX and CSV."""
 
 import base64
+import csv
+import re
 from collections.abc import Mapping, Sequence
-from io import BytesIO
+from io import BytesIO, StringIO
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from depbench.reports.blocks import Finding, Picture, Section, counted
-from depbench.reports.escaping import for_markdown, one_line
+from depbench.core.writing import write_atomically
+from depbench.reports.blocks import Finding, Picture, Section, Table, counted
+from depbench.reports.escaping import for_latex, for_markdown, for_spreadsheet, one_line
 from depbench.reports.style import embolden_own, is_own
 
 _DOTS_AN_INCH = 130
+_FIRST_LINE = "% Written by depbench. It needs \\usepackage{booktabs}."
+_NAME_LETTERS = 80
+_PLAIN_NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?%?")
 
 
 def as_png(picture: Picture, sharpness: int = 1) -> bytes:
@@ -19,6 +26,17 @@ def as_png(picture: Picture, sharpness: int = 1) -> bytes:
     file = BytesIO()
     picture.figure.savefig(file, format="png", dpi=sharpness * _DOTS_AN_INCH)
     return file.getvalue()
+
+
+def write_picture(picture: Picture, folder: Path) -> bytes:
+    """Write the PNG and the PDF, and return the PNG."""
+    png = as_png(picture)
+    picture.figure.set_layout_engine("none")  # The layout is done, and is half the cost.
+    pdf = BytesIO()
+    picture.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    write_atomically(folder / f"{picture.name}.png", png)
+    write_atomically(folder / f"{picture.name}.pdf", pdf.getvalue())
+    return png
 
 
 def render_page(
@@ -69,3 +87,70 @@ def _for_markdown(value: object) -> str:
     if hasattr(value, "__html__"):  # A macro has made it, and escaped its parts.
         return str(value)
     return for_markdown(str(value))
+
+
+def write_tables(tables: Sequence[tuple[str, Table]], folder: Path) -> dict[int, str]:
+    """Write each table, given with the title of its section. Returns the files' stems, by ``id`` of their table."""
+    _remove_earlier(folder)
+    stems: dict[int, str] = {}
+    for section, table in tables:
+        stem = _free_stem(f"{section} {table.title}", list(stems.values()))
+        stems[id(table)] = stem
+        write_atomically(folder / f"{stem}.tex", as_latex(table).encode())
+        write_atomically(folder / f"{stem}.csv", as_csv(table).encode("utf-8-sig"))  # Excel needs the mark to read ρ.
+    return stems
+
+
+def _remove_earlier(folder: Path) -> None:
+    """A table of an earlier report would pass for one of this. Files that a user put here stay."""
+    for path in folder.glob("*.tex"):
+        if path.read_bytes().startswith(_FIRST_LINE.encode()):
+            path.unlink()
+            path.with_suffix(".csv").unlink(missing_ok=True)
+
+
+def _free_stem(title: str, taken: Sequence[str]) -> str:
+    words = re.findall(r"[a-z0-9]+", title.lower())
+    first_choice = "-".join(words)[:_NAME_LETTERS].rstrip("-") or "table"
+    stem = first_choice
+    count = 1
+    while stem in taken:
+        count += 1
+        stem = f"{first_choice}-{count}"
+    return stem
+
+
+def as_csv(table: Table) -> str:
+    file = StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    for row in (table.columns, *table.rows):
+        writer.writerow(map(_spreadsheet_cell, row))
+    return file.getvalue()
+
+
+def _spreadsheet_cell(cell: object) -> str:
+    """A negative number is no formula, and stays a number."""
+    text = one_line(str(cell))
+    return text if _PLAIN_NUMBER.fullmatch(text) else for_spreadsheet(text)
+
+
+def as_latex(table: Table) -> str:
+    """A bare ``tabular`` to ``\\input``, with the title and the note as comments for its caption."""
+    comments = [f"% {one_line(text)}" for text in (table.title, table.note) if text]
+    alignment = "l" * table.keys + "r" * (len(table.columns) - table.keys)
+    lines = [
+        _FIRST_LINE,
+        *comments,
+        f"\\begin{{tabular}}{{{alignment}}}",
+        "\\toprule",
+        _latex_row(table.columns),
+        "\\midrule",
+        *map(_latex_row, table.rows),
+        "\\bottomrule",
+        "\\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(for_latex(str(cell)) for cell in cells) + r" \\"

@@ -1,47 +1,32 @@
 """The published records that ship in the package, so that a user's own method is shown beside them anywhere.
 
-Run it as a module on the folder of published results, to write them and the digest of the suites' results.
+``python -m depbench.reports.published results`` packs them from the folder of published results.
 """
 
 import gzip
 import json
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from depbench.core.writing import write_atomically
 from depbench.harness.store import Record, Run, Store
-from depbench.reports.penalties.digest import SOURCES, digest
 
 SUITES = ("tasks", "hard", "penalties")
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parent / "baselines"
 _KEPT = ("kind", "task", "method", "params", "seed", "status", "metrics", "labels", "notes", "arrays")
 _METHODS_OWN_PARAMS = ("options", "repeats")  # Two methods meet the same problem, whatever these are.
 
 
-def _slim(run: Run) -> bytes:
-    """What a report needs of each finished cell, as lines of JSON."""
-    lines = []
-    for record in run.records:
-        if record["status"] == "ok":
-            kept = {name: record[name] for name in _KEPT if name in record}
-            lines.append(json.dumps(kept, sort_keys=True) + "\n")
-    return "".join(lines).encode()
-
-
-def shipped(suite: str) -> list[Record]:
-    if suite not in SUITES:
+def baselines_for(run: Run) -> list[Record]:
+    """If the run has a method that was never published: the others' records of the same problems and seeds."""
+    if run.suite not in SUITES:
         return []
-    lines = gzip.decompress((_FOLDER / suite / "published.jsonl.gz").read_bytes()).splitlines()
-    return [json.loads(line) for line in lines]
-
-
-def companions(records: Sequence[Record], published: Sequence[Record]) -> list[Record]:
-    """If a run has a method that was never published: the others' records of the same problems and seeds."""
-    methods = {record["method"] for record in records}
+    lines = gzip.decompress((_FOLDER / f"{run.suite}.jsonl.gz").read_bytes()).splitlines()
+    published = [json.loads(line) for line in lines]
+    methods = {record["method"] for record in run.records}
     if methods <= {record["method"] for record in published}:
         return []
-    problems = {_problem(record) for record in records}
+    problems = {_problem(record) for record in run.records}
     return [record for record in published if record["method"] not in methods and _problem(record) in problems]
 
 
@@ -51,14 +36,14 @@ def _problem(record: Record) -> str:
 
 
 def publish(results: Path, folder: Path = _FOLDER) -> None:
-    runs = {}
-    for suite in {*SUITES, *SOURCES}:
-        store = Store(results / suite)
-        if store.has_manifest():
-            runs[suite] = store.load()
-    for suite in runs.keys() & SUITES:
-        write_atomically(folder / suite / "published.jsonl.gz", gzip.compress(_slim(runs[suite]), mtime=0))
-    write_atomically(folder / "penalties" / "digest.csv", digest(runs).encode())
+    """Write what a report needs of each finished cell, as compressed lines of JSON."""
+    for suite in SUITES:
+        lines = []
+        for record in Store(results / suite).load().records:
+            if record["status"] == "ok":
+                kept = {name: record[name] for name in _KEPT if name in record}
+                lines.append(json.dumps(kept, sort_keys=True) + "\n")
+        write_atomically(folder / f"{suite}.jsonl.gz", gzip.compress("".join(lines).encode(), mtime=0))
 
 
 if __name__ == "__main__":

@@ -1,45 +1,72 @@
-"""Which chapter reads which kinds of record. A new chapter is one line here, and the report follows this order."""
+"""Which chapter reads which kinds of record. A new chapter is one entry here, and the report follows this order."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from depbench.harness.store import Run
-from depbench.reports.blocks import Chapter
-from depbench.reports.diva.chapter import diva_chapter
-from depbench.reports.dsf.chapter import dsf_chapter
-from depbench.reports.erasure.chapter import erasure_chapter
-from depbench.reports.fairness.chapter import fairness_chapter
-from depbench.reports.hard.chapter import hard_chapter
-from depbench.reports.penalties.chapter import penalties_chapter
-from depbench.reports.tasks.chapter import tasks_chapter
-from depbench.reports.tests.chapter import tests_chapter
-from depbench.reports.tests.rates import COST_KIND, RATE_KIND
-from depbench.reports.timing.chapter import timing_chapter
-from depbench.reports.timing.measurements import TIMING_KINDS
-from depbench.reports.truth.chapter import truth_chapter
+from depbench.reports.blocks import Chapter, Section, Use, counted
+from depbench.reports.chapters import accuracy, diva, dsf, erasure, fairness, gaussian, independence, penalties, timing
+from depbench.reports.frames import Columns, cell_frame
+from depbench.reports.leaderboard import SEEDS, Metric, interval_plot, leaderboard, panel_of, rank, ranking_table
+from depbench.reports.margins import common_ground
 
 
 @dataclass(frozen=True)
 class Reader:
     """``write`` gets the run with only its finished records of these ``kinds``, and is called only if there are any.
 
-    Where a report has several chapters, ``title`` heads this one in the contents.
+    Attributes:
+        title: Where a report has several chapters, it heads this one in the contents.
+        needs: By kind, the metrics without which a record is reported as a failure. ``"a or b"`` needs either.
     """
 
     kinds: tuple[str, ...]
     write: Callable[[Run], Chapter]
     title: str
+    needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+def declared(kind: str, title: str, use: Use, subject: str, metrics: Sequence[Metric]) -> Reader:
+    """A whole chapter from its metrics alone: tables, a plot, a finding and a pick. The first metric ranks.
+
+    Example:
+        >>> shift = Metric("shift", "Shift", better="lower", unit="nats")
+        >>> reader = declared("rounding", "Rounding", "number", "rounded data", [shift])
+    """
+    main = metrics[0]
+    columns = Columns(metrics=list(dict.fromkeys(metric.column for metric in metrics)))
+
+    def write(run: Run) -> Chapter:
+        runs = cell_frame(run.records, kind, columns)
+        shared = common_ground(runs, main.column, ["task", "seed"])
+        tasks, seeds = (shared.index.unique(level) for level in ("task", "seed"))
+        unit = "seed" if len(seeds) > 1 else "task"
+        scope = f"{counted(len(tasks), 'task')}, {counted(len(seeds), 'seed')}"
+        ranking = rank(shared.groupby(unit).mean(), main, subject, scope, unit)
+
+        by_task = leaderboard("By task", runs, [SEEDS, *metrics], {"task": "Task", "label": "Method"})
+        shown = [panel_of(own, main, task) for task, own in runs.groupby("task", sort=False)]
+        plot = interval_plot(f"{kind}-by-task", shown, "Means over seeds, with 95% intervals.")
+        section = Section(title, "", [ranking_table("Ranking", [ranking]), by_task, *plot])
+        breaks = f"This run tried only {counted(runs['task'].nunique(), 'task')}."
+        return Chapter([ranking.finding()], [section], picks=[ranking.pick(use, breaks)])
+
+    return Reader((kind,), write, title, {kind: [main.column]})
+
+
+def _reader(title: str, write: Callable[[Run], Chapter], needs: Mapping[str, Sequence[str]]) -> Reader:
+    return Reader(tuple(needs), write, title, needs)
 
 
 READERS = (
-    Reader(("accuracy", "rejections"), tasks_chapter, "Estimates on named tasks"),
-    Reader(("hard",), hard_chapter, "Estimates on hard tasks"),
-    Reader(("truth", "truncation"), truth_chapter, "Convergence to a known truth"),
-    Reader((RATE_KIND, COST_KIND), tests_chapter, "Tests of independence"),
-    Reader(("gradient", "gaming"), penalties_chapter, "Losses on a linear code"),
-    Reader(("erasure",), erasure_chapter, "Losses against an encoder"),
-    Reader(("fairness",), fairness_chapter, "The fairness pipeline"),
-    Reader(("dsf",), dsf_chapter, "The DSF pipeline"),
-    Reader(("diva",), diva_chapter, "The DIVA pipeline"),
-    Reader(TIMING_KINDS, timing_chapter, "Speed"),
+    _reader("Estimates on named tasks", accuracy.tasks_chapter, {"accuracy": accuracy.NEEDS}),
+    _reader("Estimates on hard tasks", accuracy.hard_chapter, {"hard": accuracy.NEEDS}),
+    _reader("Convergence to a known truth", gaussian.chapter, gaussian.NEEDS),
+    _reader("Tests of independence", independence.chapter, independence.NEEDS),
+    _reader("Losses on a linear representation", penalties.chapter, penalties.NEEDS),
+    _reader("Losses against an encoder", erasure.chapter, erasure.NEEDS),
+    _reader("The fairness pipeline", fairness.chapter, fairness.NEEDS),
+    _reader("The DSF pipeline", dsf.chapter, dsf.NEEDS),
+    _reader("The DIVA pipeline", diva.chapter, diva.NEEDS),
+    _reader("Speed", timing.chapter, timing.NEEDS),
 )

@@ -1,4 +1,4 @@
-"""Intervals and fits over seeds."""
+"""95% intervals for a mean, a proportion and a root mean square, and the slope of a power law."""
 
 import math
 from typing import NamedTuple
@@ -42,9 +42,20 @@ def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Mean:
     return Mean(float(data.mean()), float(data.mean() - margin), float(data.mean() + margin))
 
 
-def share_interval(hits: int, total: int) -> Mean:
-    """A Wilson interval."""
-    return Mean(hits / total, *stats.binomtest(hits, total).proportion_ci(method="wilson"))
+def share_interval(flags: ArrayLike) -> Mean:
+    """The share of ones, with Wilson's score interval. Unlike a t interval, it has a width at 17 of 17.
+
+    Values between 0 and 1 vary less than flags of the same mean, so for those the interval is conservative.
+    """
+    data = np.asarray(flags, dtype=float)
+    data = data[~np.isnan(data)]
+    if len(data) == 0:
+        return UNDEFINED
+    share = float(data.mean())
+    shrinkage = stats.norm.ppf(_TAILS[1]) ** 2 / len(data)
+    centre = (share + shrinkage / 2) / (1 + shrinkage)
+    margin = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
+    return Mean(share, 0.0 if share == 0 else centre - margin, 1.0 if share == 1 else centre + margin)
 
 
 def rms(values: ArrayLike) -> float:

@@ -1,5 +1,6 @@
 """One look for every figure. Each estimator keeps one colour of the Okabe-Ito and Tol palettes, and one marker."""
 
+import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -70,7 +71,7 @@ _SHORT_AXIS_RATIO = 200  # Over less than this, an axis would show only one or t
 _LEGEND_COLUMN_INCHES = 1.9
 _LEGEND_HANDLE_INCHES = 0.6
 _LETTER_INCHES = 0.065
-_LEAST_FIGURE_INCHES = 6.0  # A legend or a caption needs this width, however few the panels.
+_MIN_FIGURE_INCHES = 6.0  # A legend or a caption needs this width, however few the panels.
 
 RC: dict[Any, Any] = {
     "font.size": 9.5,
@@ -167,14 +168,19 @@ def _with_numbers(text: str) -> list[Any]:
 
 
 def by_label(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each contender and its rows, in that order."""
+    """Each method and its rows, in that order."""
     for label in in_order(runs["label"]):
         yield label, runs[runs["label"] == label]
 
 
 def log_axes(axes: Axes, which: str = "xy") -> None:
-    """Make axes logarithmic, after plotting. A short one gets plain labels at 1, 2 and 5."""
+    """Make axes logarithmic, after plotting. A short one gets plain labels at 1, 2 and 5.
+
+    One without a positive value cannot be logarithmic, and stays as it is.
+    """
     for name in which:
+        if not getattr(axes.dataLim, f"{name}1") > 0:
+            continue
         axes.set(**{f"{name}scale": "log"})
         axis = axes.xaxis if name == "x" else axes.yaxis
         axis.set_minor_formatter(NullFormatter())
@@ -187,8 +193,17 @@ def log_axes(axes: Axes, which: str = "xy") -> None:
 def panels(
     rows: int, columns: int, width: float = 3.6, height: float = 3.0, **shared: Any
 ) -> tuple[Figure, np.ndarray]:
-    figure = Figure((max(_LEAST_FIGURE_INCHES, width * columns), height * rows + 0.5), layout="constrained")
+    figure = Figure((max(_MIN_FIGURE_INCHES, width * columns), height * rows + 0.5), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def wrapped_panels(count: int, across: int, **layout: Any) -> tuple[Figure, list[Axes]]:
+    """``count`` panels in rows of at most ``across``, as even as they can be. ``layout`` goes to ``panels``."""
+    rows = math.ceil(count / across)
+    figure, grid = panels(rows, math.ceil(count / rows), **layout)
+    for spare in grid.flat[count:]:
+        spare.remove()
+    return figure, list(grid.flat[:count])
 
 
 def shared_legend(figure: Figure, columns: int = 5) -> None:

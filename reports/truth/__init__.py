@@ -1,1 +1,1 @@
-"""The sections on tasks with known truth."""
+# MOVED

@@ -1,0 +1,1 @@
+"""The published records of the suites whose reports set them beside a user's own method."""

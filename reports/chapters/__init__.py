@@ -1,0 +1,1 @@
+"""A module for each chapter: the metrics that it declares, its own pictures, and the claims of its paper."""

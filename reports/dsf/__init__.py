@@ -1,1 +1,0 @@
-"""The chapter on the DSF pipeline."""

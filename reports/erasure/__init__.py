@@ -1,1 +1,0 @@
-"""The chapter on losses against an encoder that fights back."""

@@ -1,1 +1,0 @@
-"""The sections on the fairness pipeline."""

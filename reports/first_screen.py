@@ -1,0 +1,144 @@
+"""What a report opens with: one picture, a small table of picks, and at most five findings."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import ClassVar, TypeVar
+
+from matplotlib.figure import Figure
+
+from depbench.reports.blocks import Chapter, Finding, Pick, Picture, Table, Use, number, percent
+from depbench.reports.escaping import one_line
+from depbench.reports.leaderboard import Panel, draw_panel
+from depbench.reports.style import is_own, label_rows, plain
+
+Item = TypeVar("Item")
+
+_MAX_PICKS = 3
+_MAX_FINDINGS = 5
+_USES: Mapping[Use, str] = {"number": "As an estimate", "test": "As a test", "loss": "As a loss"}
+# Where to turn for a use that a run does not cover.
+_SUITE_FOR = {"number": "tasks", "test": "tests", "loss": "erasure"}
+
+_PANEL_INCHES = 3.7
+_WIDE_HEIGHT = 2.25
+_UPRIGHT_ROW = 0.17
+_UPRIGHT_FRAME = 0.78  # Of a panel's title, ticks and label.
+
+
+@dataclass(frozen=True)
+class FirstScreen:
+    """A report's opening.
+
+    Attributes:
+        picks: By use. One that the run does not cover has none.
+        picture: Of the picks, or without any the first of the sections.
+        upright: The picture of the picks again, for a narrow screen.
+        findings: The leading ones.
+        further_findings: The rest, which are folded away.
+    """
+
+    titles: ClassVar = _USES
+
+    picks: dict[Use, list[Pick]]
+    picture: Picture | None
+    upright: Picture | None
+    findings: list[Finding]
+    further_findings: list[Finding]
+
+    def not_covered(self, use: Use) -> str:
+        return f"This run does not say; the “{_SUITE_FOR[use]}” suite does."
+
+    def table(self) -> Table:
+        rows = []
+        for use, picks in self.picks.items():
+            for pick in picks:
+                rows.append([_USES[use], pick.subject, pick.method or "no pick", pick.sure, pick.breaks])
+            if not picks:
+                rows.append([_USES[use], "–", "–", self.not_covered(use), "–"])
+        return Table("Which method to use", ["Use", "For", "Method", "How sure", "Where it breaks"], rows, keys=5)
+
+
+def first_screen(chapters: Sequence[Chapter]) -> FirstScreen:
+    picks = _chosen([pick for chapter in chapters for pick in chapter.picks])
+    drawn = [pick for use in _USES for pick in picks[use] if pick.scores]
+    picture = _first_picture(chapters)
+    upright = None
+    if drawn:
+        picture = _picks_picture(drawn, is_upright=False)
+        upright = _picks_picture(drawn, is_upright=True)
+    findings = _in_turn([chapter.findings for chapter in chapters])
+    return FirstScreen(picks, picture, upright, findings[:_MAX_FINDINGS], findings[_MAX_FINDINGS:])
+
+
+def _chosen(picks: Sequence[Pick]) -> dict[Use, list[Pick]]:
+    """Each use in turn, until the screen is full. A ranking that a user's own method is in comes first."""
+    own_first = sorted(picks, key=lambda pick: not _has_own(pick))
+    by_use = [_with_baselines([pick for pick in own_first if pick.use == use]) for use in _USES]
+    chosen = _in_turn(by_use)[:_MAX_PICKS]
+    return {use: [pick for pick in chosen if pick.use == use] for use in _USES}
+
+
+def _has_own(pick: Pick) -> bool:
+    return any(map(is_own, pick.scores))
+
+
+def _with_baselines(picks: Sequence[Pick]) -> list[Pick]:
+    """A built-in method that met no other is no recommendation, so it is shown only for want of any other."""
+    return [pick for pick in picks if len(pick.scores) != 1 or _has_own(pick)] or list(picks)
+
+
+def _in_turn(lists: Sequence[Sequence[Item]]) -> list[Item]:
+    """The first of each list, then the second of each, and so on."""
+    return [item for turn in zip_longest(*lists) for item in turn if item is not None]
+
+
+def _first_picture(chapters: Sequence[Chapter]) -> Picture | None:
+    for chapter in chapters:
+        for section in chapter.sections:
+            for block in section.blocks:
+                if isinstance(block, Picture):
+                    return block
+    return None
+
+
+def _picks_picture(picks: Sequence[Pick], is_upright: bool) -> Picture:
+    """A panel for each pick: side by side, or stacked for a phone."""
+    shown = [_shown(pick, rows=3 if is_upright else 6) for pick in picks]
+    if is_upright:
+        heights = [_UPRIGHT_FRAME + _UPRIGHT_ROW * _lines(labels) for labels in shown]
+        figure = Figure((_PANEL_INCHES, sum(heights)), layout="constrained")
+        frames = figure.subfigures(len(picks), 1, height_ratios=heights, squeeze=False)
+    else:
+        figure = Figure((_PANEL_INCHES * max(2, len(picks)), _WIDE_HEIGHT), layout="constrained")
+        frames = figure.subfigures(1, len(picks), squeeze=False)
+    for frame, pick, labels in zip(frames.flat, picks, shown, strict=True):
+        panel = Panel(pick.subject, pick.axis, pick.scores, percent if pick.is_share else number, pick.better)
+        frame.suptitle(plain(f"{_USES[pick.use]}: {panel.title}"), x=0.01, ha="left", fontsize=9.5, weight="bold")
+        frame.supxlabel(plain(textwrap.fill(panel.axis, 60)), fontsize=8, color="#444444")
+        axes = frame.subplots()
+        draw_panel(axes, panel, labels)
+        label_rows(axes, [_fitted(label) for label in labels])
+    caption = "The leading methods, the pick at the top, with 95% intervals."
+    return Picture("first-screen-upright" if is_upright else "first-screen", figure, caption)
+
+
+def _shown(pick: Pick, rows: int) -> list[str]:
+    """The best few. The picked method and a user's own are shown wherever they rank."""
+    finite = [label for label, score in pick.scores.items() if math.isfinite(score.value)]
+    kept = {label for label in finite if label == pick.method or is_own(label)}
+    others = [label for label in finite if label not in kept]
+    kept.update(others[: max(1, rows - len(kept))])
+    return [label for label in pick.scores if label in kept][: 2 * rows]
+
+
+def _fitted(label: str) -> str:
+    return textwrap.fill(one_line(label), 24, max_lines=2, placeholder="…")
+
+
+def _lines(labels: Sequence[str]) -> int:
+    """The height that these rows need, in lines of text. Under two, the frame would leave no room."""
+    tallest = max((len(_fitted(label).splitlines()) for label in labels), default=1)
+    return max(2, tallest * len(labels))

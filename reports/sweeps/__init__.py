@@ -1,1 +1,0 @@
-"""Plots of error against whatever a user's own suite sweeps."""
