@@ -38,7 +38,7 @@ def _shares(values: Tensor, diagonal: Tensor | float = 0.0) -> tuple[Tensor, Ten
 def _slope(unpaired: Tensor, real: Tensor) -> Tensor:
     """The gradient of (a mean over unpaired rows − a mean over real ones), from the derivative of each term."""
     n = unpaired.shape[-1]
-    _real(unpaired.div_(n * (n - 1))).copy_(real / -n)
+    _real(unpaired.div_(n * (n - 1))).copy_(real.to(unpaired.dtype) / -n)
     return unpaired
 
 
