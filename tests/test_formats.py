@@ -12,8 +12,7 @@ import pytest
 import torch
 
 import depbench
-from depbench.downstream.checkpoints import load_checkpoint
-from depbench.downstream.training import Checkpointing, fit
+from depbench.downstream.training import Checkpointing, fit, load_checkpoint
 from depbench.harness.formats import parse_record
 from depbench.harness.merge import merge
 from depbench.harness.store import Store

@@ -12,11 +12,9 @@ from depbench.cli.console import err, out
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice
 from depbench.core.plugins import installed
-from depbench.downstream.data.catalog import FILES, DataFile
+from depbench.downstream.data.catalog import FILES, DataFile, data_folder, ensure
 from depbench.downstream.data.collections import COLLECTIONS, find, load_collection
 from depbench.downstream.data.domains import MALARIA, PATIENTS, load_cells
-from depbench.downstream.data.download import ensure
-from depbench.downstream.data.files import data_folder
 from depbench.estimators import registry
 from depbench.suites.registry import SUITES
 from depbench.tasks.registry import task_names

@@ -9,20 +9,19 @@ import signal
 import sys
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import depbench
-from depbench.cli import auditing, measuring
+from depbench.cli import measuring
 from depbench.cli import table_options as options
 from depbench.cli.console import err, out
 from depbench.core.errors import InputError
 from depbench.core.plugins import find_own_modules
-from depbench.suites.aliases import split_labels
 from depbench.suites.own_table import own_table
 from depbench.suites.registry import SUITES, plan
-from depbench.suites.selection import Request
+from depbench.suites.selection import Request, split_labels
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -76,6 +75,8 @@ def run(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
+    all_rows: options.AllRows = False,
     timeout: Annotated[float | None, typer.Option(help="Seconds after which a cell counts as hung.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
 ) -> None:
@@ -94,6 +95,8 @@ def run(
         "decimal": decimal,
         "sheet": sheet,
         "dayfirst": dayfirst,
+        "encoding": encoding,
+        "all_rows": all_rows or None,
     }
     request = Request(
         suite,
@@ -122,8 +125,7 @@ def run(
         run_and_report(work, folder or request.default_folder, jobs, scheduler)
 
 
-_ON_USERS_FILES: list[Any] = [*measuring.COMMANDS, *auditing.COMMANDS]
-for command in _ON_USERS_FILES:
+for command in measuring.COMMANDS:
     app.command()(command)
 
 

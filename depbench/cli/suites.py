@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from depbench.cli.console import err, out
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.experiments.loading import damage
 from depbench.experiments.running import run_plan, shortfall, stale_summary
 from depbench.harness import runner

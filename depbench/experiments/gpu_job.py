@@ -207,6 +207,8 @@ class Slot:
                 workers = 1 if stage.part == "timing" else min(_MAX_WORKERS, joblib.cpu_count())
                 with closing(Pool(workers)) as pool:
                     for cell, result in pool.results(self._to_run(stage), min(stage.timeout, max_timeout), deadline):
+                        if stage.part == "tests":  # They read only compilers' caches, which the next machine lacks.
+                            result.pop("files", None)
                         self._keep(stage, cell, self._environment.record(cell, result))
 
     def _waiting(self, stage: Stage) -> list[Cell]:

@@ -30,10 +30,9 @@ from depbench.harness.fingerprint import fingerprint
 from depbench.harness.runner import Backlog
 from depbench.harness.store import Record, Run, Store
 from depbench.reports.build import write_report
-from depbench.suites.aliases import checked_label, split_labels
 from depbench.suites.own_table import own_table
 from depbench.suites.registry import plan
-from depbench.suites.selection import Request
+from depbench.suites.selection import Request, checked_label, split_labels
 
 # Each worker holds torch and a data set, so more than this by default would fill a large machine's memory.
 _MAX_DEFAULT_JOBS = 8

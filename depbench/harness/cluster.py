@@ -23,7 +23,7 @@ from typing import Any
 from uuid import uuid4
 
 from depbench.core.errors import InputError
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.harness.cells import Cell
 from depbench.harness.fingerprint import fingerprint, own_sources
 from depbench.harness.provenance import libraries_of, provenance, versions

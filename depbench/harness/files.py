@@ -69,7 +69,7 @@ class _Watcher:
         self.read: dict[str, str] = {}  # Each path's checksum when it was first opened.
         self.written: set[str] = set()
         libraries = [*site.getsitepackages(), site.getusersitepackages(), str(Path(os.__file__).parent)]
-        self._ignored = tuple(f"{folder}{os.sep}" for folder in [*libraries, "/proc", "/sys", "/dev"])
+        self._ignored = tuple(f"{folder}{os.sep}" for folder in [*libraries, "/proc", "/sys", "/dev", "/etc"])
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event != "open" or isinstance(arguments[0], int) or not self._is_in_plug_in():
@@ -83,8 +83,13 @@ class _Watcher:
             self.read[path] = _checksum(path)
 
     def _is_in_plug_in(self) -> bool:
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-        return any(str(module).partition(".")[0] in self.packages for module in modules)
+        """What a library reads while it is being imported is its own, even if a plug-in imports it."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if str(frame.f_globals.get("__name__")).partition(".")[0] in self.packages:
+                return True
+            if frame.f_code.co_name == "<module>" and frame.f_code.co_filename.startswith(self._ignored):
+                return False
+        return False
 
     def _is_data(self, path: str) -> bool:
         """Source code is the fingerprint's concern, and a library's files are its version's."""

@@ -21,10 +21,10 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
-import depbench
 from depbench.core.errors import InputError
 
 _PACKAGE = "depbench"
+_ROOT = sys.modules[_PACKAGE]  # It lists the public names, and imports each on first use.
 
 # In depbench, a table of this name maps names to import paths. A cell names the one entry that it loads, so the table
 # itself is left out, and a new entry makes no record stale.
@@ -145,8 +145,8 @@ def _modules_beside(registry: _Module) -> Iterator[str]:
 def _home(name: str) -> str:
     """The module that defines a public name such as ``depbench.estimate``. Any other name is returned as it is."""
     package, _, attribute = name.partition(".")
-    if package == _PACKAGE and attribute in depbench.__all__:
-        return getattr(depbench, attribute).__module__
+    if package == _PACKAGE and attribute in _ROOT.__all__:
+        return getattr(_ROOT, attribute).__module__
     return name
 
 
@@ -242,7 +242,7 @@ def _public_names(tree: ast.Module) -> Iterator[str]:
             case ast.alias(name="depbench", asname=str(alias)):
                 aliases.add(alias)
             case ast.ImportFrom(module="depbench", names=[ast.alias(name="*")]):
-                yield from (f"{_PACKAGE}.{name}" for name in depbench.__all__)
+                yield from (f"{_PACKAGE}.{name}" for name in _ROOT.__all__)
     for node in ast.walk(tree):
         match node:
             case ast.Attribute(value=ast.Name(name), attr=attribute) if name in aliases:

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from depbench.core.errors import InputError
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.harness.manifest import Manifest, Record
 from depbench.harness.store import Store
 
@@ -43,6 +43,7 @@ def _join_device_tests(sources: Sequence[Store], target: Store) -> None:
 
 def _conflicts(used_before: dict[Path, list[Record]], manifest: Manifest, used: Sequence[Record]) -> Iterator[str]:
     """A repeat that differs from the record in use only in its times is no conflict, except in a timing suite."""
+    names = _short_names(list(used_before))
     used_by_key = defaultdict(list)
     for record in used:
         used_by_key[record["key"]].append(record)
@@ -54,9 +55,9 @@ def _conflicts(used_before: dict[Path, list[Record]], manifest: Manifest, used: 
             if manifest.machines:
                 others = [other for other in others if other["hardware"] == record["hardware"]]
             if not others or others[0]["code"] != record["code"] or manifest.is_outdated(record):
-                yield f"{_cell_name(record)} of {folder.resolve().name}: stale beside another folder's records."
+                yield f"{_cell_name(record)} of {names[folder]}: stale beside another folder's records."
             elif difference := _difference(record, others[0], with_times=bool(manifest.machines)):
-                yield f"{_cell_name(record)} of {folder.resolve().name}: {difference}."
+                yield f"{_cell_name(record)} of {names[folder]}: {difference}."
 
 
 def _difference(record: Record, used: Record, with_times: bool) -> str | None:
@@ -65,6 +66,13 @@ def _difference(record: Record, used: Record, with_times: bool) -> str | None:
         if values[0] != values[1] and (with_times or "seconds" not in name):
             return f"its {name} is {values[0]}, and the report uses {values[1]}"
     return None
+
+
+def _short_names(folders: Sequence[Path]) -> dict[Path, str]:
+    """Each folder's own name, with its parent's where two have the same. A whole path must not be stored."""
+    whole = {folder: folder.resolve() for folder in folders}
+    parts = 1 if len({path.name for path in whole.values()}) == len(whole) else 2
+    return {folder: "/".join(path.parts[-parts:]) for folder, path in whole.items()}
 
 
 def _cell_name(record: Record) -> str:

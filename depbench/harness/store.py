@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from depbench.core.errors import InputError
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.harness.formats import manifest_text, parse_record, read_manifest
 from depbench.harness.manifest import Manifest, Record, Run, best_first
 

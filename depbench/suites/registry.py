@@ -6,12 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.limits import MAX_SEEDS
-from depbench.core.options import check_between, check_choice, check_count, load
+from depbench.core.options import MAX_SEEDS, check_between, check_choice, check_count, load
 from depbench.harness.cells import Cell, Plan, Sequel
-from depbench.suites.aliases import aliases_of
 from depbench.suites.own import file_suite
-from depbench.suites.selection import Request
+from depbench.suites.selection import Request, aliases_of
 from depbench.suites.suite import Suite
 
 # One line a suite: its folder here.

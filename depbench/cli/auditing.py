@@ -1,3 +1,0 @@
-# MOVED
-# The command is among measuring.COMMANDS.
-COMMANDS: list[object] = []
