@@ -282,7 +282,11 @@ def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
     scores = _rank_scores(_some_columns(torch.from_numpy(other.values)))
     if not _variance_components(scores, found.codes, repeated, neighbours)[2].any():
         return None
-    return replace(found, is_whole=_is_fixed_within(found.codes, other.beside(z)))
+    if _is_fixed_within(found.codes, other.beside(z)):
+        return found
+    # Round amounts recur because they are popular, and those who choose one may well be alike.
+    is_amount = copied.values.shape[1] <= 2 and _are_round(copied.values).all()
+    return None if is_amount else replace(found, is_whole=False)
 
 
 def _copies_of_both(x: _Table, y: _Table, z: _Table) -> _Found | None:
@@ -325,10 +329,7 @@ def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
         return None
     sizes = np.bincount(entries)
     is_uneven = sizes.min() < sizes.max()
-    is_narrow = is_fixed[: len(table.is_text)].sum() <= 2
-    if is_narrow and is_uneven and not found.is_whole and _are_round(fixed.values).all():
-        return None
-    is_round = is_narrow and bool(_are_round(names.values).any())
+    is_round = is_fixed[: len(table.is_text)].sum() <= 2 and bool(_are_round(names.values).any())
     if is_round and is_uneven and sizes.mean() >= 5:
         return None
     is_short = is_uneven and len(sizes) <= max(FEW_LEVELS, math.sqrt(len(found.codes)))

@@ -56,7 +56,8 @@ def checked_test(
         resolved = resolve_copies(data) if find_copies and not layout.serial else data
         prewhitened = against_time(resolved, layout.serial) if resolved.groups is None else None
     if prewhitened is not None:
-        return run(prewhitened, INDEPENDENT_ROWS)
+        result = run(prewhitened, INDEPENDENT_ROWS)
+        return _as_series(result) if len(prewhitened) < len(resolved) else result
     if layout.serial:
         return run(data, layout)
 
@@ -69,8 +70,12 @@ def checked_test(
     doubt = resembling_rows(resolved)
     if doubt is not None and are_series(resolved):
         with suppress(UnsupportedError):
-            return run(resolved, Layout(serial=True)).noted(SERIES_NOTE)
+            return _as_series(run(resolved, Layout(serial=True))).noted(SERIES_NOTE)
     return run(resolved, layout).doubted(doubt)
+
+
+def _as_series(result: TestResult) -> TestResult:
+    return replace(result, details={**result.details, "serial": True})
 
 
 def _direct_test(method: DirectTest, data: Samples, layout: Layout, random: Random) -> TestResult:
