@@ -11,27 +11,27 @@ from torch import Tensor
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
-from depbench.estimators.auto.conditioning.conditioner import Conditioner
-from depbench.estimators.auto.conditioning.limits import conditioning_doubts
-from depbench.estimators.auto.product_test import SMALLEST_PVALUE, uncorrelated
-from depbench.estimators.auto.scoring.bases import Basis
-from depbench.estimators.auto.scoring.nulls import Exchangeable
-from depbench.estimators.auto.scoring.pairs import Pairs
-from depbench.estimators.auto.scoring.units import Rows
-from depbench.estimators.auto.sides import Expander, Side, batch_size
+from depbench.estimators.auto.bases import Basis, BasisBuilder, Columns, batch_size
+from depbench.estimators.auto.scores import (
+    Exchangeable,
+    Pairs,
+    Rows,
+)
+from depbench.estimators.auto.test import SMALLEST_PVALUE, uncorrelated
 from depbench.estimators.calls import computing
+from depbench.estimators.conditioning.conditioner import Conditioner, conditioning_doubts
 from depbench.estimators.testing.series import resembling_columns
 
 # A pair that shares fewer rows gets no p-value.
-LEAST_SHARED_ROWS = 10
+MIN_SHARED_ROWS = 10
+LEAST_SHARED_ROWS = MIN_SHARED_ROWS  # MOVED
 # Every pair costs the square of the functions of a column, so it gets fewer than a target does.
 _TARGET_FUNCTIONS = 32
 _PAIR_FUNCTIONS = 16
-_CONTRASTS = 64
 # The bases of all columns are kept if they have up to this many values, and otherwise made again for each batch.
 _KEPT_ELEMENTS = 2**27
 # Two batches of this many give a few million scores at a time.
-_MOST_BATCH_COLUMNS = 64
+_MAX_BATCH_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def screen_pairs(
     partners = list(range(count)) if target is None else [target]
     present = columns.isnan().logical_not()
     rows = (present.float() @ present[partners].float().T).round().long().cpu().numpy()
-    is_tested = rows >= LEAST_SHARED_ROWS
+    is_tested = rows >= MIN_SHARED_ROWS
     is_tested[partners, range(len(partners))] = False
 
     pvalue = np.full(rows.shape, np.nan)
@@ -117,15 +117,15 @@ class _Table:
         if z is None:
             nothing = columns.new_empty(columns.shape[1], 0)
             z = Variable(nothing, nothing.long(), nothing)
-        sides = [members]
+        variables = [members]
         if target is not None:
-            sides.append([target])
+            variables.append([target])
             if columns[target].isnan().any():
                 known = columns[target].isnan().logical_not().nonzero()[:, 0]
                 columns = columns[:, known]
                 z = z.take(known)
-        guides = [_guides(columns, is_label, side) for side in sides if z.width]
-        return cls(columns, is_label, members, target, z, Conditioner.fit(z, guides, random), random)
+        responses = [_responses(columns, is_label, variable) for variable in variables if z.width]
+        return cls(columns, is_label, members, target, z, Conditioner.fit(z, responses, random), random)
 
     @property
     def _functions(self) -> int:
@@ -151,7 +151,7 @@ class _Table:
                 progress(done, total)
 
     def doubts(self) -> tuple[Doubt, ...]:
-        doubts = conditioning_doubts(self.conditioner, self.z)
+        doubts = conditioning_doubts(self.conditioner)
         resembling = resembling_columns(self.columns.T, self.is_label, self.target, self.z)
         return (*doubts, resembling) if resembling else doubts
 
@@ -180,17 +180,17 @@ class _Table:
         for member in self.members:
             pattern = missing[member].tobytes() if self.z.width else missing[member].any()
             alike[self.is_label[member], pattern].append(member)
-        size = min(_MOST_BATCH_COLUMNS, batch_size(self.columns.shape[1], self._functions))
+        size = min(_MAX_BATCH_COLUMNS, batch_size(self.columns.shape[1], self._functions))
         return [members[start : start + size] for members in alike.values() for start in range(0, len(members), size)]
 
-    def _basis(self, batch: list[int]) -> Basis:
+    def _basis(self, batch: list[int], contrasts: int = 64) -> Basis:
         columns = self.columns[batch]
         conditioner = None
         if self.z.width:
             present = columns[0].isnan().logical_not()
             conditioner = self.conditioner if present.all() else self.conditioner.on(present)
-        expander = Expander(conditioner, self._functions, _CONTRASTS, self.random)
-        return expander.of_labels(columns) if self.is_label[batch[0]] else expander.of_numbers(columns)
+        builder = BasisBuilder(conditioner, self._functions, contrasts, self.random)
+        return builder.of_labels(columns) if self.is_label[batch[0]] else builder.of_numbers(columns)
 
     def _pairs(self, left: Basis, right: Basis) -> Pairs:
         """Where values are missing, the functions are not orthonormal on the rows that a pair shares."""
@@ -199,9 +199,9 @@ class _Table:
         return Pairs(left, right, uncorrelated(self.conditioner, Rows()))
 
 
-def _guides(columns: Tensor, is_label: Sequence[bool], members: list[int]) -> Tensor:
+def _responses(columns: Tensor, is_label: Sequence[bool], members: list[int]) -> Tensor:
     """The columns as numbers, with the median where one is missing."""
     numbers = [member for member in members if not is_label[member]]
     labels = [member for member in members if is_label[member]]
-    guides = Side(columns[numbers], columns[labels].nan_to_num(-1.0)).as_numbers()
-    return torch.where(guides.isnan(), guides.nanmedian(1, keepdim=True).values, guides)
+    responses = Columns(columns[numbers], columns[labels].nan_to_num(-1.0)).as_numbers()
+    return torch.where(responses.isnan(), responses.nanmedian(1, keepdim=True).values, responses)

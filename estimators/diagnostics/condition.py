@@ -32,7 +32,7 @@ _EQUAL_NEIGHBOURS = 0.01
 # However few the rows, one step parts so many of them from their nearest neighbour.
 _ONE_STEP = 2
 # A rare label gives few gaps to go by. So it must part so many pairs, and a ratio be low by so many standard errors.
-_LEAST_UNEQUAL_PAIRS = 20
+_MIN_UNEQUAL_PAIRS = 20
 _STANDARD_ERRORS = 2
 
 # The smooth function is a cubic spline in each column, plus products of pairs, while z has at most so many columns.
@@ -126,7 +126,7 @@ def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], bases: list[
     values = _Columns(rankdata(numbers, axis=0), labels)
     left = _Columns(rankdata(residuals, axis=0), labels)
     any_two = values.gaps(np.roll(np.arange(len(numbers)), 1))  # The rows are in random order.
-    varies_enough = np.count_nonzero(any_two, axis=0) >= _LEAST_UNEQUAL_PAIRS
+    varies_enough = np.count_nonzero(any_two, axis=0) >= _MIN_UNEQUAL_PAIRS
     for neighbourhood in neighbourhoods:
         gaps = values.gaps(neighbourhood.near)
         is_equal = (np.median(gaps, axis=0) == 0) & (gaps.sum(0) <= _ONE_STEP + _EQUAL_NEIGHBOURS * any_two.sum(0))

@@ -15,7 +15,7 @@ from depbench.estimators.testing.permutation import varying_levels
 from depbench.estimators.traits import Cost, Traits
 
 _DEGREES = (1, 2, 4, 8, 16)
-# A side has at most so many functions, which bounds a permutation's cost, and beyond the first degree at least so
+# A variable has at most so many functions, which bounds a permutation's cost, and beyond the first degree at least so
 # many rows for each, which keeps the sum near its chi-square law.
 _MAX_FEATURES = 64
 _ROWS_PER_FEATURE = 5
@@ -24,12 +24,12 @@ _MAX_LEVELS = 64
 # Products of pairs grow with the square of the columns, so only this many columns get them.
 _MAX_PRODUCT_COLUMNS = 6
 # A direction with a smaller singular value is rounding.
-_LEAST_SINGULAR_VALUE = 1e-6
+_MIN_SINGULAR_VALUE = 1e-6
 
 
 @dataclass(frozen=True)
 class ScoreTest(Estimator):
-    """Chi-square information within fixed functions of each side: the sum of squared canonical correlations.
+    """Chi-square information within fixed functions of x and y: the sum of squared canonical correlations.
 
     Near independence, chi2 and twice the mutual information both reduce to it, and on two discrete columns it is
     Pearson's statistic. The functions are indicators, and cosines of the ranks at five degrees. Each degree's sum
@@ -66,9 +66,9 @@ class _Basis(NamedTuple):
     used: Tensor  # (degrees, k): 1 where a degree uses a function.
 
 
-def _basis(side: Variable) -> _Basis:
-    rows = len(side.continuous)
-    numbers = replace(side, continuous=side.continuous.double(), discrete=side.discrete[:, :0])
+def _basis(variable: Variable) -> _Basis:
+    rows = len(variable.continuous)
+    numbers = replace(variable, continuous=variable.continuous.double(), discrete=variable.discrete[:, :0])
     angles = math.pi * torch.special.ndtr(model_inputs(numbers))  # Mid-ranks, from 0 to π.
     room = min(_MAX_FEATURES, rows / _ROWS_PER_FEATURE)
 
@@ -77,7 +77,7 @@ def _basis(side: Variable) -> _Basis:
     for previous, degree in zip((0, *_DEGREES), _DEGREES, strict=False):
         block = [(power * angles).cos() for power in range(previous + 1, degree + 1)]
         if degree == 1:
-            block += _label_indicators(side)
+            block += _label_indicators(variable)
         if degree == 2:
             block += _products(basis)
         features = torch.cat(block, 1)
@@ -89,11 +89,11 @@ def _basis(side: Variable) -> _Basis:
     return _Basis(basis[:, 1:].contiguous(), used.double())
 
 
-def _label_indicators(side: Variable) -> list[Tensor]:
+def _label_indicators(variable: Variable) -> list[Tensor]:
     """Of the combinations of the discrete columns if they are few, and otherwise of each column."""
-    if level_count(side.codes()) <= _MAX_LEVELS:
-        return [_indicators(side.codes())]
-    return [_indicators(column) for column in side.discrete.T]
+    if level_count(variable.codes()) <= _MAX_LEVELS:
+        return [_indicators(variable.codes())]
+    return [_indicators(column) for column in variable.discrete.T]
 
 
 def _indicators(codes: Tensor) -> Tensor:
@@ -111,10 +111,10 @@ def _products(basis: Tensor) -> list[Tensor]:
 
 
 def _new_directions(features: Tensor, basis: Tensor) -> Tensor:
-    """An orthonormal basis of what the features add. Of a wide side, only its main directions."""
+    """An orthonormal basis of what the features add. Of a wide variable, only its main directions."""
     rest = features - basis @ (basis.T @ features)
     if rest.shape[1] == 0:
         return rest
     directions, sizes, _ = torch.linalg.svd(rest, full_matrices=False)
     count = min(_MAX_FEATURES, max(1, len(rest) // 2))
-    return directions[:, sizes > _LEAST_SINGULAR_VALUE][:, :count]
+    return directions[:, sizes > _MIN_SINGULAR_VALUE][:, :count]

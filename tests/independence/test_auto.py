@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from depbench import InputError, independence_test
 from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
-from depbench.estimators.auto.conditioning import patches
-from depbench.estimators.auto.conditioning.conditioner import Conditioner
+from depbench.estimators.conditioning.conditioner import Conditioner
 from depbench.tasks.scenarios.catalog import SCENARIOS
 
 
@@ -102,13 +101,12 @@ def test_an_absurd_value_neither_hides_dependence_nor_makes_it():
     assert auto(x, z + second, np.where(spoiled, 1e200, z)).pvalue > 0.01
 
 
-def test_patches_take_z_out_as_one_regression_does(monkeypatch):
-    monkeypatch.setattr(patches, "PATCH_ROWS", 300)
-    z, first, second = normal(3, 1100)
-    z = pd.DataFrame({"number": z, "label": np.array(["a", "b"])[np.arange(1100) % 2]})
+def test_many_rows_have_z_taken_out_as_a_few_do():
+    z, first, second = normal(3, 9000)
+    z = pd.DataFrame({"number": z, "label": np.array(["a", "b"])[np.arange(9000) % 2]})
     mean = np.sin(3 * z["number"]) * np.where(z["label"] == "a", 1, -2)
     assert auto(mean + 0.2 * first, mean + 0.2 * second, z).pvalue > 0.01
-    assert auto(mean + 0.2 * first, mean + 0.2 * second + 0.05 * first, z).pvalue < 1e-6
+    assert auto(mean + 0.2 * first, mean + 0.2 * second + 0.02 * first, z).pvalue < 1e-6
 
 
 @pytest.mark.parametrize(

@@ -11,25 +11,15 @@ from scipy import fft, stats
 
 from depbench import independence_test
 from depbench.core.randomness import Random
-from depbench.estimators.auto.conditioning.smoothers import Smoother, Strata, weighted_terms
-from depbench.estimators.auto.scoring.bases import label_basis, number_basis
-from depbench.estimators.auto.scoring.tails import correlated_tail, permutation_tail
-from depbench.estimators.auto.scoring.units import cosine_transform
-from depbench.estimators.auto.scoring.views import simes
-from depbench.estimators.ranks import mid_ranks
+from depbench.estimators.auto.bases import label_basis, number_basis
+from depbench.estimators.auto.scores import correlated_tail, cosine_transform, permutation_tail, simes
+from depbench.estimators.conditioning.regression import Smoother, Strata, weighted_terms
 
-lumpy_columns = st.lists(st.sampled_from([np.nan, 0, 0, 0, 1, 2, 2.5, 7, -3, 1e9]), min_size=30, max_size=60)
+tied_columns = st.lists(st.sampled_from([np.nan, 0, 0, 0, 1, 2, 2.5, 7, -3, 1e9]), min_size=30, max_size=60)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(lumpy_columns)
-def test_mid_ranks_are_scipys(column):
-    expected = (stats.rankdata(column, nan_policy="omit") - 0.5) / np.isfinite(column).sum()
-    np.testing.assert_allclose(mid_ranks(torch.tensor([column]))[0], expected)
-
-
-@settings(max_examples=25, deadline=None, derandomize=True)
-@given(lumpy_columns, st.booleans())
+@given(tied_columns, st.booleans())
 def test_live_functions_are_centred_and_orthonormal_on_the_rows_present(column, as_labels):
     columns = torch.tensor([column], dtype=torch.float64)
     basis = label_basis(columns, 8, Random(0)) if as_labels else number_basis(columns, 5)
@@ -46,7 +36,7 @@ def test_untied_functions_are_orthonormal(rows):
     np.testing.assert_allclose(values.T @ values / rows, np.eye(10), atol=1e-3)
 
 
-def test_one_gaussian_function_a_side_gives_the_t_test():
+def test_one_gaussian_function_a_variable_gives_the_t_test():
     x, y = np.random.default_rng(0).normal(size=(2, 40))
     reference = stats.pearsonr(x, x + y)
     one = np.ones(1)

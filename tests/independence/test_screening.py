@@ -8,7 +8,6 @@ from scipy import stats
 from depbench import independence_test
 from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
-from depbench.estimators.auto import screening
 from depbench.estimators.auto.screening import screen_pairs
 
 
@@ -39,15 +38,13 @@ def test_a_pair_gets_what_the_single_test_gives_it():
         assert found == pytest.approx(alone.pvalue, rel=1e-3)
 
 
-def test_batches_change_nothing(monkeypatch):
-    values = np.random.default_rng(0).normal(size=(100, 7))
-    whole = screened(values)
-    monkeypatch.setattr(screening, "_MOST_BATCH_COLUMNS", 2)
-    monkeypatch.setattr(screening, "_KEPT_ELEMENTS", 0)
+def test_batches_change_nothing():
+    values = np.random.default_rng(0).normal(size=(100, 70))
     steps = []
-    parts = screened(values, progress=lambda done, total: steps.append((done, total)))
-    np.testing.assert_allclose(parts.pvalue, whole.pvalue, rtol=1e-3)
-    assert steps[-1] == (21, 21)
+    whole = screened(values, progress=lambda done, total: steps.append((done, total)))
+    np.testing.assert_allclose(whole.pvalue[60:, 60:], screened(values[:, 60:]).pvalue, rtol=1e-3)
+    assert len(steps) > 1
+    assert steps[-1] == (2415, 2415)
 
 
 def test_missing_values_go_by_pair_and_make_no_dependence():

@@ -1,0 +1,1 @@
+"""Removing z from other variables by regression, for estimates, tests and probes."""

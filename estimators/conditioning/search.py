@@ -1,0 +1,438 @@
+"""Which terms a regression on z is offered: a fixed set at first, and then those that a search of the residuals finds.
+
+No fixed set of terms holds sin(z₁ + … + z₅), or a jump at an unknown place, on a few hundred rows. One spline along the
+right direction does, and so does one step at the right place. So the regression grows in stages:
+
+1. Splines of each coordinate, their products, and slopes that differ by category.
+2. Ridges: curves along directions that projection pursuit finds (Friedman and Stuetzle 1981). Corners: jumps along one
+   coordinate whose height depends on another, as in "over 65 and in arrears".
+3. From the residuals of that fit: jumps, fine splines, and ridges of a quadratic form.
+
+``scripts/ablations/test.py`` measures what each family of terms buys.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from scipy.special import chdtri
+from torch import Tensor
+
+from depbench.core.randomness import Random
+from depbench.estimators.conditioning.regression import (
+    COARSE_SPLINE,
+    FINE_SPLINE,
+    MAX_CUBIC_COORDINATES,
+    Patch,
+    Smoother,
+    affordable_spline,
+    by_label_blocks,
+    indicators,
+    interaction_blocks,
+    monomials,
+    octaves,
+    products,
+    spline,
+    spline_blocks,
+    weighted_terms,
+)
+from depbench.estimators.preprocessing import Whitening, z_scores
+
+# Only this many coordinates get curves and interactions. The others enter by their first two powers.
+_MAX_LEADING = 8
+# The search for a direction takes so many inputs at most, or so many before their products, and needs so many rows.
+_MAX_RIDGE_INPUTS = 32
+_MAX_QUADRATIC_INPUTS = 6
+_MIN_PURSUIT_ROWS = 100
+_MEAN_RIDGES = 2
+_MAX_LABEL_TERMS = 128
+# A second round finds the jumps that larger ones had hidden.
+_GROWTH_ROUNDS = 2
+
+# A link is so many cosines of tanh(index / reach), which is about seven periods over a normal index.
+_LINK_COSINES = 14
+_LINK_REACH = 2.5
+# A start is sought with waves of these frequencies, along enough random directions for one to be within reach.
+_SCANNED_FREQUENCIES = (1.0, 2.0, 3.0, 4.5)
+_DIRECTIONS_PER_INPUT = 32
+_MAX_DIRECTIONS = 160
+# A ridge must explain this many times the variance that its parameters would explain of noise.
+_MIN_F_RATIO = 2.5
+
+
+_MAX_JUMPS = 16
+_TRIAL_SPLINE = 5
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A curve along one direction.
+
+    Attributes:
+        index: (rows,), the inputs along that direction.
+        gradients: (rows, inputs), how the curve changes as the direction turns.
+    """
+
+    index: Tensor
+    gradients: Tensor
+
+    def blocks(self) -> list[Tensor]:
+        return [*spline_blocks(self.index, COARSE_SPLINE), self.gradients / 10]
+
+
+def leading_coordinates(patch: Patch, scores: Tensor) -> Tensor:
+    """The coordinates whose first two powers say most about any of the scores (rows, k), or about their squares."""
+    coordinates = patch.coordinates
+    if coordinates.shape[1] <= _MAX_LEADING:
+        return coordinates
+    targets = z_scores(torch.cat([scores, scores.square()], 1))
+    linear, quadratic = (z_scores(coordinates**power).T @ targets for power in (1, 2))
+    relevance = linear.square() + quadratic.square()
+    return coordinates[:, relevance.amax(1).topk(_MAX_LEADING).indices]
+
+
+def base_blocks(patch: Patch, leading: Tensor) -> list[Tensor]:
+    """The terms that every regression on this patch is offered, centred."""
+    width = patch.coordinates.shape[1]
+    raw = z_scores(patch.numbers)
+    blocks = [part / max(1, width) ** 0.5 for part in (raw, z_scores(raw.square()), patch.coordinates)]
+    for column in leading.T:
+        blocks += spline_blocks(column, COARSE_SPLINE)
+    blocks += interaction_blocks(leading)
+    blocks += [indicators(column, _MAX_LABEL_TERMS) for column in patch.labels.T]
+    blocks += by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, _MAX_LEADING)])
+    return patch.strata.centred_blocks(blocks)
+
+
+def _ridges(patch: Patch, targets: Tensor, random: Random, known: Tensor | None = None, most: int = 1) -> list[Ridge]:
+    """Beyond a plane, or beyond the ``known`` terms."""
+    if patch.coordinates.shape[1] < 2 or len(targets) < _MIN_PURSUIT_ROWS:
+        return []
+    inputs = _whitened(patch.coordinates[:, :_MAX_RIDGE_INPUTS])
+    return pursue(inputs, inputs if known is None else torch.cat([inputs, known], 1), targets, most, random)
+
+
+def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Ridge]:
+    """Curves of a quadratic form, such as sin(z₁z₂) or exp(−‖z‖²)."""
+    coordinates = patch.coordinates[:, : patch.continuous]
+    if not 2 <= patch.continuous <= _MAX_QUADRATIC_INPUTS or len(targets) < _MIN_PURSUIT_ROWS:
+        return []
+    inputs = _whitened(torch.cat([coordinates, monomials(coordinates, 2)], 1))
+    return pursue(inputs, inputs, targets, 1, random)
+
+
+def _simple_terms(leading: Tensor, rows_per_simple_term: int = 4) -> Tensor:
+    """Each coordinate's curve, and low products: as many of them as leave most of the rows free."""
+    blocks = [monomials(leading, 2), *(spline(column, COARSE_SPLINE) for column in leading.T)]
+    if leading.shape[1] <= MAX_CUBIC_COORDINATES:
+        blocks.append(monomials(leading, 3))
+    # The terms that a search for ridges holds fixed leave ``rows_per_simple_term`` rows for each.
+    return torch.cat(blocks, 1)[:, : len(leading) // rows_per_simple_term]
+
+
+def _distinct(ridges: list[Ridge], known: Tensor, same_direction: float = 0.998) -> list[Ridge]:
+    """Without those that run along another, or along one of the ``known`` columns, which have their splines."""
+    kept = []
+    directions = z_scores(known)
+    for ridge in ridges:
+        index = z_scores(ridge.index[:, None])
+        # Two ridges whose indexes correlate more than ``same_direction`` are one, and the first one's gradients make up
+        # the difference.
+        if (directions * index).mean(0).abs().max() < same_direction:
+            kept.append(ridge)
+            directions = torch.cat([directions, index], 1)
+    return kept
+
+
+def mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Tensor, random: Random) -> Smoother:
+    """Fit, add the terms that the residuals ask for, and fit again."""
+    strata = patch.strata
+    ridges: list[Ridge] = []
+    corners = []
+    if leading.shape[1] > 1:
+        # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a plane it shows more often.
+        simple = _simple_terms(leading)
+        ridges = _ridges(patch, targets, random, simple, _MEAN_RIDGES) + _ridges(patch, targets, random)
+        ridges = _distinct(ridges, leading)
+        stiff = Smoother.of(strata, strata.centred(torch.cat([leading, simple], 1)))
+        corners = corner_blocks(leading, targets, stiff)
+    offered = base + strata.centred_blocks(corners + [block for ridge in ridges for block in ridge.blocks()])
+    chosen = weighted_terms(offered, targets, strata.free_rows)
+    smoother = Smoother.of_blocks(strata, chosen)
+    for growth in range(_GROWTH_ROUNDS):
+        left = z_scores(targets - smoother.curve(targets))
+        along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
+        more = jump_blocks(along, left, smoother)
+        if growth == 0:
+            more += fine_blocks(along, left) + surface_blocks(leading, left)
+        found = _distinct(_quadratic_ridges(patch, left, random), along)
+        more += [block for ridge in found for block in ridge.blocks()]
+        if not more:
+            break
+        ridges += found
+        chosen = weighted_terms(chosen + strata.centred_blocks(more), targets, strata.free_rows)
+        smoother = Smoother.of_blocks(strata, chosen)
+    return smoother
+
+
+def ridge_blocks(patch: Patch, leading: Tensor, targets: Tensor, random: Random) -> list[Tensor]:
+    """Centred, of one ridge for each target that has one."""
+    ridges = _distinct(_ridges(patch, targets, random), leading)
+    return patch.strata.centred_blocks([block for ridge in ridges for block in ridge.blocks()])
+
+
+def _whitened(inputs: Tensor) -> Tensor:
+    """Uncorrelated inputs, each as near to its original as can be. Directions with hardly any variance stay small."""
+    return Whitening.fit(inputs, ridge=0.01, symmetric=True)(inputs)
+
+
+def pursue(
+    inputs: Tensor, known: Tensor, targets: Tensor, most: int, random: Random, search_rows: int = 1024
+) -> list[Ridge]:
+    """For each of the targets (rows, any), up to ``most`` ridges of whitened inputs (rows, k).
+
+    A ridge must explain what the ``known`` terms (rows, any) do not. They are fitted along with it, so that they do not
+    pull its direction aside.
+    """
+    # The search uses ``search_rows`` rows. What they get wrong about a direction, its ``gradients`` put right.
+    rows = random.permutation(len(inputs))[:search_rows]
+    seen = inputs[rows]
+    basis = _orthonormal(torch.nn.functional.pad(known[rows], (1, 0), value=1.0))
+    parameters = _LINK_COSINES + inputs.shape[1]
+    free_rows = len(rows) - parameters - basis.shape[1]
+    ridges = []
+    for target in targets[rows].T:
+        slopes = seen.T @ target
+        residual = _beyond(basis, target)
+        for _ in range(most):
+            start = _best_start(seen, residual, slopes, random)
+            if start is None:
+                break
+            direction, link, remainder = _refined(seen, basis, residual, start)
+            error = float(remainder.square().sum())
+            explained = float(residual.square().sum()) - error
+            if not explained * free_rows > _MIN_F_RATIO * parameters * error:
+                break
+            residual = remainder
+            index = inputs @ direction
+            steepness = _link_slopes(index, link)
+            ridges.append(Ridge(index, inputs * (steepness / steepness.square().mean().sqrt())[:, None]))
+    return ridges
+
+
+def _orthonormal(terms: Tensor) -> Tensor:
+    """Nearly: a slight ridge lets collinear terms through."""
+    gram = terms.T @ terms
+    gram.diagonal().mul_(1 + 1e-8).add_(1e-9)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky(gram, upper=True), terms, upper=True, left=False)
+
+
+def _beyond(basis: Tensor, values: Tensor) -> Tensor:
+    return values - basis @ (basis.T @ values)
+
+
+def _best_start(
+    inputs: Tensor, residual: Tensor, slopes: Tensor, random: Random, min_power: float = 9.0
+) -> Tensor | None:
+    """The direction along which a wave fits best, if any does: the slope, an axis, or one of curvature or of chance."""
+    width = inputs.shape[1]
+    curvature = torch.linalg.eigh(inputs.T @ (inputs * residual[:, None])).eigenvectors
+    axes = torch.eye(width, dtype=inputs.dtype, device=inputs.device)
+    drawn = random.normal(width, min(_MAX_DIRECTIONS, _DIRECTIONS_PER_INPUT * (width - 1))).double()
+    directions = torch.nn.functional.normalize(torch.cat([slopes[:, None], curvature, axes, drawn], 1), dim=0)
+    indexes = (inputs @ directions).float()
+    weights = residual.float()
+    power = torch.zeros_like(indexes[0])
+    for frequency in _SCANNED_FREQUENCIES:
+        phases = frequency * indexes
+        power += (weights @ phases.cos()).square() + (weights @ phases.sin()).square()
+    # Noise alone gives a best power of about ``min_power`` times its variance.
+    if not power.max() > min_power * weights.square().sum():
+        return None
+    return directions[:, power.argmax()]
+
+
+def _refined(
+    inputs: Tensor, basis: Tensor, target: Tensor, direction: Tensor, newton_steps: int = 8, min_progress: float = 2e-3
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gauss-Newton steps on a direction. Gives the best one, the coefficients of its link, and the residual."""
+    least_error = math.inf
+    for _ in range(newton_steps):
+        index = inputs @ direction
+        design = _beyond(basis, _link_angles(index).cos())
+        link = _least_squares(design, target)
+        residual = target - design @ link
+        error = float(residual.square().sum())
+        if error < least_error:
+            best = (direction, link, residual)
+        # A step that lowers the squared error by less than ``min_progress`` ends the search.
+        if not error < (1 - min_progress) * least_error:
+            break
+        least_error = error
+        across = inputs - index[:, None] * direction
+        gradients = _beyond(basis, across * _link_slopes(index, link)[:, None])
+        step = _least_squares(torch.cat([gradients, design], 1), residual)[: len(direction)]
+        direction = torch.nn.functional.normalize(direction + step, dim=0)
+    return best
+
+
+def _link_angles(index: Tensor) -> Tensor:
+    """The link is a cosine series in these angles, (rows, cosines)."""
+    orders = torch.arange(1, _LINK_COSINES + 1, device=index.device)
+    return (math.pi / 2 * (1 + (index / _LINK_REACH).tanh()))[:, None] * orders
+
+
+def _link_slopes(index: Tensor, link: Tensor) -> Tensor:
+    orders = torch.arange(1, _LINK_COSINES + 1, device=index.device)
+    stretch = math.pi / (2 * _LINK_REACH) * (1 - (index / _LINK_REACH).tanh().square())
+    return -(_link_angles(index).sin() @ (orders * link)) * stretch
+
+
+def _least_squares(design: Tensor, target: Tensor, link_ridge: float = 1e-5) -> Tensor:
+    """With a slight ridge, since a link is nearly collinear with the known terms."""
+    gram = design.T @ design
+    gram.diagonal().add_(link_ridge * len(design))
+    return torch.linalg.solve(gram, design.T @ target)
+
+
+def corner_blocks(
+    coordinates: Tensor, targets: Tensor, smooth: Smoother, min_corner_score: float = 12.0, placing_rounds: int = 2
+) -> list[Tensor]:
+    """For each of the targets (rows, any), the best jump whose height is a slope, and the best whose height jumps.
+
+    ``smooth`` should be a stiff regression: a supple one rounds a corner off, and makes it hard to place.
+    """
+    columns = coordinates.T.contiguous()
+    orders = columns.argsort(1)
+    first, second = (~torch.eye(len(columns), dtype=torch.bool, device=columns.device)).nonzero().T
+    halves = (columns > columns.median(1, keepdim=True).values).double()
+    blocks = []
+    for residual in z_scores(targets - smooth.curve(targets)).T:
+        scores, steps = _best_steps(columns[first], orders[first], residual, columns[second])
+        best = scores.argmax()
+        # The squared score that a corner needs. Its smooth part is fitted already, so noise seldom comes near.
+        if scores[best] > min_corner_score:
+            height = columns[second[best]]
+            blocks.append(_corner_terms(_placed(columns[first[best]], steps[best], height, residual, smooth), height))
+
+        _, steps = _best_steps(columns[first], orders[first], residual, halves[second])
+        scores, heights = _best_steps(columns[second], orders[second], residual, steps)
+        best = scores.argmax()
+        if scores[best] > min_corner_score:
+            step = steps[best]
+            height = heights[best]
+            for _ in range(placing_rounds):
+                step = _placed(columns[first[best]], step, height, residual, smooth)
+                height = _placed(columns[second[best]], height, step, residual, smooth)
+            blocks.append(_corner_terms(step, height))
+    return blocks
+
+
+def _corner_terms(step: Tensor, height: Tensor) -> Tensor:
+    return torch.stack([step * height, step, height], 1)
+
+
+def _best_steps(columns: Tensor, orders: Tensor, residual: Tensor, heights: Tensor) -> tuple[Tensor, Tensor]:
+    """For each of (pairs, rows), the best step to multiply its centred height by, after its squared score."""
+    centred = (heights - heights.mean(1, keepdim=True)).gather(1, orders)
+    below = centred.square().cumsum(1)
+    shares = (below / below[:, -1:]).nan_to_num()
+    sums = (residual[orders] * centred).cumsum(1)
+    best = ((sums - shares * sums[:, -1:]).square() / (below * (1 - shares)).clamp(min=1)).max(1, keepdim=True)
+    edges = columns.gather(1, orders.gather(1, best.indices))
+    return best.values[:, 0], (columns > edges).double()
+
+
+def _placed(column: Tensor, step: Tensor, height: Tensor, residual: Tensor, smooth: Smoother) -> Tensor:
+    """The step moved to where the squared error is least, with the size of its jump held as fitted."""
+    terms = _corner_terms(step, height)
+    unfitted = terms - smooth.fitted(terms)
+    coefficients = torch.linalg.pinv(unfitted.T @ unfitted, hermitian=True) @ (unfitted.T @ residual)
+    jump = coefficients[0] * height + coefficients[1]
+    without_step = residual - unfitted @ coefficients + jump * step
+    order = column.argsort()
+    # What each row would gain from lying above the step.
+    gains = (2 * without_step * jump - jump.square())[order]
+    return (column > column[order[gains.cumsum(0).argmin()]]).double()
+
+
+def jump_blocks(
+    coordinates: Tensor, residuals: Tensor, smoother: Smoother, min_jump_score: float = 14.0, stretches: int = 12
+) -> list[Tensor]:
+    """Steps 1[u > t] along the coordinates (rows, k) that explain much of the standardised residuals (rows, any)."""
+    rows = len(coordinates)
+    # Each stretch of a coordinate may hold one jump.
+    stretch = math.ceil(rows / stretches)
+    axes = (smoother.axes * (smoother.weights / (1 + smoother.weights)).sqrt()).float()
+    found: list[tuple[float, Tensor]] = []
+    for column in coordinates.T:
+        ordered, order = column.sort()
+        scores = residuals[order].cumsum(0).square().amax(1) / _unfitted_variance(axes[order]).clamp(min=1)
+        scores = scores[:-1] * (ordered[1:] > ordered[:-1])
+        best = torch.nn.functional.pad(scores, (0, stretch * stretches - rows + 1)).view(stretches, -1).max(1)
+        # The squared score that a jump needs: about 1 in 50 under noise, with the search over all places counted.
+        for index in (best.values > min_jump_score).nonzero()[:, 0].tolist():
+            edge = ordered[index * stretch + best.indices[index]]
+            found.append((float(best.values[index]), (column > edge).to(column.dtype)[:, None]))
+    found.sort(key=lambda jump: -jump[0])
+    return [step for _, step in found[:_MAX_JUMPS]]
+
+
+def _unfitted_variance(axes: Tensor, step_places: int = 96) -> Tensor:
+    """Of the step after each row, what a regression with the hat matrix axes @ axes.T cannot already fit."""
+    rows = len(axes)
+    # The variance of a step is worked out at ``step_places`` places, and read off between them.
+    size = math.ceil(rows / step_places)
+    places = rows // size
+    below = size * torch.arange(1, places + 1, device=axes.device)
+    fitted = axes[: places * size].unflatten(0, (places, size)).sum(1).cumsum(0).square().sum(1)
+    nearest = (torch.arange(rows, device=axes.device) - size // 2).div(size, rounding_mode="floor")
+    return (below * (1 - below / rows) - fitted)[nearest.clamp(0, places - 1)]
+
+
+def fine_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
+    """Fine splines of those coordinates along which the residuals still have a pattern."""
+    blocks = []
+    for column in coordinates.T:
+        trial = affordable_spline(column, FINE_SPLINE)
+        halves = (trial[:, : FINE_SPLINE // 2], trial)
+        # A single coordinate can afford its fine spline whatever the evidence.
+        if coordinates.shape[1] == 1 or any(_surplus(part, residuals) > 0 for part in halves):
+            blocks += octaves(trial)
+    return blocks
+
+
+def surface_blocks(coordinates: Tensor, residuals: Tensor, max_surfaces: int = 2) -> list[Tensor]:
+    """Tensor-product splines in the pairs of coordinates whose coarse one explains most of the residuals."""
+    coarse = [spline(column, _TRIAL_SPLINE) for column in coordinates.T]
+    found = []
+    for first, second in combinations(range(len(coarse)), 2):
+        found.append((_surplus(products(coarse[first], coarse[second]), residuals), first, second))
+    blocks = []
+    for surplus, first, second in sorted(found, reverse=True)[:max_surfaces]:
+        if surplus > 0:
+            blocks += _surface(coordinates[:, first], coordinates[:, second])
+    return blocks
+
+
+def _surplus(trial: Tensor, residuals: Tensor, trial_level: float = 0.05, fitted_already: int = 6) -> float:
+    """How much more of any residual the trial's terms explain than noise could."""
+    gram = trial.T @ trial
+    gram.diagonal().add_(1)
+    moments = trial.T @ residuals
+    explained = float((moments * torch.linalg.solve(gram, moments)).sum(0).max())
+    # A trial is kept if noise would explain as much with at most this probability.
+    # The first regression has taken about ``fitted_already`` of a trial's degrees of freedom out of the residuals.
+    return explained - chdtri(max(1, trial.shape[1] - fitted_already), trial_level)
+
+
+def _surface(first: Tensor, second: Tensor, surface_spline: int = 9) -> list[Tensor]:
+    """A smooth block and a rough one."""
+    left = spline(first, surface_spline)
+    right = spline(second, surface_spline)
+    left_order, right_order = (torch.arange(1, part.shape[1] + 1, device=part.device) for part in (left, right))
+    roughness = (left_order[:, None].square() + right_order.square()).flatten()
+    terms = products(left, right) * 4 / roughness
+    is_smooth = roughness <= _TRIAL_SPLINE**2
+    return [terms[:, is_smooth], terms[:, ~is_smooth]]
