@@ -213,10 +213,11 @@ class Penalty(Stateful):
     def update(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> None:
         """Fit the penalty's own model to a batch, if it has one. No gradient reaches the inputs.
 
-        The arguments are those of the call. A batch that is not finite leaves the model as it was. If you never call
-        this, ``auto`` and the neural penalties learn in each call that is in training mode with gradients on.
+        The arguments are those of the call. A batch that is not finite leaves the model as it was, and so does one
+        from a validation loop: in ``eval()`` mode with gradients off. If you never call this, ``auto`` and the neural
+        penalties learn from their 17th call on, in training mode with gradients on.
         """
-        if type(self).update_strata is not Penalty.update_strata:
+        if type(self).update_strata is not Penalty.update_strata and not self._is_validating:
             self._update_checked(self.checked_batch(code, s, z, weight))
 
     def forward(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Tensor:
@@ -330,6 +331,11 @@ class Penalty(Stateful):
         return True
 
     # Updating.
+
+    @property
+    def _is_validating(self) -> bool:
+        """A step that training and validation share must not fit the model to held-out rows."""
+        return not self.training and not torch.is_grad_enabled()
 
     @property
     def _takes_checked(self) -> bool:
@@ -543,6 +549,8 @@ def _taking_weights(own_update: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(own_update)
     def update(self: Any, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Any:
+        if self._is_validating:
+            return None
         is_outermost = type(self).update is update  # Not a parent's, reached through super().
         is_plain = weight is None and not self.is_declared
         if not is_outermost or (is_plain and self.validate):

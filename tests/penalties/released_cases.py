@@ -1,4 +1,4 @@
-"""The calls whose results ``fixtures/penalties-1.pt`` holds. It was written by release 4737c6a: never change either."""
+"""The calls whose results ``fixtures/penalties-1.pt`` holds. Release 4737c6a wrote it: never change either."""
 
 import itertools
 import zlib
@@ -82,3 +82,38 @@ def summary(case, call, dtype=torch.float64):
     gradient = torch.cat([slope.flatten() for slope in slopes]).double()
     directions = torch.tensor(np.random.default_rng(0).normal(size=(2, len(gradient))))
     return torch.cat([value.detach().double().reshape(1), gradient.norm()[None], directions @ gradient])
+
+
+# ``fixtures/penalties-2.pt`` holds, for each of these, release ebe7dd9's ``trained`` state and ``resumed`` values.
+STATES = {
+    "auto": ("auto", {}, 2),
+    "auto, never updated": ("auto", {}, 0),
+    "auto, both kinds": ("auto", {"levels": {"s": [2, None], "z": 2}}, 2),
+    "auto, stacked": ("auto", {"levels": {"s": 2, "z": 2}, "stack": 2}, 2),
+    "chi2-mc, white": ("chi2-mc", {"whiten": True}, 2),
+    "chi2-mc, stacked": ("chi2-mc", {"levels": {"s": 2, "z": 2}, "stack": 2}, 2),
+    "club, white": ("club", {"whiten": True}, 2),
+}
+
+
+def state_batch(options, number):
+    r = np.random.default_rng(number)
+    code, noise, z = torch.tensor(r.normal(size=(3, options.get("stack", 1), 80)), dtype=torch.float32).squeeze(1)
+    s = code + noise > 0
+    if isinstance(options.get("levels", {}).get("s"), list):
+        s = torch.stack([s, noise], -1)
+    return code, s, z > 0
+
+
+def trained(penalty, options, updates):
+    for number in range(updates):
+        penalty.update(*state_batch(options, number))
+    penalty(*state_batch(options, 10))
+    return penalty
+
+
+def resumed(penalty, options):
+    """The values before and after one more update."""
+    before = penalty(*state_batch(options, 11))
+    penalty.update(*state_batch(options, 12))
+    return torch.stack([before, penalty(*state_batch(options, 13))])

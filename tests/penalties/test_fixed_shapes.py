@@ -49,6 +49,13 @@ def test_a_step_compiles_whole_and_once(name, kind, has_z, backend, compiler):
     check_compiled(name, kind, has_z, backend)
 
 
+def test_removing_a_continuous_z_compiles_whole(compiler):
+    z, code, s = torch.randn(3, 200)
+    batch = (code * z.exp(), (s + code) * z.exp(), z)
+    penalty = declared("cca", "quantity", validate=False, z=None)
+    assert_same_step(step(torch.compile(penalty, fullgraph=True, backend="eager"), *batch), step(penalty, *batch), 1e-3)
+
+
 @pytest.mark.slow
 def test_inductor_gives_the_same_step(compiler):
     check_compiled("cca", "quantity", False, "inductor")

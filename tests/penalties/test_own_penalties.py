@@ -63,6 +63,16 @@ def test_their_model_is_spared_a_bad_batch():
     assert_same_step(step(penalty, code, s.long()), step(depbench.penalty(Running), code, s.long()))
 
 
+def test_their_model_is_spared_a_validation_loop():
+    code, s, _ = draw()
+    penalty = depbench.penalty(Running).eval()
+    with torch.no_grad():
+        penalty.update(code, s.long())
+    assert penalty.gap == 0
+    penalty.update(code, s.long())
+    assert penalty.gap != 0
+
+
 def test_a_stack_is_scored_model_by_model_unless_they_would_share_one():
     code, s, _ = draw()
     found = declared(covariance, stack=2)(torch.stack([code, 2 * code]), s.expand(2, -1))

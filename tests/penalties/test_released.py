@@ -1,11 +1,11 @@
-"""Every penalty against the values, gradients and saved states of release 4737c6a."""
+"""Every penalty against the values, gradients and saved states of releases 4737c6a and ebe7dd9."""
 
 import pytest
 import torch
 
 import depbench
 
-from .released_cases import FORMS, NEURAL, Case, cases, summary
+from .released_cases import FORMS, NEURAL, STATES, Case, cases, resumed, state_batch, summary
 
 pytestmark = pytest.mark.filterwarnings("error::depbench.core.errors.DepbenchWarning")
 
@@ -75,3 +75,25 @@ def test_released_states_load_whole_and_go_on_as_they_would_have(released, decla
         assert_same(summary(case, penalty, torch.float32), saved["results"][0], torch.float32, case)
         penalty.update(*case.batch(3, torch.float32))
         assert_same(summary(case, penalty, torch.float32), saved["results"][1], torch.float32, case)
+
+
+@pytest.fixture(scope="module")
+def later_states(root):
+    return torch.load(root / "tests" / "fixtures" / "penalties-2.pt", weights_only=True)
+
+
+@pytest.mark.parametrize("key", STATES)
+def test_later_states_load_whole_and_go_on_as_they_would_have(later_states, key):
+    name, options, _ = STATES[key]
+    penalty = depbench.penalty(name, **options)
+    penalty.load_state_dict(later_states[key]["state"], strict=True)
+    torch.testing.assert_close(resumed(penalty, options), later_states[key]["values"], rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(("key", "steps"), [("auto", 2), ("auto, never updated", 5)])
+def test_an_older_loop_without_update_starts_to_learn_when_it_is_resumed(later_states, key, steps):
+    penalty = depbench.penalty("auto")
+    penalty.load_state_dict(later_states[key]["state"])
+    for number in range(20):
+        penalty(*state_batch({}, number))
+    assert (penalty.state_dict()["_steps"] == steps).all()

@@ -44,8 +44,7 @@ class Model(lightning.LightningModule):
         logit = self.linear(x)[:, 0]
         loss = nn.functional.binary_cross_entropy_with_logits(logit, y)
         for penalty, budget in zip(self.penalties, self.budgets, strict=True):
-            if self.training:
-                penalty.update(logit, s, z)
+            penalty.update(logit, s, z)
             loss = loss + penalty(logit, s, z) + budget(logit.sigmoid(), s)
         return loss
 
@@ -86,7 +85,8 @@ def test_weight_averages_from_before_and_after_the_first_batch(use_buffers):
         restored = Model()
         restored.load_state_dict(average.module.state_dict())
         batch = rows(groups=4)
-        assert average.eval()(*batch) == restored.eval()(*batch)
+        with torch.no_grad():
+            assert average.eval()(*batch) == restored.eval()(*batch)
 
 
 def fit(model, folder, epochs, checkpoint=None, **options):
