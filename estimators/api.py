@@ -1,4 +1,8 @@
-"""``estimate``: check the input, run an estimator, explain the result."""
+"""``estimate``: check the input, run an estimator, and explain the result.
+
+Around every estimator it does the same: copied rows count once, groups are respected (``groups``), nearly collinear
+columns are separated, and a z that fixes a variable is named as the cause of what follows from that.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,16 +14,19 @@ import torch
 from depbench.core.devices import check_dtype
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
-from depbench.core.inputs import choose_device
+from depbench.core.inputs import check_samples, choose_device
 from depbench.core.protocols import HasConditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator, settled
-from depbench.estimators.calls import check_suited, checked_rows, computing, configured, constant_note
+from depbench.estimators.calls import check_suited, computing, configured, constant_note
+from depbench.estimators.diagnostics.collinear import without_collinearity
 from depbench.estimators.diagnostics.condition import blame_condition
-from depbench.estimators.diagnostics.repeats import repeated_rows
+from depbench.estimators.diagnostics.repeats import few_groups, resolve_copies
+from depbench.estimators.groups import MIN_GROUPS, average_over_draws, group_count, without_dominant_groups
+from depbench.estimators.models.validation import INDEPENDENCE
 
 NOT_FINITE = Doubt("not-finite", "The computation left the range of floating point.")
 
@@ -37,6 +44,7 @@ def estimate(
     y: Any = None,
     z: Any = None,
     *,
+    groups: Any = None,
     seed: int | None = 0,
     device: str | torch.device | None = None,
     dtype: torch.dtype | str = torch.float64,
@@ -50,8 +58,11 @@ def estimate(
         estimator: A name from ``depbench list``, a ``module:name``, an ``Estimator``, or a function of x and y.
         x: An array, list, tensor or pandas object of shape (n,) or (n, columns). A task in place of x and y stands
             for its known conditionals.
-        y: The other side, with the same rows.
+        y: The other variable, with the same rows.
         z: What is given, with the same rows.
+        groups: Each row's subject, site or other group. Groups must be independent, but rows within one need not be:
+            the value and its interval allow for that. Without it, rows that are copies of each other are found and
+            count once. ``groups=range(n)`` takes every row as it is.
         seed: Fixes every random choice; None draws a fresh one. Global generators are never touched.
         device: Where to compute. By default, where the tensors are.
         dtype: The working precision, float64 or float32, whatever the data's own.
@@ -77,25 +88,60 @@ def estimate(
     """
     method = configured(estimator, options, registry.estimator)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
-    if not isinstance(x, HasConditionals):
-        return estimate_checked(method, checked_rows(x, y, z, discrete, dropna, random), random)
-    if y is not None or z is not None or discrete is not None:
-        raise InputError("A task stands for x, y and z together: pass no y, z or discrete with it.")
+    if isinstance(x, HasConditionals):
+        if any(argument is not None for argument in (y, z, groups, discrete)):
+            raise InputError("A task stands for x, y and z together: pass no y, z, groups or discrete with it.")
+        with computing(random):
+            return _explained(settled(method, method.from_conditionals(x.conditionals(), random)))
+    if y is None:
+        raise InputError("y is missing. Pass x and y, or a task in place of both.")
     with computing(random):
-        result = settled(method, method.from_conditionals(x.conditionals(), random))
-    return _explained(result)
+        data = check_samples(
+            x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype
+        )
+        return estimate_checked(method, resolve_copies(data), random)
 
 
 def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estimate:
-    """``estimate`` on rows that are checked already, with the doubts that hold whatever the method."""
+    """``estimate`` on rows that are checked already. It respects their groups, but does not look for copies."""
+    if group_count(data) == len(data):
+        data = replace(data, groups=None)
+    _check_enough_groups(method, data)
     check_suited(method, data)
-    if data.has_constant_side:
-        return Estimate(0.0, method.measure, (0.0, 0.0)).noted(*data.notes, constant_note(data))
     with computing(random):
-        result = settled(method, method.from_samples(data, random))
-        result = result.noted(*data.notes).doubted(repeated_rows(data, random))
-        result = blame_condition(result, data, random)
+        prepared = _prepared(method, data, random)
+        if method.traits.takes_groups:
+            result = _of_rows(method, prepared, random)
+        else:
+            result = average_over_draws(prepared, lambda rows: _of_rows(method, rows, random), random)
+        result = result.noted(*prepared.notes).doubted(*data.doubts)
+        if not data.has_constant_side:
+            result = blame_condition(result.doubted(few_groups(data.groups)), data, random)
     return _explained(result)
+
+
+def _check_enough_groups(method: Estimator, data: Samples) -> None:
+    needed = MIN_GROUPS if method.traits.takes_groups else method.min_rows
+    if data.groups is not None and group_count(data) < needed:
+        raise InputError(
+            f"{method.name} needs at least {needed} groups, but the rows come from {group_count(data)}. "
+            "To measure the dependence within the groups, pass them as z."
+        )
+
+
+def _prepared(method: Estimator, data: Samples, random: Random) -> Samples:
+    """The rows in the form that the method's traits ask for, with a note on each change."""
+    if method.traits.takes_groups and data.groups is not None:
+        data = without_dominant_groups(data, random)
+    if method.traits.columnwise and not data.has_constant_side:
+        data = without_collinearity(data, random)
+    return data
+
+
+def _of_rows(method: Estimator, data: Samples, random: Random) -> Estimate:
+    if data.has_constant_side:
+        return Estimate(0.0, method.measure, (0.0, 0.0), details={"model": INDEPENDENCE}).noted(constant_note(data))
+    return settled(method, method.from_samples(data, random))
 
 
 def _explained(result: Estimate) -> Estimate:

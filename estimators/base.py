@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from depbench.core.doubts import as_doubt
@@ -129,3 +130,11 @@ def settled(method: Estimator, result: object) -> Estimate:
             f"Declare measure = {result.measure!r} on it."
         )
     return result
+
+
+def rounding_margin(value: float, dtype: torch.dtype, roundings: int = 64) -> float:
+    """The smallest half-width of an interval around this value, even where nothing was sampled.
+
+    A sum of a few thousand terms is off by up to so many units of rounding.
+    """
+    return roundings * torch.finfo(dtype).eps * abs(value)

@@ -1,14 +1,15 @@
 """What ``estimate`` and ``independence_test`` do alike before a method runs."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 from depbench.core.devices import full_precision
 from depbench.core.errors import InputError
-from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
@@ -21,13 +22,6 @@ def configured(method: Any, options: Mapping[str, Any], make: Callable[..., Esti
     if options:
         raise InputError(f"Options {sorted(options)} go to the estimator's constructor when you pass an object.")
     return method
-
-
-def checked_rows(x: Any, y: Any, z: Any, discrete: Mapping[str, Any] | None, dropna: bool, random: Random) -> Samples:
-    """The caller's data, on the device and in the precision of ``random``."""
-    if y is None:
-        raise InputError("y is missing. Pass x and y, or a task in place of both.")
-    return check_samples(x, y, z, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
 
 
 def check_suited(method: Estimator, data: Samples) -> None:
@@ -45,6 +39,18 @@ def constant_note(data: Samples) -> str:
 
 @contextmanager
 def computing(random: Random) -> Iterator[None]:
-    """No gradients, and no precision below the one asked for, whatever the caller's training loop has set."""
-    with torch.no_grad(), full_precision(random.device):
+    """The libraries' default settings, whatever the caller's program has set, and no gradients.
+
+    That means no precision below the one asked for, no error on a harmless underflow, and arrays from scikit-learn.
+    """
+    numpy_defaults = np.errstate(divide="warn", over="warn", invalid="warn", under="ignore")
+    with torch.no_grad(), full_precision(random.device), numpy_defaults, _scikit_learn_defaults():
         yield
+
+
+def _scikit_learn_defaults() -> AbstractContextManager[object]:
+    """Its import takes a second, and until then nobody can have changed its settings."""
+    sklearn = sys.modules.get("sklearn")
+    if sklearn is None:
+        return nullcontext()
+    return sklearn.config_context(transform_output="default", array_api_dispatch=False, enable_metadata_routing=False)

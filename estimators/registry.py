@@ -33,7 +33,7 @@ REGISTRY: dict[str, dict[Role, str]] = {
     "smile": {"number": "neural.estimator:Smile", "penalty": "neural.penalty:SmilePenalty"},
     "club": {"number": "neural.estimator:Club", "penalty": "neural.penalty:ClubPenalty"},
     "auto": {
-        "number": "auto.number.estimator:Auto",
+        "number": "auto.estimate.estimator:Auto",
         "test": "auto.test:AutoTest",
         "penalty": "auto.penalty:AutoPenalty",
     },

@@ -1,4 +1,7 @@
-"""Conditioning on a discrete z: estimate within each level, then average."""
+"""Conditioning on a categorical z: estimate within each of its levels, or strata, and average.
+
+Weighted by frequency, that average is the conditional measure itself: I(x; y | z) = Σ p(z) I(x; y | z = level).
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,21 +15,34 @@ from depbench.core.errors import InputError
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
+from depbench.estimators.groups import MIN_GROUPS, group_count
 
 WEIGHTINGS = ("frequency", "uniform")
 
-# Of the share of the rows. Below it, what the small levels hold cannot move the mean by much.
+# The threshold is a share of the rows. Below it, what the small levels hold cannot move the mean by much.
 SMALL_STRATA = Doubt(
-    "small-strata", "{rows} rows lie in levels of z with fewer than {least} rows and were left out.", threshold=0.05
+    "small-strata", "{rows} rows lie in levels of z with fewer than {needed} and were left out.", threshold=0.05
 )
 
 
 def usable_strata(method: Estimator, data: Samples) -> list[Tensor]:
-    """The row numbers of each level of z that has enough rows for the method."""
+    """The row numbers of each level of z that has enough rows for the method, and enough groups for its folds."""
     strata = [rows for rows in data.strata() if len(rows) >= method.min_rows]
+    if _has_folds_of_groups(method, data):
+        strata = [rows for rows in strata if group_count(data, rows) >= MIN_GROUPS]
     if not strata:
-        raise InputError(f"{method.name} needs at least {method.min_rows} rows in a level of z; none has them.")
+        raise InputError(f"{method.name} needs at least {_needed(method, data)} in a level of z; none has them.")
     return strata
+
+
+def _has_folds_of_groups(method: Estimator, data: Samples) -> bool:
+    return data.groups is not None and method.traits.takes_groups
+
+
+def _needed(method: Estimator, data: Samples) -> str:
+    if _has_folds_of_groups(method, data):
+        return f"{method.min_rows} rows and {MIN_GROUPS} groups"
+    return f"{method.min_rows} rows"
 
 
 def stratum_weights(sizes: Sequence[float], weighting: str) -> list[float]:
@@ -44,14 +60,16 @@ def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable
         return within(data)
 
     sizes = [len(rows) for rows in strata]
-    counted_rows = sum(sizes) if weighting == "frequency" else None
+    group_counts = [group_count(data, rows) for rows in strata]
+    counted = min(sum(group_counts), group_count(data)) if weighting == "frequency" else None
+    share_groups = sum(group_counts) > group_count(data)
     parts = _estimate_each(method, data, strata, within)
-    result = combine(parts, stratum_weights(sizes, weighting), counted_rows)
+    result = combine(parts, stratum_weights(sizes, weighting), counted, independent=not share_groups)
 
     left_out = len(data) - sum(sizes)
     if not left_out:
         return result
-    doubt = SMALL_STRATA.about(rows=left_out, least=method.min_rows)
+    doubt = SMALL_STRATA.about(rows=left_out, needed=_needed(method, data))
     if left_out > SMALL_STRATA.limit * len(data):
         return result.doubted(doubt)
     return result.noted(doubt.message)
@@ -71,18 +89,28 @@ def _estimate_each(
     return [found.get(index, zero) for index in range(len(strata))]
 
 
-def combine(parts: Sequence[Estimate], weights: Sequence[float], rows: int | None = None) -> Estimate:
-    """A weighted mean of independent estimates, with all their doubts.
+def combine(
+    parts: Sequence[Estimate], weights: Sequence[float], rows: int | None = None, independent: bool = True
+) -> Estimate:
+    """A weighted mean of estimates, with all their doubts.
 
-    Give ``rows`` if the weights were counted from a sample.
+    Args:
+        parts: The estimates.
+        weights: They sum to 1.
+        rows: The independent rows that the weights were counted from, if they were.
+        independent: False if the parts' errors may be correlated, as when they share groups.
     """
     value = sum(weight * part.value for weight, part in zip(weights, parts, strict=True))
     details: dict[str, Any] = {"strata": tuple(parts), "stratum_weights": tuple(weights)}
     correlations = [part.details["hgr"] for part in parts if "hgr" in part.details]
     if correlations:
         details["hgr"] = max(correlations)
+    models = [str(part.details["model"]) for part in parts if "model" in part.details]
+    if models:
+        details["model"] = "; ".join(dict.fromkeys(models))
 
-    result = Estimate(value, parts[0].measure, _combined_interval(parts, weights, value, rows), details=details)
+    interval = _combined_interval(parts, weights, value, rows, independent)
+    result = Estimate(value, parts[0].measure, interval, details=details)
     result = result.noted(*(warning for part in parts for warning in part.warnings))
     result = result.doubted(*(doubt for part in parts for doubt in part.doubts))
     return replace(
@@ -91,17 +119,20 @@ def combine(parts: Sequence[Estimate], weights: Sequence[float], rows: int | Non
 
 
 def _combined_interval(
-    parts: Sequence[Estimate], weights: Sequence[float], value: float, rows: int | None
+    parts: Sequence[Estimate], weights: Sequence[float], value: float, rows: int | None, independent: bool
 ) -> tuple[float, float] | None:
-    """Each end adds up the parts' own margins in squares, and the noise of counted weights."""
+    """Each end adds up the parts' own margins, in squares if they are independent, and the noise of the weights."""
     below = []
     above = []
     for weight, part in zip(weights, parts, strict=True):
         if part.interval is None:
             return None
         low, high = part.interval
-        below.append((weight * (low - part.value)) ** 2)
-        above.append((weight * (high - part.value)) ** 2)
+        below.append(weight * abs(low - part.value))
+        above.append(weight * abs(high - part.value))
     spread = sum(weight * (part.value - value) ** 2 for weight, part in zip(weights, parts, strict=True))
-    from_weights = Z_95**2 * spread / (rows or math.inf)
-    return value - math.sqrt(from_weights + sum(below)), value + math.sqrt(from_weights + sum(above))
+    from_weights = Z_95 * math.sqrt(spread / (rows or math.inf))
+    if not independent:
+        below = [sum(below)]
+        above = [sum(above)]
+    return value - math.hypot(from_weights, *below), value + math.hypot(from_weights, *above)

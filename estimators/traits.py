@@ -81,6 +81,8 @@ class Traits:
         scored_options: The options under which a task can know its truth, such as a fixed bandwidth.
         takes_groups: Whether ``from_samples`` keeps each of ``data.groups`` within one fold, and sizes its interval by
             the groups. Otherwise ``estimate`` averages it over draws of one row a group.
+        columnwise: Whether it ranks or scales each column on its own, for a measure that invertible maps leave as it
+            is. Then ``estimate`` first replaces nearly collinear columns by their residuals.
 
     Example:
         >>> import depbench
@@ -98,6 +100,7 @@ class Traits:
     draws_option: str | None = None
     scored_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     takes_groups: bool = False
+    columnwise: bool = False
 
     def __post_init__(self) -> None:
         check_choice("sides", self.sides, get_args(Sides))

@@ -1,1 +1,31 @@
-"""The defaults named ``auto``: a number, a test and a penalty, each justified by the records of its suite."""
+"""``auto``: the default estimate, test and loss. The benchmark judges each like any other entrant.
+
+The estimate
+    No one model suits every kind of dependence. But any function T(x, y) gives a lower bound on mutual information,
+    InfoNCE (van den Oord, Li and Vinyals 2018). For a block of m rows,
+
+        mi ≥ mean_i [T(x_i, y_i) − log mean_j exp T(x_i, y_j)],
+
+    and the best T is the log density ratio, log p(x, y) / (p(x) p(y)). So models of T can be compared on held-out rows,
+    without knowing the truth. ``auto`` fits several, adds them up with the weights that maximise the held-out bound,
+    and reports that bound. The same ensemble gives chi-square information. Start at ``estimate/estimator.py``.
+
+The test
+    It regresses z out of functions of x and of y, and asks whether the products of the residuals have mean 0. It needs
+    no permutations. docs/tests.md has the method.
+
+The loss
+    A training penalty that holds against an encoder that looks for what it cannot see. docs/erasure.md has the method.
+
+Example:
+    A cross has no correlation, and 0.4 nats:
+
+    >>> import depbench
+    >>> task = depbench.task("cross", rho=0.9)
+    >>> x, y = task.sample(600, seed=0)
+    >>> low, high = depbench.estimate("auto", x, y).interval
+    >>> 0.2 < low < task.truth("mi") < high
+    True
+    >>> depbench.independence_test("auto", x, y).pvalue < 1e-6
+    True
+"""

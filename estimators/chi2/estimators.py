@@ -9,12 +9,14 @@ from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
+from depbench.estimators.auto.estimate.second_opinion import cross_checked
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, marginal_integral
 from depbench.estimators.chi2.integrals import Band, Integral, known_chi2
 from depbench.estimators.chi2.learned import learned_chi2
 from depbench.estimators.chi2.quadrature import check_integrable, quadrature_integral
 from depbench.estimators.models.cost import model_rows, too_slow
+from depbench.estimators.models.tables import SMOOTHED_AWAY, fits_a_table
 from depbench.estimators.models.validation import needed_rows
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
@@ -37,6 +39,7 @@ def _estimate_rows(data: Samples) -> int:
 
 
 _COST = Cost(estimate_rows=_estimate_rows, linear_on_scalars=True, permutation="slow-refit")
+_TRAITS = Traits("chi2", cost=_COST, takes_groups=True, columnwise=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,18 +62,23 @@ class _FromConditionals(Estimator):
         raise NotImplementedError
 
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
-        return known_chi2(model, self.integrate, self.samples, self.strata, random)
+        result = known_chi2(model, self.integrate, self.samples, self.strata, random)
+        return replace(result, details={**result.details, "model": "known conditionals"})
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        consult = self.second_opinion and self.debias  # The pool has no plug-in form.
+        return by_strata(self, data, self.strata, lambda level: self._within(level, random))
 
-        def within(part: Samples) -> Estimate:
-            return learned_chi2(part, self.integrate, self.debias, consult, random)
-
-        return by_strata(self, data, self.strata, within)
+    def _within(self, data: Samples, random: Random) -> Estimate:
+        result = learned_chi2(data, self.integrate, self.debias, random)
+        if not self.second_opinion or fits_a_table(data):
+            return result
+        result = cross_checked(result, data, random)
+        if any(doubt.code == SMOOTHED_AWAY.code for doubt in result.doubts):
+            return replace(result, details={**result.details, "smooth_value": result.value})
+        return result
 
     def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
-        """Without the second opinion, which would double the cost of every permutation."""
+        """Without the second opinion, which changes no value."""
         return Estimator.test_statistic(replace(self, second_opinion=False), data, random)
 
 
@@ -84,12 +92,12 @@ class Chi2MonteCarlo(_FromConditionals):
         debias: On samples, score learned conditionals by the lower bound instead of taking their word.
             Known conditionals have no such bias.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
-        second_opinion: From 500 rows, also fit conditionals that see interactions, curves and blocks side by side, and
-            take them if they do better on held-out rows. It needs ``debias``.
+        second_opinion: Mark the result unreliable if other kinds of model show clearly more. It never changes the
+            value.
     """
 
     name: ClassVar[str] = "chi2-mc"
-    traits: ClassVar[Traits] = Traits("chi2", "Chi-square by Monte Carlo", cost=_COST, draws_option="samples")
+    traits: ClassVar[Traits] = replace(_TRAITS, label="Chi-square by Monte Carlo", draws_option="samples")
 
     proposal: str = "adaptive"
 
@@ -114,8 +122,8 @@ class Chi2Quadrature(_FromConditionals):
     """
 
     name: ClassVar[str] = "chi2-quad"
-    traits: ClassVar[Traits] = Traits(
-        "chi2", "Chi-square by quadrature", sides="one-scalar", cost=_COST, draws_option="nodes"
+    traits: ClassVar[Traits] = replace(
+        _TRAITS, label="Chi-square by quadrature", sides="one-scalar", draws_option="nodes"
     )
 
     nodes: int = 128

@@ -12,7 +12,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.protocols import Conditional, Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
-from depbench.estimators.precision import rounding_margin
+from depbench.estimators.base import rounding_margin
 from depbench.estimators.strata import combine, stratum_weights
 
 

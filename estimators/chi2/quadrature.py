@@ -1,6 +1,11 @@
-"""CHI2 Eq. 6: ∫ f(y) dy with f(y) = E_{x|y} p(y | x), on nodes placed where f lives."""
+"""``chi2-quad``'s integral: CHI2 Eq. 6, 1 + chi2 = ∫ f(y) dy with f(y) = E_{x|y} p(y | x), by the midpoint rule.
+
+The integrand is often far wider than the data: for Gaussians its variance is (1 + ρ²) / (1 − ρ²). So the range outside
+which it is negligible is found by search first, and the nodes are placed there.
+"""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,12 +16,11 @@ from depbench.core.errors import UnsupportedError
 from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
+from depbench.estimators.base import rounding_margin
 from depbench.estimators.chi2.integrals import Band, Integral, log_integrand, within_band
-from depbench.estimators.chi2.support import find_support
-from depbench.estimators.precision import rounding_margin
 
 OPEN_INTEGRAND = Doubt("open-integrand", "The integrand does not die away, so the true value may be infinite.")
-# Of the change, as a share of the integral, that sampling noise does not explain.
+# The threshold is the change, as a share of the integral, that sampling noise does not explain.
 FEW_NODES = Doubt("few-nodes", "Halving the nodes changes the value by {error:.3g}: use more nodes.", threshold=0.01)
 
 # The share of the integral that cutting its range can cost. Halving the nodes does not show it.
@@ -27,7 +31,18 @@ _INNER_START_DRAWS = 32
 _SEARCH_NODES = 48
 # The rule over x has so many nodes for each one over y. Draws of x are at least so many at a node.
 _INNER_PER_OUTER = 4
-_LEAST_INNER_DRAWS = 16
+_MIN_INNER_DRAWS = 16
+
+# The logs of m integrands, each at its own j points: (m, j) -> (m, j).
+LogIntegrand = Callable[[Tensor], Tensor]
+
+# In nats below the peak: 7e-13 of it.
+_NEGLIGIBLE = 28.0
+# The search starts so many spans of the draws beyond them, and gives up after so many grids.
+_FIRST_REACH = 1.5
+_MAX_GRIDS = 10
+# So many halvings place an abrupt edge to within 4e-9 of a step of the grid.
+_BISECTIONS = 28
 
 
 class _AtNodes(NamedTuple):
@@ -63,7 +78,7 @@ def quadrature_integral(model: Conditionals, random: Random, band: Band | None, 
 
     def rule(count: int) -> tuple[float, float]:
         """The integral on so many nodes, and its standard error."""
-        inner_count = _INNER_PER_OUTER * count if has_scalar_x else max(_LEAST_INNER_DRAWS, draws // nodes)
+        inner_count = _INNER_PER_OUTER * count if has_scalar_x else max(_MIN_INNER_DRAWS, draws // nodes)
         f = inner(model, support.midpoints(count)[0], inner_count, band, random)
         step = float(support.high - support.low) / count
         return step * float(f.means.sum()), step * math.sqrt(float(f.variances.sum()))
@@ -113,3 +128,66 @@ def _log_marginal(model: Conditionals, y: Tensor) -> Tensor:
     """log p(y) at each node, as a column."""
     column = y[:, None]
     return model.y_marginal.log_prob(column, column[:, :0])[:, None]
+
+
+class Support(NamedTuple):
+    """``low`` and ``high`` have shape (m, 1). ``is_closed`` is False if some integrand never died away."""
+
+    low: Tensor
+    high: Tensor
+    is_closed: bool
+
+    def midpoints(self, count: int) -> Tensor:
+        """The nodes of the midpoint rule, shape (m, count)."""
+        steps = torch.arange(count, dtype=self.low.dtype, device=self.low.device) + 0.5
+        return self.low + (self.high - self.low) * steps / count
+
+
+def find_support(log_f: LogIntegrand, draws: Tensor, count: int, passes: int) -> Support:
+    """Widen a grid of ``count`` nodes around each row of ``draws`` (m, k) until it holds the integrand, then narrow it.
+
+    Each of ``passes`` narrows it to the nodes that are not negligible.
+    """
+    low, high = draws.aminmax(dim=1, keepdim=True)
+    reach = _FIRST_REACH * (high - low).clamp(min=1e-30)
+    support = Support(low - reach, high + reach, is_closed=False)
+    for _ in range(_MAX_GRIDS):
+        grid = support.midpoints(count)
+        values = log_f(grid)
+        floor = values.amax(1, keepdim=True) - _NEGLIGIBLE
+        alive = values > floor
+        span = support.high - support.low
+        if (alive[:, 0] | alive[:, -1]).any():
+            support = Support(support.low - span * alive[:, :1], support.high + span * alive[:, -1:], is_closed=False)
+            continue
+
+        inside, beyond = _ends(alive)
+        edges = grid.gather(1, beyond)
+        passes -= 1
+        if passes > 0:
+            support = Support(edges[:, :1] - span / count, edges[:, 1:] + span / count, is_closed=False)
+            continue
+
+        # A density that ends abruptly needs its exact edge, or the rule converges only as 1/nodes.
+        is_abrupt = values.gather(1, beyond).isneginf() & (values.gather(1, inside) > floor + _NEGLIGIBLE / 2)
+        if is_abrupt.any():
+            edges = _bisect(log_f, floor, grid.gather(1, inside), edges)
+        return Support(edges[:, :1], edges[:, 1:], is_closed=True)
+    return support
+
+
+def _ends(alive: Tensor) -> tuple[Tensor, Tensor]:
+    """The first and the last live node of each row, and the nodes just beyond those. Both have shape (m, 2)."""
+    count = alive.shape[1]
+    first = alive.byte().argmax(1, keepdim=True).clamp(min=1)
+    last = (count - 1 - alive.flip(1).byte().argmax(1, keepdim=True)).clamp(max=count - 2)
+    return torch.cat([first, last], 1), torch.cat([first - 1, last + 1], 1)
+
+
+def _bisect(log_f: LogIntegrand, floor: Tensor, inside: Tensor, outside: Tensor) -> Tensor:
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        is_alive = log_f(middle) > floor
+        inside = torch.where(is_alive, middle, inside)
+        outside = torch.where(is_alive, outside, middle)
+    return outside

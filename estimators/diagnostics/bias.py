@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from depbench.core.doubts import Doubt
 
-# Of the share of the value that the unbiased form does not confirm.
+# The threshold is the share of the value that the unbiased form does not confirm.
 MOSTLY_BIAS = Doubt(
     "mostly-bias",
     "Most of this value is the 1/n bias of the biased form; unbiased, it is {unbiased:.3g}.",
     threshold=0.5,
 )
-# Of a correlation from 0 to 1 that the rows cannot tell from 0. A smaller one would mislead nobody.
+# The threshold is a correlation from 0 to 1 that the rows cannot tell from 0. A smaller one would mislead nobody.
 WITHIN_CHANCE = Doubt("within-chance", "With so few rows, chance alone gives {what} of this size.", threshold=0.05)
 
 

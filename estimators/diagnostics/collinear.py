@@ -17,9 +17,12 @@ Example:
 from dataclasses import replace
 
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
+from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
+from depbench.estimators.models.features import rank_cosines, with_ties_of
 from depbench.estimators.preprocessing import z_scores
 
 # A column is nearly collinear if others leave less than this share of its spread, as at a correlation of 0.99.
@@ -121,3 +124,57 @@ def _where_thin(places: Tensor, targets: Tensor, residuals: Tensor, rounding: Te
 def _spread(values: Tensor) -> Tensor:
     """Each column's mean distance from its median."""
     return (values - values.median(0).values).abs().mean(0)
+
+
+def without_collinearity(data: Samples, random: Random, max_width: int = 64) -> Samples:
+    """The rows as an estimate should see them, with a note if any column was replaced by its residual.
+
+    z is unmixed, and a column of x or y that z nearly fixes becomes its residual on z. Within x and y, columns are
+    replaced only if a residual shows dependence: two readings of one quantity are easier to use than one reading and
+    some noise. A variable with more than ``max_width`` columns stays as it is.
+    """
+    z = _with_columns(data.z, unmixed(data.z.continuous, max_width))
+    x = _residuals_on(data.x, z.continuous, max_width)
+    y = _residuals_on(data.y, z.continuous, max_width)
+    x_unmixed = _with_columns(x, unmixed(x.continuous, max_width))
+    y_unmixed = _with_columns(y, unmixed(y.continuous, max_width))
+    if _shows_dependence(x, x_unmixed, y_unmixed, random) or _shows_dependence(y, y_unmixed, x_unmixed, random):
+        x = x_unmixed
+        y = y_unmixed
+    if x is data.x and y is data.y and z is data.z:
+        return data
+    note = "Nearly collinear columns were replaced by their residuals, which leaves the true value as it is."
+    return replace(data, x=x, y=y, z=z, notes=(*data.notes, note))
+
+
+def _with_columns(variable: Variable, columns: Tensor, max_replaced: int = 6) -> Variable:
+    """With these continuous columns, unless so many differ that it is an embedding, whose redundancy helps a model."""
+    if columns is variable.continuous or _is_replaced(variable.continuous, columns).sum() > max_replaced:
+        return variable
+    return replace(variable, continuous=with_ties_of(variable.continuous, columns))
+
+
+def _residuals_on(variable: Variable, given: Tensor, max_width: int) -> Variable:
+    """With each column that ``given`` nearly fixes replaced by its residual."""
+    if given.shape[1] == 0 or not 0 < variable.continuous.shape[1] <= max_width:
+        return variable
+    residuals = [unmixed(torch.column_stack([given, column]), max_width)[:, -1] for column in variable.continuous.T]
+    columns = torch.stack(residuals, 1)
+    return replace(variable, continuous=columns) if _is_replaced(variable.continuous, columns).any() else variable
+
+
+def _is_replaced(before: Tensor, after: Tensor) -> Tensor:
+    return ~torch.isclose(before, after, atol=0).all(0)
+
+
+def _shows_dependence(before: Variable, after: Variable, other: Variable, random: Random, level: float = 1e-3) -> bool:
+    """Whether some replaced column and some column of ``other`` have correlated cosines of their ranks."""
+    if after is before:
+        return False
+    residuals = after.continuous[:, _is_replaced(before.continuous, after.continuous)]
+    for count in (1, 4):
+        products = rank_cosines(residuals, count, random).T @ rank_cosines(other.columns(), count, random)
+        statistics = products.square().view(residuals.shape[1], count, other.width, count).sum((1, 3)) / len(residuals)
+        if (statistics > chdtri(count**2, level / max(1, statistics.numel()))).any():
+            return True
+    return False

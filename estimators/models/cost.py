@@ -15,7 +15,7 @@ _CLASSIFIER_WORK = 70_000
 # On wide data the linear fits themselves set the time, at this many rows × columns for each class but one.
 _WIDE_WORK = 2_000_000
 # From a smaller subset of the rows a model would learn little.
-_LEAST_USEFUL_ROWS = 2000
+_MIN_USEFUL_ROWS = 2000
 
 
 def model_rows(data: Samples) -> int:
@@ -29,7 +29,7 @@ def model_rows(data: Samples) -> int:
     else:
         rows = min(max(_PLAIN_REGRESSION_ROWS, _REGRESSION_WORK // (data.width - 1)), _WIDE_WORK // data.width)
         model = f"A model of {data.width} columns"
-    if rows < min(len(data), _LEAST_USEFUL_ROWS):
+    if rows < min(len(data), _MIN_USEFUL_ROWS):
         raise too_slow(model)
     return rows
 

@@ -1,6 +1,8 @@
-"""A Gaussian whose location and log-scale are regressions, cross-fitted."""
+"""A Gaussian whose location and log-scale are regressions, cross-fitted: target = f(inputs) + S(inputs) e.
 
-from collections.abc import Sequence
+It is the model of ``echo``, whose rate is the gain in held-out likelihood that the inputs bring.
+"""
+
 from functools import partial
 from typing import NamedTuple
 
@@ -10,8 +12,8 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.models.features import feature_families, model_inputs
-from depbench.estimators.models.validation import Fold, choose_regression, is_better, make_folds
-from depbench.estimators.transforms import normal_scores
+from depbench.estimators.models.validation import Fold, Folds, choose_regression, make_folds
+from depbench.estimators.preprocessing import normal_scores
 
 _RIDGES = (100.0, 1.0, 1e-2)
 _INTERCEPT_RIDGE = 1e-6
@@ -74,7 +76,7 @@ def scores_given(columns: Tensor, z: Variable, random: Random) -> Tensor:
     return normal_scores(fit.residuals, random)
 
 
-def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Sequence[Fold], random: Random) -> CrossFit:
+def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Folds, random: Random) -> CrossFit:
     """Choose the features, the ridge, and whether the scale varies, on held-out rows; then fit each fold."""
 
     def held_out(features: Tensor, ridge: float, fold: Fold, scaled: bool) -> Tensor:
@@ -83,8 +85,8 @@ def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Sequence[Fol
     families = list(feature_families(inputs, random))
     constant_scale = choose_regression(families, _RIDGES, folds, partial(held_out, scaled=False))
     varying_scale = choose_regression(families, _RIDGES, folds, partial(held_out, scaled=True))
-    scaled = is_better(varying_scale.scores, constant_scale.scores)
-    best = varying_scale if scaled else constant_scale
+    scaled = varying_scale.beats(constant_scale)
+    best = varying_scale.model if scaled else constant_scale.model
 
     laws = [_fit(best.features, target, best.ridge, fold.train, scaled) for fold in folds]
     found = CrossFit(target.new_empty(len(target)), target.new_empty(len(target)), torch.empty_like(target), laws)

@@ -1,4 +1,12 @@
-"""Chi-square and mutual information of two discrete variables, with the jackknife in closed form."""
+"""Contingency tables: the estimate for two categorical variables, and the rank histogram as a cross-check.
+
+With counts n_ij and margins n_i and n_j, chi2 = Σ n_ij² / (n_i n_j) − 1 and mi = Σ (n_ij / n) log(n n_ij / (n_i n_j)).
+Both are too high by a term in 1/n, which the jackknife removes. Leaving out one row changes only its cell's row and
+column, so the jackknife has a closed form.
+
+Cutting a continuous column into bins can only lose dependence. So a table of fine bins is a noisy lower bound, which
+shows what a smooth model has missed.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,15 +15,24 @@ import torch
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
+from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
-from depbench.core.samples import Samples, level_count
+from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.diagnostics.bias import mostly_bias
+from depbench.estimators.groups import one_row_per_group
+from depbench.estimators.preprocessing import ranks
 
-# Of the rows of the rarest level: the usual rule for a chi-square table.
+# The threshold is the rows of the rarest level: the usual rule for a chi-square table.
 SPARSE_TABLE = Doubt(
     "sparse-table",
     "The table is sparse: {rows} rows for {x_levels} × {y_levels} levels, the rarest of which has {rarest}.",
     threshold=5,
+)
+# The threshold is the lower end of the histogram's interval, over the smooth model's value.
+SMOOTHED_AWAY = Doubt(
+    "smoothed-away",
+    "Smoothing hides fine structure, or dependence in tails or at edges: bins show at least {least:.3g}. Use auto.",
+    threshold=1.05,
 )
 # With fewer rows for each free parameter a table is sparse too, however even its margins.
 _ROWS_PER_PARAMETER = 2
@@ -55,7 +72,7 @@ def table_estimate(x: Tensor, y: Tensor, measure: str, debias: bool) -> Estimate
     margin = math.hypot(Z_95 * jackknife_error, Z_95 * math.sqrt(2 * freedom) / n)
 
     value = corrected if debias else plain
-    result = Estimate(value, measure, (corrected - margin, max(corrected + margin, value)))
+    result = Estimate(value, measure, (corrected - margin, max(corrected + margin, value)), details={"model": "table"})
     return result.doubted(_sparse(cells, n, freedom) or mostly_bias(value, corrected))
 
 
@@ -106,3 +123,39 @@ def _step(counts: Tensor) -> Tensor:
 
 
 _LEAVE_ONE_OUT = {"chi2": _chi2, "mi": _mutual_information}
+
+
+def doubted_by_bins(result: Estimate, data: Samples, random: Random, slack: float = 0.02) -> Estimate:
+    """``result``, marked unreliable if a rank histogram shows clearly more. Its value and interval stay as they are.
+
+    It applies to one column against one, without z. ``slack`` spares values near 0.
+    """
+    data = one_row_per_group(data, random)
+    if data.z.width or data.x.width != 1 or data.y.width != 1:
+        return result
+    lower_ends = []
+    for count in _bin_counts(len(data), result.measure):
+        x = _binned(data.x, count, random)
+        y = _binned(data.y, count, random)
+        interval = table_estimate(x, y, result.measure, debias=True).interval
+        assert interval is not None
+        lower_ends.append(interval[0])
+    least = max(lower_ends, default=-math.inf)
+    is_missed = least > max(result.value, SMOOTHED_AWAY.limit * result.value) + slack
+    return result.doubted(SMOOTHED_AWAY.when(is_missed, least=least))
+
+
+def _binned(variable: Variable, count: int, random: Random) -> Tensor:
+    """Codes below ``count``: of equally full bins, or of categories, which are merged if there are more."""
+    if variable.is_discrete:
+        return variable.codes() % count
+    return ranks(variable.continuous, random)[:, 0] * count // len(variable.continuous)
+
+
+def _bin_counts(rows: int, measure: str) -> list[int]:
+    """The jackknife corrects chi2 in a table however sparse, but for mi it needs a few rows in each cell."""
+    counts = {
+        "chi2": [rows // rows_per_bin for rows_per_bin in (400, 100, 25)],
+        "mi": [math.isqrt(rows // rows_per_cell) for rows_per_cell in (30, 5)],
+    }
+    return [count for count in counts[measure] if count >= 2]

@@ -5,10 +5,7 @@ from functools import cache
 
 import numpy as np
 
-import depbench
-from depbench import Estimate, estimate, task
-from depbench.estimators.calls import checked_rows
-from depbench.estimators.models.ratios.estimates import merged_labels
+from depbench import estimate, task
 
 from .samples import cross, groups, normal, pair
 
@@ -51,11 +48,8 @@ def by_label(levels, rows=190):
     return label.astype(str), 0.7 * np.resize([-1, 1], levels)[label] + normal(rows)
 
 
-def merged(labels):
-    data = checked_rows(
-        [f"site {label}" for label in labels], normal(len(labels)), None, None, False, depbench.Random(0)
-    )
-    return Estimate(0.0, "mi").doubted(merged_labels(data))
+def many_labels(levels, rows=450):
+    return estimate("auto", [f"site {row % levels}" for row in range(rows)], normal(rows))
 
 
 CASES = {
@@ -73,7 +67,7 @@ CASES = {
     "imprecise": (lambda rows: estimate("auto", *pair(rows), measure="chi2"), 40, 400),
     "joint-extremes": (curved, cubic, wave),
     "missed-dependence": (lambda count: estimate("echo", *striped(count)), 16, 2),
-    "merged-labels": (lambda levels: merged(np.arange(450) % levels), 450, 400),
+    "merged-labels": (many_labels, 430, 410),
     "mostly-bias": (lambda noise: estimate("hsic", *pair(60, noise), unbiased=False), 100, 0.5),
     "no-headroom": (lambda noise: estimate("auto", *pair(100, noise)), 0.05, 1),
     "not-finite": (lambda value: estimate(lambda x, y: value, *pair()), math.nan, 1.0),
@@ -88,12 +82,12 @@ CASES = {
     "small-strata": (lambda count: estimate("hsic", *lone_levels(count), discrete={"z": True}), 11, 9),
     "smoothed-away": (lambda sides: estimate("echo", *sides), cross(600, 0.95), pair(600)),
     "sparse-table": (lambda rarest: estimate("echo", normal(200) > 0, np.arange(200) < rarest), 4, 5),
-    "still-learning": (lambda levels: estimate("auto", *by_label(levels)), 20, 2),
+    "still-learning": (lambda levels: estimate("auto", *by_label(levels)), 30, 2),
     "unsettled-proposal": (
         lambda rho: estimate("chi2-mc", task("gaussian", dim=12, rho=rho), samples=64),
         1 - 1e-7,
         0.3,
     ),
-    "unsteady-model": (curved, cubic, wave),
+    "unsteady-model": (curved, cubic, np.positive),
     "within-chance": (lambda rows: estimate("dcor", *pair(rows, 3)), 25, 1000),
 }

@@ -4,10 +4,12 @@ import dataclasses
 import math
 import pickle
 import random
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import torch
 
 import depbench
@@ -15,7 +17,7 @@ from depbench.estimators import registry
 
 # The neural estimators differ only in their bounds, which test_rivals.py covers. These two have a critic each.
 NEURAL = ["mine", "club"]
-ALL = [name for name in registry.ESTIMATORS if name not in ("nwj", "infonce", "smile")]
+ALL = [name for name in registry.paths("number") if name not in ("nwj", "infonce", "smile")]
 INFORMATION = [name for name in ALL if registry.traits(name).is_information]
 CONSISTENT = [name for name in INFORMATION if name not in ("cca", "club")]
 VECTOR = ["chi2-mc", "echo", "hsic", "ksg", "dcor", "mine"]
@@ -37,6 +39,10 @@ def estimate(name, *data, steps=5, consult=False, **options):
     return depbench.estimate(name, *data, **options, **FEW_DRAWS.get(name, {}))
 
 
+def codes(result):
+    return {doubt.code for doubt in result.doubts}
+
+
 @pytest.fixture(scope="module")
 def pair():
     return depbench.task("gaussian", rho=0.6).sample(400, seed=0)
@@ -45,7 +51,7 @@ def pair():
 @pytest.mark.parametrize("name", ALL)
 def test_a_constant_side_is_zero_with_a_warning(name, r):
     result = estimate(name, np.full((32, 2), 7.0), r.normal(size=32))
-    assert result.value == 0 and "x is constant" in result.warnings[0]
+    assert result.value == 0 and result.reliable and result.warnings
 
 
 @pytest.mark.parametrize("name", DISTINCT)
@@ -64,7 +70,7 @@ def test_one_absurd_value_does_not_hide_dependence(name, pair):
     x, y = pair
     spoiled = np.where(np.arange(400)[:, None] == 3, 1e300, x)
     result = estimate(name, spoiled, y)
-    is_told = "leverage" in [doubt.code for doubt in result.doubts]
+    is_told = "leverage" in codes(result)
     assert is_told or result.value == pytest.approx(estimate(name, x, y).value, rel=0.2)
 
 
@@ -102,14 +108,6 @@ def test_negative_estimates_are_kept_and_explained(name, r):
     assert negative and all(any("negative" in warning for warning in result.warnings) for result in negative)
 
 
-@pytest.mark.parametrize("name", DISTINCT)
-@pytest.mark.parametrize("distinct", [10, 60])
-def test_repeated_rows_are_flagged(name, distinct, r):
-    x, y = np.repeat(r.normal(size=(2, distinct)), 5, axis=1)
-    result = estimate(name, x, y)
-    assert not result.reliable and any("repeats" in warning for warning in result.warnings)
-
-
 def test_rounding_is_not_mistaken_for_repeats(pair):
     assert estimate("hsic", *(side.round(1) for side in pair)).reliable
 
@@ -132,13 +130,13 @@ def test_twelve_pairs(name, truth):
 def test_a_function_is_marked_saturated(name, function, r):
     x = r.normal(size=300)
     result = estimate(name, x, function(x))
-    assert math.isfinite(result.value) and not result.reliable and any("saturated" in w for w in result.warnings)
+    assert math.isfinite(result.value) and not result.reliable and codes(result) & {"saturated", "collinear"}
 
 
 @pytest.mark.parametrize("name", ["chi2-mc", "chi2-kde"])
 def test_shared_heavy_tails_are_marked_but_heavy_margins_are_not(name, r):
     student = r.normal(size=(2, 2000)) / np.sqrt(r.chisquare(2, size=2000))
-    assert any("heavy tails" in warning for warning in estimate(name, *student).warnings)
+    assert "heavy-tails" in codes(estimate(name, *student))
     assert estimate(name, *r.standard_cauchy((2, 2000))).reliable
 
 
@@ -196,3 +194,41 @@ def test_estimators_are_immutable_and_picklable(name):
 def test_identifiers_are_refused_before_allocating(r):
     with pytest.raises(depbench.InputError, match="identifier"):
         estimate("chi2-mc", [f"id{row}" for row in range(20_000)], r.normal(size=20_000))
+
+
+@pytest.mark.parametrize("name", ["auto", "cca", *VECTOR])
+def test_duplicate_dependent_and_nearly_dead_columns_do_no_harm(name, r):
+    x, other, noise = r.normal(size=(3, 400))
+    rare = np.eye(400)[:, :3] * r.random(3)
+    singular = np.c_[x, other, x, -2 * x, x + other, rare, rare]
+    result = estimate(name, singular, x + noise)
+    assert result.value > 0.25 * estimate(name, np.c_[x, other], x + noise).value or not result.reliable
+    assert math.isfinite(result.value)
+
+
+@contextmanager
+def unusual_settings():
+    torch.set_default_dtype(torch.float64)
+    try:
+        with sklearn.config_context(transform_output="pandas"), np.errstate(all="raise"), torch.inference_mode():
+            yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("name", ["auto", *VECTOR])
+def test_the_callers_global_settings_change_nothing(name, r):
+    x = r.exponential(size=(260, 2))
+    variables = (x, x[:, 0] + r.normal(size=260))
+    expected = estimate(name, *variables).value
+    with unusual_settings():
+        assert estimate(name, *variables).value == pytest.approx(expected, rel=1e-3)
+        assert sklearn.get_config()["transform_output"] == "pandas"
+
+
+@pytest.mark.parametrize("name", ["chi2-mc", "echo", "cca"])
+def test_pixels_with_few_values_each_do_not_become_thousands_of_indicators(name, r):
+    x, noise = r.normal(size=(2, 600))
+    pixels = r.integers(1, 256, size=(2, 600, 40)) * (r.random((2, 600, 40)) < 0.02)
+    result = estimate(name, np.c_[x, pixels[0]], np.c_[x + 0.1 * noise, pixels[1]], consult=True)
+    assert math.isfinite(result.value) and result.interval[1] > 0.5

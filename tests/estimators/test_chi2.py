@@ -1,3 +1,5 @@
+"""chi2-mc and chi2-quad, against closed forms and independent implementations."""
+
 import numpy as np
 import pytest
 import torch
@@ -9,14 +11,9 @@ from sklearn.metrics import mutual_info_score
 
 import depbench
 from depbench import estimate, task
-from depbench.core.mixture import GaussianMixture
-from depbench.core.randomness import Random
-from depbench.estimators.chi2.weights import tail_index
-from depbench.estimators.diagnostics.tails import joint_extremes
-from depbench.estimators.models.low_rank import canonical_pairs, low_rank
-from depbench.estimators.models.softmax import class_log_probs, fit_softmax
+from depbench.estimators.chi2.importance import tail_index
+from depbench.estimators.models.classifier import class_log_probs, fit_softmax
 from depbench.estimators.models.tables import table_estimate
-from depbench.estimators.transforms import normal_scores
 
 
 def covers(result, truth):
@@ -164,29 +161,21 @@ def test_tail_index_recovers_a_pareto_shape(shape, r):
 def test_a_low_rank_is_found_where_a_full_one_has_too_many_parameters():
     problem = task("multinormal-dense-50-50-0.5")
     result = estimate("chi2-mc", *problem.sample(5000, 7), second_opinion=False)
-    assert result.details["rank"] == 1 and result.value == pytest.approx(problem.truth("chi2"), rel=0.15)
+    assert (result.details["model"], result.details["rank"]) == ("Gaussian of rank 1", 1)
+    assert result.value == pytest.approx(problem.truth("chi2"), rel=0.15)
     assert "rank" not in estimate("chi2-mc", *task("gaussian", dim=4, rho=0.3).sample(2000, 7)).details
 
 
-@given(st.integers(0, 1000), st.integers(1, 3))
-def test_a_low_rank_keeps_the_strongest_canonical_pairs(seed, rank):
-    matrix = np.corrcoef(np.random.default_rng(seed).normal(size=(7, 12)))
-    squares = np.linalg.eigvals(
-        np.linalg.solve(matrix[:3, :3], matrix[:3, 3:]) @ np.linalg.solve(matrix[3:, 3:], matrix[3:, :3])
-    )
-    expected = np.prod(1 / (1 - np.sort(squares.real)[-rank:])) - 1
-    whole = GaussianMixture(torch.ones(1).double(), torch.zeros(1, 7).double(), torch.tensor(matrix)[None])
-    for dim, kept in ((3, low_rank(whole, 3, rank)), (rank, canonical_pairs(whole, 3, rank).y_given_x.joint)):
-        assert task("gaussian", dim=dim, covariance=kept.covariances[0].numpy()).truth("chi2") == pytest.approx(
-            expected
-        )
+def test_the_details_name_the_model_that_answered(r):
+    x, noise = r.normal(size=(2, 300))
+    sign = r.choice([-1, 1], 300)
 
+    def model(*variables):
+        return estimate("chi2-mc", *variables, samples=64).details["model"]
 
-def test_shared_extremes_are_seen_through_any_margins():
-    def doubted(name, seed):
-        sides = (normal_scores(torch.tensor(side), Random(0)) for side in task(name).sample(3000, seed))
-        return joint_extremes(*sides, Random(seed)) is not None
-
-    assert all(doubted("asinh-student-identity-3-3-3", seed) for seed in range(5))
-    harmless = ("multinormal-sparse-3-3-2-2.0", "1v1-additive-0.1", "independent-student-identity-2-2-1")
-    assert not any(doubted(name, seed) for name in harmless for seed in range(5))
+    assert model(task("gaussian")) == "known conditionals"
+    assert model(x > 0, x + noise > 0) == "table"
+    assert model(x, x + noise > 0) == "logistic regression"
+    assert model(x, x + noise) == model(x, x + noise, sign) == "Gaussian"
+    assert model(x, sign * x + 0.2 * noise).startswith("mixture")
+    assert model(x, np.ones(300)) == "independence"

@@ -1,64 +1,23 @@
-"""The checks that hold for every estimator: honest ties against copied rows, and a z that fixes a side."""
+"""A z that fixes a variable, or nearly; and columns that nearly fix each other."""
+
+import math
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import depbench
-from depbench.core.inputs import check_samples
 from depbench.estimators import registry
-from depbench.estimators.diagnostics.condition import fixed_by_z
-from depbench.estimators.diagnostics.repeats import repeated_rows
 
 SEEDS = st.integers(0, 10**6)
 FEW = settings(max_examples=4)
 
 
-def doubt_of(check, *sides, **options):
-    return check(check_samples(*sides, **options), depbench.Random(0, **options))
-
-
-def prices(r, listed=150, rows=2000):
-    return r.choice(r.lognormal(3, size=listed).round(2), rows)
-
-
-def beside(x, function):
-    return x, function(x)
-
-
-HONEST_TIES = {
-    "both zero": lambda r: r.lognormal(size=(2, 2000)) * (r.random(2000) < 0.3),
-    "both zero, few rows": lambda r: r.lognormal(size=(2, 60)) * (r.random(60) < 0.6),
-    "both at either end of a scale": lambda r: np.clip(r.normal(size=1000) + 0.1 * r.normal(size=(2, 1000)), -1, 1),
-    "an amount and whether it is zero": lambda r: beside(r.lognormal(size=500) * (r.random(500) < 0.4), np.sign),
-    "a price and its tax": lambda r: beside(prices(r), lambda price: 0.19 * price),
-    "a price and its band": lambda r: beside(prices(r), lambda price: price > 20),
-    "a price and a quantity": lambda r: (prices(r), r.poisson(3, 2000)),
-}
-
-
-@pytest.mark.parametrize("kind", HONEST_TIES)
-@FEW
-@given(SEEDS, st.sampled_from([torch.float64, torch.float32]))
-def test_honest_ties_raise_no_doubt(kind, seed, dtype):
-    assert doubt_of(repeated_rows, *HONEST_TIES[kind](np.random.default_rng(seed)), dtype=dtype) is None
-
-
-def test_round_values_that_could_be_either_get_no_advice_to_drop_them(r):
-    price = prices(r, listed=1000)
-    copied = np.tile(r.lognormal(8, size=(2, 100)).round(2), 6)
-    for sides in ((price, 1.19 * price), copied):
-        assert "if they are copies" in doubt_of(repeated_rows, *sides).message
-
-
-@FEW
-@given(SEEDS, st.sampled_from([1e-9, 1, 1e6]))
-def test_copies_are_found_in_any_units_and_beside_a_point_mass(seed, scale):
-    r = np.random.default_rng(seed)
-    sides = scale * r.lognormal(size=(2, 300)) * (r.random(300) < 0.6)
-    assert "Drop duplicates" in doubt_of(repeated_rows, *sides[:, r.integers(300, size=600)]).message
+def is_blamed_on_z(x, y, z):
+    """The check does not depend on the estimator, so the quickest one will do."""
+    result = depbench.estimate(lambda x, y, z: 1.0, x, y, z, groups=range(len(z)))
+    return "fixed-by-z" in [doubt.code for doubt in result.doubts]
 
 
 FIXED = {
@@ -78,8 +37,10 @@ FIXED = {
 @given(SEEDS)
 def test_a_z_that_fixes_the_sides_is_found(kind, seed):
     width, sides = FIXED[kind]
-    z = np.random.default_rng(seed).normal(size=(1000, width))
-    assert "z fixes x and y" in doubt_of(fixed_by_z, *sides(z), z).message
+    r = np.random.default_rng(seed)
+    z = r.normal(size=(1000, width))
+    noise = r.normal(size=1000)
+    assert all(is_blamed_on_z(side, noise, z) for side in sides(z))
 
 
 @settings(max_examples=15)
@@ -89,14 +50,14 @@ def test_a_z_that_leaves_noise_is_not_blamed(seed, rows, width, noise):
     z = r.normal(size=(rows, width))
     x, y = z[:, 0] + noise * r.normal(size=(2, rows))
     for side in (y, y > 1.5, np.maximum(y, 1), np.c_[z[:, 0], y]):
-        assert doubt_of(fixed_by_z, x, side, z) is None
+        assert not is_blamed_on_z(x, side, z)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 5])
 def test_slight_noise_on_a_steep_trend_is_not_blamed_on_z(width, r):
     z = r.normal(size=(1000, width))
     x, y = z.sum(1) + 0.1 * r.normal(size=(2, 1000))
-    assert doubt_of(fixed_by_z, np.r_[1e9, x[1:]], y, z) is None
+    assert not is_blamed_on_z(np.r_[1e9, x[1:]], y, z)
 
 
 @pytest.mark.parametrize("name", registry.paths("number"))
@@ -121,3 +82,40 @@ def test_properties_of_a_site_given_the_site_are_neither_dependent_nor_duplicate
     codes = {doubt.code for doubt in result.doubts}
     assert result.value == 0 or "fixed-by-z" in codes
     assert not codes & {"saturated", "repeated-rows"}
+
+
+# One neural estimator stands for all five, and chi2-mc for chi2-quad.
+COLUMNWISE = [name for name in ("auto", "chi2-mc", "echo", "ksg", "cca", "infonce") if registry.traits(name).columnwise]
+
+
+def assert_gaussian_value(name, rho, *variables):
+    result = depbench.estimate(name, *variables)
+    truth = {"mi": -0.5 * math.log(1 - rho**2), "chi2": rho**2 / (1 - rho**2)}[result.measure]
+    assert result.value == pytest.approx(truth, rel=0.25, abs=0.06)
+    assert not {"fixed-by-z", "saturated"} & {doubt.code for doubt in result.doubts}
+
+
+@pytest.mark.parametrize("name", COLUMNWISE)
+def test_a_signal_in_the_difference_of_two_columns_is_seen(name, r):
+    before = r.uniform(0, 90_000, 480)
+    used, noise = r.normal(size=(2, 480))
+    assert_gaussian_value(name, 0.8, np.c_[before, before + 200 + 30 * used], 0.8 * used + 0.6 * noise)
+
+
+@pytest.mark.parametrize("name", COLUMNWISE)
+def test_the_start_and_end_of_a_trip_give_its_length(name, r):
+    start = r.uniform(0, 3e7, 400)
+    length, fare, fuel = r.normal(size=(3, 400))
+    assert_gaussian_value(name, 0, 2 * length + fare, 2 * length + fuel, np.c_[start, start + 2000 + 500 * length])
+
+
+@pytest.mark.parametrize("name", COLUMNWISE)
+def test_small_errors_around_z_keep_their_dependence(name, r):
+    z, first, second = r.normal(size=(3, 480))
+    assert_gaussian_value(name, 0.8, z + 0.01 * first, 5 - 3 * z + 0.01 * (0.8 * first + 0.6 * second), z)
+
+
+def test_redundant_readings_of_one_quantity_stay_as_they_are(r):
+    quantity, noise = r.normal(size=(2, 300))
+    readings = quantity[:, None] + 0.01 * r.normal(size=(300, 4))
+    assert depbench.estimate("chi2-mc", readings, quantity + noise, samples=64).warnings == ()

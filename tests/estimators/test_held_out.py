@@ -8,8 +8,8 @@ import torch
 from scipy.stats import multivariate_normal
 
 from depbench import Estimate, estimate
-from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.location_scale import Law
+from depbench.estimators.models.validation import or_independence
 
 
 def test_only_a_loss_beyond_noise_gives_way_to_independence():
@@ -53,3 +53,9 @@ def test_echo_takes_a_winding_z_out_first(r):
     x = z + np.sin(2 * z) + 0.3 * a
     y = np.cos(2 * z) + 0.3 * (a + b)
     assert estimate("echo", x, y, z).value == pytest.approx(0.347, abs=0.05)
+
+
+def test_echo_says_when_its_fitting_error_outweighs_the_value(r):
+    result = estimate("echo", *r.normal(size=(2, 1200, 15)))
+    assert result.value == 0 and result.details["held_out_score"] < -0.05
+    assert "fitting-error" in [doubt.code for doubt in result.doubts]

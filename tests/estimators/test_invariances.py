@@ -13,8 +13,8 @@ from depbench.estimators import registry
 # One neural method stands for all five, and chi2-mc for chi2-quad, whose learned models are the same. A critic's
 # weights are random, so its penalty is invariant only on average.
 NEURAL = ("mine", "nwj", "infonce", "smile", "club")
-ESTIMATORS = [name for name in registry.ESTIMATORS if name not in (*NEURAL[1:], "chi2-quad")]
-PENALTIES = [name for name in registry.PENALTIES if name not in NEURAL]
+ESTIMATORS = [name for name in registry.paths("number") if name not in (*NEURAL[1:], "chi2-quad")]
+PENALTIES = [name for name in registry.paths("penalty") if name not in NEURAL]
 
 SEEDS = st.integers(0, 10**6)
 SCALES = st.builds(lambda power, sign: sign * 10.0**power, st.integers(-9, 9), st.sampled_from([1, -1]))

@@ -1,61 +1,68 @@
-"""Other kinds of model mend chi2-mc, and put the estimators of mutual information in doubt."""
+"""Each estimator answers for itself: a cross-check may mark its result unreliable, and nothing more."""
 
 import numpy as np
 import pytest
-import torch
-from scipy.stats import norm
 
 import depbench
 from depbench import estimate, task
-from depbench.core.randomness import Random
-from depbench.estimators.diagnostics.tails import shared_corner
-from depbench.estimators.transforms import normal_scores
+
+QUICK = {"chi2-mc": {"samples": 64}, "chi2-quad": {"nodes": 48}, "echo": {}, "infonce": {"steps": 3}}
 
 
-def test_chi2_sees_a_label_that_is_a_noisy_parity_of_two_columns_among_twelve(r):
+def codes(result):
+    return [doubt.code for doubt in result.doubts]
+
+
+def checked_and_alone(name, *variables):
+    """With and without the second opinion, which may change neither the value, the interval nor the model."""
+    checked = estimate(name, *variables, **QUICK[name])
+    alone = estimate(name, *variables, second_opinion=False, **QUICK[name])
+    assert (checked.value, checked.interval) == (alone.value, alone.interval)
+    assert checked.details.get("model") == alone.details.get("model")
+    return checked, alone
+
+
+def test_chi2_keeps_its_own_value_on_a_parity_that_it_cannot_see(r):
     x = r.normal(size=(1000, 12))
     y = (x[:, 2] * x[:, 7] > 0) ^ (r.random(1000) < 0.1)
-    assert estimate("chi2-mc", x, y, second_opinion=False).value < 0.05
-    found = estimate("chi2-mc", x, y)
-    assert found.value == pytest.approx(0.8**2, rel=0.25) and "screened" in found.details["model"]
+    checked, alone = checked_and_alone("chi2-mc", x, y)
+    assert checked.value < 0.05
+    assert (codes(checked), codes(alone)) == (["missed-dependence"], [])
+    assert "auto" in checked.warnings[0]
+    assert checked.details["second_opinion"] == pytest.approx(0.8**2, rel=0.25)
+    assert "second_opinion" not in alone.details
 
 
-def test_a_label_among_numbers_gets_no_gaussian_tail(r):
-    other, noise = r.normal(size=(2, 520))
-    label = r.integers(3, size=520)
-    densities = norm.pdf(np.linspace(-8, 10, 1801)[:, None] - np.arange(3))
-    truth = 0.01 * ((densities**2).mean(1) / densities.mean(1)).sum() - 1
-    assert estimate("chi2-mc", np.c_[other, label], label + noise).value == pytest.approx(truth, abs=0.2)
+def test_chi2_is_told_of_blocks_side_by_side():
+    block = task("sinusoid", frequency=3)
+    blocks = depbench.side_by_side(block, block)
+    result = estimate("chi2-mc", *blocks.sample(1200), samples=2048)
+    assert codes(result) == ["missed-dependence"]
+    assert result.details["second_opinion"] == pytest.approx(blocks.truth("chi2"), rel=0.3)
 
 
-def test_chi2_multiplies_over_rotated_blocks():
-    block = task("sinusoid", frequency=2)
-    blocks = depbench.rotate(depbench.side_by_side(block, block), seed=5)
-    found = estimate("chi2-mc", *blocks.sample(2000), samples=64)
-    assert found.value == pytest.approx((1 + block.truth("chi2")) ** 2 - 1, rel=0.25)
-
-
-@pytest.mark.parametrize(("name", "options"), [("chi2-mc", {"samples": 64}), ("echo", {}), ("infonce", {"steps": 3})])
-def test_an_opinion_that_agrees_changes_nothing(name, options):
-    sides = (*task("gaussian", rho=0.6).sample(1200), np.arange(1200) % 2)
-    found = estimate(name, *sides, **options)
-    alone = estimate(name, *sides, second_opinion=False, **options)
-    assert (found.value, found.interval, found.doubts) == (alone.value, alone.interval, alone.doubts)
-
-
-@pytest.mark.parametrize(("name", "options"), [("echo", {}), ("infonce", {"steps": 3})])
-def test_what_a_smooth_model_misses_of_eight_stripes_is_told(name, options, r):
+@pytest.mark.parametrize("name", ["echo", "infonce"])
+def test_what_a_smooth_model_misses_of_eight_stripes_is_told(name, r):
     x = r.random((600, 2))
-    found = estimate(name, x, np.floor(16 * x[:, 0]) % 2, **options)
-    assert found.value < 0.5 < found.details["second_opinion"] < np.log(2) + 0.05
-    assert [doubt.code for doubt in found.doubts] == ["missed-dependence"]
+    checked, _ = checked_and_alone(name, x, np.floor(16 * x[:, 0]) % 2)
+    assert checked.value < 0.5 < checked.details["second_opinion"] < np.log(2) + 0.05
+    assert codes(checked) == ["missed-dependence"]
 
 
-def test_tail_dependence_in_one_corner_is_seen_whatever_its_sign(r):
-    def is_doubted(x, y):
-        scores = normal_scores(torch.tensor(np.c_[x, y]), Random(0))
-        return shared_corner(scores[:, :1], scores[:, 1:]) is not None
+@pytest.mark.parametrize("name", QUICK)
+def test_a_rank_histogram_shows_fine_waves_but_does_not_answer(name):
+    waves = task("sinusoid", frequency=5)
+    checked, _ = checked_and_alone(name, *waves.sample(4000))
+    assert checked.value < 0.5 * waves.truth(checked.measure)
+    assert "smoothed-away" in codes(checked)
 
-    x, y = r.exponential(size=(2, 5000)) / r.gamma(0.5, size=5000)  # A Clayton copula.
-    assert is_doubted(x, y) and is_doubted(-x, y)
-    assert not any(is_doubted(*task("gaussian", rho=rho).sample(5000)) for rho in (0, 0.5, 0.9, 0.99))
+
+@pytest.mark.parametrize("name", ["chi2-mc", "echo", "infonce"])
+def test_an_opinion_that_agrees_raises_no_doubt(name):
+    checked, alone = checked_and_alone(name, *task("gaussian", rho=0.6).sample(1200), np.arange(1200) % 2)
+    assert checked.doubts == alone.doubts
+
+
+@pytest.mark.parametrize("rho", [0.0, 0.6, 0.95])
+def test_sparse_bins_raise_no_false_alarm(rho):
+    assert all(estimate("echo", *task("gaussian", rho=rho).sample(300, seed)).reliable for seed in range(10))

@@ -1,0 +1,229 @@
+"""Base models of the log density ratio T(x, y), and their weighted sum.
+
+A base model is fitted once for each fold, and scores every pairing of x and y within a block of rows. The real pairs
+are on the diagonal, and the others stand for draws from p(x) p(y). From those scores comes the InfoNCE bound,
+
+    mean_i [T_ii − log mean_j exp T_ij].
+
+The ensemble is T = Σ w_k T_k with w ≥ 0. The bound is concave in w, so Newton's method finds the best weights. Models
+that saw separate parts of the dependence get a weight of about 1 each, and models that saw the same part share it. A
+model stays only if it gains more than chance would, so on independent data the ensemble is mostly empty.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor
+
+from depbench.estimators.groups import variance_inflation
+from depbench.estimators.models.validation import Folds
+
+FOLD_COUNT = 4
+# Any function gives a bound, a clamped one too. Beyond this a score only risks overflow, or slow underflow.
+MAX_SCORE = 40.0
+
+# Blocks as (size, rows in all). Small ones are quick. Large ones tell several nats apart, as the bound is below
+# log(size): they take over within so many nats of that ceiling.
+_SMALL_BLOCKS = (96, 6000)
+_LARGE_BLOCKS = (640, 2560)
+_NEAR_CEILING = 2.0
+# A model stays if it adds more than this to the sum over independent rows, in nats: a one-sided test at about 1%.
+_PRICE = 2.7
+
+# From row numbers (blocks, size) to scores (blocks, size, size): x of the i-th row against y of the j-th.
+Critic = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Product:
+    """The critic T = left(x) · right(y), from the embeddings of all rows, each (n, rank)."""
+
+    left: Tensor
+    right: Tensor
+
+    def __call__(self, blocks: Tensor) -> Tensor:
+        return self.left[blocks] @ self.right[blocks].mT
+
+
+@dataclass(frozen=True, eq=False)
+class BaseModel:
+    """One model, with a critic for each fold. Its ``name`` is what ``details`` calls it."""
+
+    name: str
+    critics: Sequence[Critic]
+
+    def scores(self, blocks: Tensor) -> Tensor:
+        """From rows (folds, blocks, size) to (folds × blocks, size, size)."""
+        return torch.cat([_clamped(critic(rows)) for critic, rows in zip(self.critics, blocks, strict=True)])
+
+    def held_out_bound(self, folds: Folds) -> float:
+        """On a part of the rows, for a quick comparison with other models."""
+        return infonce(self.scores(folds.test_blocks(*_LARGE_BLOCKS)))
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """T = Σ weight × a model's T. With no model it is independence."""
+
+    models: Sequence[BaseModel] = ()
+    weights: Sequence[float] = ()
+
+    def scores(self, blocks: Tensor) -> Iterator[Tensor]:
+        """One (size, size) matrix after another, so that memory does not grow with the rows."""
+        for fold, own_blocks in enumerate(blocks):
+            for rows in own_blocks:
+                yield self._total(fold, rows[None])[0]
+
+    def as_base_model(self, name: str) -> BaseModel:
+        return BaseModel(name, [partial(self._total, fold) for fold in range(FOLD_COUNT)])
+
+    def _total(self, fold: int, blocks: Tensor) -> Tensor:
+        total = torch.zeros(*blocks.shape, blocks.shape[-1], dtype=torch.float32)
+        for model, weight in zip(self.models, self.weights, strict=True):
+            total.add_(_clamped(model.critics[fold](blocks)), alpha=weight)
+        return total
+
+
+@dataclass(frozen=True)
+class RatioFit:
+    """The ensembles of a sample, from which ``bounds`` computes the estimates.
+
+    Attributes:
+        folds: Those that every model was fitted and is scored on.
+        whole: The ensemble for y against x and z together.
+        given: The ensemble for y against z alone. Without a z, it is empty.
+        bounds: Each base model's held-out bound alone, by its name.
+        correlations: The canonical correlations of the best Gaussian. Empty if a variable has categorical columns,
+            which have no tails.
+        effective_rows: How many independent rows the sample is worth.
+    """
+
+    folds: Folds
+    whole: Ensemble
+    given: Ensemble
+    bounds: Mapping[str, float]
+    correlations: Tensor
+    effective_rows: int
+
+
+def _clamped(scores: Tensor) -> Tensor:
+    return scores.float().nan_to_num_(0.0).clamp_(-MAX_SCORE, MAX_SCORE)
+
+
+def real_pairs(scores: Tensor) -> Tensor:
+    return scores.diagonal(dim1=-2, dim2=-1)
+
+
+def log_softmax(scores: Tensor) -> Tensor:
+    """For each x, the log probability of each y of its block, kept above the range where exp is slow."""
+    below_best = scores - scores.amax(-1, keepdim=True)
+    return below_best.clamp_(min=-MAX_SCORE).log_softmax(-1)
+
+
+def infonce_terms(scores: Tensor) -> Tensor:
+    """Each row's term of the InfoNCE bound, from the scores (..., size, size) of its block. Flattened."""
+    return real_pairs(log_softmax(scores)).flatten() + math.log(scores.shape[-1])
+
+
+def infonce(scores: Tensor) -> float:
+    return float(infonce_terms(scores).mean())
+
+
+def fit_ensemble(models: Sequence[BaseModel], folds: Folds, finalists: int = 3) -> tuple[Ensemble, dict[str, float]]:
+    """The ensemble, with the model that scores best alone in first place; and each model's bound alone.
+
+    The weights are fitted on small blocks. If the bound nears their ceiling, the models that have any weight and the
+    few best ``finalists`` meet again on large blocks.
+    """
+    if not models:
+        return Ensemble(), {}
+    blocks = folds.test_blocks(*_SMALL_BLOCKS)
+    scores, alone, price = _scored(models, blocks, folds)
+    weights = torch.zeros_like(alone)
+    weights[alone.argmax()] = float(alone.max() > 0)
+    weights, bound = _best_weights(scores, weights, price)
+
+    large_blocks = folds.test_blocks(*_LARGE_BLOCKS)
+    if bound > math.log(blocks.shape[-1]) - _NEAR_CEILING and large_blocks.shape[-1] > blocks.shape[-1]:
+        is_finalist = weights > 0
+        is_finalist[alone.argsort(descending=True)[:finalists]] = True
+        remaining = [model for model, stays in zip(models, is_finalist, strict=True) if stays]
+        scores, alone[is_finalist], price = _scored(remaining, large_blocks, folds)
+        weights[is_finalist], _ = _best_weights(scores, weights[is_finalist], price)
+
+    kept = [place for place in alone.argsort(descending=True, stable=True).tolist() if weights[place] > 0]
+    bounds = {model.name: float(own) for model, own in zip(models, alone, strict=True)}
+    return Ensemble([models[place] for place in kept], weights[kept].tolist()), bounds
+
+
+def _scored(models: Sequence[BaseModel], blocks: Tensor, folds: Folds) -> tuple[Tensor, Tensor, float]:
+    """The scores (models, blocks, size, size), each model's bound alone, and what a model must add to the bound."""
+    scores = torch.stack([model.scores(blocks) for model in models])
+    terms = torch.stack([infonce_terms(own) for own in scores])
+    inflation = max(variance_inflation(own, folds.groups_of(blocks)) for own in terms)
+    return scores, terms.mean(1), _PRICE * inflation / blocks.numel()
+
+
+def _best_weights(
+    scores: Tensor, weights: Tensor, price: float, max_steps: int = 12, max_halvings: int = 8, min_gain: float = 2e-4
+) -> tuple[Tensor, float]:
+    """From these weights on, maximise the bound less ``price`` for each model in use. Also gives that bound."""
+    bound = infonce(torch.tensordot(weights, scores, 1))
+    for _ in range(max_steps):
+        step = _newton_target(scores, weights, price) - weights
+        before = bound - price * int((weights > 0).sum())
+        gain = 0.0
+        for halving in range(max_halvings):
+            trial = weights + step / 2**halving
+            trial_bound = infonce(torch.tensordot(trial, scores, 1))
+            gain = trial_bound - price * int((trial > 0).sum()) - before
+            if gain > 0:
+                weights = trial
+                bound = trial_bound
+                break
+        if gain < min_gain:
+            break
+    return weights, bound
+
+
+def _newton_target(scores: Tensor, weights: Tensor, price: float) -> Tensor:
+    """The best weights under a quadratic model of the bound, without the models that are not worth their price."""
+    probabilities = log_softmax(torch.tensordot(weights, scores, 1)).exp_()
+    rows = probabilities[..., 0].numel()
+    slope = real_pairs(scores).flatten(1).mean(1) - scores.flatten(1) @ probabilities.flatten() / rows
+    curvature = _curvature(scores, probabilities).numpy()
+    linear = slope.double().numpy() + curvature @ weights.double().numpy()
+
+    target = np.zeros(len(scores))
+    places = np.arange(len(scores))
+    while len(places):
+        root = np.linalg.cholesky(curvature[np.ix_(places, places)])
+        solution, _ = nnls(root.T, np.linalg.solve(root, linear[places]))
+        places = places[solution > 0]
+        solution = solution[solution > 0]
+        worth = solution**2 / (2 * np.linalg.inv(curvature[np.ix_(places, places)]).diagonal())
+        if (worth > price).all():
+            target[places] = solution
+            break
+        places = np.delete(places, worth.argmin())
+    return torch.from_numpy(target).float()
+
+
+def _curvature(scores: Tensor, probabilities: Tensor, max_pairs: int = 400_000, damping: float = 1e-4) -> Tensor:
+    """The mean over rows of the covariance of the models' scores, when y is drawn with these probabilities.
+
+    It only sets the length of a step, so a part of the pairs will do.
+    """
+    lines = max(1, max_pairs // scores.shape[-1])
+    scores = scores.flatten(1, 2)[:, :lines]
+    probabilities = probabilities.flatten(0, 1)[:lines]
+    centred = scores - (scores * probabilities).sum(-1, keepdim=True)
+    # On categories, the models are all but equal. So long a sum in float32 would then err by more than the damping.
+    weighted = centred.mul_(probabilities.sqrt()).flatten(1).double()
+    covariance = weighted @ weighted.T / len(probabilities)
+    return covariance + torch.diag(damping * (covariance.diagonal() + damping))

@@ -1,0 +1,227 @@
+"""``estimate("auto", x, y, z)``, step by step.
+
+1. Take the mean and spread that z gives out of each continuous column (``residuals.without_z``).
+2. Split the rows into four folds, and screen both variables (``screening``).
+3. Fit the base models without each fold in turn (``base_models``).
+4. Weigh them by their held-out bound (``ensemble``).
+5. Turn that bound into the value and its interval (``bounds``), and raise any doubts.
+
+Given z, I(x; y | z) = I(x, z; y) − I(z; y), so steps 2 to 4 run twice on the same folds. A categorical z of a few large
+levels is split into them instead.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from depbench.core.doubts import Doubt
+from depbench.core.options import check_choice
+from depbench.core.randomness import Random
+from depbench.core.results import Estimate
+from depbench.core.samples import Samples, Variable, level_count
+from depbench.estimators.auto.estimate.base_models import ALL_FAMILIES, Family
+from depbench.estimators.auto.estimate.bounds import Information, chi_square, mutual_information
+from depbench.estimators.auto.estimate.ensemble import FOLD_COUNT, BaseModel, Ensemble, RatioFit, fit_ensemble
+from depbench.estimators.auto.estimate.screening import Screening, screen
+from depbench.estimators.auto.estimate.views import MAX_CATEGORIES
+from depbench.estimators.base import Estimator
+from depbench.estimators.diagnostics.saturation import saturation, shared_extremes, shared_heavy_tails
+from depbench.estimators.groups import effective_rows, group_count, rows_of_each_group
+from depbench.estimators.models.features import with_few_indicators
+from depbench.estimators.models.validation import INDEPENDENCE, make_folds, too_few_rows
+from depbench.estimators.residuals import without_z
+from depbench.estimators.strata import by_strata
+from depbench.estimators.traits import Cost, Traits
+
+# The threshold is the models' optimism, over the mi.
+STILL_LEARNING = Doubt(
+    "still-learning",
+    "The models score their own rows {optimism:.2g} nats better than new ones, so more rows would show more: "
+    "the estimate may be well below the truth.",
+    threshold=0.4,
+)
+# The threshold is the nats between the bound and the most that these rows could show.
+NO_HEADROOM = Doubt(
+    "no-headroom",
+    "The estimate is saturated: it nears the most that so many rows can show, and the truth may be larger.",
+    threshold=1.5,
+)
+# The threshold is the share of the bound on chi2 that rests on rows whose ratio was capped.
+RARE_PAIRS = Doubt(
+    "rare-pairs",
+    "{share:.0%} of the chi-square that was seen rests on a few rows, so the truth may be far larger, or infinite.",
+    threshold=0.1,
+)
+# The threshold is the interval's upper half, over the value of chi2.
+IMPRECISE = Doubt(
+    "imprecise",
+    "The interval reaches far above the value: chi-square takes many more rows to pin down than mi does.",
+    threshold=0.75,
+)
+# The threshold is a share of the rows. A smaller one is only noted.
+MERGED_LABELS = Doubt(
+    "merged-labels",
+    "{rows} rows have labels beyond the {count} commonest. Those were merged, and what they tell is lost.",
+    threshold=0.05,
+)
+# An error of less than this, in either measure, raises no doubt.
+_NEGLIGIBLE = 0.05
+
+
+def _estimate_rows(data: Samples, work: int = 400_000) -> int:
+    """So many rows × columns take seconds."""
+    return min(20_000, max(5000, work // data.width))
+
+
+@dataclass(frozen=True)
+class Auto(Estimator):
+    """An ensemble of models of p(x, y) / (p(x) p(y)), weighted by the lower bound that they reach on held-out rows.
+
+    ``details`` has ``model``, the one that scored best; ``weights``, of all that the ensemble kept; ``bounds``, what
+    each reached alone; and ``confirmed``, the ensemble's own bound. It runs on the CPU. docs/auto.md has the method.
+
+    Attributes:
+        measure: ``"mi"`` or ``"chi2"``.
+    """
+
+    name: ClassVar[str] = "auto"
+    min_rows: ClassVar[int] = 20  # Each fold needs a few rows to set against each other.
+    traits: ClassVar[Traits] = Traits(
+        "mi", "Auto", cost=Cost(_estimate_rows, permutation="slow-refit"), takes_groups=True, columnwise=True
+    )
+
+    measure: str = "mi"  # type: ignore[misc]  # An option here, and a constant of most estimators.
+
+    def __post_init__(self) -> None:
+        check_choice("measure", self.measure, ("mi", "chi2"))
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        if _has_large_strata(data):
+            return by_strata(self, data, "frequency", lambda level: self._within(level, random))
+        return self._within(data, random)
+
+    def _within(self, data: Samples, random: Random) -> Estimate:
+        residuals = without_z(data, random)
+        with on_the_cpu():
+            fit = fit_ratio(residuals, ALL_FAMILIES, random)
+            result = _chi2_estimate(fit, random) if self.measure == "chi2" else _mi_estimate(fit)
+        if self.measure == "chi2":
+            result = result.doubted(shared_heavy_tails(data, random) or shared_extremes(residuals, random))
+        result = _with_merged_labels(result, data)
+        return result.doubted(too_few_rows(data, rank=1), saturation(residuals, random))
+
+
+def _has_large_strata(data: Samples, max_levels: int = 6, min_rows: int = 400, min_groups: int = 20) -> bool:
+    """Whether z is categorical, and each of its few levels can bear an ensemble of its own."""
+    if data.z.width == 0 or not data.z.is_discrete or level_count(data.z.codes()) > max_levels:
+        return False
+    return all(len(rows) >= min_rows and group_count(data, rows) >= min_groups for rows in data.strata())
+
+
+@contextmanager
+def on_the_cpu() -> Iterator[None]:
+    """New tensors are made on the CPU. That slows every call, so it is set only against another default device."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
+
+
+def fit_ratio(data: Samples, families: Sequence[Family], random: Random, max_train: int = 40_000) -> RatioFit:
+    """Fit these families of base model and their ensembles, in float32. Call it ``on_the_cpu``.
+
+    The variable that plays y is the categorical one, or else the narrower. Each fold trains on at most ``max_train``
+    rows.
+    """
+    random = Random(random.seed(), dtype=torch.float32)
+    if (data.x.is_discrete, -data.x.width) > (data.y.is_discrete, -data.y.width):
+        data = data.swapped()
+    groups = None if data.groups is None else data.groups.cpu()
+    folds = make_folds(len(data), random, groups=groups, count=FOLD_COUNT, max_train=max_train)
+    worth = effective_rows(data)
+    searched_rows = _rows_to_search(len(data), worth, groups, random)
+    y = _joined(data.y)
+
+    given = Ensemble()
+    if data.z.width:
+        of_z = screen(_joined(data.z), y, folds, searched_rows, random)
+        given, _ = fit_ensemble(_base_models(of_z, families, random), folds)
+    screening = screen(_joined(data.x, data.z), y, folds, searched_rows, random)
+    models = _base_models(screening, families, random)
+    if given.models:
+        models.append(given.as_base_model("z alone"))
+    whole, bounds = fit_ensemble(models, folds)
+
+    correlations = screening.gaussian.folds[0].correlations
+    if data.x.discrete.shape[1] + data.y.discrete.shape[1]:
+        correlations = correlations[:0]
+    return RatioFit(folds, whole, given, bounds, correlations, worth)
+
+
+def _rows_to_search(rows: int, worth: int, groups: Tensor | None, random: Random, max_rows: int = 10_000) -> Tensor:
+    """Rows that the screening may take as independent: of each group, about as many as the group is worth."""
+    if groups is None:
+        return random.permutation(rows)[:max_rows]
+    thinned = rows_of_each_group(groups, max(1, round(worth / level_count(groups))), random)
+    return thinned[random.permutation(len(thinned))[:max_rows]]
+
+
+def _base_models(screening: Screening, families: Sequence[Family], random: Random) -> list[BaseModel]:
+    return [model for family in families for model in family(screening, random)]
+
+
+def _joined(*variables: Variable) -> Variable:
+    """Side by side, on the CPU."""
+    joined = Variable(
+        torch.cat([each.continuous for each in variables], 1).cpu().double(),
+        torch.cat([each.discrete for each in variables], 1).cpu(),
+        torch.cat([each.discrete_values for each in variables], 1).cpu().double(),
+    )
+    return with_few_indicators(joined)
+
+
+def _mi_estimate(fit: RatioFit) -> Estimate:
+    mi = mutual_information(fit)
+    details = _details(fit, mi) | {"confirmed": mi.bound}
+    return Estimate(mi.value, "mi", mi.interval, details=details).doubted(*_doubts_of_the_fit(fit, mi))
+
+
+def _chi2_estimate(fit: RatioFit, random: Random) -> Estimate:
+    mi = mutual_information(fit)
+    chi2 = chi_square(fit, mi, random)
+    details = _details(fit, mi) | {"confirmed": chi2.confirmed, "mi": mi.value, "is_gaussian": chi2.is_gaussian}
+    result = Estimate(chi2.value, "chi2", chi2.interval, details=details)
+    if not chi2.is_gaussian:
+        result = result.doubted(RARE_PAIRS.if_above(chi2.capped_share, share=chi2.capped_share))
+    is_imprecise = chi2.interval[1] - chi2.value > max(_NEGLIGIBLE, IMPRECISE.limit * chi2.value)
+    return result.doubted(IMPRECISE.when(is_imprecise), *_doubts_of_the_fit(fit, mi))
+
+
+def _details(fit: RatioFit, mi: Information) -> dict[str, Any]:
+    names = [model.name for model in fit.whole.models]
+    return {
+        "model": next(iter(names), INDEPENDENCE),
+        "weights": dict(zip(names, fit.whole.weights, strict=True)),
+        "bounds": dict(fit.bounds),
+        "optimism": mi.optimism,
+    }
+
+
+def _doubts_of_the_fit(fit: RatioFit, mi: Information) -> list[Doubt | None]:
+    if not fit.whole.models:
+        return []
+    is_learning = mi.optimism > max(_NEGLIGIBLE, STILL_LEARNING.limit * mi.value)
+    return [NO_HEADROOM.if_below(mi.headroom), STILL_LEARNING.when(is_learning, optimism=mi.optimism)]
+
+
+def _with_merged_labels(result: Estimate, data: Samples) -> Estimate:
+    """With a doubt or a note, if the views merged the rarer categories of some column."""
+    columns = [column for variable in (data.x, data.y, data.z) for column in variable.discrete.T]
+    merged = [int(column.bincount().sort(descending=True).values[MAX_CATEGORIES:].sum()) for column in columns]
+    rows = max(merged, default=0)
+    remark = MERGED_LABELS.about(rows=rows, count=MAX_CATEGORIES)
+    if rows > MERGED_LABELS.limit * len(data):
+        return result.doubted(remark)
+    return result.noted(remark.message) if rows else result

@@ -1,1 +1,0 @@
-"""Models of the log ratio T = log p(x, y) / (p(x) p(y)), each scored on rows that it was not fitted to."""
