@@ -35,6 +35,7 @@ from depbench.harness.store import Record, Store
 from depbench.harness.workers import TIMED_OUT, Pool, without_result
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
+from depbench.suites.timing.baselines import COMPARISONS
 from depbench.suites.timing.plan import BATCH, ROWS
 
 CORE_METHODS = ("hsic", "chi2-kde", "echo", "chi2-quad", "chi2-mc")
@@ -93,8 +94,7 @@ def stages(device: str, preset: str, methods: Sequence[str], checks: Sequence[Se
         return [each for cell in cells for each in (cell, *on_host(cell))]
 
     core = [cell for cell in on_device if _is_core(cell, preset)]
-    comparisons = [cell for cell in on_device if cell.params["work"] == "duel"]
-    comparisons.sort(key=lambda cell: cell.params["size"])
+    comparisons = [cell for cell in on_device if cell.task in COMPARISONS and COMPARISONS[cell.task].runs_on_cuda]
     compiled = [cell for cell in on_device if cell.params.get("mode") == "compiled"]
     others = [cell for cell in on_device if cell not in (*core, *comparisons, *compiled)]
     first = [*core, *comparisons]

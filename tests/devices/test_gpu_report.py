@@ -107,7 +107,7 @@ def test_timing_that_is_killed_keeps_its_records_resumes_and_merges(copy, bare, 
     with start(copy, bare, *arguments) as script:
         announced = [script.stdout.readline() for _ in range(3)]
         script.send_signal(signal.SIGKILL)
-    assert [line.split()[0] for line in announced] == ["skipped", "skipped", "ok"]  # Its baseline is hidden.
+    assert [line.split()[0] for line in announced] == ["ok"] * 3
     kept = Store(tmp_path / "out").load()
     assert len(kept.records) >= 3 and kept.missing > 0
 
