@@ -94,7 +94,7 @@ class Score(NamedTuple):
 class Penalty(Stateful):
     """The dependence between ``code`` and ``s`` in a batch, given ``z``, as a differentiable scalar.
 
-    Each side has shape (rows,) or (rows, columns). Unless ``levels`` says otherwise, integer and boolean tensors are
+    Each tensor has shape (rows,) or (rows, columns). Unless ``levels`` says otherwise, integers and booleans are
     labels and floats are quantities. Labels in z split the batch into strata; quantities in z are regressed out.
 
     A penalty has no parameters, so an optimiser never sees its model. What it learns is in its ``state_dict``.
@@ -165,7 +165,7 @@ class Penalty(Stateful):
 
         Args:
             levels: For ``"s"`` and ``"z"``: the count of its labels, which are numbered from 0; None for a
-                quantity; or a list of those, one a column. A side that is not named is read by its dtype.
+                quantity; or a list of those, one a column. A variable that is not named is read by its dtype.
             whiten: Make the value invariant to invertible linear maps of the code.
             stack: Score so many models at once. Every tensor then has that as its first axis, as has the result.
 
@@ -485,8 +485,10 @@ class Penalty(Stateful):
             # Under torch.compile, operator.index makes a size a constant. Fitting a model to a symbolic count of rows
             # takes minutes to compile, so each size of batch gets a graph of its own.
             operator.index(part.rows)
-            columns = (operator.index(side.shape[-1]) for side in (part.code, part.attribute))
+            columns = (operator.index(variable.shape[-1]) for variable in (part.code, part.attribute))
             _adopt(id(penalty), *columns, part.s.counts, self._stack_shape + part.level_counts, part.dtype, device)
+            if torch.compiler.is_compiling():
+                penalty._fix_state_shapes()
             assert penalty._layout is not None  # A compiled graph guards on this, so it is traced anew after a load.
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -540,7 +542,7 @@ def _zero_for(batch: Batch) -> Tensor:
 
 
 def _is_plain_update(update: object) -> bool:
-    """Whether it takes the penalty, two sides and ``z``, and nothing else."""
+    """Whether it takes the penalty, two variables and ``z``, and nothing else."""
     return inspect.isfunction(update) and list(inspect.signature(update).parameters)[3:] == ["z"]
 
 

@@ -180,12 +180,12 @@ def _careful_z_scores(columns: Tensor, weights: RowWeights) -> Tensor:
 
 
 def design(
-    side: Tensor, dtype: torch.dtype, degree: int, weights: RowWeights, counts: tuple[int, ...] | None = None
+    variable: Tensor, dtype: torch.dtype, degree: int, weights: RowWeights, counts: tuple[int, ...] | None = None
 ) -> Tensor:
     """Centred regression features of a batch: indicators, or z-scores and their bounded powers."""
-    if not side.is_floating_point():
-        return weights.centred(one_hot(side, dtype, counts))
-    scores = standardize(side, weights)
+    if not variable.is_floating_point():
+        return weights.centred(one_hot(variable, dtype, counts))
+    scores = standardize(variable, weights)
     if degree == 1:
         return scores
     bounded = _POWER_BOUND * torch.tanh(scores / _POWER_BOUND)

@@ -1,4 +1,8 @@
-"""The mutual information of a Gaussian as a training penalty."""
+"""The mutual information of a Gaussian as a training penalty.
+
+With the canonical correlations ρ_k between the representation and s, it is −½ Σ log(1 − ρ_k²). That equals
+½ log(det C_code det C_s / det C), which a Cholesky factor gives with a stable gradient and no eigenvectors.
+"""
 
 from typing import Any
 

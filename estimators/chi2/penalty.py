@@ -117,7 +117,7 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
         self.arrange(shape, layout)
 
     def _features_and_target(self, strata: Strata) -> tuple[Tensor, Tensor]:
-        """Features of the predicting side, and the predicted side: the discrete one, if there is one."""
+        """Features of the predicting variable, and the predicted variable: the discrete one, if there is one."""
         check_width("chi2-mc", strata.code.shape[-1] + strata.s.shape[-1])
         is_swapped = strata.s.is_floating_point() and not strata.code.is_floating_point()
         source, target = (strata.s, strata.code) if is_swapped else (strata.code, strata.s)
@@ -130,7 +130,7 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
 
     def update_strata(self, strata: Strata) -> None:
         if not (strata.code.is_floating_point() or strata.s.is_floating_point()):
-            return  # Two discrete sides are a table, which needs no model.
+            return  # Two discrete variables are a table, which needs no model.
         features, target = self._features_and_target(strata)
         self.add_level(strata, features, target)
         labelled = None if target.is_floating_point() else self._labelled(strata, features, target)
@@ -265,7 +265,7 @@ def _is_stale(value: Tensor, misfit: Tensor, freedom: Any, strata: Strata) -> Fl
 
 
 class _Mixture(NamedTuple):
-    """Gaussians for the scalar side. ``shares`` is a number if they are equal; each tensor is (..., k or 1, 1)."""
+    """Gaussians for the scalar variable. ``shares`` is a number if they are equal; each tensor is (..., k or 1, 1)."""
 
     means: Tensor
     variances: Tensor
@@ -273,9 +273,9 @@ class _Mixture(NamedTuple):
 
 
 class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
-    """CHI2 Eq. 6 over a continuous scalar side: s if it is one, otherwise the code.
+    """CHI2 Eq. 6 over a continuous scalar variable: s if it is one, otherwise the code.
 
-    That side is Gaussian given the other, fitted to the batch in closed form. Gradients flow through the
+    That variable is Gaussian given the other, fitted to the batch in closed form. Gradients flow through the
     fit, so there is no model to lag. For a vector code and a discrete s the nodes are the classes, and the
     penalty is that of ``chi2-mc``, which needs ``update``.
 
@@ -304,12 +304,12 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         return not (self.debias or self.fits_model(batch))
 
     def assess(self, strata: Strata) -> tuple[Tensor, Flag]:
-        sides = _scalar_and_other(strata.code, strata.s)
-        if sides is None:
+        variables = _scalar_and_other(strata.code, strata.s)
+        if variables is None:
             return super().assess(strata)
-        scalar = strata.standardized(sides[0])
-        given = self._given_quantities if sides[1].is_floating_point() else self._given_labels
-        value = given(scalar, sides[1], strata)
+        scalar = strata.standardized(variables[0])
+        given = self._given_quantities if variables[1].is_floating_point() else self._given_labels
+        value = given(scalar, variables[1], strata)
         return value.reshape(value.shape[:-2]), False
 
     def _given_quantities(self, scalar: Tensor, other: Tensor, strata: Strata) -> Tensor:

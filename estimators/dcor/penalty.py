@@ -58,7 +58,7 @@ class DcorPenalty(Penalty):
 
 
 def _sorts(strata: Strata) -> bool:
-    widths = [side.shape[-1] for side in (strata.code, strata.s) if side.is_floating_point()]
+    widths = [variable.shape[-1] for variable in (strata.code, strata.s) if variable.is_floating_point()]
     if any(width > 1 for width in widths):
         return False
     models = strata.code.shape[0] if strata.code.ndim == 4 else 1
@@ -66,17 +66,17 @@ def _sorts(strata: Strata) -> bool:
 
 
 def _by_sorting(strata: Strata, weights: PairWeights) -> Sums:
-    def line(side: Tensor) -> Tensor:
-        return strata.standardized(side)[..., 0] if side.is_floating_point() else strata.codes(side)
+    def line(variable: Tensor) -> Tensor:
+        return strata.standardized(variable)[..., 0] if variable.is_floating_point() else strata.codes(variable)
 
     return sorted_sums(line(strata.code), line(strata.s), weights, strata.dtype)
 
 
 def _by_tiles(strata: Strata, weights: PairWeights) -> Sums:
-    def metric(side: Tensor) -> Metric:
-        if side.is_floating_point():
-            return Metric(strata.weights.merged(strata.standardized(side)))
-        labels = strata.codes(strata.weights.merged(side))
+    def metric(variable: Tensor) -> Metric:
+        if variable.is_floating_point():
+            return Metric(strata.weights.merged(strata.standardized(variable)))
+        labels = strata.codes(strata.weights.merged(variable))
         return Metric(labels.new_empty(*labels.shape, 0, dtype=strata.dtype), labels)
 
     size = _CPU_TILE if strata.code.is_cpu else _DEVICE_TILE
@@ -84,14 +84,14 @@ def _by_tiles(strata: Strata, weights: PairWeights) -> Sums:
 
 
 class _Line(NamedTuple):
-    """One side. ``values`` is (..., n, 1), or None for labels. ``ranks`` (..., n) counts the strictly smaller rows."""
+    """One variable. ``values`` is (..., n, 1), or None for labels. ``ranks`` (..., n) counts strictly smaller rows."""
 
     values: Tensor | None
     ranks: Tensor
 
 
 def sorted_sums(first: Tensor, second: Tensor, weights: PairWeights, dtype: torch.dtype) -> Sums:
-    """Of two sides (..., n), each of numbers or of integer labels. Unequal labels are 1 apart."""
+    """Of two variables (..., n), each of numbers or of integer labels. Unequal labels are 1 apart."""
     x = _line(first)
     y = _line(second)
     if x.values is None and y.values is not None:
@@ -104,11 +104,11 @@ def sorted_sums(first: Tensor, second: Tensor, weights: PairWeights, dtype: torc
     return weights.sums_of_images([both, _squares_times(x, vectors, a), _squares_times(y, vectors, b)], a, b)
 
 
-def _line(side: Tensor) -> _Line:
-    keys = side.detach().contiguous()
+def _line(variable: Tensor) -> _Line:
+    keys = variable.detach().contiguous()
     ranks = torch.searchsorted(keys.gather(-1, argsort(keys)), keys)
     ranks = ranks.clamp(max=keys.shape[-1] - 1)  # A NaN is placed past the end.
-    return _Line(side.unsqueeze(-1) if side.is_floating_point() else None, ranks)
+    return _Line(variable.unsqueeze(-1) if variable.is_floating_point() else None, ranks)
 
 
 def _below_and_above(ranks: Tensor, vectors: Tensor, blocks: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,8 @@
-"""The rate of an echo channel fitted to the batch, as a penalty."""
+"""The rate of an echo channel fitted to the batch, as a penalty.
+
+If code = f(s) + S(s) ε, where the noise ε is distributed as the code itself, then I(code; s) = −E log |det S|. Here f
+is a regression on s. S comes from the covariance of its residuals and, for a categorical s, each group's variances.
+"""
 
 from typing import Any
 

@@ -62,12 +62,12 @@ class HsicPenalty(Penalty):
             return hsic(first, second, self.unbiased, self.normalize, strata.dtype)
         return _weighted_hsic(first, second, strata.weights, self.unbiased, self.normalize)
 
-    def _kernel(self, strata: Strata, side: Tensor, is_white: bool) -> Kernel:
-        if not side.is_floating_point():
+    def _kernel(self, strata: Strata, variable: Tensor, is_white: bool) -> Kernel:
+        if not variable.is_floating_point():
             if self.bandwidth is None:
-                return Kernel(None, strata.codes(side), strata.dtype)
-            side = (side - side[..., :1, :]).to(strata.dtype)  # Shifted before they can lose digits.
-        return Kernel(scaled_points(side, self.bandwidth, strata.weights, is_white), None, strata.dtype)
+                return Kernel(None, strata.codes(variable), strata.dtype)
+            variable = (variable - variable[..., :1, :]).to(strata.dtype)  # Shifted before they can lose digits.
+        return Kernel(scaled_points(variable, self.bandwidth, strata.weights, is_white), None, strata.dtype)
 
 
 def _weighted_hsic(first: Kernel, second: Kernel, weights: RowWeights, unbiased: bool, normalize: bool) -> Tensor:

@@ -1,4 +1,8 @@
-"""The kernel density estimate of chi-square information as a penalty."""
+"""The kernel density estimate of chi-square information as a penalty.
+
+Each row is spread over a grid by a kernel, which gives a differentiable contingency table p. The value is Pearson's
+Σ p_ij² / (p_i· p_·j) − 1 of that table. ``tables`` builds it, for the estimate too.
+"""
 
 from collections.abc import Sequence
 
@@ -21,7 +25,7 @@ _FEW_GROUPS = 8  # About as many as the published grid has nodes on a small batc
 
 
 class Chi2KdePenalty(Penalty):
-    """Chi-square information of the batch's density table. Continuous sides are scalars. It has no model.
+    """Chi-square information of the batch's density table. Continuous variables are scalars. It has no model.
 
     Args:
         variant: ``"repaired"`` has the value of ``estimate("chi2-kde", tuned=False)``. ``"mary"`` is the
@@ -52,9 +56,9 @@ class Chi2KdePenalty(Penalty):
         return not self.debias and self.variant != "mary"
 
     def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Score:
-        for name, side in (("code", batch.code), ("s", batch.attribute), ("z", batch.z.quantities)):
-            if side is not None and (side.is_floating_point() or self.variant == "mary"):
-                tables.check_scalar(name, side)
+        for name, variable in (("code", batch.code), ("s", batch.attribute), ("z", batch.z.quantities)):
+            if variable is not None and (variable.is_floating_point() or self.variant == "mary"):
+                tables.check_scalar(name, variable)
         if self.variant == "mary" and batch.z.labels is not None:
             return self._smoothed_over_labels(batch, model)
         return super().score_batch(batch, model)
@@ -76,19 +80,19 @@ class Chi2KdePenalty(Penalty):
         return super().prepared(strata._replace(given=None))._replace(given=strata.given)
 
     def score_strata(self, strata: Strata) -> Tensor:
-        sides = [strata.code, strata.s] if strata.given is None else [strata.code, strata.s, strata.given]
+        variables = [strata.code, strata.s] if strata.given is None else [strata.code, strata.s, strata.given]
         weights = strata.weights
         if self.variant == "mary":
-            return _as_published(strata, sides)
+            return _as_published(strata, variables)
         rows = at_least(weights.total, _DEBIASED_ROWS) if self.debias else weights.total
-        factors = tables.repaired_factors(sides, strata.dtype, weights, rows, strata.counts)
+        factors = tables.repaired_factors(variables, strata.dtype, weights, rows, strata.counts)
         table = tables.mean_table(factors, weights)
         return _debiased(table, factors, weights) if self.debias else tables.repaired_chi2(table)
 
 
-def _as_published(strata: Strata, sides: Sequence[Tensor]) -> Tensor:
+def _as_published(strata: Strata, variables: Sequence[Tensor]) -> Tensor:
     weights = strata.weights
-    numbers = [_as_numbers(side, strata.dtype) for side in sides]
+    numbers = [_as_numbers(variable, strata.dtype) for variable in variables]
     is_used = None if weights.values is None else tables.mary_grid(numbers, weights)[1]
     groups = None
     if strata.counts and strata.counts[0] <= _FEW_GROUPS:
@@ -96,16 +100,16 @@ def _as_published(strata: Strata, sides: Sequence[Tensor]) -> Tensor:
     return tables.mary_chi2(tables.mary_table(numbers, weights, groups), is_used)
 
 
-def _as_numbers(side: Tensor, dtype: torch.dtype) -> Tensor:
+def _as_numbers(variable: Tensor, dtype: torch.dtype) -> Tensor:
     """Labels are shifted before they can lose digits."""
-    return side if side.is_floating_point() else (side - side[..., :1, :]).to(dtype)
+    return variable if variable.is_floating_point() else (variable - variable[..., :1, :]).to(dtype)
 
 
 def _debiased(table: Tensor, factors: Sequence[Tensor], weights: RowWeights) -> Tensor:
     """At each level of z, (chi2 − ab/ν) / ((1 − a/ν)(1 − b/ν)), as an R² is adjusted.
 
-    a and b are the degrees of freedom of the two sides' kernels, and ν those of the level's rows. Under independence,
-    ab/ν is the mean of chi2 over all reorderings of one side.
+    a and b are the degrees of freedom of the two kernels, and ν those of the level's rows. Under independence,
+    ab/ν is the mean of chi2 over all reorderings of one variable.
     """
     first, second, *given = factors
     levels = given[0] if given else torch.ones_like(first[..., :1])
@@ -120,5 +124,5 @@ def _debiased(table: Tensor, factors: Sequence[Tensor], weights: RowWeights) -> 
 
 
 def _kernel_freedom(factor: Tensor, shares: Tensor) -> Tensor:
-    """A side's chi2 with itself, were its kernels drawn twice: for labels, their count less 1. Shape (..., levels)."""
+    """A variable's chi2 with itself, were its kernels drawn twice: for labels, their count less 1. (..., levels)."""
     return ((shares.mT @ factor.square()) / (shares.mT @ factor + _NO_MASS)).sum(-1) - 1

@@ -154,17 +154,20 @@ def _level(strata: Strata) -> tuple[int, ...]:
 
 
 def _form_of(strata: Strata) -> list[int]:
-    """The widths of the sides, negative for labels, and that of the level."""
-    widths = [side.shape[1] if side.is_floating_point() else -side.shape[1] for side in (strata.code, strata.s)]
+    """The widths of the variables, negative for labels, and that of the level."""
+    widths = [
+        variable.shape[1] if variable.is_floating_point() else -variable.shape[1]
+        for variable in (strata.code, strata.s)
+    ]
     return [*widths, len(_level(strata))]
 
 
-def _features(side: Tensor, dtype: torch.dtype) -> Tensor:
+def _features(variable: Tensor, dtype: torch.dtype) -> Tensor:
     """Z-scores, or a fixed random vector for each label. With no list of labels, new ones may come at any time."""
-    if side.is_floating_point():
-        return standardize(side).to(dtype)
-    mixed = torch.arange(1, _LABEL_FEATURES + 1, device=side.device).expand(len(side), -1)
-    for column in side.T:
+    if variable.is_floating_point():
+        return standardize(variable).to(dtype)
+    mixed = torch.arange(1, _LABEL_FEATURES + 1, device=variable.device).expand(len(variable), -1)
+    for column in variable.T:
         for _ in range(_ROUNDS):
             mixed = (mixed * _MULTIPLIER + column[:, None] % _PRIME + _INCREMENT) % _PRIME
             mixed = mixed * mixed % _PRIME

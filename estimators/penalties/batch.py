@@ -18,15 +18,15 @@ from depbench.core.errors import InputError, unknown_name
 from depbench.core.options import check_count
 from depbench.estimators.penalties.ops import RowWeights, are_counts, known, outside_graph
 
-# For one side: a count of labels or None, for all of its columns or by column.
+# For one variable: a count of labels or None, for all of its columns or by column.
 Declared = int | tuple[int | None, ...] | None
 Levels = dict[str, Declared]
 
-_SIDES = ("s", "z")
+_VARIABLES = ("s", "z")
 
 
 class Side(NamedTuple):
-    """The columns of s or z, by kind. Each part is (..., rows, columns), or None if the side has no such column.
+    """The columns of s or z, by kind. Each part is (..., rows, columns), or None if the variable has no such column.
 
     Attributes:
         labels: In int64.
@@ -39,7 +39,7 @@ class Side(NamedTuple):
     counts: tuple[int, ...] | None = ()
 
     def columns(self) -> Tensor | None:
-        """All of the side as one tensor: of floats, if it has both kinds."""
+        """All of the variable as one tensor: of floats, if it has both kinds."""
         if self.labels is None:
             return self.quantities
         if self.quantities is None:
@@ -55,8 +55,8 @@ def check_levels(levels: object) -> Levels:
         raise InputError(f"levels must be a dict such as {{'s': 2, 'z': None}}, not {levels!r}.")
     checked: Levels = {}
     for name, declared in levels.items():
-        if name not in _SIDES:
-            raise unknown_name("side in levels", name, _SIDES)
+        if name not in _VARIABLES:
+            raise unknown_name("side in levels", name, _VARIABLES)
         if isinstance(declared, Sequence) and not isinstance(declared, str):
             checked[name] = tuple(_checked_count(name, count) for count in declared)
         else:
@@ -72,7 +72,7 @@ def _checked_count(name: str, count: Any) -> int | None:
 
 
 def by_kind(name: str, columns: Tensor, levels: Levels) -> Side:
-    """Sort a side's columns into labels and quantities: as declared, or else by dtype. Dtypes are not yet changed."""
+    """Sort a variable's columns into labels and quantities: as declared, or else by dtype. No dtype changes yet."""
     if name not in levels:
         return Side(quantities=columns) if columns.is_floating_point() else Side(labels=columns, counts=None)
     declared = levels[name]
@@ -216,17 +216,21 @@ def read_batch(given: dict[str, object], levels: Levels, stack: int | None, vali
     weight = matrices.get("weight")
     if weight is not None and weight.shape[-1] != 1:
         raise InputError(f"weight must hold one number a row, but it has {weight.shape[-1]} columns.")
-    sides: dict[str, Side] = {name: by_kind(name, matrices[name], levels) for name in ("s", "z") if name in matrices}
+    variables: dict[str, Side] = {
+        name: by_kind(name, matrices[name], levels) for name in ("s", "z") if name in matrices
+    }
     if validate:
-        outside_graph(_check_values)(code, sides, weight)
+        outside_graph(_check_values)(code, variables, weight)
 
     is_counted = None if weight is None else weight > 0
     if not validate:
-        is_counted = _without_strays(is_counted, sides)
-    dtype = working_dtype(code, *[side.quantities for side in sides.values() if side.quantities is not None])
+        is_counted = _without_strays(is_counted, variables)
+    dtype = working_dtype(
+        code, *[variable.quantities for variable in variables.values() if variable.quantities is not None]
+    )
     code = _converted(code, dtype if code.is_floating_point() else torch.long, is_counted)
-    s = _converted_side(sides["s"], dtype, is_counted)
-    z = _converted_side(sides.get("z", Side()), dtype, is_counted)
+    s = _converted_variable(variables["s"], dtype, is_counted)
+    z = _converted_variable(variables.get("z", Side()), dtype, is_counted)
     if is_counted is None:
         return Batch(code, s, z, None, True, dtype)
     if weight is None or weight.dtype == torch.bool:
@@ -234,33 +238,35 @@ def read_batch(given: dict[str, object], levels: Levels, stack: int | None, vali
     return Batch(code, s, z, _converted(weight.detach(), dtype, is_counted), False, dtype)
 
 
-def _check_values(code: Tensor, sides: dict[str, Side], weight: Tensor | None) -> None:
+def _check_values(code: Tensor, variables: dict[str, Side], weight: Tensor | None) -> None:
     is_counted = None
     if weight is not None:
         check_weights(weight)
         is_counted = weight > 0
-    numbers = {"code": code} | {name: side.quantities for name, side in sides.items() if side.quantities is not None}
+    numbers = {"code": code} | {
+        name: variable.quantities for name, variable in variables.items() if variable.quantities is not None
+    }
     check_finite({name: _converted(columns, columns.dtype, is_counted) for name, columns in numbers.items()})
-    for name, side in sides.items():
-        if side.labels is None or side.counts is None:
+    for name, variable in variables.items():
+        if variable.labels is None or variable.counts is None:
             continue
-        labels = _converted(side.labels, side.labels.dtype, is_counted)
-        if is_plainly_in_range(labels, side.counts):
+        labels = _converted(variable.labels, variable.labels.dtype, is_counted)
+        if is_plainly_in_range(labels, variable.counts):
             continue
-        is_valid = in_range(labels, side.counts)
+        is_valid = in_range(labels, variable.counts)
         if not is_valid.all():
             check_finite({name: labels})
-            raise out_of_range_error(name, labels, side.counts, is_valid)
+            raise out_of_range_error(name, labels, variable.counts, is_valid)
 
 
-def _without_strays(is_counted: Tensor | None, sides: dict[str, Side]) -> Tensor | None:
+def _without_strays(is_counted: Tensor | None, variables: dict[str, Side]) -> Tensor | None:
     """Leave out the rows with a label outside its declared range."""
-    for side in sides.values():
-        if side.labels is None or side.counts is None:
+    for variable in variables.values():
+        if variable.labels is None or variable.counts is None:
             continue
-        if reads_are_free(side.labels) and is_plainly_in_range(side.labels, side.counts):
+        if reads_are_free(variable.labels) and is_plainly_in_range(variable.labels, variable.counts):
             continue
-        is_valid = in_range(side.labels, side.counts)
+        is_valid = in_range(variable.labels, variable.counts)
         if known(is_valid) is not True:
             is_counted = is_valid if is_counted is None else is_counted & is_valid
     return is_counted
@@ -272,7 +278,7 @@ def _converted(columns: Tensor, dtype: torch.dtype, is_counted: Tensor | None) -
     return columns if columns.dtype == dtype else columns.to(dtype)
 
 
-def _converted_side(side: Side, dtype: torch.dtype, is_counted: Tensor | None) -> Side:
-    labels = None if side.labels is None else _converted(side.labels, torch.long, is_counted)
-    quantities = None if side.quantities is None else _converted(side.quantities, dtype, is_counted)
-    return Side(labels, quantities, side.counts)
+def _converted_variable(variable: Side, dtype: torch.dtype, is_counted: Tensor | None) -> Side:
+    labels = None if variable.labels is None else _converted(variable.labels, torch.long, is_counted)
+    quantities = None if variable.quantities is None else _converted(variable.quantities, dtype, is_counted)
+    return Side(labels, quantities, variable.counts)

@@ -40,8 +40,8 @@ class Monitor:
             return
         self._inspections_left -= 1
         reasons = []
-        for name, side in (("s", batch.s), ("z", batch.z)):
-            columns = side.columns()
+        for name, variable in (("s", batch.s), ("z", batch.z)):
+            columns = variable.columns()
             if name in declared or columns is None:
                 continue
             if batch.weight is not None:

@@ -9,6 +9,7 @@ Under gradient accumulation a schedule must count optimiser steps and not calls.
 """
 
 import itertools
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -43,6 +44,12 @@ class Stateful(nn.Module):
         """As ``register_buffer``. The attribute may later be changed in place, or replaced by one of any shape."""
         self._state_names = (*self._state_names, name)
         setattr(self, name, _at_least_float32(tensor))
+
+    def _fix_state_shapes(self) -> None:
+        """Have ``torch.compile`` take the state's sizes as constants, as it does those of buffers."""
+        for name in self._state_names:
+            for size in getattr(self, name).shape:
+                operator.index(size)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for name in self._state_names:

@@ -76,9 +76,9 @@ class Strata(NamedTuple):
             return flag if isinstance(flag, bool) else flag.reshape(())
         return (self.is_usable & flag).flatten(-3).any(-1)
 
-    def standardized(self, side: Tensor) -> Tensor:
+    def standardized(self, variable: Tensor) -> Tensor:
         """Z-scores within each stratum, and 0 in the other rows."""
-        return standardize(side, self.weights)
+        return standardize(variable, self.weights)
 
     def indicators(self, labels: Tensor) -> Tensor:
         """(..., rows, classes). A declared class has its column even if it is absent."""
@@ -90,9 +90,9 @@ class Strata(NamedTuple):
             return labels[..., 0]
         return joint_codes(labels) if self.counts is None else declared_codes(labels, self.counts)
 
-    def design(self, side: Tensor, degree: int) -> Tensor:
+    def design(self, variable: Tensor, degree: int) -> Tensor:
         """Centred regression features: indicators, or z-scores and their bounded powers up to ``degree``."""
-        return design(side, self.dtype, degree, self.weights, self.counts)
+        return design(variable, self.dtype, degree, self.weights, self.counts)
 
     def regressed(self) -> "Strata":
         """With the effect of z's continuous columns removed from the mean and the scale of the continuous variables.
@@ -113,10 +113,10 @@ class Strata(NamedTuple):
         distances = self.weights.centred((features[..., :width].square() + _KINK**2).sqrt())
         scale_features = torch.cat([features, distances], -1) * has_rows
 
-        def without_z(side: Tensor) -> Tensor:
-            if not side.is_floating_point():
-                return side
-            return standardized_residuals(self.standardized(side), features, scale_features, self.weights)
+        def without_z(variable: Tensor) -> Tensor:
+            if not variable.is_floating_point():
+                return variable
+            return standardized_residuals(self.standardized(variable), features, scale_features, self.weights)
 
         return self._replace(
             code=without_z(code), s=without_z(self.s), given=None, spent=choose(has_rows, 3 * width, width)
