@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.inputs import check_samples
+from depbench.downstream.training import descend, seeded
 from depbench.estimators.dcor.distances import Metric, squared_correlation, tiled_sums
 from depbench.estimators.preprocessing import z_scores
-from depbench.estimators.probes import classifiers, driver
+from depbench.estimators.probes import driver
 from depbench.estimators.probes.audit import FEW_ROWS, audit_checked
+from depbench.estimators.probes.classifiers import Problem
 
 Labelled = tuple[Tensor, Tensor]  # Embeddings (n, columns), and their labels (n,).
 
@@ -29,15 +31,41 @@ class Accuracies(NamedTuple):
 
 
 def probe(train: Labelled, validation: Labelled, test: Labelled, steps: int, seed: int) -> Accuracies:
-    """The accuracy of a network that learns the labels from the whitened embeddings, in at most so many steps."""
+    """The accuracy of a network that learns the labels from the whitened embeddings, in so many steps."""
     embeddings, labels = (torch.cat(parts).cpu().numpy() for parts in zip(train, validation, test, strict=True))
     ends = np.cumsum([len(train[1]), len(validation[1])])
     split = driver.Split(*np.split(np.arange(len(labels)), ends))
-    probes = {"network": driver.Probe(partial(classifiers.network, max_steps=steps))}
+    probes = {"network": driver.Probe(partial(_two_layers, steps=steps))}
     found = driver.fit_probes(embeddings, labels, split, probes, seed=seed)["network"]
     return Accuracies(
         driver.accuracy(found.validation, labels[split.validation]), driver.accuracy(found.test, labels[split.test])
     )
+
+
+def _two_layers(
+    problem: Problem, steps: int, hidden: int = 128, batch: int = 256, rate: float = 0.02, check_every: int = 50
+) -> np.ndarray:
+    """The papers' probe as a classifier for the probe driver, at its most accurate step on the validation set.
+
+    The audit's own network is regularised for wide inputs. On these narrow ones it is up to 0.03 less accurate.
+    """
+    train, labels, queries = map(torch.from_numpy, (problem.train, problem.train_labels, problem.queries))
+    best_accuracy = -1.0
+    with seeded(problem.seed, "cpu"), torch.enable_grad():
+        network = nn.Sequential(nn.Linear(problem.width, hidden), nn.ReLU(), nn.Linear(hidden, problem.classes))
+        optimizer = torch.optim.Adam(network.parameters(), fused=True)
+        for steps_left in range(steps, 0, -1):
+            optimizer.param_groups[0]["lr"] = rate * steps_left / steps
+            rows = torch.randint(len(train), (batch,))
+            descend(optimizer, nn.functional.cross_entropy(network(train[rows]), labels[rows]))
+            if (steps_left - 1) % check_every:
+                continue
+            log_probs = network(queries).detach().log_softmax(1).numpy()
+            score = driver.accuracy(log_probs[: len(problem.validation_labels)], problem.validation_labels)
+            if score > best_accuracy:
+                best_accuracy = score
+                best = log_probs
+    return best
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:
