@@ -335,7 +335,7 @@ def _forced_terms(patch: Patch, means: Tensor, spreads: Tensor) -> list[Tensor]:
 def _undersmoothed(smoother: Smoother, all_rows: int, min_free_share: float = 0.4) -> tuple[Smoother, float]:
     """The projection on as many of a smoother's axes as keep the bias tolerable, and the bias that remains.
 
-    If both variables were the same draw from the prior, the axes left out would add the sum of their weights to a sum of
+    If x and y were the same draw from the prior, the axes left out would add the sum of their weights to a sum of
     products, whose standard deviation is √rows.
     """
     tolerated = _TOLERATED_BIAS * len(smoother.axes) / math.sqrt(all_rows)

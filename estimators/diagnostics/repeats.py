@@ -41,7 +41,7 @@ from torch.nn.functional import normalize
 from depbench.core.discreteness import FEW_LEVELS
 from depbench.core.doubts import Doubt
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.preprocessing import Whitening, uniform_scores, z_scores
+from depbench.estimators.preprocessing import Whitening, uniform_scores
 
 REPEATED_ROWS = Doubt(
     "repeated-rows",
@@ -141,7 +141,7 @@ def table_copies(values: Tensor, is_label: Sequence[bool]) -> Copies | None:
     filled = torch.where(values.isnan(), values.nanmedian(0).values, values).nan_to_num()
     table = _Table(filled.double().cpu().numpy(), np.array(is_label, dtype=bool))
     found = _exact_copies(table)
-    found = _unless_listed(found, table, table.columns([])) if found else _near_copies(table.measurements())
+    found = _unless_listed(found, table, table.columns([])) if found else _near_copies(table.measurements)
     for column in np.flatnonzero(table.is_few_valued)[-_MIN_LEVELS:]:
         found = found or _interpolated(table, table.columns([column]))
     return found and found.as_copies(values.device)
@@ -213,10 +213,12 @@ def residuals_given(scores: np.ndarray, z: Variable, strata: np.ndarray, degree:
 
     This is enough for a check of how rows resemble each other. Estimates and tests remove z with the conditioner.
     """
+    centred = scores - _group_means(scores, strata)[strata]
+    if z.is_discrete:
+        return centred
     ranks = 2 * uniform_scores(_some_columns(z.continuous[: len(scores)])).cpu().numpy() - 1
     powers = np.hstack([ranks**power for power in range(1, degree + 1)])[:, : len(scores) // 10]
     known = np.linalg.qr(powers - _group_means(powers, strata)[strata]).Q
-    centred = scores - _group_means(scores, strata)[strata]
     return centred - known @ (known.T @ centred)
 
 
@@ -243,11 +245,13 @@ class _Table:
     @cached_property
     def is_few_valued(self) -> np.ndarray:
         """For each column, whether it is a label or a rating, judged on some of the rows."""
-        ordered = np.sort(self.values[_evenly(len(self.values), 4 * _SAMPLED_ROWS)], axis=0)
+        ordered = np.sort(self.values[_evenly(len(self.values), 2 * _SAMPLED_ROWS)], axis=0)
         return self.is_text | (np.count_nonzero(np.diff(ordered, axis=0), axis=0) < FEW_LEVELS)
 
+    @cached_property
     def measurements(self) -> np.ndarray:
-        return self.values[:, ~self.is_few_valued]
+        """The columns that have many values."""
+        return self.values[:, ~self.is_few_valued] if self.is_few_valued.any() else self.values
 
 
 @dataclass(frozen=True)
@@ -269,7 +273,7 @@ class _Found:
 def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
     """Copies of one variable, if the other is more alike within them than between neighbouring ones."""
     found = _exact_copies(copied)
-    measurements = copied.measurements()
+    measurements = copied.measurements
     # Noise hides in the spacing of a single column, so two single columns are searched together instead.
     if found is None and (measurements.shape[1] > 1 or other.is_few_valued.all()):
         found = _near_copies(measurements)
@@ -294,7 +298,7 @@ def _copies_of_both(x: _Table, y: _Table, z: _Table) -> _Found | None:
     found = _exact_copies(x.beside(y))
     if found is not None and not all(_ties_together(part, x.beside(y)) for part in (x, y)):
         return None
-    pair = [x.measurements(), y.measurements()]
+    pair = [x.measurements, y.measurements]
     if found is None and all(part.shape[1] == 1 for part in pair):
         found = _near_copies(np.hstack(pair))
     return found and replace(found, is_whole=_is_fixed_within(found.codes, z))
@@ -400,13 +404,15 @@ def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
     if width == 0:
         return None
     distinct = _row_codes(measurements)
-    points = _scaled(measurements)[_first_rows(distinct)]
+    points = _scaled(measurements)
+    if distinct[-1] < rows - 1:
+        points = points[_first_rows(distinct)]
     count = min(max_size, len(points) // _MIN_LEVELS)
     if count < 2:
         return None
     # Distances concentrate among many columns. Among few, the second step of a grid must fall within the factor.
     factor = 1.5 if width >= 4 else 2.1
-    radius = _plateau(_nearest(points, _evenly(len(points), _SAMPLED_ROWS), count)[0], factor)
+    radius = _plateau(_sampled_distances(points, count), factor)
     if radius is None:
         return None
 
@@ -423,22 +429,40 @@ def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
     return _Found(codes, "near copies") if are_many else None
 
 
+def _sampled_distances(points: np.ndarray, count: int) -> np.ndarray:
+    """(rows, count), ascending, from some of the points to their nearest others.
+
+    In few dimensions a slice through the middle holds the neighbours of its points, and the rest need no search.
+    """
+    rows, width = points.shape
+    size = max(1000, round(8 * rows ** (1 - 1 / width)))
+    if 2 * size < rows:
+        start = (rows - size) // 2
+        points = points[np.argpartition(points[:, 0], [start, start + size])[start : start + size]]
+    sample = points[_evenly(len(points), _SAMPLED_ROWS)]
+    squares = np.einsum("nd,nd->n", points, points) - 2 * sample @ points.T
+    nearest = np.sort(np.partition(squares, count, axis=1)[:, : count + 1], axis=1)
+    return np.sqrt(nearest[:, 1:] - nearest[:, :1])  # The nearest is the point itself.
+
+
 def _plateau(distances: np.ndarray, factor: float) -> float | None:
     """A radius that holds many pairs, while ``factor`` times that holds few more; None if there is none.
 
     Args:
         distances: (rows, k), ascending, from some rows to their nearest others.
     """
-    halfway, farthest = np.median(distances[:, [(distances.shape[1] - 1) // 2, -1]], axis=0)
-    radii = farthest * np.geomspace(0.003, 1 / factor, 32)
-    is_covered = distances[:, -1] > factor * radii[:, None]
-    inner, outer = (
-        ((distances <= reach[:, None, None]).sum(2) * is_covered).sum(1) for reach in (radii, factor * radii)
-    )
-    # In d dimensions, a pair within the larger radius is within the smaller with the probability factor^−d. Rows are
-    # taken to lie along a line, the worst case, unless their far neighbours show at least four dimensions.
-    chance = factor ** (-2 if (farthest / halfway) ** 4 < 2 else -1)
-    is_flat = (bdtrc(inner - 1, outer, chance) < 1e-7) & (inner >= min(chance + 0.2, 0.8) * outer)
+    farthest = np.median(distances[:, -1])
+    radii = farthest * factor ** np.arange(-math.log(300, factor), -0.9, 0.25)
+
+    def pairs_within(reach: float) -> np.ndarray:
+        """Pairs within ``reach`` times each radius, of the rows whose neighbours are known to ``factor`` times it."""
+        starts, ends = distances / reach, np.broadcast_to(distances[:, -1:] / factor, distances.shape)
+        counts = [np.sort(edges[starts < ends]).searchsorted(radii, side="right") for edges in (starts, ends)]
+        return counts[0] - counts[1]
+
+    inner, outer = pairs_within(1), pairs_within(factor)
+    # Along a line, which is the worst case, a pair within the larger radius is within the smaller with 1 / factor.
+    is_flat = (bdtrc(inner - 1, outer, 1 / factor) < 1e-6) & (inner >= (1 / factor + 0.12) * outer)
     if not is_flat.any():
         return None
     return float(radii[np.where(is_flat, inner - outer / factor, -1).argmax()]) * factor**0.25
@@ -449,7 +473,7 @@ def _interpolated(features: _Table, label: _Table) -> _Found | None:
     if label.values.shape[1] > 1 or not label.is_few_valued.all():
         return None
     # Points of a grid line up by themselves, and interpolation leaves the grid.
-    measurements = features.measurements()
+    measurements = features.measurements
     measurements = measurements[:, ~_are_round(measurements[_evenly(len(measurements), _SAMPLED_ROWS)])]
     if measurements.shape[1] < 2:
         return None
@@ -567,20 +591,22 @@ def _only_where(is_grouped: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _group_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    members = coo_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-    return members @ values / np.bincount(codes).clip(min=1)[:, None]
+    sizes = np.bincount(codes)
+    sums = torch.zeros(len(sizes), values.shape[1], dtype=torch.float64, device="cpu")
+    sums.index_add_(0, torch.from_numpy(codes), torch.from_numpy(values))
+    return sums.numpy() / sizes.clip(min=1)[:, None]
 
 
-def _scaled(values: np.ndarray, max_width: int = 128) -> np.ndarray:
-    """Points for a search of neighbours: z-scores, and of many columns a fixed random projection."""
-    columns = torch.from_numpy(values)
-    points = z_scores(columns).numpy()
+def _scaled(values: np.ndarray, max_width: int = 256) -> np.ndarray:
+    """Points for a search of neighbours: columns of equal spread, and of very many a fixed random projection."""
+    points = values - values.mean(0)
+    spreads = np.abs(points).mean(0)
     if values.shape[1] > 32:
-        # The columns of an image share a unit. In z-scores, the noise on its blank pixels would drown the picture.
-        spans = np.ptp(values, axis=0)
-        points *= (spans / np.quantile(spans, 0.75).clip(min=1e-300)).clip(max=1)
+        # The columns of an image share a unit. At equal spread, the noise on its blank pixels would drown the picture.
+        spreads = spreads.clip(min=np.quantile(spreads, 0.75))
+    points /= np.where(spreads > 0, spreads, 1)
     if values.shape[1] > max_width:
-        return points @ np.random.default_rng(0).normal(size=(values.shape[1], max_width))
+        return points @ np.random.default_rng(0).normal(size=(values.shape[1], min(max_width, 128)))
     return points
 
 

@@ -68,8 +68,13 @@ def resembling_rows(data: Samples) -> Doubt | None:
     """The doubt, if neighbouring rows resemble each other in both variables, beyond what z and a sort explain."""
     if len(data) < _MIN_ROWS or data.has_constant_side:
         return None
-    x, y = (_autocorrelations(scores).max() for scores in _unexplained_scores(data))
-    return _doubt(x, y)
+    x, y = _columns(data.x), _columns(data.y)
+    if data.z.width == 0:  # Most tables end here, before the search for a sort.
+        scores = _rank_scores(min(x, y, key=np.size))
+        if not _autocorrelations(scores - scores.mean(0)).any():
+            return None
+    strata = _sorted_runs(np.hstack([x, y]), np.concatenate([_is_text(data.x), _is_text(data.y)]), data.z)
+    return _doubt(*(_resemblances(part, data.z, strata).max() for part in (x, y)))
 
 
 def are_series(data: Samples) -> bool:
@@ -226,12 +231,6 @@ def _without_z(numbers: Tensor, z: Variable) -> np.ndarray:
     return residuals_given(scores, z, z.codes()[: len(scores)].cpu().numpy()) if z.width else scores
 
 
-def _unexplained_scores(data: Samples) -> list[np.ndarray]:
-    x, y = _columns(data.x), _columns(data.y)
-    strata = _sorted_runs(np.hstack([x, y]), np.concatenate([_is_text(data.x), _is_text(data.y)]), data.z)
-    return _rank_scores([x, y], data.z, strata)
-
-
 def resembling_columns(values: Tensor, is_label: Sequence[bool], target: int | None, z: Variable) -> Doubt | None:
     """The same for a table (rows, columns) with NaN where missing: of a target and any column, or of any two."""
     if len(values) < _MIN_ROWS:
@@ -242,10 +241,9 @@ def resembling_columns(values: Tensor, is_label: Sequence[bool], target: int | N
     columns = head.cpu().numpy()
     strata = _sorted_runs(columns, np.array(is_label, dtype=bool), z)
     if target is None:
-        by_column = _autocorrelations(_rank_scores([columns], z, strata)[0]).reshape(2, -1).max(0)
-        return _doubt(*np.sort(by_column)[:-3:-1])
-    parts = _rank_scores([np.delete(columns, target, 1), columns[:, [target]]], z, strata)
-    return _doubt(*(_autocorrelations(scores).max() for scores in parts))
+        return _doubt(*np.sort(_resemblances(columns, z, strata))[:-3:-1])
+    parts = np.delete(columns, target, 1), columns[:, [target]]
+    return _doubt(*(_resemblances(part, z, strata).max() for part in parts))
 
 
 def _doubt(x: float, y: float) -> Doubt | None:
@@ -297,12 +295,15 @@ def _crossed(strata: np.ndarray, column: np.ndarray) -> np.ndarray:
     return np.unique(strata * len(column) + codes, return_inverse=True)[1]
 
 
-def _rank_scores(parts: list[np.ndarray], z: Variable, strata: np.ndarray) -> list[np.ndarray]:
-    """For some columns of each part, the ranks and then their squares, which show a drifting spread; all given z."""
-    ranks = [2 * uniform_scores(torch.from_numpy(_some_columns(part))).numpy() - 1 for part in parts]
-    scores = [np.hstack([part, part**2]) for part in ranks]
-    ends = np.cumsum([part.shape[1] for part in scores])
-    return np.hsplit(residuals_given(np.hstack(scores), z, strata), ends[:-1])
+def _resemblances(columns: np.ndarray, z: Variable, strata: np.ndarray) -> np.ndarray:
+    """For some of the columns, the autocorrelation of its level or of its spread that z and the strata leave."""
+    return _autocorrelations(residuals_given(_rank_scores(columns), z, strata)).reshape(2, -1).max(0)
+
+
+def _rank_scores(columns: np.ndarray) -> np.ndarray:
+    """For some of the columns, the ranks from −1 to 1, and then their squares."""
+    ranks = 2 * uniform_scores(torch.from_numpy(_some_columns(columns))).numpy() - 1
+    return np.hstack([ranks, ranks**2])
 
 
 def _some_columns(columns: Columns) -> Columns:
