@@ -30,10 +30,11 @@ def test_result_format_1_opens_whole(root, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(folder / "results.csv")[expected.columns], expected)
 
 
-def test_result_format_2_opens_whole(root):
-    folder = root / "tests" / "fixtures" / "results-2"
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_result_format_opens_whole(root, version):
+    folder = root / "tests" / "fixtures" / f"results-{version}"
     expected, run = pd.read_csv(folder / "results.csv.gz"), Store(folder).load()
-    assert (run.missing, run.stale) == (0, 0) and {record["kind"] for record in run.records} == {"truth", "fairness"}
+    assert (run.missing, run.stale) == (0, 0) and {record["kind"] for record in run.records} >= {"truth", "fairness"}
     found = pd.read_csv(io.StringIO(long_frame(run.records).to_csv(index=False)))
     pd.testing.assert_frame_equal(found[expected.columns], expected)
 

@@ -14,13 +14,14 @@ import re
 import site
 import sys
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from depbench.harness.cells import Cell
+from depbench.harness.fingerprint import own_packages
 
 # As a record lists a file: its "name" and its "checksum".
 Listing = Sequence[Mapping[str, str]]
@@ -78,7 +79,11 @@ class _Watcher:
         path = str(Path(os.fsdecode(name)).absolute())
         if flags & (os.O_WRONLY | os.O_RDWR):
             self.written.add(path)
-        elif path not in self.read and self._is_data(path):
+        else:
+            self.note(path)
+
+    def note(self, path: str) -> None:
+        if path not in self.read and self._is_data(path):
             self.read[path] = ""  # Taking the checksum opens the file, which calls this hook again.
             self.read[path] = _checksum(path)
 
@@ -94,7 +99,7 @@ class _Watcher:
     def _is_data(self, path: str) -> bool:
         """Source code is the fingerprint's concern, and a library's files are its version's."""
         is_code = path.endswith((".py", ".pyc")) or "__pycache__" in path
-        return not is_code and not path.startswith(self._ignored) and os.path.isfile(path)  # noqa: PTH113 Never raises.
+        return not is_code and not path.startswith(self._ignored) and os.path.isfile(path)  # noqa: PTH113
 
 
 @cache
@@ -104,9 +109,23 @@ def _watcher() -> _Watcher:
     return watcher
 
 
-def watch(packages: Iterable[str]) -> None:
-    """From now on, note what this process reads inside a call to, or an import of, these top-level modules."""
-    _watcher().packages.update(packages)
+def watch(cell: Cell) -> None:
+    """From now on, note what this process reads inside a call to, or an import of, the cell's plug-ins.
+
+    A file that the cell's params name counts as read, in case a C library opens it.
+    """
+    watcher = _watcher()
+    watcher.packages.update(own_packages(cell.loaded))
+    for text in _strings_in(cell.params):
+        watcher.note(str(Path(text).absolute()))
+
+
+def _strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings_in(each)
 
 
 def files_read(cell: Cell) -> dict[str, str]:

@@ -52,8 +52,8 @@ def best_first(records: Iterable[Record]) -> list[Record]:
 
 
 def origin_id(record: Record) -> str:
-    """A hash of what a record was made with: its code, its libraries and its data files."""
-    origin = [record["code"], record["versions"], record.get("files")]
+    """A hash of what a record was made with: its code, libraries, data files and machine."""
+    origin = [record["code"], record["versions"], record.get("files"), record["hardware"]]
     return hashlib.sha256(json.dumps(origin, sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -89,18 +89,18 @@ class Manifest:
         missing = self.later
         stale = mixed = 0
         for key in self.cells:
-            codes = self.code_by_machine(key)
-            if len(set(codes.values())) > 1:
-                mixed += 1
-            for machine, code in codes.items():
+            codes_used = set()
+            for machine, code in self.code_by_machine(key).items():
                 candidates = made_on(machine, by_key[key])
                 usable = [record for record in candidates if record["code"] == code and not self.is_outdated(record)]
                 if usable:
                     chosen.append(usable[0])
+                    codes_used.add(code)
                 elif candidates:
                     stale += 1
                 else:
                     missing += 1
+            mixed += len(codes_used) > 1
         return Run(self.suite, self.preset, chosen, missing, stale, mixed, self.aliases)
 
     def is_outdated(self, record: Record) -> bool:

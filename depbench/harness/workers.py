@@ -166,7 +166,7 @@ class Worker:
         try:
             child = self._started()
             if plug_ins:
-                child.call(partial(files.watch, plug_ins))
+                child.call(partial(files.watch, cell))
             found = child.call(first)  # This waits for start-up too, which is not charged to the cell.
             child.call(partial(_import, cell.loaded), timeout + _IMPORT_SECONDS)
             result = child.call(partial(execute, cell), timeout)

@@ -20,15 +20,15 @@ import numpy as np
 HERE = Path(__file__).parent
 
 class FromFile:
-    def __init__(self, path):
-        self.path = path
+    def __init__(self, weights):
+        self.weights = weights
 
     def sample(self, n, seed):
         x = np.random.default_rng(seed).normal(size=(n, 1))
         return x, x + np.random.default_rng(seed + 1).normal(size=(n, 1))
 
     def truth(self, measure):
-        return float(np.loadtxt(self.path))
+        return float(np.loadtxt(HERE / "truth.txt"))
 
 def constant(x, y):
     with open(HERE / "calls.log", "a") as log:
@@ -42,7 +42,7 @@ def lost(x: np.ndarray, y):
 SUITE = """
 seeds = 1
 rows = 50
-tasks = [{name = "reused:FromFile", parameters = {path = %s}}]
+tasks = [{name = "reused:FromFile", parameters = {weights = %s}}]
 estimators = ["cca", "reused:lost"]
 """
 
@@ -100,7 +100,9 @@ def test_a_stale_result_does_not_hide_a_new_failure(project, monkeypatch):
 @pytest.mark.filterwarnings("ignore:1 of 2 cells failed")
 def test_a_plug_ins_data_file_is_watched_and_no_path_is_stored(project, tmp_path):
     data = project / "truth.txt"
-    (project / "mine.toml").write_text(SUITE % json.dumps(str(data)))
+    unopened = project / "unopened.bin"
+    unopened.touch()
+    (project / "mine.toml").write_text(SUITE % json.dumps(str(unopened)))
 
     def truth(*methods):
         return depbench.load(depbench.run(project / "mine.toml", estimators=methods, jobs=1))["truth"][0]
@@ -111,7 +113,7 @@ def test_a_plug_ins_data_file_is_watched_and_no_path_is_stored(project, tmp_path
     assert truth() == 0.75
 
     records = stored(tmp_path / "runs" / "mine")
-    assert [file["name"] for file in records[0]["files"]] == ["truth.txt"] and len(records) == 3
+    assert [file["name"] for file in records[0]["files"]] == ["truth.txt", "unopened.bin"] and len(records) == 3
     assert "weights.txt" in records[-1]["notes"][0]
     texts = [json.dumps(records).encode(), *(path.read_bytes() for path in tmp_path.glob("runs/mine/*.*"))]
     assert not any(word.encode() in text for text in texts for word in (tmp_path.name, project.name))
