@@ -54,18 +54,31 @@ class Options:
         """Whether the user said nothing of how the rows belong together, so that copies and subjects are sought."""
         return not (self.independent or self.serial or selection.side(COUNTS) or selection.side(GROUPS))
 
-    def assumption(self, units: str | None, causes: Sequence[str] = ()) -> str:
-        """What a p-value rests on, in words.
 
-        Args:
-            units: What is independent, if it is not the rows.
-            causes: Columns that the rows cluster by, and that were not taken for subjects.
-        """
+@dataclass(frozen=True)
+class Assumption:
+    """What a test takes to be independent. ``str`` says it in words.
+
+    Attributes:
+        serial: Whether the rows are taken to be in time order.
+        is_grouped: Whether they form groups.
+        groups: The names of the columns that give those groups, whether the user named them or not.
+        causes: The names of the columns that the rows cluster by, and that were not taken for subjects.
+    """
+
+    serial: bool
+    is_grouped: bool
+    groups: tuple[str, ...]
+    causes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        units = f"the groups of {name_list(self.groups) or 'like rows'}" if self.is_grouped else "the rows"
         if self.serial:
-            return f"The test allows for the order in time{f', within {units}' if units else ''}."
-        sentence = f"The test assumes that {units or 'the rows'} are independent of each other."
-        if causes:
-            sentence += f" It takes {name_list(causes)} for an ordinary cause; if that names subjects, pass --groups."
+            return f"The test takes the rows to be a time series{f' within {units}' if self.is_grouped else ''}."
+        sentence = f"The test assumes that {units} are independent of each other."
+        if self.causes:
+            causes = name_list(self.causes)
+            sentence += f" They cluster by {causes}, which counts as dependence; if that names subjects, pass --groups."
         return sentence
 
 
@@ -77,15 +90,13 @@ class Chosen:
         samples: With the groups, and with every note and doubt on the data.
         selection: The rows as the user knows them, for plots.
         columns: For each column of a variable, plain values that say how it was read.
-        groups: The names of the columns that give ``samples.groups``, whether the user named them or not.
-        assumption: What a test of these rows rests on, in words.
+        assumption: How the rows belong together.
     """
 
     samples: Samples
     selection: Selection
     columns: tuple[Mapping[str, Any], ...]
-    groups: tuple[str, ...]
-    assumption: str
+    assumption: Assumption
 
     @property
     def is_counted(self) -> bool:
@@ -128,11 +139,9 @@ def choose(
         samples, subjects, causes = _with_subjects(samples, selection.side(rows.OTHER))
         samples = resolve_copies(samples)
     names = tuple(field.name for field in subjects)
-    units = None
-    if samples.groups is not None:
-        units = f"the {int(samples.groups.max()) + 1:,} groups of {name_list(names) or 'rows'}"
+    assumption = Assumption(options.serial, samples.groups is not None, names, tuple(causes))
     columns = tuple(_described(field, kind) for field, kind in typed)
-    return Chosen(samples, selection, columns, names, options.assumption(units, causes))
+    return Chosen(samples, selection, columns, assumption)
 
 
 def precision(cells: int, max_float64_cells: int = 20_000_000) -> torch.dtype:

@@ -195,11 +195,10 @@ def measure(
         device=device,
     )
     thinned = random_rows(chosen.samples, MAX_WORKED_CELLS // max(1, chosen.samples.width), seed)
-    runner = Runner(chosen.samples, thinned, serial, seed, permutations)
     with text.ProgressMeter(progress) as meter:
+        decision = decide(chosen, thinned, seed)
+        runner = Runner(chosen.samples, thinned, decision.assumption.serial, seed, permutations)
         entries, skipped = _run_estimators(runner, methods, bool(named), meter)
-        meter.show("Testing", len(methods), len(methods) + 1)
-        decision = decide(chosen, thinned, serial, seed)
     return _concluded(chosen, entries, skipped, decision)
 
 
@@ -209,7 +208,7 @@ def _run_estimators(
     """The answers of those that suit the columns, and the reasons of the others."""
     entries = []
     skipped = {}
-    for done, (name, method) in enumerate(methods.items()):
+    for done, (name, method) in enumerate(methods.items(), start=1):
         meter.show("Estimating", done, len(methods) + 1)
         try:
             entries.append(runner.entry(name, method, on_all_rows))
@@ -246,8 +245,8 @@ def _concluded(chosen: Chosen, entries: list[Entry], skipped: dict[str, str], de
         entropy_share=share.share if share and not share.is_upper_bound else None,
         ruled_out=decision.ruled_out,
         audit=decision.audit,
-        summary=str(Verdict(names, decision, best, share, chosen.assumption)),
-        groups=chosen.groups,
+        summary=str(Verdict(names, decision, best, share)),
+        groups=chosen.assumption.groups,
         _chosen=chosen,
     )
 

@@ -181,17 +181,24 @@ def evenly_spaced(count: int, limit: int = 16) -> slice:
 # Copies.
 
 
-def without_copies(selection: Selection) -> tuple[Selection, list[Doubt]]:
+def without_copies(selection: Selection, min_design_effect: float = 1.02) -> tuple[Selection, list[Doubt]]:
     """One row of each set of copies, with a note. Where they could be honest ties, all rows and a doubt.
 
-    The whole table is compared, since two coarse columns cannot show by themselves that their rows were copied.
+    The whole table is compared, since two coarse columns cannot show by themselves that their rows were copied. The
+    few duplicates that any large table has change no p-value, and stay.
     """
     columns = []
     for role in dict.fromkeys(field.role for field in selection.fields):
         fields = selection.side(role)
         columns += [field.column for field in fields[evenly_spaced(len(fields))] if not _numbers_the_rows(field)]
-    copies = table_copies(as_matrix(columns), list(map(is_unordered, columns))) if len(columns) > 1 else None
-    if copies is None:
+    if len(columns) < 2:
+        return selection, []
+    values = as_matrix(columns)
+    copies = table_copies(values, list(map(is_unordered, columns)))
+    if copies is not None and copies.kind != "repeats":
+        # Counts and dates lie on a lattice, where rows are near each other and in line by nature.
+        copies = table_copies(values, [is_unordered(column) or _is_whole(column) for column in columns])
+    if copies is None or copies.groups.bincount().square().sum() < min_design_effect * len(selection):
         return selection, []
     if copies.doubt:
         return selection, [copies.doubt]
@@ -233,7 +240,7 @@ class Grouping:
             if len(members):
                 parts = [variables[member][:, evenly_spaced(variables[member].shape[1])] for member in members]
                 starts = np.cumsum([0, *(part.shape[1] for part in parts[:-1])])
-                found = intraclass_correlations(self.ids, torch.cat(parts, 1), z)
+                found = intraclass_correlations(self.ids, torch.cat(parts, 1), z, MIN_SUBJECTS)
                 correlations[members] = np.maximum.reduceat(found, starts)
             if not correlations.any():  # Unless the target clusters, no other column need be looked at.
                 break
@@ -255,11 +262,7 @@ def find_groupings(fields: Sequence[Field], device: torch.device, limit: int = 8
     return found[:limit]
 
 
-def _grouping(field: Field, device: torch.device, min_levels: int = 10, min_even_levels: int = 15) -> Grouping | None:
-    """Months, departments and occupations have up to about a dozen common values, however long their tail of rare ones.
-
-    So an unnamed column needs the spread of ``min_even_levels`` equal groups, by the inverse Simpson index.
-    """
+def _grouping(field: Field, device: torch.device, min_levels: int = 10) -> Grouping | None:
     column = field.column
     if column.declared is False or not MIN_SUBJECTS <= column.levels < column.filled or not _is_whole(column):
         return None
@@ -267,8 +270,20 @@ def _grouping(field: Field, device: torch.device, min_levels: int = 10, min_even
         return None
     codes = np.where(column.missing, -1 - np.arange(len(column.values)), column.codes())
     _, ids, sizes = np.unique(codes, return_inverse=True, return_counts=True)
-    is_even = sizes.sum() ** 2 >= min_even_levels * np.square(sizes).sum()
-    return Grouping(field, torch.from_numpy(ids).to(device), bool(is_even or _is_named_as_id(field.name)))
+    is_subject = _is_named_as_id(field.name) or _looks_like_subjects(sizes)
+    if not is_subject and 2 * sizes.max() > len(ids):  # An amount that is mostly zero, or one country and the rest.
+        return None
+    return Grouping(field, torch.from_numpy(ids).to(device), is_subject)
+
+
+def _looks_like_subjects(sizes: np.ndarray, min_even_groups: int = 15) -> bool:
+    """Whether groups of these sizes are many, repeat, and are alike.
+
+    The inverse Simpson index counts how many equal groups they are worth. Months, departments and occupations come to
+    a dozen at most. Names and towns come to more, but to a small share of their number, since a few are very common.
+    """
+    even_groups = sizes.sum() ** 2 / np.square(sizes).sum()
+    return bool(even_groups >= max(min_even_groups, len(sizes) / 3) and sizes.mean() >= 2)
 
 
 def choose_subjects(groupings: Sequence[Grouping], effects: Sequence[np.ndarray]) -> np.ndarray:

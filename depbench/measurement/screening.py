@@ -30,11 +30,11 @@ from depbench.core.inputs import build_samples, build_variable, group_codes
 from depbench.core.limits import refuse_above
 from depbench.core.options import check_between
 from depbench.core.randomness import Random
-from depbench.core.samples import Variable
+from depbench.core.samples import Samples, Variable
 from depbench.core.text import is_identifier
 from depbench.estimators.auto.screening import LEAST_SHARED_ROWS, screen_pairs
 from depbench.estimators.auto.test import auto_test
-from depbench.estimators.testing.neighbours import NEIGHBOURING_ROWS
+from depbench.estimators.testing.series import NEIGHBOURING_ROWS, are_series
 from depbench.io.selection import (
     COUNTS,
     GIVEN,
@@ -50,7 +50,7 @@ from depbench.io.selection import (
 )
 from depbench.io.table import MAX_CELLS, Reading, Table, check_size
 from depbench.measurement import rows
-from depbench.measurement.data import Options
+from depbench.measurement.data import Assumption, Options
 from depbench.measurement.missingness import LEVEL_SHARE, gap_indicator
 from depbench.measurement.rows import Grouping
 from depbench.measurement.text import ProgressMeter, name_list
@@ -129,7 +129,7 @@ def screen(
     reading = Reading(header, separator, decimal, sheet, missing, keep, dayfirst, encoding, all_rows)
     table = _read(data, roles, reading, options)
     with ProgressMeter(progress) as meter:
-        found = _result(_Tester(table, options, random, meter), fdr)
+        found = _result(_Tester(table, options, fdr, random, meter))
 
     for remark in found.attrs["warnings"]:
         warnings.warn(printable(remark), DepbenchWarning, stacklevel=2)
@@ -303,6 +303,7 @@ class _Tests:
         pvalue: (pairs,), like ``strength`` and ``rows``. NaN where a pair shares too few rows.
         subjects: The columns that were taken as subjects for some pair.
         causes: The names of the ordinary categories that some pair clusters by.
+        found_series: Whether some pair was tested as a time series, although none was declared.
     """
 
     def __init__(self, variables: Sequence[list[Column]], first: np.ndarray, second: np.ndarray) -> None:
@@ -315,6 +316,7 @@ class _Tests:
         self.doubts: list[Doubt] = []
         self.subjects: list[Grouping] = []
         self.causes: list[str] = []
+        self.found_series = False
 
     def either(self, holds: Sequence[bool]) -> np.ndarray:
         """For each pair, whether something that is known of each variable holds for one of its two."""
@@ -327,6 +329,7 @@ class _Tester:
 
     candidates: _Candidates
     options: Options
+    fdr: float
     random: Random
     meter: ProgressMeter
 
@@ -359,6 +362,7 @@ class _Tester:
         is_alone |= self.options.serial or named is not None
         if not is_alone.all():
             self._test_at_once(tests, np.flatnonzero(~is_alone))
+            is_alone |= self._needs_test_of_series(tests)
         alone = np.flatnonzero(is_alone)
         for done, pair in enumerate(alone):
             self.meter.show("Screening", done, len(alone))
@@ -419,6 +423,22 @@ class _Tester:
         is_explained = bool(tests.subjects or self.candidates.columns(COUNTS))
         tests.doubts += [doubt for doubt in found.doubts if not (is_explained and doubt.code == NEIGHBOURING_ROWS.code)]
 
+    def _needs_test_of_series(self, tests: _Tests) -> np.ndarray:
+        """The pairs that could be selected just because a time series follows another series, or its time stamp.
+
+        The test of a single pair tells whether they are series, and raises its own doubts if it cannot.
+        """
+        other_doubts = [doubt for doubt in tests.doubts if doubt.code != NEIGHBOURING_ROWS.code]
+        is_small = tests.pvalue <= self.fdr
+        is_suspect = is_small.copy()
+        if len(other_doubts) == len(tests.doubts):
+            is_suspect &= tests.either([_is_monotone(columns[0]) for columns in tests.variables])
+        if is_suspect.any():
+            is_suspect &= tests.either([_is_series(columns[0]) for columns in tests.variables])
+        if is_suspect.any() and (is_suspect == is_small).all():
+            tests.doubts = other_doubts
+        return is_suspect
+
     def _test_alone(self, tests: _Tests, pair: int, groups: Tensor | None) -> None:
         x = tests.variables[tests.first[pair]]
         y = tests.variables[tests.second[pair]]
@@ -436,12 +456,26 @@ class _Tester:
         tests.pvalue[pair] = test.pvalue
         tests.strength[pair] = test.statistic
         tests.doubts += test.doubts
+        tests.found_series |= not self.options.serial and test.details.get("serial", False)
+
+
+def _is_monotone(column: Column) -> bool:
+    steps = np.diff(column.values[~column.missing].astype(np.float64))
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _is_series(column: Column) -> bool:
+    if rows.is_unordered(column):
+        return False
+    values = rows.as_matrix([column])[~column.missing]
+    nothing = Variable.of_numbers(values[:, :0])
+    return are_series(Samples(Variable.of_numbers(values), nothing, nothing))
 
 
 # The result.
 
 
-def _result(tester: _Tester, fdr: float) -> pd.DataFrame:
+def _result(tester: _Tester) -> pd.DataFrame:
     """The values are tested on the complete rows if ``dropna`` says so, but the gaps always on all."""
     candidates = tester.candidates.complete() if tester.options.dropna else tester.candidates
     tests = replace(tester, candidates=candidates).test_values()
@@ -453,14 +487,16 @@ def _result(tester: _Tester, fdr: float) -> pd.DataFrame:
 
     tested = found["pvalue"].dropna()
     found.insert(2, "qvalue", pd.Series(false_discovery_control(tested), tested.index))
-    found.insert(3, "selected", found["qvalue"] <= fdr)
+    found.insert(3, "selected", found["qvalue"] <= tester.fdr)
     notes = [grouping.note for grouping in tests.subjects]
+    if tests.found_series:
+        notes.append("Some columns are autocorrelated, so their pairs were tested as time series, as with --serial.")
     holed = gaps.loc[found.loc[gaps.index, "selected"], "holed"].unique()
     if len(holed):
         names = name_list([str(candidates.members[number].label) for number in holed])
         notes.append(f"Selected for whether it is missing, more than for its values: {names}.")
     found = _ranked(found, candidates)
-    found.attrs = {**_attributes(candidates, tests, tester.options, notes), "fdr": fdr}
+    found.attrs = {**_attributes(candidates, tests, tester.options, notes), "fdr": tester.fdr}
     return found
 
 
@@ -489,11 +525,12 @@ def _attributes(candidates: _Candidates, tests: _Tests, options: Options, notes:
     remarks = [*map(str, doubts.values()), *notes, *selection.notes, *fill_notes]
     remarks += [f"{str(label)!r} is not tested. {reason}" for label, reason in candidates.unusable]
     groups = [field.name for field in (*selection.side(GROUPS), *(each.field for each in tests.subjects))]
+    serial = options.serial or tests.found_series
     return {
         "target": str(candidates.members[-1].label) if candidates.has_target else None,
         "given": [field.name for field in selection.side(GIVEN)],
         "groups": groups,
-        "assumption": options.assumption(f"the groups of {name_list(groups)}" if groups else None, tests.causes),
+        "assumption": str(Assumption(serial, bool(groups), tuple(groups), tuple(tests.causes))),
         "rows": candidates.total_rows,
         "doubts": list(doubts),
         "warnings": remarks,

@@ -19,8 +19,8 @@ from depbench.core.results import TestResult
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.auto.test import auto_test
 from depbench.estimators.probes.audit import Audit, audit_checked
-from depbench.estimators.testing.neighbours import NEIGHBOURING_ROWS
-from depbench.measurement.data import Chosen
+from depbench.estimators.testing.series import NEIGHBOURING_ROWS
+from depbench.measurement.data import Assumption, Chosen
 from depbench.measurement.estimates import Entry
 from depbench.measurement.text import percent, shown_interval, shown_pvalue
 
@@ -35,6 +35,7 @@ class Decision:
     Attributes:
         test: The ``auto`` test, or None if it refused the data.
         how: Which test that was, or why there is none.
+        assumption: What it took to be independent. It may have found a time series that was not declared.
         audit: On wide data, the audit of the wider variable.
         audited: The role that the audit predicted, and the role that it predicted it from.
         audit_counts: Whether the audit's p-value is valid here, and so shares the level with the test's.
@@ -44,6 +45,7 @@ class Decision:
 
     test: TestResult | None
     how: str
+    assumption: Assumption
     audit: Audit | None = None
     audited: tuple[str, str] = ("y", "x")
     audit_counts: bool = False
@@ -68,10 +70,11 @@ class Decision:
         return () if self.test is None else self.test.doubts
 
 
-def decide(chosen: Chosen, thinned: Samples, serial: bool, seed: int, wide_columns: int = 5) -> Decision:
+def decide(chosen: Chosen, thinned: Samples, seed: int, wide_columns: int = 5) -> Decision:
     """Test the ``thinned`` rows of what was chosen, and audit them too if a variable has ``wide_columns``."""
     samples = replace(thinned, notes=())
-    decision = _tested(samples, chosen, serial, seed)
+    decision = _tested(samples, chosen, seed)
+    serial = decision.assumption.serial
     if samples.has_constant_side:
         return decision
     if max(samples.x.width, samples.y.width) >= wide_columns:
@@ -81,23 +84,25 @@ def decide(chosen: Chosen, thinned: Samples, serial: bool, seed: int, wide_colum
     return replace(decision, ruled_out=_ruled_out_correlation(samples, serial, tests=1 + decision.audit_counts))
 
 
-def _tested(samples: Samples, chosen: Chosen, serial: bool, seed: int) -> Decision:
+def _tested(samples: Samples, chosen: Chosen, seed: int) -> Decision:
+    assumption = chosen.assumption
     random = Random(seed, samples.x.continuous.device, samples.x.continuous.dtype)
     try:
-        test = auto_test(samples, random, groups=samples.groups, serial=serial, find_copies=False)
+        test = auto_test(samples, random, groups=samples.groups, serial=assumption.serial, find_copies=False)
     except InputError as error:
-        return Decision(None, f"There is no test: {error}")
+        return Decision(None, f"There is no test: {error}", assumption)
     if chosen.is_counted:  # The cases of one count stand side by side by construction.
         doubts = [doubt for doubt in test.doubts if doubt.code != NEIGHBOURING_ROWS.code]
         test = replace(test, doubts=(), warnings=()).doubted(*doubts)
     how = "The auto test, which needs no permutations"
     if samples.groups is not None:
         how += ", with each group as one unit"
-    if serial:
+    if assumption.serial or test.details.get("serial"):
+        assumption = replace(assumption, serial=True)
         how += ", allowing for the order in time"
     if len(samples) < len(chosen.samples):
         how += f", on {len(samples):,} random rows"
-    return Decision(test.doubted(*samples.doubts), f"{how}.")
+    return Decision(test.doubted(*samples.doubts), f"{how}.", assumption)
 
 
 def _audited(decision: Decision, samples: Samples, serial: bool, seed: int, runs: int = 20) -> Decision:
@@ -212,14 +217,12 @@ class Verdict:
 
     Attributes:
         names: The columns of ``"x"``, ``"y"`` and ``"given"``, in words.
-        assumption: What the test rests on.
     """
 
     names: Mapping[str, str]
     decision: Decision
     best: Entry | None
     share: EntropyShare | None
-    assumption: str
 
     def __str__(self) -> str:
         if self.decision.is_dependent and not self.decision.doubts:
@@ -227,7 +230,7 @@ class Verdict:
         else:
             sentences = [self._finding(), self._ruled_out(), self._accuracy(), self._estimate()]
         if self.decision.test is not None:
-            sentences.append(self.assumption)
+            sentences.append(str(self.decision.assumption))
         return " ".join(sentence for sentence in sentences if sentence)
 
     def _finding(self) -> str:

@@ -35,7 +35,7 @@ from depbench.core.samples import Samples, Variable, joint_codes
 from depbench.estimators.auto.conditioning.conditioner import Conditioner
 from depbench.estimators.probes import views
 from depbench.estimators.probes.driver import CrossFit, ModelSelection, Split, Target, accuracy
-from depbench.estimators.testing.neighbours import resembling_rows
+from depbench.estimators.testing.series import resembling_rows
 
 FOLDS = 4
 PARTS = FOLDS + 1  # One more part is the validation set.

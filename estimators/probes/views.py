@@ -54,16 +54,21 @@ def whitened(columns: np.ndarray, given: np.ndarray, max_faint_axes: int = 4) ->
     distance from each other.
 
     A covariance matrix resolves directions down to about 1e-5 of the largest in size. What it leaves is whitened in a
-    second pass, which finds a difference of two columns down to 1e-10 of their size. That pass keeps few axes, since
-    many faint ones are the rounding errors of a low-rank representation.
+    second pass, which finds a difference of two columns down to 1e-10 of their size. But more than ``max_faint_axes``
+    are the rounding errors of a low-rank representation, so then only those above float32's precision are kept.
     """
     rest = _z_scores(_outliers_shrunk(columns))
     rest -= given @ (np.linalg.pinv(given) @ rest)
-    white = _principal_components(rest, len(columns) // 2)
-    if white.shape[1] < min(columns.shape[1], len(columns) // 2):
-        rest -= white @ np.linalg.lstsq(white, rest, rcond=None)[0]
-        white = np.hstack([white, _principal_components(rest, max_faint_axes)])
-    return white.astype(np.float32)
+    max_axes = min(columns.shape[1], len(columns) // 2)
+    white = _principal_components(rest, max_axes)
+    if white.shape[1] == max_axes:
+        return white.astype(np.float32)
+    rest -= white @ np.linalg.lstsq(white, rest, rcond=None)[0]
+    faint = _principal_components(rest, max_axes - white.shape[1])
+    if faint.shape[1] > max_faint_axes:
+        sizes = np.linalg.norm(faint.T @ rest, axis=1) / len(rest)
+        faint = faint[:, sizes > 3e-7]
+    return np.hstack([white, faint], dtype=np.float32)
 
 
 def _principal_components(columns: np.ndarray, max_axes: int, rounding: float = 1e-10) -> np.ndarray:

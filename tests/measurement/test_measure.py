@@ -35,10 +35,6 @@ def loans(r):
     )
 
 
-def codes(result):
-    return {doubt.code for doubt in result.doubts}
-
-
 def by_name(result):
     return {entry.estimator: entry for entry in result.estimates}
 
@@ -67,23 +63,20 @@ def test_given_a_continuous_column_the_test_holds_its_level_and_finds_what_is_le
     assert result.pvalue < 1e-6 and "discrete z only" in result.skipped["hsic"] and "bands" not in str(result)
 
 
-def series(r, rows=1000):
-    return signal.lfilter([1], [1, -0.95], r.normal(size=(rows, 2)), axis=0)
+def test_unrelated_series_give_no_false_verdict_whether_or_not_they_are_declared(r):
+    frames = [signal.lfilter([1], [1, -0.95], r.normal(size=(1000, 2)), axis=0) for _ in range(8)]
+    for serial in (False, True):
+        results = [depbench.measure(frame, 0, 1, estimators="cca", serial=serial) for frame in frames]
+        assert sum(result.pvalue <= 0.05 for result in results) <= 2
+        assert all("time series" in result.summary and not result.estimates[0].reliable for result in results)
 
 
-def subjects(r):
-    return np.repeat(r.normal(size=(30, 2)), 30, axis=0) + 0.3 * r.normal(size=(900, 2))
-
-
-@pytest.mark.parametrize(("draw", "option"), [(series, {"serial": True}), (subjects, {"groups": "subject"})])
-def test_rows_that_depend_on_each_other_give_no_false_verdict(r, draw, option):
-    frames = [pd.DataFrame(draw(r)).assign(subject=lambda frame: frame.index // 30) for _ in range(10)]
-    unaware = [depbench.measure(frame[[0, 1]], 0, 1, estimators="cca", permutations=9) for frame in frames]
-    aware = [depbench.measure(frame, 0, 1, estimators="cca", **option) for frame in frames]
-    assert sum(result.pvalue <= 0.05 for result in unaware) >= 5
-    assert all("They are" not in result.summary and codes(result) == {"neighbouring-rows"} for result in unaware)
-    assert sum(result.pvalue <= 0.05 for result in aware) <= 2
-    assert not any(result.doubts or (draw is series and result.estimates[0].reliable) for result in aware)
+def test_subjects_side_by_side_give_no_false_verdict_whether_or_not_they_are_named(r):
+    draws = [np.repeat(r.normal(size=(30, 2)), 30, axis=0) + 0.3 * r.normal(size=(900, 2)) for _ in range(8)]
+    unaware = [depbench.measure(draw, 0, 1, estimators="cca", permutations=9) for draw in draws]
+    aware = [depbench.measure(draw, 0, 1, estimators="cca", groups=np.arange(900) // 30) for draw in draws]
+    assert all(result.doubts or "the rows are independent" not in result.summary for result in unaware)
+    assert sum(result.pvalue <= 0.05 for result in aware) <= 2 and not any(result.doubts for result in aware)
 
 
 ADMISSIONS = pd.MultiIndex.from_product(
@@ -208,6 +201,11 @@ def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r)
     )
     assert depbench.measure(frame, "x", "copy", estimators=["echo", "hsic"], permutations=9).recommended == "hsic"
     assert depbench.measure(frame, "x", "copy", estimators="echo", permutations=9).recommended is None
+
+
+def test_given_a_column_the_recommendation_comes_from_records_that_condition(loans):
+    result = depbench.measure(loans, "score", "race", "repaid", estimators=["chi2-kde", "hsic"], permutations=9)
+    assert result.recommended == "chi2-kde" and "None of them conditions" not in result.evidence
 
 
 def test_the_shipped_evidence_is_that_of_the_published_records(root):

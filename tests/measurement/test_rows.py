@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import depbench
 from depbench.cli.main import app
+from depbench.downstream.data.files import data_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::depbench.DepbenchWarning")
 
@@ -37,7 +38,12 @@ def visits(r, subjects=30, each=30, name="who", spell=lambda number: number):
 
 @pytest.mark.parametrize(
     ("subjects", "each", "name", "spell"),
-    [(30, 30, "who", int), (150, 4, "who", "P-{}".format), (12, 50, "patientID", lambda number: 1000 + 7 * number)],
+    [
+        (30, 30, "who", int),
+        (150, 4, "who", "P-{}".format),
+        (12, 50, "patientID", lambda number: 1000 + 7 * number),
+        (8, 60, "subject", int),
+    ],
 )
 def test_a_subject_column_that_was_not_named_gives_the_pvalue_of_groups(r, subjects, each, name, spell):
     frames = [visits(r, subjects, each, name, spell) for _ in range(6)]
@@ -143,3 +149,11 @@ def test_the_audit_predicts_from_an_informative_gap(fees, tmp_path):
     assert depbench.audit(fees[["holed", "fee"]], fees["cancelled"], dropna=True).accuracy == 1
     assert audit_command(fees, tmp_path, "--code", "fee", "--s", "cancelled", "--dropna")["accuracy"] == 1
     assert depbench.audit(fees["holed"], fees["cancelled"], dropna=True).rows < 0.7 * len(fees)
+
+
+def test_clean_real_tables_keep_their_rows_and_get_no_subjects(real_data):
+    compas = data_folder() / "compas" / "compas-scores-two-years.csv"
+    result = measure(compas, "race", "two_year_recid", estimators="chi2-kde")
+    assert (result.rows, result.groups, result.doubts) == (7214, (), ())
+    german = depbench.screen(data_folder() / "german" / "german.data", 20, header=False)
+    assert (german.attrs["rows"], german.attrs["groups"], german.attrs["doubts"]) == (1000, [], [])

@@ -73,7 +73,8 @@ def test_what_is_given_is_taken_out_be_it_a_quantity_or_site_numbers(r):
     local = r.normal(size=50)[site]
     frame = pd.DataFrame({"by age": age**2 + errors[0], "by site": local + errors[1], "direct": direct})
     frame = frame.assign(age=age, site=site, target=age**2 + local + 0.5 * direct + errors[2])
-    assert selected(depbench.screen(frame, "target", x="0:3")) == {"by age", "by site", "direct"}
+    with pytest.warns(depbench.DepbenchWarning, match="cluster by 'site'"):
+        assert selected(depbench.screen(frame, "target", x="0:3")) == {"by age", "by site", "direct"}
     with pytest.warns(depbench.DepbenchWarning, match="'site' is taken as discrete labels"):
         assert selected(depbench.screen(frame, "target", ["age", "site"], 0.01)) == {"direct"}
 
@@ -102,11 +103,19 @@ def test_a_column_that_cannot_be_used_is_named_and_stops_nothing(r):
         depbench.screen(frame, "pay")
 
 
-def test_unrelated_series_draw_a_warning_and_serial_puts_it_right(r):
+def test_unrelated_series_are_not_selected_whether_or_not_they_are_declared(r):
     series = signal.lfilter([1], [1, -0.95], r.normal(size=(ROWS, 8)), axis=0)
-    with pytest.warns(depbench.DepbenchWarning, match="serial"):
-        assert depbench.screen(series, 0)["selected"].sum() >= 3
-    assert depbench.screen(series, 0, serial=True)["selected"].sum() == 0
+    series[:, 7] += series[:, 0]
+    with pytest.warns(depbench.DepbenchWarning, match="--serial"):
+        found = depbench.screen(series, 0)
+    assert selected(found) == selected(depbench.screen(series, 0, serial=True)) == {7}
+    assert "time series" in found.attrs["assumption"] and found.attrs["doubts"] == []
+
+
+def test_a_random_walk_is_not_selected_against_its_time_stamp_and_a_trend_is(r):
+    frame = noise(r, 3).cumsum().assign(trend=np.linspace(0, 1, ROWS) + r.normal(size=ROWS), day=np.arange(ROWS))
+    with pytest.warns(depbench.DepbenchWarning, match="--serial"):
+        assert selected(depbench.screen(frame, "day")) == {"trend"}
 
 
 def test_groups_and_counts_are_those_of_the_test(r):

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.probes.classifiers import network  # noqa: F401
