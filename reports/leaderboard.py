@@ -49,6 +49,12 @@ Summary = Callable[[pd.Series, Show], str]
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
 _AXIS_ARROWS = {"lower": "← better", "higher": "better →"}
 _GUIDE_LINES = (":", "--", "-.")
+_VALUE_TEXT: dict[str, Any] = {
+    "textcoords": "offset points",
+    "va": "center",
+    "fontsize": 8,
+    "bbox": {"color": "white", "pad": 0.5},  # No line then runs through it.
+}
 
 
 # Ways to sum up a row's values, beside those that pandas has a name for.
@@ -334,11 +340,11 @@ def draw_panel(axes: Axes, panel: Panel, labels: Sequence[str], room_for_text: f
             continue
         draw_interval(axes, label, score, row, markersize=6, clip_on=False)
         low, high = (score.low, score.high) if score.has_interval else (score.value, score.value)
-        axes.annotate(panel.show(score.value), (high, row), (7, 0), textcoords="offset points", va="center", fontsize=8)
+        axes.annotate(panel.show(score.value), (high, row), (7, 0), **_VALUE_TEXT)
         ends += [low, high]
     start, stop = _axis_range(min(ends, default=0.0), max(ends, default=0.0))
     axes.set_xlim(start, stop + room_for_text * (stop - start))
-    ticks = MaxNLocator(4, steps=(1, 2, 2.5, 5, 10)).tick_values(start, stop)
+    ticks = MaxNLocator(5, steps=(1, 2, 5, 10)).tick_values(start, stop)
     axes.set_xticks([tick for tick in ticks if start <= tick <= stop])  # In the room for text, a share would pass 100%.
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: panel.show(value)))
     axes.tick_params(labelsize=8.5, length=0)

@@ -364,7 +364,7 @@ def _curves(chosen: pd.DataFrame, name: str) -> list[Picture]:
     for axes, (curve, title) in zip(grid[0], _CURVES.items(), strict=True):
         for label, own in by_label(chosen):
             medians = pd.DataFrame([arrays.get(curve, []) for arrays in own["arrays"]]).median()
-            axes.plot(medians.index + 1, medians, label=plain(label), **look(label, marker=None))
+            axes.plot(medians.index + 1, medians.where(medians != 0), label=plain(label), **look(label, marker=None))
         axes.set(title=title, xlabel="epoch")
         if axes.dataLim.y1 > 10 * axes.dataLim.y0 >= 0:
             log_axes(axes, "y")

@@ -17,8 +17,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from depbench.core.leakage import ALLOWED_LEAK, merit
-from depbench.harness.cells import NO_PENALTY
-from depbench.harness.choice import best_setting
+from depbench.harness.cells import NO_PENALTY, best_setting
 from depbench.harness.store import Record, Run
 from depbench.reports.blocks import (
     Chapter,
@@ -41,7 +40,7 @@ from depbench.reports.leaderboard import SEEDS, Metric, Ranking, leaderboard, ra
 from depbench.reports.margins import change_from, common_ground
 from depbench.reports.style import GUIDE, by_label, look, panels, plain, shared_legend
 
-NEEDS = {"dsf": ("y_accuracy", "s_accuracy", "s_majority", "validation_merit or validation_margin")}
+NEEDS = {"dsf": ("y_accuracy", "s_accuracy", "s_majority", "validation_merit")}
 
 _LABEL = "label"  # Not in the paper: the method whose representation is the predicted class.
 _WEIGHT_LETTERS = {"vfae": "β", "cai": "γ", "cvib": "βλ", "uai": "w"}  # As in each baseline's own paper.
@@ -67,7 +66,7 @@ _COLUMNS = Columns(
         *("s_accuracy", "s_accuracy_mean_code", "s_accuracy_nuisance_code", "s_chance", "s_majority"),
         *("leak", "leak_accuracy", "leak_chance", "leak_mean_code", "leak_accuracy_mean_code"),
         *("rate_p", "rate_n", "audit_dcor", "audit_dcor_mean_code"),
-        *("validation_margin", "validation_merit", "test_rows", "seconds_per_step"),
+        *("validation_merit", "test_rows", "seconds_per_step"),
     ),
 )
 _score = partial(Metric, show=fixed, summary=with_deviation)
@@ -115,7 +114,6 @@ def _runs(records: Sequence[Record]) -> pd.DataFrame:
     runs = cell_frame(records, "dsf", _COLUMNS)
     weights = zip(runs["method"], runs["lambda"], runs["gamma"], strict=True)
     runs["setting"] = [_setting(method, first, second) for method, first, second in weights]
-    runs["validation_merit"] = runs["validation_merit"].fillna(runs["validation_margin"])  # Of older records.
     runs[_SAMPLED.s] = runs[["s_accuracy", "leak_accuracy"]].max(axis=1)
     runs[_MEAN.s] = runs[["s_accuracy_mean_code", "leak_accuracy_mean_code"]].max(axis=1)
     runs["chosen"] = False

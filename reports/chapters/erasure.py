@@ -243,7 +243,7 @@ def _transport_figure(name: str, runs: pd.DataFrame, max_ratio: float = 2.5) -> 
         _draw_searches(axes, own, "error_ratio", "advantage")
         axes.plot(1, 0, "k+", markersize=12, label="the optimum", zorder=5)
         axes.set(title=plain(problem), xlim=(-0.08, max_ratio), xlabel="Error over the optimum")
-    figure.supylabel("Advantage of the best probe ↓", fontsize="medium")
+    figure.supylabel("Advantage of the best probe (← better)", fontsize="medium")
     shared_legend(figure, 6)
     caption = f"{_CURVES} In the shaded part the error itself proves a leak. The dotted line is the allowed error."
     return Picture(name, figure, caption)
@@ -257,7 +257,7 @@ def _fair_figure(runs: pd.DataFrame) -> Picture:
     _draw_searches(axes, runs, "gap", "error")
     low = min(exact["frontier_error"])
     span = max(exact["frontier_error"]) - low
-    axes.set(xlabel="Parity gap", ylabel="Share of wrong answers ↓", ylim=(low - span / 4, low + 1.5 * span))
+    axes.set(xlabel="Parity gap", ylabel="Share of wrong answers (← better)", ylim=(low - span / 4, low + 1.5 * span))
     shared_legend(figure)
     caption = f"{_CURVES} No classifier lies below the frontier, but for sampling error."
     return Picture("erasure-fairness", figure, caption)
@@ -271,7 +271,7 @@ def _real_figure(runs: pd.DataFrame) -> Picture:
         _draw_searches(axes, own, "label_loss", "advantage")
         axes.set(title=plain(problem), xlabel="Accuracy on the label given up", ylim=(0, None))
         axes.locator_params(axis="x", nbins=4)
-    grid[0, 0].set_ylabel("Advantage of the best probe ↓")
+    grid[0, 0].set_ylabel("Advantage of the best probe (← better)")
     shared_legend(figure)
     return Picture("erasure-real", figure, f"{_CURVES} The dotted line is the allowed loss.")
 

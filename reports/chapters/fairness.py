@@ -84,9 +84,11 @@ _OF_A_FOLD = (
     *("stale_batches", "incomplete_batches", "leak"),
 )
 _COLUMNS = Columns(
-    params=("criterion", "recipe", "balanced", "lambda", "batch", "rounds"),
+    params=("criterion", "balanced", "lambda", "batch", "rounds"),
     options=("bound",),
+    labels=("recipe", "trained"),
     metrics=(*_OF_A_ROUND, *(f"{name}_last" for name in _OF_A_ROUND), *_OF_A_FOLD),
+    defaults={"trained": "stacked"},
 )
 _EQUAL_GAP_TEXT = (
     "Each method is read where its mean test gap is the same, on the line between two neighbouring settings of its "
@@ -107,10 +109,11 @@ def _folds(records: Sequence[Record]) -> pd.DataFrame:
         is_baseline=runs["rounds"].isna(),
         overlap=np.where(runs["task"].isin(_FIXED_TEST_SETS), 0.0, _FOLD_OVERLAP),
         setting=[_setting(weight, batch, bound) for weight, batch, bound in settings],
-        trained=np.where(runs["recipe"].notna(), "stacked", "alone"),  # The first release named no recipe.
-        recipe=runs["recipe"].astype(object).fillna(fairness_paper.RECIPE),
+        recipe=[
+            run.params.get("recipe", run.recipe) for run in runs.itertuples()
+        ],  # An older record has it as a label.
     )
-    # A merged folder may have a fold from both releases, which must not count twice.
+    # A merged folder may have one fold both stacked and trained alone, which must not count twice.
     one_fold = ["task", "recipe", "criterion", "label", "setting", "seed", "device"]
     runs = runs.sort_values("trained", ascending=False, kind="stable").drop_duplicates(one_fold).sort_index()
     order = known_first(runs["task"], _TASKS)

@@ -161,7 +161,7 @@ def _convergence(gaussians: pd.DataFrame, access: str) -> list[Picture]:
             curve = rmse_curve(own, "size", "relative")
             draw_curve(axes, curve, f"{label}: {fixed(log_slope(curve.index, curve['value']), 2)}", look(label))
         log_axes(axes)
-        axes.set(title=f"D = {dims[row]:g}, ρ = {rhos[column]:g}", ylabel="relative RMSE ↓")
+        axes.set(title=f"D = {dims[row]:g}, ρ = {rhos[column]:g}", ylabel="relative RMSE (← better)")
         if axes.lines:
             axes.legend(title="fitted slope", loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6)
     for axes in grid[-1]:

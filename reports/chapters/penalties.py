@@ -161,9 +161,9 @@ def _draw_gradients(row: Sequence[Axes], runs: pd.DataFrame, min_bias: float) ->
         cosine.plot(means["cosine"], label=plain(label), **style)
         bias.plot(np.sqrt(means["squared_bias"].clip(lower=min_bias**2)), **style)
         variance.plot(means["variance"], **style)
-    cosine.set_ylabel("cosine ↑")
+    cosine.set_ylabel("cosine (better →)")
     log_axes(cosine, "x")
-    for axes, name in ((bias, "relative bias ↓"), (variance, "relative variance ↓")):
+    for axes, name in ((bias, "relative bias (← better)"), (variance, "relative variance (← better)")):
         log_axes(axes)
         axes.set_ylabel(name)
 

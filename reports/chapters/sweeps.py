@@ -139,7 +139,7 @@ def _picture(sweep: Sweep, name: str, max_panels: int = 12) -> Picture:
             draw_curve(axes, curve, textwrap.fill(label, 48, max_lines=3), styles[label])
         _mark_values(axes, sweep)
         axes.set_title(plain(textwrap.fill(title, 42, max_lines=3)), fontsize=9)
-        axes.set(xlabel=plain(sweep.name), ylabel=plain(f"RMSE of {measure} ↓"), ylim=(0, None))
+        axes.set(xlabel=plain(sweep.name), ylabel=plain(f"RMSE of {measure} (← better)"), ylim=(0, None))
     shared_legend(figure)
     seeds = counted(sweep.runs["seed"].nunique(), "seed")
     caption = f"Root mean square error against {sweep.name}, over {seeds}, with 95% bootstrap bands."
