@@ -89,6 +89,10 @@ def root_mean_square(values: pd.Series, show: Show) -> str:
     return show(rms(values))
 
 
+def most_common(values: pd.Series, show: Show) -> str:
+    return show(values.mode().iloc[0])
+
+
 def each_value(values: pd.Series, show: Show) -> str:
     """The distinct values, in order."""
     return ", ".join(map(show, sorted(set(values))))
@@ -326,7 +330,7 @@ def interval_plot(name: str, shown: Sequence[Panel], caption: str) -> list[Pictu
         axes.set(title=plain(panel.title), xlabel=plain(panel.axis))
         for guide, value in panel.guides.items():
             line = _GUIDE_LINES[guides.index(guide) % len(_GUIDE_LINES)]
-            axes.axvline(value, label=plain(guide), **GUIDE | {"linestyle": line})
+            axes.axvline(value, label=plain(guide), **{**GUIDE, "linestyle": line})
     shared_legend(figure)
     return [Picture(name, figure, caption)]
 

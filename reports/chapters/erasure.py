@@ -28,7 +28,16 @@ from depbench.reports.blocks import (
     setting,
 )
 from depbench.reports.frames import Columns, cell_frame, matching
-from depbench.reports.leaderboard import SEEDS, Metric, Ranking, each_value, leaderboard, rank, with_deviation
+from depbench.reports.leaderboard import (
+    SEEDS,
+    Metric,
+    Ranking,
+    each_value,
+    leaderboard,
+    most_common,
+    rank,
+    with_deviation,
+)
 from depbench.reports.margins import common_ground
 from depbench.reports.style import (
     GUIDE,
@@ -64,7 +73,7 @@ _SCORES = (
     Metric("linear_advantage", "Linear probe", "lower", show=fixed),
     Metric("code_advantage", "On the representation", "lower", show=fixed),
     Metric("output_advantage", "On the output", "lower", show=fixed),
-    Metric("probe", "Strongest probe", summary=lambda probes, _: probes.mode().iloc[0]),
+    Metric("probe", "Strongest probe", show=str, summary=most_common),
 )
 _COLUMNS = Columns(
     params=("setting", "origin", "allowance", "steps", "probe_rows"),

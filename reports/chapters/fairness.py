@@ -3,6 +3,9 @@
 Penalties differ a hundredfold in scale, so one weight cannot compare them. A method's *frontier* is those of its
 settings that no other beats on validation rows, in both score and gap. Each frontier is read where its test gap equals
 a common limit, and the methods are compared there, split by split.
+
+In cross-validation, one fold's validation rows are another's test rows, so a setting chosen by its mean over folds has
+seen test rows. There each fold chooses on its own validation rows, as in nested cross-validation.
 """
 
 import math
@@ -32,7 +35,7 @@ from depbench.reports.blocks import (
     signed,
 )
 from depbench.reports.chapters import fairness_paper
-from depbench.reports.chapters.fairness_paper import GAPS_TEXT, MIN_GAIN_OVER_GUESSING, SPLITS, main_batch
+from depbench.reports.chapters.fairness_paper import GAPS_TEXT, MIN_GAIN_OVER_GUESSING, SETTING, SPLITS, main_batch
 from depbench.reports.frames import Columns, cell_frame, known_first, matching
 from depbench.reports.leaderboard import (
     Metric,
@@ -49,6 +52,8 @@ from depbench.reports.style import GUIDE, by_label, in_order, is_own, look, plai
 NEEDS = {"fairness": ("accuracy or r2",)}
 
 _LIMITS = (0.02, 0.05, 0.1, 0.2, 0.4)  # The gaps at which methods are compared.
+# The validation gaps within which a fold chooses its best setting. Each gives one point of a frontier.
+_BOUNDS = sorted({0.0, *(0.0025 * 2 ** (step / 2) for step in range(18)), *_LIMITS, math.inf})
 _MAX_SHARE_OF_GAP = 0.8  # A limit above this share of the unpenalised gap asks too little to rank methods.
 _READS_ATTRIBUTE = "fairlearn-thresholds"  # At test time. It is shown, but solves an easier problem, and is not ranked.
 _TASKS = ("adult", "compas", "german", "drug", "crime")
@@ -130,29 +135,43 @@ def _setting(weight: float, batch: float, bound: float) -> str:
     return f"bound {setting(bound)}"
 
 
+def _chosen_by_fold(runs: pd.DataFrame) -> pd.DataFrame:
+    """For each bound, each fold's best setting within it by its own validation rows, or else its fairest."""
+    options = runs[["seed", "validation_score", "validation_gap"]].reset_index(names="row")
+    options = options.merge(pd.DataFrame({"bound": _BOUNDS}), how="cross")
+    options["excess"] = options["validation_gap"].clip(lower=options["bound"])
+    ranked = options.sort_values(["excess", "validation_score", "validation_gap"], ascending=[True, False, True])
+    chosen = ranked.drop_duplicates(["bound", "seed"])
+    return runs.loc[chosen["row"]].assign(choice=chosen["bound"].to_numpy())
+
+
 class Frontier:
     """One method's settings on one task and criterion.
 
     Attributes:
-        runs: Its folds, with the columns of ``_AXES``.
-        path: The means of the settings that no other beats on validation in both score and gap, the widest gap first.
+        runs: Its folds, with the columns of ``_AXES``, under each ``choice``: a setting on a fixed test set, and in
+            cross-validation a bound on the validation gap.
+        path: The means of the choices that no other beats on validation in both score and gap, the widest gap first.
     """
 
     def __init__(self, runs: pd.DataFrame) -> None:
-        self.runs = runs
-        means = runs.groupby("setting")[_AXES].mean().dropna()
+        self._is_nested = runs["overlap"].iloc[0] > 0
+        self.runs = _chosen_by_fold(runs) if self._is_nested else runs.assign(choice=runs["setting"])
+        means = self.runs.groupby("choice")[_AXES].mean().dropna()
         fairest_first = means.sort_values(["validation_gap", "validation_score"], ascending=[True, False])
         best_of_fairer = fairest_first["validation_score"].cummax().shift()
         self.path = fairest_first[~(fairest_first["validation_score"] <= best_of_fairer)].iloc[::-1]
 
     @cached_property
     def _by_seed(self) -> pd.DataFrame:
-        return self.runs.groupby(["setting", "seed"])[_AXES].mean()
+        return self.runs.groupby(["choice", "seed"])[_AXES].mean()
 
     def chosen(self, limit: float) -> pd.DataFrame:
-        """The folds of the setting with the best mean validation score within that mean validation gap, if any."""
+        """The folds with the best validation score within that validation gap. None if their mean gap exceeds it."""
         within = self.path.index[self.path["validation_gap"] <= limit]
-        return self.runs[self.runs["setting"].isin(within[:1])]
+        if within.empty:
+            return self.runs.iloc[:0]
+        return matching(self.runs, choice=limit if self._is_nested else within[0])
 
     def at(self, limit: float, rows: str = "") -> pd.Series:
         """For each seed, the score where the mean gap is ``limit``. Empty if the path never gets there.
@@ -446,14 +465,15 @@ def _kept(trade_offs: Sequence[TradeOff], criterion: str) -> Table:
 def _chosen_on_validation(trade_off: TradeOff) -> Table:
     limit = trade_off.limit
     chosen = pd.concat([frontier.chosen(limit).assign(label=label) for label, frontier in trade_off.frontiers.items()])
-    metrics = [SPLITS, Metric("validation_gap", "Validation gap", "lower", show=fixed), *_AT_LAST_ROUND]
+    metrics = [SETTING, SPLITS, Metric("validation_gap", "Validation gap", "lower", show=fixed), *_AT_LAST_ROUND]
     title = f"For {trade_off.criterion} within {setting(limit)} on {trade_off.task}"
     note = (
-        "Each method's most accurate setting within that mean validation gap, and its test scores; one with no such "
-        f"setting is left out. Without a penalty the test {trade_off.gap.name} is "
+        "Each method's most accurate setting within that validation gap, and its test scores. In cross-validation each "
+        "fold chooses its own, and the commonest is named. A method whose mean gap on validation is not within it is "
+        f"left out. Without a penalty the test {trade_off.gap.name} is "
         f"{fixed(trade_off.unpenalised['gap'].mean())}."
     )
-    return leaderboard(title, chosen, metrics, {"label": "Method", "setting": "Setting"}, note)
+    return leaderboard(title, chosen, metrics, note=note)
 
 
 def _every_setting(runs: pd.DataFrame) -> Table:

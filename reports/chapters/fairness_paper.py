@@ -4,7 +4,6 @@ Its protocol is equalised odds at λ = 1, with the paper's own recipe and stoppi
 looks at validation rows only. Each function takes the frame of folds that ``fairness`` makes.
 """
 
-import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,7 +12,7 @@ import pandas as pd
 from depbench.harness.cells import NO_PENALTY
 from depbench.reports.blocks import Finding, Section, Table, counted, duration, fixed, listed, number, percent, whole
 from depbench.reports.frames import matching
-from depbench.reports.leaderboard import Metric, leaderboard, out_of, with_deviation
+from depbench.reports.leaderboard import Metric, leaderboard, most_common, out_of, with_deviation
 from depbench.reports.margins import NO_DIFFERENCE, verdict
 from depbench.reports.statistics import Mean, mean_interval
 
@@ -46,6 +45,7 @@ _SPLITS = {"adult": 20, "compas": 200, "german": 200, "drug": 200}
 _BATCHES = (100, 250, 1000)
 
 SPLITS = Metric("seed", "Splits", show=whole, summary="count")
+SETTING = Metric("setting", "Setting", show=str, summary=most_common)
 _mean = partial(Metric, show=fixed)
 _ACCURACY = _mean("accuracy", "Accuracy", "higher", summary=with_deviation)
 _DEO = _mean("deo", "DEO", "lower", summary=with_deviation)
@@ -53,6 +53,7 @@ _ODDS_GAP = _mean("odds_gap", "Odds gap", "lower")
 _BALANCED = _mean("balanced_accuracy", "Balanced accuracy", "higher")
 _MAJORITY = _mean("majority_rate", "Majority rate")
 _EVERY_METHOD = (
+    SETTING,
     SPLITS,
     _ACCURACY,
     _MAJORITY,
@@ -100,14 +101,20 @@ def _under_protocol(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _chosen(runs: pd.DataFrame) -> pd.DataFrame:
-    """For each task and method: of the batch sizes that ran on the most splits, that with the lowest validation DEO."""
+    """For each task and method: of the batch sizes that ran on the most splits, that with the lowest validation DEO.
+
+    On a fixed test set that is its mean. In cross-validation each fold goes by its own, since the others' validation
+    rows are its test rows. Where DEO is undefined, the smallest batch is taken.
+    """
     protocol = _under_protocol(runs)
-    kept = []
-    for _, own in protocol.groupby(["task", "label"], sort=False):
-        splits = own.groupby("setting")["seed"].transform("size")
-        means = own[splits == splits.max()].groupby("setting")["validation_deo"].mean().fillna(math.inf)
-        kept += list(matching(own, setting=means.idxmin()).index)
-    return protocol.loc[kept]
+    settings = protocol.groupby(["task", "label", "setting"])["validation_deo"]
+    splits = settings.transform("size")
+    deo = protocol["validation_deo"].where(protocol["overlap"] > 0, settings.transform("mean"))
+    candidates = protocol.assign(selection=deo)[
+        splits == splits.groupby([protocol["task"], protocol["label"]]).transform("max")
+    ]
+    chosen = candidates.sort_values(["selection", "batch"]).drop_duplicates(["task", "label", "seed"])
+    return protocol[protocol.index.isin(chosen.index)]
 
 
 def _against(own: pd.DataFrame, metric: Metric, theirs: float, rounding: float = 0.005) -> str:
@@ -180,13 +187,14 @@ def table_1_section(runs: pd.DataFrame) -> Section:
         protocol[protocol["label"].isin(_PENALTIES)],
         [SPLITS, _mean("validation_deo", "Validation DEO", "lower"), _ACCURACY, _DEO, _ODDS_GAP],
         _BY_METHOD | {"batch": "Batch"},
-        "Of the batch sizes that ran on the most splits, the lowest validation DEO goes into Table 1.",
+        "Of the batch sizes that ran on the most splits, the lowest validation DEO goes into Table 1. In "
+        "cross-validation each fold chooses by its own, and Table 1 names the commonest.",
     )
     every_method = leaderboard(
         "Every method under equalised odds at λ = 1",
         chosen,
         _EVERY_METHOD,
-        _BY_METHOD | {"setting": "Setting"},
+        _BY_METHOD,
         "The paper's rule takes the round of lowest validation DEO among those that reach a balanced accuracy of "
         "0.65 (0.55 on Drug). Where no round does, or validation DEO is undefined, the last round stands in. One "
         "weight is not equally strong for two penalties, so this table does not rank them: the frontiers do.",
@@ -203,7 +211,7 @@ def _beside_the_paper(chosen: pd.DataFrame) -> Table:
             own = matching(part, label=_COUNTERPARTS[name])
             if task not in figures or own.empty:
                 continue
-            row = [task, name, _COUNTERPARTS[name], own["setting"].iloc[0], SPLITS.of(own)]
+            row = [task, name, _COUNTERPARTS[name], SETTING.of(own), SPLITS.of(own)]
             for metric, theirs in zip((_ACCURACY, _DEO), figures[task], strict=True):
                 row += [f"{theirs:.2f}", metric.of(own), _against(own, metric, theirs)]
             rows.append(row + [metric.of(own) for metric in further])

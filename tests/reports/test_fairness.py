@@ -42,6 +42,27 @@ def test_settings_and_the_best_penalty_are_chosen_on_validation_rows_not_test_ro
     assert report.first_screen_rows() == [["a", "b"]]
 
 
+@pytest.mark.parametrize(("task", "expected"), [("loans", "0.767"), ("adult", "0.700")])
+def test_in_cross_validation_no_fold_is_chosen_for_by_another_folds_rows(build, folds, task, expected):
+    """The last fold's validation rows, which are the others' test rows, favour λ = 3 strongly."""
+    large = list(folds("a", 3, 0.7, 0.01, validation=(0.79, 0.01), task=task))
+    large[2]["metrics"]["validation_accuracy"] = 0.99
+    report = build([*folds("none", 0, 0.9, 0.2, task=task), *folds("a", 1, 0.8, 0.01, task=task), *large])
+    assert report.column(f"within-0-02-on-{task}", "Method", "Accuracy")["a"].startswith(expected)
+
+
+@pytest.mark.parametrize(("task", "expected"), [("compas", "0.767"), ("adult", "0.700")])
+def test_nor_is_its_batch_size_in_table_1(build, record, task, expected):
+    settings = {100: (0.8, (0.1, 0.1, 0.9)), 250: (0.7, (0.2, 0.2, 0.0))}
+    records = []
+    for batch, (accuracy, validated) in settings.items():
+        params = {"criterion": "odds", "recipe": "paper", "lambda": 1, "batch": batch, "rounds": 5}
+        for seed, deo in enumerate(validated):
+            metrics = {"accuracy": accuracy, "validation_deo": deo}
+            records.append(record("fairness", task, "chi2-mc", params, metrics, seed))
+    assert f"chi2-mc has accuracy {expected}" in build(records).findings[0]
+
+
 @pytest.mark.parametrize(("trees", "rows"), [(0.85, ["trees", "hsic"]), (0.75, ["hsic", "trees"])])
 def test_a_baseline_that_keeps_more_is_the_pick_and_tops_the_picture(build, folds, plain, trees, rows):
     one_split = next(folds("lucky", 1, 0.89, 0.01))
