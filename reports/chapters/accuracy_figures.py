@@ -32,7 +32,8 @@ def heat_map(estimators: Mapping[str, pd.DataFrame], families: pd.Series, name: 
     measures = pd.Series({label: problems["measure"].iloc[0] for label, problems in estimators.items()})
     longest = min(_MAX_LETTERS, max(map(len, estimators)))
     margin = _INCHES_A_LETTER * max(0, longest - _USUAL_LETTERS)
-    width = 5.2 + 0.6 * max(3, len(measures)) + margin
+    longest_row = min(_MAX_LETTERS, max(map(len, families.index)))
+    width = max(5.2, 2 * _INCHES_A_LETTER * longest_row + 1) + 0.6 * max(3, len(measures)) + margin
     height = 1.9 + 0.215 * max(6, len(families)) + margin
     figure = Figure((width, height), layout="constrained")
     axes = figure.subplots()

@@ -1,5 +1,6 @@
 """The rule for who leads, how numbers are written, and a chapter that only declares its metrics."""
 
+import doctest
 import math
 import re
 
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, ttest_rel
 
-from depbench.reports import registry
+from depbench.reports import leaderboard, margins, registry
 from depbench.reports.blocks import number, percent, setting
 from depbench.reports.leaderboard import Metric
 from depbench.reports.margins import lead
@@ -29,8 +30,8 @@ def test_a_margin_is_a_paired_t_test(r):
 
 def test_equal_methods_on_five_seeds_rarely_have_a_winner(r):
     draws = np.abs(r.normal(size=(300, 5, 2, 3))).mean(3) * r.lognormal(size=(300, 5, 1))
-    margins = [lead(pd.DataFrame(errors, columns=["a", "b"]), "seed", by_ratio=True).margin for errors in draws]
-    assert 0.02 < np.mean([margin.startswith("Significantly") for margin in margins]) < 0.08
+    found = [lead(pd.DataFrame(errors, columns=["a", "b"]), "seed", by_ratio=True).margin for errors in draws]
+    assert 0.02 < np.mean([margin.startswith("Significantly") for margin in found]) < 0.08
 
 
 @pytest.mark.parametrize("hits", [0, 12, 17])
@@ -62,6 +63,12 @@ def test_declared_metrics_make_a_whole_chapter(build, record, monkeypatch, bette
         report.folder / "tables" / "rounding-ranking.tex"
     ).read_text(encoding="utf-8")
     assert "1 cell failed (1 of c)" in report.text
+
+
+@pytest.mark.parametrize("module", [leaderboard, margins, registry])
+def test_the_docstrings_examples_run(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
 
 
 def test_every_kind_of_a_suite_has_one_chapter():

@@ -189,6 +189,7 @@ def test_each_part_of_a_record_has_its_own_columns(record):
         Columns(params=["size"], metrics=["size"])
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
 def test_users_text_stays_text_and_the_page_stands_alone(build, estimate):
     name = "=cmd|<script>$\\bad{$ \x1b[31m\u202e\x07 ~~a~~ https://a.test {0}"
     reason = "@SUM(A1) <img src=x>"

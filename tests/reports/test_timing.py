@@ -2,6 +2,10 @@
 
 import pytest
 
+from depbench.harness.execution import execute
+from depbench.suites.registry import plan
+from depbench.suites.selection import Request
+
 
 @pytest.fixture
 def timed(record):
@@ -78,3 +82,11 @@ def test_a_comparison_that_is_lost_is_counted(build, timed):
     report = build([against("slow", 30), against("fast", 0.5)])
     assert report.column("other-libraries", "Baseline", "Speed-up") == {"slow": "30×", "fast": "0.5×"}
     assert "the faster in 1 of 2 comparisons" in report.findings[0]
+
+
+def test_every_kind_of_cell_reaches_the_report(build, record):
+    cells = [cell for cell in plan(Request("timing", "smoke")).cells if cell.params.get("mode") != "compiled"]
+    one_of_each = {cell.kind: cell for cell in reversed(cells) if cell.method == "hsic"}.values()
+    report = build(record(cell.kind, cell.task, cell.method, cell.params, **execute(cell)) for cell in one_of_each)
+    for ending in ("other-libraries", "estimates", "penalties", "training-loop", "training-step", "one-stack"):
+        assert len(report.table(ending)) == 1
