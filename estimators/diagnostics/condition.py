@@ -1,7 +1,8 @@
-"""A z that leaves nothing of a side.
+"""A z that fixes x or y, as far as the rows can tell.
 
-Then the dependence given z is 0. But no model removes z exactly, and what it leaves of the two sides is one function
-of z on both, which reads as strong dependence.
+Nothing is then left to depend given z. But no model removes z exactly, and what it leaves of x and of y is one function
+of z in both, which looks like strong dependence. Slight noise is another matter: it can be tested like any other, so
+the checks here tell a regression's error from noise, and not a small residual from a large one.
 """
 
 import math
@@ -23,8 +24,8 @@ from depbench.estimators.transforms import ranks
 # Of the share of a column's spread that a smooth function of z leaves. Rounding to two decimals leaves less.
 FIXED_BY_Z = Doubt(
     "fixed-by-z",
-    "z fixes {sides} as far as these rows can tell: what it leaves looks like rounding or a regression's error, and "
-    "not like noise. Any dependence that is read given z may come from that error.",
+    "z fixes {variables} as far as these rows can tell: what it leaves looks like rounding or a regression's error, "
+    "and not like noise. Any dependence that is read given z may come from that error.",
     threshold=0.02,
 )
 # Neighbours in z that differ by under this share of what any two rows do, are equal but for the steps of a function.
@@ -61,7 +62,7 @@ class _Columns(NamedTuple):
 
 
 def blame_condition(result: Estimate, data: Samples, random: Random) -> Estimate:
-    """If z fixes a side, that is the cause to name: not that x is then a function of y, or that their pairs repeat."""
+    """If z fixes a variable, name that cause, and not that x is then a function of y, or that their pairs repeat."""
     doubt = _fixed_by_levels(data) or fixed_by_z(data, random)
     if doubt is None:
         return result
@@ -77,17 +78,17 @@ def _fixed_by_levels(data: Samples) -> Doubt | None:
     order = levels.argsort()
     is_same_level = levels[order[1:]] == levels[order[:-1]]
 
-    def is_constant(side: Variable) -> bool:
-        columns = side.columns()[order]
+    def is_constant(variable: Variable) -> bool:
+        columns = variable.columns()[order]
         changes = (columns[1:] != columns[:-1]).any(1)
         return not (changes & is_same_level).any()
 
-    return _naming_sides(is_constant(data.x), is_constant(data.y))
+    return _naming_variables(is_constant(data.x), is_constant(data.y))
 
 
-def _naming_sides(is_x_fixed: bool, is_y_fixed: bool) -> Doubt | None:
+def _naming_variables(is_x_fixed: bool, is_y_fixed: bool) -> Doubt | None:
     names = [name for name, is_fixed in (("x", is_x_fixed), ("y", is_y_fixed)) if is_fixed]
-    return FIXED_BY_Z.when(bool(names), sides=" and ".join(names))
+    return FIXED_BY_Z.when(bool(names), variables=" and ".join(names))
 
 
 def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
@@ -100,7 +101,7 @@ def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
         return None
     neighbourhoods = _neighbourhoods(part.z, random)
     bases = [_smooth_basis(part.z, knots) for knots in (4, 9)]
-    return _naming_sides(_is_fixed(part.x, neighbourhoods, bases), _is_fixed(part.y, neighbourhoods, bases))
+    return _naming_variables(_is_fixed(part.x, neighbourhoods, bases), _is_fixed(part.y, neighbourhoods, bases))
 
 
 def _ordinary_rows(data: Samples) -> Tensor:
@@ -116,10 +117,10 @@ def _ordinary_rows(data: Samples) -> Tensor:
     return is_ordinary.nonzero()[:, 0]
 
 
-def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], bases: list[np.ndarray]) -> bool:
+def _is_fixed(variable: Variable, neighbourhoods: list[_Neighbourhood], bases: list[np.ndarray]) -> bool:
     """Regression shows a smooth function of many columns of z, and neighbours show any function of a few."""
-    numbers = side.continuous.double().cpu().numpy()
-    labels = side.discrete.cpu().numpy()
+    numbers = variable.continuous.double().cpu().numpy()
+    labels = variable.discrete.cpu().numpy()
     coarse, residuals = (numbers - basis @ (basis.T @ numbers) for basis in bases)
     fixed = np.concatenate([_is_fitted(numbers, coarse, residuals), np.zeros(labels.shape[1], dtype=bool)])
 
@@ -133,7 +134,7 @@ def _is_fixed(side: Variable, neighbourhoods: list[_Neighbourhood], bases: list[
         # Slight noise on a steep trend passes the first test too, but what the regression leaves of it does not.
         closes_in = _closes_in(values, neighbourhood) & _closes_in(left, neighbourhood)
         fixed |= varies_enough & (is_equal | closes_in)
-    return side.width > 0 and bool(fixed.all())
+    return variable.width > 0 and bool(fixed.all())
 
 
 def _is_fitted(numbers: np.ndarray, coarse: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Rows that are not separate observations: copies of one row, and the rows of one subject.
+"""Rows that were copied, told apart from honest ties and honest clusters.
 
 A row that occurs m times counts m times in a test's statistic, but holds no more evidence than one. A model that is
 scored on a copy of a row that it was fitted to only has to remember it. Either way noise reads as dependence, which is
@@ -10,8 +10,7 @@ pseudoreplication (Hurlbert 1984). Three kinds of copy are found, in any order o
   proportion to r. Between the size of the noise and the distance to other rows, it does not grow at all.
 - Interpolations, from SMOTE (Chawla et al. 2002): rows that lie on the segment between two others of their class.
 
-Copies of x alone are harmless unless y is more alike within them than between neighbouring values of x. The same
-analysis of variance says whether a column of a table is a subject id that the rows cluster by.
+Copies of x alone are harmless unless y is more alike within them than between neighbouring values of x.
 
 Example:
     >>> import numpy as np
@@ -34,32 +33,31 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from scipy.special import bdtrc, fdtrc
+from scipy.special import bdtrc
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from depbench.core.discreteness import FEW_LEVELS
 from depbench.core.doubts import Doubt
 from depbench.core.samples import Samples, Variable
+from depbench.estimators.diagnostics.groups import group_means, rank_scores, some_columns, variance_components
 from depbench.estimators.preprocessing import Whitening, uniform_scores
+
+# isort: split
+from depbench.estimators.diagnostics.groups import MAX_DESIGN_EFFECT, design_effect  # noqa: F401  # MOVED
+
+# isort: split
+from depbench.estimators.diagnostics.groups import few_groups, intraclass_correlations  # noqa: F401  # MOVED
 
 REPEATED_ROWS = Doubt(
     "repeated-rows",
     "{repeats} of {rows} rows repeat other rows, and all were counted. That inflates the dependence if they are copies "
     "of one observation, but not if they are honest ties. If they are copies, drop them or pass groups=.",
 )
-FEW_GROUPS = Doubt(
-    "few-groups",
-    "Only {groups} groups are independent of each other. With fewer than {threshold}, the rows say little about the "
-    "population of groups. If each group is a long series in time order, a test also takes serial=True.",
-    threshold=8,
-)
-# At this inflation of a statistic's variance, a test at the 5% level rejects about 6%.
-MAX_DESIGN_EFFECT = 1.1
 
 # Fewer repeated values are point masses, such as both amounts at zero, or the ends of a scale.
 _MIN_REPEATED = 5
-# A column with fewer values is a category or a rating: it names no subjects, and holds no measurements.
+# A column with fewer values is a category or a rating, whose ties are honest.
 _MIN_LEVELS = 10
 # Each search first looks at so many rows, and goes through all of them only if those show copies.
 _SAMPLED_ROWS = 96
@@ -129,7 +127,9 @@ def find_copies(data: Samples) -> Copies | None:
     x, y, z = (_Table.of(variable) for variable in (data.x, data.y, data.z))
     found = _copies_of_one(x, y, z) or _copies_of_one(y, x, z) or _copies_of_both(x, y, z)
     found = found or _interpolated(x, y) or _interpolated(y, x)
-    if found is not None and found.kind == _EXACT:
+    if found is None or _are_categories(found.codes, x.beside(y).beside(z)):
+        return None
+    if found.kind == _EXACT:
         found = _unless_listed(found, x.beside(y), z)
     return found and found.as_copies(data.x.continuous.device)
 
@@ -145,81 +145,6 @@ def table_copies(values: Tensor, is_label: Sequence[bool]) -> Copies | None:
     for column in np.flatnonzero(table.is_few_valued)[-_MIN_LEVELS:]:
         found = found or _interpolated(table, table.columns([column]))
     return found and found.as_copies(values.device)
-
-
-def repeated_rows(data: Samples, random: object) -> Doubt | None:  # MOVED
-    copies = find_copies(data)
-    return copies and replace(copies, is_certain=False).doubt
-
-
-def few_groups(groups: Tensor | None) -> Doubt | None:
-    """The doubt, if the rows belong to too few groups."""
-    if groups is None:
-        return None
-    count = len(groups.unique())
-    return FEW_GROUPS.if_below(count, groups=count)
-
-
-def clusters_by(ids: Tensor, data: Samples) -> bool:
-    """Whether x and y both cluster by these ids (rows,), enough to mislead a test of independent rows."""
-    if data.has_constant_side:
-        return False
-    x, y = (intraclass_correlations(ids, _some_columns(side.columns()), data.z).max() for side in (data.x, data.y))
-    return bool(design_effect(ids, x, y) > MAX_DESIGN_EFFECT)
-
-
-def design_effect(ids: Tensor, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """1 + (m − 1) ρ₁ ρ₂: by how much clusters of m rows inflate the variance of a correlation (Kish 1965).
-
-    Args:
-        ids: (rows,), each row's cluster.
-        first: The intraclass correlations of one variable, in a shape that broadcasts with ``second``.
-        second: Those of the other.
-    """
-    sizes = ids.unique(return_counts=True)[1].double()
-    typical_size = float(sizes.square().sum() / sizes.sum())
-    return 1 + (typical_size - 1) * first * second
-
-
-def intraclass_correlations(
-    ids: Tensor, values: Tensor, z: Variable | None = None, min_levels: int = _MIN_LEVELS
-) -> np.ndarray:
-    """For each column, the share of its variance that is a subject's own level or spread, beyond z.
-
-    It is 0 where chance explains the clustering, or a smooth trend in the id does: age acts smoothly, whereas subject
-    41 is no more like subject 42 than like subject 7.
-
-    Args:
-        ids: (rows,), each row's id, or its code in sorted order.
-        values: (rows, columns), with labels as codes and NaN where a value is missing.
-        z: What is given.
-        min_levels: A column with fewer values is taken for a category, and gives zeros.
-    """
-    codes = ids.unique(return_inverse=True)[1].cpu().numpy()
-    sizes = np.bincount(codes)
-    if len(sizes) < min_levels or np.count_nonzero(sizes > 1) < min_levels / 2:
-        return np.zeros(values.shape[1])
-    scores = _rank_scores(values)
-    if z is not None and z.width:
-        scores = residuals_given(scores, z, z.codes().cpu().numpy())
-    first = np.arange(len(sizes) - 1)
-    within, between, is_real = _variance_components(scores, codes, first, first + 1)
-    is_rough = between > (scores.var(0) - within) / 4
-    return np.where(is_real & is_rough, between / (between + within).clip(min=1e-12), 0).reshape(2, -1).max(0)
-
-
-def residuals_given(scores: np.ndarray, z: Variable, strata: np.ndarray, degree: int = 5) -> np.ndarray:
-    """The first rows' scores (rows, k), less their stratum's mean and a polynomial in the ranks of each number of z.
-
-    This is enough for a check of how rows resemble each other. Estimates and tests remove z with the conditioner.
-    """
-    centred = scores - _group_means(scores, strata)[strata]
-    if z.is_discrete:
-        return centred
-    ranks = 2 * uniform_scores(_some_columns(z.continuous[: len(scores)])).cpu().numpy() - 1
-    powers = np.hstack([ranks**power for power in range(1, degree + 1)])[:, : len(scores) // 10]
-    known = np.linalg.qr(powers - _group_means(powers, strata)[strata]).Q
-    return centred - known @ (known.T @ centred)
 
 
 @dataclass(frozen=True)
@@ -265,9 +190,9 @@ class _Found:
     is_certain: bool = True
 
     def as_copies(self, device: torch.device) -> Copies:
-        originals = np.sort(_first_rows(self.codes)) if self.originals is None else self.originals
-        tensors = (torch.from_numpy(part).long().to(device) for part in (self.codes, originals))
-        return Copies(next(tensors), next(tensors), self.kind, self.is_whole, self.is_certain)
+        first = np.sort(_first_rows(self.codes)) if self.originals is None else self.originals
+        groups, originals = (torch.from_numpy(part).long().to(device) for part in (self.codes, first))
+        return Copies(groups, originals, self.kind, self.is_whole, self.is_certain)
 
 
 def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
@@ -283,8 +208,8 @@ def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
     repeated = repeated[_evenly(len(repeated), 1024)]
     points = _scaled(copied.values)[_first_rows(found.codes)]
     neighbours = _nearest(points, repeated, 1)[1][:, 0]
-    scores = _rank_scores(_some_columns(torch.from_numpy(other.values)))
-    if not _variance_components(scores, found.codes, repeated, neighbours)[2].any():
+    scores = rank_scores(some_columns(torch.from_numpy(other.values)))
+    if not variance_components(scores, found.codes, repeated, neighbours)[2].any():
         return None
     if _is_fixed_within(found.codes, other.beside(z)):
         return found
@@ -315,10 +240,23 @@ def _ties_together(part: _Table, whole: _Table) -> bool:
 
 def _is_fixed_within(codes: np.ndarray, table: _Table, max_share: float = 0.02) -> bool:
     """Whether no column varies within the groups, beyond a small share of its variance."""
-    ranks = uniform_scores(_some_columns(torch.from_numpy(table.values))).numpy()
-    deviations = ranks - _group_means(ranks, codes)[codes]
+    ranks = uniform_scores(some_columns(torch.from_numpy(table.values))).numpy()
+    deviations = ranks - group_means(ranks, codes)[codes]
     within = np.square(deviations).sum(0) / (len(codes) - codes.max() - 1)
     return bool((within <= max_share * ranks.var(0)).all())
+
+
+def _are_categories(codes: np.ndarray, table: _Table) -> bool:
+    """Whether the groups are just the levels of a categorical column, as the tight classes of an embedding are."""
+    groups = codes.max() + 1
+    for column, is_text in zip(table.values.T, table.is_text, strict=True):
+        levels = pd.unique(column)
+        # Labels with fewer than two groups each. Rounded measurements have as many values, but do not fill a grid.
+        if groups / 2 < len(levels) <= len(column) / 2 and (is_text or np.ptp(levels) == len(levels) - 1):
+            cells = _row_codes(np.column_stack([codes, column])).max() + 1
+            if cells <= 1.2 * max(groups, len(levels)):
+                return True
+    return False
 
 
 def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
@@ -534,33 +472,6 @@ def _is_between(points: np.ndarray, columns: np.ndarray, queries: np.ndarray, ma
     return found
 
 
-def _variance_components(
-    scores: np.ndarray, codes: np.ndarray, first: np.ndarray, second: np.ndarray, level: float = 1e-3
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each column, the variance within groups, that between paired groups, and whether an F-test finds the latter.
-
-    The groups ``first`` are compared with their neighbours ``second``, so that a smooth trend hardly counts.
-    """
-    sizes = np.bincount(codes)
-    means = _group_means(scores, codes)
-    freedom = len(codes) - len(sizes)
-    squares = np.square(scores - means[codes]).sum(0)
-    weights = 1 / (1 / sizes[first] + 1 / sizes[second])
-    mean_square = weights @ np.square(means[first] - means[second]) / len(first)
-    between = (mean_square - squares / freedom).clip(min=0) / (2 * weights.mean())
-    # One more row as far out as any, so that a rare value is no evidence by missing the repeated rows.
-    cautious = (squares + np.square(scores - scores.mean(0)).max(0)) / freedom
-    # Neighbouring pairs share groups, which halves their degrees of freedom at worst.
-    pvalues = fdtrc(len(first) / 2, freedom, mean_square / cautious.clip(min=1e-12))
-    return squares / freedom, between, pvalues < level
-
-
-def _rank_scores(values: Tensor) -> np.ndarray:
-    """Each column's centred ranks, which show its level, and then their sizes, which show its spread."""
-    ranks = (uniform_scores(values) - 0.5).nan_to_num().cpu().numpy()
-    return np.hstack([ranks, np.abs(ranks)])
-
-
 def _with_measurements_continuous(variable: Variable) -> Variable:
     """Copies can make measurements look like labels. Without the copies they are all distinct, and numbers again."""
     is_distinct = (variable.discrete.sort(0).values.diff(dim=0) != 0).all(0) & ~variable.is_text
@@ -588,13 +499,6 @@ def _first_rows(codes: np.ndarray) -> np.ndarray:
 def _only_where(is_grouped: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The codes, with every other row in a group of its own."""
     return pd.factorize(np.where(is_grouped, codes, -1 - np.arange(len(codes))))[0]
-
-
-def _group_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    sizes = np.bincount(codes)
-    sums = torch.zeros(len(sizes), values.shape[1], dtype=torch.float64, device="cpu")
-    sums.index_add_(0, torch.from_numpy(codes), torch.from_numpy(values))
-    return sums.numpy() / sizes.clip(min=1)[:, None]
 
 
 def _scaled(values: np.ndarray, max_width: int = 256) -> np.ndarray:
@@ -626,8 +530,3 @@ def _evenly(count: int, most: int) -> np.ndarray:
     if count <= most:
         return np.arange(count)
     return np.unique((np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * count).astype(int))
-
-
-def _some_columns(values: Tensor, most: int = 16) -> Tensor:
-    """Columns at even steps, since an image's first ones are blank."""
-    return values[:, :: max(1, math.ceil(values.shape[1] / most))]

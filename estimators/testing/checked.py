@@ -14,7 +14,8 @@ from depbench.core.results import TestResult
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited, computing, constant_note
-from depbench.estimators.diagnostics.repeats import few_groups, resolve_copies
+from depbench.estimators.diagnostics.groups import few_groups
+from depbench.estimators.diagnostics.repeats import resolve_copies
 from depbench.estimators.testing.direct import INDEPENDENT_ROWS, DirectTest, Layout
 from depbench.estimators.testing.permutation import permutation_test
 from depbench.estimators.testing.series import (

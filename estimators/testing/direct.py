@@ -39,7 +39,7 @@ class DirectTest(Estimator):
     """The base of a test that needs no permutations. Subclass it as a frozen dataclass, and write ``test``."""
 
     def test(self, data: Samples, layout: Layout, random: Random) -> TestResult:
-        """Test rows that ``traits`` allow, in which neither side is constant. It runs with gradients off.
+        """Test rows that ``traits`` allow, in which neither variable is constant. It runs with gradients off.
 
         Raise ``UnsupportedError`` for a layout that the test does not cover.
         """

@@ -136,7 +136,7 @@ class Level:
 
 
 def varying_levels(method: Estimator, data: Samples, weighting: str = "frequency") -> Iterator[Level]:
-    """The levels that a permutation can change: those with enough rows, in which neither side is constant."""
+    """The levels that a permutation can change: those with enough rows, in which neither variable is constant."""
     strata = usable_strata(method, data)
     weights = stratum_weights([len(rows) for rows in strata], weighting)
     positions = torch.empty(len(data), dtype=torch.long, device=strata[0].device)

@@ -20,7 +20,6 @@ Example:
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -32,7 +31,7 @@ from torch import Tensor
 
 from depbench.core.doubts import Doubt
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.diagnostics.repeats import residuals_given
+from depbench.estimators.diagnostics.groups import rank_scores, residuals_given, some_columns
 from depbench.estimators.preprocessing import uniform_scores, z_scores
 
 # Of ρ_x(1) ρ_y(1). At the threshold, a test at the 5% level rejects about 6%.
@@ -61,8 +60,6 @@ _CHECKED_ROWS = 4000
 _CHECKED_COLUMNS = 16
 _MIN_ROWS = 20
 
-Columns = TypeVar("Columns", np.ndarray, Tensor)
-
 
 def resembling_rows(data: Samples) -> Doubt | None:
     """The doubt, if neighbouring rows resemble each other in both variables, beyond what z and a sort explain."""
@@ -70,7 +67,7 @@ def resembling_rows(data: Samples) -> Doubt | None:
         return None
     x, y = _columns(data.x), _columns(data.y)
     if data.z.width == 0:  # Most tables end here, before the search for a sort.
-        scores = _rank_scores(min(x, y, key=np.size))
+        scores = _scores(min(x, y, key=np.size))
         if not _autocorrelations(scores - scores.mean(0)).any():
             return None
     strata = _sorted_runs(np.hstack([x, y]), np.concatenate([_is_text(data.x), _is_text(data.y)]), data.z)
@@ -81,7 +78,7 @@ def are_series(data: Samples) -> bool:
     """Whether x and y are both rough along the rows, and not by jumps as from one subject to the next."""
 
     def is_series(variable: Variable) -> bool:
-        columns = _without_z(_some_columns(variable.continuous[:_CHECKED_ROWS]), data.z)
+        columns = _without_z(some_columns(variable.continuous[:_CHECKED_ROWS]), data.z)
         changes = np.diff(columns, axis=0)
         is_even = (changes**4).mean(0) < 4.5 * np.square(changes).mean(0) ** 2  # The kurtosis of a normal is 3.
         return bool((is_even & _is_rough(np.arange(len(columns), dtype=float), columns)).any())
@@ -108,7 +105,7 @@ def against_time(data: Samples, is_serial: bool) -> Samples | None:
             continue
         times = z_scores(stamps.continuous[:, is_time].double())[:, 0].cpu().numpy()
         values = _without_z(series.continuous, data.z)
-        head = times[:_CHECKED_ROWS], _some_columns(values[:_CHECKED_ROWS])
+        head = times[:_CHECKED_ROWS], some_columns(values[:_CHECKED_ROWS])
         if is_serial or _is_rough(*head).any():
             lags = _lags(len(data))
             innovations = np.column_stack([_innovations(times, column, lags) for column in values.T])
@@ -262,14 +259,14 @@ def _autocorrelations(columns: np.ndarray, level: float = 1e-3) -> np.ndarray:
     return np.divide(total, squares, out=np.zeros(count), where=is_real)
 
 
-def _columns(side: Variable) -> np.ndarray:
+def _columns(variable: Variable) -> np.ndarray:
     """The first rows, continuous columns first."""
-    continuous = side.continuous[:_CHECKED_ROWS].cpu().numpy()
-    return np.hstack([continuous, side.discrete[:_CHECKED_ROWS].cpu().numpy().astype(continuous.dtype)])
+    continuous = variable.continuous[:_CHECKED_ROWS].cpu().numpy()
+    return np.hstack([continuous, variable.discrete[:_CHECKED_ROWS].cpu().numpy().astype(continuous.dtype)])
 
 
-def _is_text(side: Variable) -> np.ndarray:
-    return np.concatenate([np.zeros(side.continuous.shape[1], bool), side.is_text.cpu().numpy()])
+def _is_text(variable: Variable) -> np.ndarray:
+    return np.concatenate([np.zeros(variable.continuous.shape[1], bool), variable.is_text.cpu().numpy()])
 
 
 def _sorted_runs(columns: np.ndarray, is_text: np.ndarray, z: Variable) -> np.ndarray:
@@ -297,14 +294,8 @@ def _crossed(strata: np.ndarray, column: np.ndarray) -> np.ndarray:
 
 def _resemblances(columns: np.ndarray, z: Variable, strata: np.ndarray) -> np.ndarray:
     """For some of the columns, the autocorrelation of its level or of its spread that z and the strata leave."""
-    return _autocorrelations(residuals_given(_rank_scores(columns), z, strata)).reshape(2, -1).max(0)
+    return _autocorrelations(residuals_given(_scores(columns), z, strata)).reshape(2, -1).max(0)
 
 
-def _rank_scores(columns: np.ndarray) -> np.ndarray:
-    """For some of the columns, the ranks from −1 to 1, and then their squares."""
-    ranks = 2 * uniform_scores(torch.from_numpy(_some_columns(columns))).numpy() - 1
-    return np.hstack([ranks, ranks**2])
-
-
-def _some_columns(columns: Columns) -> Columns:
-    return columns[:, :: max(1, math.ceil(columns.shape[1] / _CHECKED_COLUMNS))]
+def _scores(columns: np.ndarray) -> np.ndarray:
+    return rank_scores(torch.from_numpy(some_columns(columns)))

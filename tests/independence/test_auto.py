@@ -11,7 +11,7 @@ from depbench import InputError, independence_test
 from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
 from depbench.estimators.conditioning.conditioner import Conditioner
-from depbench.tasks.scenarios.catalog import SCENARIOS
+from depbench.tasks.scenarios import SCENARIOS
 
 
 def normal(*shape, seed=0):

@@ -6,7 +6,8 @@ import torch
 
 from depbench import independence_test
 from depbench.core.inputs import check_samples
-from depbench.estimators.diagnostics.repeats import clusters_by, find_copies, table_copies
+from depbench.estimators.diagnostics.groups import MAX_DESIGN_EFFECT, design_effect, intraclass_correlations
+from depbench.estimators.diagnostics.repeats import find_copies, table_copies
 
 
 def shuffled(r, rows, *variables):
@@ -92,6 +93,12 @@ def zeros_by_class(r):
     return np.c_[label * r.gamma(3, size=600), (r.random(600) > 0.2) * r.normal(size=600)], label
 
 
+def tight_classes(r):
+    label = r.integers(150, size=1000)
+    x, y = r.normal(size=(2, 150, 8))[:, label] + 0.01 * r.normal(size=(2, 1000, 8))
+    return x, y, label
+
+
 def ratings(r):
     items = (r.normal(size=(1000, 1)) + 0.5 * r.normal(size=(1000, 10))).round().clip(-2, 2)
     return items[:, :8], items[:, 8:]
@@ -121,6 +128,8 @@ HONEST = {
     "a grid": lambda r: beside(np.mgrid[:30, :30].reshape(2, -1).T, lambda x: x.sum(1) > 20),
     "time": lambda r: (np.arange(600), np.arange(600) + r.normal(size=600).round()),
     "zeros that differ by class": zeros_by_class,
+    "many tight classes": lambda r: tight_classes(r)[::2],
+    "many tight sites that are given": tight_classes,
     "ten clusters": lambda r: clustered(r, 10, 2),
     "forty wide clusters": lambda r: clustered(r, 40, 50),
     "a class on a line": lambda r: (
@@ -167,7 +176,9 @@ def test_a_subject_id_is_told_from_an_age_and_from_an_idle_column(subjects):
     means = r.normal(size=(2, subjects))[:, ids]
 
     def is_subject(*variables):
-        return clusters_by(torch.tensor(ids), check_samples(*variables))
+        data = check_samples(*variables)
+        x, y = (intraclass_correlations(torch.tensor(ids), part.columns(), data.z) for part in (data.x, data.y))
+        return design_effect(torch.tensor(ids), x, y).item() > MAX_DESIGN_EFFECT
 
     assert is_subject(*(means + noise))
     assert is_subject(means[0] > 0, means[1] + noise[1])

@@ -13,7 +13,7 @@ from depbench.core.inputs import check_samples
 from depbench.core.randomness import Random
 from depbench.estimators.testing.direct import Layout
 from depbench.estimators.testing.permutation import shuffler
-from depbench.tasks.scenarios.catalog import SCENARIOS
+from depbench.tasks.scenarios import SCENARIOS
 
 
 def normal(*shape, seed=0):
