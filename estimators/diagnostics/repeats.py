@@ -361,10 +361,12 @@ def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
     sizes = np.bincount(components)
     is_copied = (sizes > 1) & (sizes <= count)
     codes = _only_where(is_copied[components][distinct], components[distinct])
-    # A few large sets are the modes of a distribution, and a single one is its peak.
     pairs = (sizes * (sizes - 1))[is_copied]
-    are_many = len(pairs) >= _MIN_REPEATED and 3 * pairs.max() < pairs.sum() and len(sizes) ** 2 >= 3 * rows
-    return _Found(codes, "near copies") if are_many else None
+    if len(pairs) < _MIN_REPEATED or 3 * pairs.max() >= pairs.sum():  # One large set is the peak of a distribution.
+        return None
+    # A few large sets are its modes, unless they are all of one size, which chance would not give.
+    is_even = len(sizes) > FEW_LEVELS and np.mean(sizes == np.median(sizes)) > 0.8
+    return _Found(codes, "near copies") if is_even or len(sizes) ** 2 >= 3 * rows else None
 
 
 def _sampled_distances(points: np.ndarray, count: int) -> np.ndarray:

@@ -121,7 +121,7 @@ def without_unit_roots(data: Samples) -> Samples:
     times = np.arange(len(data), dtype=float)
     changed = {}
     for name in "xy":
-        values = getattr(data, name).continuous.double().cpu().numpy()
+        values = z_scores(getattr(data, name).continuous.double()).cpu().numpy()
         if len(data) < 2 * _MIN_ROWS or values.shape[1] == 0:
             return data
         is_walk = _is_rough(times, values)

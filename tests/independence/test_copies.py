@@ -66,6 +66,7 @@ COPIES = {
     "jittered features": (lambda r: jittered(r, repeated(r, 6, label=True), 0.1), 150),
     "jittered twins": (lambda r: jittered(r, repeated(r, 3, 300, 2), 0.02), 300),
     "jittered wide": (lambda r: jittered(r, repeated(r, 200, label=True), 0.4), 150),
+    "jittered many times": (lambda r: jittered(r, repeated(r, 16, 30, 25, label=True), 0.05), 30),
     "jittered minority": (lambda r: jittered(r, oversampled(r), 0.05), 400),
     "smote": (lambda r: smote(r, 5), 400),
     "smote in a plane": (lambda r: smote(r, 2), 400),
