@@ -8,17 +8,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import kneighbors_graph
+
 from depbench.core.columns import Column
+from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.inputs import read_sides, samples_from
 from depbench.core.options import check_count, check_flag
 from depbench.core.randomness import Random
+from depbench.core.samples import Samples
 from depbench.core.text import is_identifier
-from depbench.estimators.diagnostics.repeats import resolve_copies
-from depbench.estimators.probes.audit import Audit, audit_checked
+from depbench.estimators.calls import computing
+from depbench.estimators.diagnostics.repeats import find_copies, resolve_copies
+from depbench.estimators.preprocessing import uniform_scores
+from depbench.estimators.probes.audit import FEW_ROWS, Audit, audit_checked
+from depbench.estimators.probes.views import standardised
 from depbench.io.table import Reading
-from depbench.measurement.data import choose, precision
+from depbench.measurement.data import choose, precision, random_rows
 from depbench.measurement.missingness import keep_gaps_in_columns
+
+CLUSTERED_ROWS = Doubt(
+    "audit-clustered-rows",
+    "The representation falls into {clusters} separate clusters, each with its own value of s. If those are subjects, "
+    "the probe may only recognise them: pass the subject as groups. If they are real categories, the leak is real.",
+)
 
 
 def audit(
@@ -75,18 +90,69 @@ def audit(
     _check_no_identifier(sides["code"])
     cells = len(sides["s"][0].values) * len(sides["code"])
     data = samples_from(sides, notes, dropna=dropna, dtype=precision(cells))
-    return audit_checked(data if independent else resolve_copies(data), seed)
+    return _audited(data, independent, seed)
 
 
-def audit_table(data: object, code: Any, s: Any, given: Any, reading: Reading, seed: int, **options: Any) -> Audit:
+def audit_table(data: object, code: Any, s: Any, given: Any, reading: Reading, **options: Any) -> Audit:
     """``audit`` of the chosen columns of a table, whose other columns may name the subjects. See ``measure``."""
-    chosen = choose(data, {"code": code, "s": s, "given": given}, reading, gaps_of=["code"], seed=seed, **options)
+    roles = {"code": code, "s": s, "given": given}
+    chosen = choose(data, roles, reading, gaps_of=["code"], keep_copies=True, **options)
     _check_no_identifier([field.column for field in chosen.selection.side("code")])
     samples = chosen.samples
     if chosen.is_counted:
         # The cases of one count lie side by side, and would be taken for rows that depend on their neighbours.
-        samples = replace(samples.take(Random(seed).permutation(len(samples))), notes=samples.notes)
-    return audit_checked(samples, seed)
+        shuffled = Random(options["seed"]).permutation(len(samples))
+        samples = replace(samples.take(shuffled), notes=samples.notes)
+    return _audited(samples, options["independent"] or chosen.is_counted, options["seed"])
+
+
+def _audited(data: Samples, independent: bool, seed: int | None) -> Audit:
+    with computing(Random(seed)):
+        if independent or data.groups is not None:
+            return audit_checked(data, seed)
+        resolved = resolve_copies(data)
+        if len(resolved) < min(len(data), FEW_ROWS.limit):
+            resolved = _with_copies_grouped(data) or resolved
+        found = audit_checked(resolved, seed)
+        if resolved.groups is not None or found.pvalue > 0.05:
+            return found
+        return found.doubted(_unrelated_clusters(resolved))
+
+
+def _with_copies_grouped(data: Samples) -> Samples | None:
+    """Where one row of each set would be too few, the sets stay as groups. An interpolated row belongs to two."""
+    copies = find_copies(data)
+    if copies is None or copies.kind.startswith("interpolated"):
+        return None
+    note = f"The rows are {copies.kind} of {len(copies.originals)} distinct ones, and each set was kept in one fold."
+    return replace(data, groups=copies.groups, notes=(*data.notes, note))
+
+
+def _unrelated_clusters(data: Samples, min_clusters: int = 15, max_rows: int = 4000) -> Doubt | None:
+    """The doubt, if s is much the same within separate clusters of x, and unrelated between neighbouring ones.
+
+    That is what the rows of unnamed subjects look like, and also those of many real categories. A cluster is a
+    connected component of the graph that links each row to its three nearest.
+    """
+    data = random_rows(data, max_rows, seed=0)
+    if data.x.continuous.shape[1] < 2 or data.y.width == 0:
+        return None
+    points = standardised(data.x.continuous.cpu().numpy())
+    graph = kneighbors_graph(points, 3)
+    count, cluster = connected_components(graph, directed=False)
+    if count < min_clusters:
+        return None
+    values = data.y.codes().numpy() if data.y.is_discrete else uniform_scores(data.y.continuous[:, :1]).numpy()[:, 0]
+
+    def difference(first: np.ndarray, second: np.ndarray) -> float:
+        gaps = np.abs(values[first] - values[second])
+        return float(np.mean(gaps > 0 if data.y.is_discrete else gaps))
+
+    members = np.unique(cluster, return_index=True)[1]
+    within = difference(*graph.nonzero())
+    between = difference(*(members[ends] for ends in kneighbors_graph(points[members], 3).nonzero()))
+    by_chance = difference(*np.random.default_rng(0).integers(len(values), size=(2, max_rows)))
+    return CLUSTERED_ROWS.when(between > max(2 * within, 0.7 * by_chance), clusters=count)
 
 
 def _check_no_identifier(columns: Sequence[Column]) -> None:

@@ -105,7 +105,12 @@ class Chosen:
 
 
 def choose(
-    data: object, roles: Mapping[str, Any], reading: Reading, gaps_of: Sequence[str] = (), **given: Any
+    data: object,
+    roles: Mapping[str, Any],
+    reading: Reading,
+    gaps_of: Sequence[str] = (),
+    keep_copies: bool = False,
+    **given: Any,
 ) -> Chosen:
     """Read, type and check the columns of two variables and of what is given.
 
@@ -114,13 +119,14 @@ def choose(
         roles: The columns of each role. The first role becomes x, the second y, and ``"given"`` z.
         reading: The file options.
         gaps_of: The roles whose missing cells count as values, if they depend on the other variable.
+        keep_copies: Leave copied rows for the caller to deal with.
         **given: The fields of ``Options``.
 
     Raises:
         InputError: The data or the options cannot be used.
     """
     options = Options(**given)
-    selection, doubts = _usable_rows(data, roles, reading, gaps_of, options)
+    selection, doubts = _usable_rows(data, roles, reading, gaps_of, keep_copies, options)
     device = check_device(options.device)
     sides = {role: [field.column for field in selection.side(role)] for role in roles}
     samples, kinds = build_samples(
@@ -137,7 +143,7 @@ def choose(
     causes: list[str] = []
     if options.leaves_rows_open(selection):
         samples, subjects, causes = _with_subjects(samples, selection.side(rows.OTHER))
-        samples = resolve_copies(samples)
+        samples = samples if keep_copies else resolve_copies(samples)
     names = tuple(field.name for field in subjects)
     assumption = Assumption(options.serial, samples.groups is not None, names, tuple(causes))
     columns = tuple(_described(field, kind) for field, kind in typed)
@@ -157,7 +163,12 @@ def random_rows(samples: Samples, count: int, seed: int) -> Samples:
 
 
 def _usable_rows(
-    data: object, roles: Mapping[str, Any], reading: Reading, gaps_of: Sequence[str], options: Options
+    data: object,
+    roles: Mapping[str, Any],
+    reading: Reading,
+    gaps_of: Sequence[str],
+    keep_copies: bool,
+    options: Options,
 ) -> tuple[Selection, list[Doubt]]:
     """One complete row for each case, and the doubts about what the rows stand for."""
     all_roles = {**roles, COUNTS: options.counts, GROUPS: options.groups}
@@ -171,8 +182,10 @@ def _usable_rows(
     else:
         doubts += rows.unclaimed_counts(table, role_of, len(selection))
     if options.leaves_rows_open(selection):
-        selection, repeats = rows.without_copies(rows.with_other_columns(selection, table, role_of, reader))
-        doubts += repeats
+        selection = rows.with_other_columns(selection, table, role_of, reader)
+        if not keep_copies:
+            selection, repeats = rows.without_copies(selection)
+            doubts += repeats
     for role in gaps_of if options.dropna else ():
         (other,) = set(roles) - {role, GIVEN}
         selection = keep_gaps_in_table(selection, role, other, options.serial, options.seed)

@@ -14,7 +14,7 @@ import pandas as pd
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.randomness import Random
-from depbench.core.samples import Samples, Variable
+from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.api import estimate_checked
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited
@@ -79,13 +79,19 @@ class Runner:
     def entry(self, name: str, method: Estimator, on_all_rows: bool) -> Entry:
         """The estimator's answer, with a p-value only if it has a test of its own that is valid here.
 
+        Where the groups are too few for it, it takes the rows as independent, and is marked unreliable.
+
         Raises:
             InputError: The estimator does not suit these rows.
         """
-        check_suited(method, self.thinned)
+        check_suited(method, replace(self.thinned, groups=None))
         part = self.samples if on_all_rows else self._at_most(method.traits.cost.estimate_rows(self.thinned))
         part = replace(part, notes=())  # They are said once, for all estimators.
-        found = estimate_checked(method, part, self._random(part)).doubted(DEPENDENT_ROWS.when(self.serial))
+        ignores_groups = part.groups is not None and level_count(part.groups) < method.min_rows
+        if ignores_groups:
+            part = replace(part, groups=None)
+        found = estimate_checked(method, part, self._random(part))
+        found = found.doubted(DEPENDENT_ROWS.when(self.serial or ignores_groups))
         if len(part) < len(self.samples):
             found = found.noted(f"To save time it used {len(part):,} random rows. Name it with --estimator to use all.")
         pvalue, test = self._own_test(method)

@@ -162,7 +162,7 @@ class _Plotted:
 
 
 def _data_picture(chosen: Chosen) -> Picture:
-    """The first column of each side: a scatter, boxes or shares, in a panel for each level of what is given."""
+    """The first column of each variable: a scatter, boxes or shares, in a panel for each level of what is given."""
     firsts: dict[str, _Plotted] = {}
     for column in chosen.columns:
         if column["role"] not in firsts:
@@ -178,7 +178,7 @@ def _data_picture(chosen: Chosen) -> Picture:
     if any(shown.is_discrete and shown.field.column.levels > MAX_LEVELS for shown in (across, down)):
         caption += f" Only the {MAX_LEVELS} commonest labels are shown."
     if len(chosen.columns) > len(firsts):
-        caption += " Only the first column of each side is shown."
+        caption += " Only the first column of each variable is shown."
     return Picture("data", figure, caption)
 
 
@@ -226,7 +226,7 @@ def _shares(axes: Axes, across: _Plotted, down: _Plotted, rows: np.ndarray) -> N
     axes.grid(visible=False)
 
 
-# By the number of discrete sides.
+# By the number of discrete variables.
 _DRAWINGS = (
     (_scatter, f"Up to {MAX_POINTS:,} random rows."),
     (_boxes, "The median, the quartiles and the middle 90% in each group. Under independence they line up."),

@@ -181,11 +181,14 @@ def evenly_spaced(count: int, limit: int = 16) -> slice:
 # Copies.
 
 
-def without_copies(selection: Selection, min_design_effect: float = 1.02) -> tuple[Selection, list[Doubt]]:
+def without_copies(
+    selection: Selection, id_roles: Collection[str] = (OTHER,), min_design_effect: float = 1.02
+) -> tuple[Selection, list[Doubt]]:
     """One row of each set of copies, with a note. Where they could be honest ties, all rows and a doubt.
 
     The whole table is compared, since two coarse columns cannot show by themselves that their rows were copied. The
-    few duplicates that any large table has change no p-value, and stay.
+    few duplicates that any large table has change no p-value, and stay. So do the rows of a subject that is named
+    by a column in one of ``id_roles``.
     """
     columns = []
     for role in dict.fromkeys(field.role for field in selection.fields):
@@ -200,6 +203,10 @@ def without_copies(selection: Selection, min_design_effect: float = 1.02) -> tup
         copies = table_copies(values, [is_unordered(column) or _is_whole(column) for column in columns])
     if copies is None or copies.groups.bincount().square().sum() < min_design_effect * len(selection):
         return selection, []
+    unnamed = [field for field in selection.fields if field.role in id_roles]
+    subjects = [each for each in find_groupings(unnamed, values.device) if each.is_subject]
+    if any(0.5 < each.field.column.levels / len(copies.originals) < 2 for each in subjects):
+        return selection, []  # A column names these sets of rows, so they are subjects, and all their rows can stay.
     if copies.doubt:
         return selection, [copies.doubt]
     return selection.take(copies.originals.numpy(), copies.note), []

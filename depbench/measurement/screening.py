@@ -34,6 +34,7 @@ from depbench.core.samples import Samples, Variable
 from depbench.core.text import is_identifier
 from depbench.estimators.auto.screening import LEAST_SHARED_ROWS, screen_pairs
 from depbench.estimators.auto.test import auto_test
+from depbench.estimators.calls import computing
 from depbench.estimators.testing.series import NEIGHBOURING_ROWS, are_series
 from depbench.io.selection import (
     COUNTS,
@@ -127,9 +128,9 @@ def screen(
     named = {TARGET: y, SCREENED: x, GIVEN: given, COUNTS: counts, GROUPS: groups}
     roles = {role: choice for role, choice in named.items() if choice is not None}
     reading = Reading(header, separator, decimal, sheet, missing, keep, dayfirst, encoding, all_rows)
-    table = _read(data, roles, reading, options)
-    with ProgressMeter(progress) as meter:
-        found = _result(_Tester(table, options, fdr, random, meter))
+    with computing(random), ProgressMeter(progress) as meter:
+        candidates = _read(data, roles, reading, options)
+        found = _result(_Tester(candidates, options, fdr, random, meter))
 
     for remark in found.attrs["warnings"]:
         warnings.warn(printable(remark), DepbenchWarning, stacklevel=2)
@@ -216,7 +217,8 @@ def _read(data: Any, roles: Mapping[str, Any], reading: Reading, options: Option
         named = [place for place, role in role_of.items() if role != SCREENED]
         notes += map(str, rows.unclaimed_counts(table, named, len(selection)))
     if options.leaves_rows_open(selection):
-        selection, doubts = rows.without_copies(rows.with_other_columns(selection, table, fields, reader))
+        selection = rows.with_other_columns(selection, table, fields, reader)
+        selection, doubts = rows.without_copies(selection, (rows.OTHER, SCREENED))
     complete = replace(selection, notes=[*selection.notes, *notes]).complete(True, ROW_ROLES)
     return _Candidates(_with_codes_declared(complete, members), members, unusable, doubts, len(selection))
 
@@ -364,7 +366,7 @@ class _Tester:
             self._test_at_once(tests, np.flatnonzero(~is_alone))
             is_alone |= self._needs_test_of_series(tests)
         alone = np.flatnonzero(is_alone)
-        for done, pair in enumerate(alone):
+        for done, pair in enumerate(alone.tolist()):
             self.meter.show("Screening", done, len(alone))
             number = grouping_of[pair]
             self._test_alone(tests, pair, self._groupings[number].ids if number >= 0 else named)
@@ -468,8 +470,8 @@ def _is_series(column: Column) -> bool:
     if rows.is_unordered(column):
         return False
     values = rows.as_matrix([column])[~column.missing]
-    nothing = Variable.of_numbers(values[:, :0])
-    return are_series(Samples(Variable.of_numbers(values), nothing, nothing))
+    series = Variable.of_numbers(values)
+    return are_series(Samples(series, series, Variable.of_numbers(values[:, :0])))
 
 
 # The result.

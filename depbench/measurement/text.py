@@ -118,7 +118,7 @@ def estimate_row(entry: "Entry") -> list[str]:
 
 
 def column_rows(result: "Measurement", max_listed: int = 12, max_letters: int = 24) -> list[list[str]]:
-    """A wide side is summed up by how its columns were taken."""
+    """A wide variable is summed up by how its columns were taken."""
     alike: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
     for column in result.columns:
         kind = "discrete" if column["discrete"] else "continuous"

@@ -20,9 +20,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import sklearn
 from scipy.special import log_softmax
 
+from depbench.core.randomness import Random
+from depbench.estimators.calls import computing
 from depbench.estimators.probes import classifiers, views
 from depbench.estimators.probes.classifiers import Classifier, Problem
 
@@ -140,7 +141,7 @@ def _problem(features: np.ndarray, given: np.ndarray, labels: np.ndarray, split:
 
 
 def _predict(classifier: Classifier, problem: Problem) -> np.ndarray:
-    with sklearn.config_context(transform_output="default"):  # Whatever the caller has set for their own pipelines.
+    with computing(Random(problem.seed)):
         return classifier(problem)
 
 

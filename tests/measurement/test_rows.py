@@ -157,3 +157,34 @@ def test_clean_real_tables_keep_their_rows_and_get_no_subjects(real_data):
     assert (result.rows, result.groups, result.doubts) == (7214, (), ())
     german = depbench.screen(data_folder() / "german" / "german.data", 20, header=False)
     assert (german.attrs["rows"], german.attrs["groups"], german.attrs["doubts"]) == (1000, [], [])
+
+
+@pytest.mark.parametrize("jitter", [0, 0.05])
+def test_a_few_sets_of_many_copies_are_audited_as_groups(r, jitter):
+    source = r.permutation(np.repeat(np.arange(36), 8))
+    found = depbench.audit(r.normal(size=(36, 8))[source] + jitter * r.normal(size=(288, 8)), source % 2)
+    assert found.groups == 36 and found.pvalue > 0.05
+
+
+def test_loose_clusters_put_a_leak_in_doubt_unless_it_carries_over_between_them(r):
+    subject = r.permutation(np.repeat(np.arange(20), 20))
+    code = r.normal(size=(20, 16))[subject] + 0.4 * r.normal(size=(400, 16))
+    assert [doubt.code for doubt in depbench.audit(code, subject % 2).doubts] == ["audit-clustered-rows"]
+    assert depbench.audit(code + 2 * (subject % 2)[:, None], subject % 2).reliable
+
+
+def test_nearly_equal_rows_that_a_column_names_are_subjects(r):
+    subject = r.permutation(np.repeat(np.arange(80), 5))
+    frame = pd.DataFrame(r.normal(size=(80, 3))[subject] + 0.01 * r.normal(size=(400, 3)), columns=["x", "y", "w"])
+    result = measure(frame.assign(who=subject))
+    assert (result.rows, result.groups) == (400, ("who",))
+    assert depbench.screen(frame.assign(who=subject), "y").attrs["groups"] == ["who"]
+
+
+def test_groups_reach_the_estimates_and_too_few_make_them_unreliable(r):
+    frame = visits(r)
+    (entry,) = measure(frame, groups="who").estimates
+    expected = depbench.estimate("cca", frame["x"], frame["y"], groups=frame["who"])
+    assert (entry.value, entry.interval) == (expected.value, expected.interval)
+    few = measure(visits(r, subjects=2, each=100), groups="who")
+    assert not few.estimates[0].reliable and [doubt.code for doubt in few.doubts] == ["few-groups"]
