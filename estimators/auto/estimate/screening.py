@@ -246,9 +246,8 @@ def _interactions(columns: Tensor, other: Tensor, random: Random, max_targets: i
     """Sets of two to four columns that together go with one of the first columns of ``other``, the strongest first."""
     factors = z_scores(columns.tanh())
     targets = _unexplained(other[:, :max_targets], factors)
-    found = _boards(columns, targets, random)
-    for first, second in ((1, 1), (2, 1), (2, 2)):
-        found += _products(factors, targets, first, second)
+    products = [_products(factors, targets, first, second) for first, second in ((1, 1), (2, 1), (2, 2))]
+    found = itertools.chain(_boards(columns, targets, random), *products)
     strongest: dict[tuple[int, ...], Interaction] = {}
     for each in sorted(found, reverse=True):
         strongest.setdefault(each.columns, each)
