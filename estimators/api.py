@@ -123,10 +123,9 @@ def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estima
 def _check_enough_groups(method: Estimator, data: Samples) -> None:
     needed = MIN_GROUPS if method.traits.takes_groups else method.min_rows
     if data.groups is not None and group_count(data) < needed:
-        raise InputError(
-            f"{method.name} needs at least {needed} groups, but the rows come from {group_count(data)}. "
-            "To measure the dependence within the groups, pass them as z."
-        )
+        problem = f"{method.name} needs at least {needed} groups, but the rows come from {group_count(data)}."
+        advice = "To measure the dependence within the groups, pass them as z."
+        raise InputError(" ".join([problem, advice, *data.notes]))  # A note may say where the groups came from.
 
 
 def _prepared(method: Estimator, data: Samples, random: Random) -> Samples:

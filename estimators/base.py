@@ -72,7 +72,7 @@ class Estimator:
         """Estimate from rows. It runs with gradients off.
 
         Args:
-            data: Checked rows that ``traits`` allow, in which neither side is constant. Leave them unchanged.
+            data: Checked rows that ``traits`` allow, in which neither x nor y is constant. Leave them unchanged.
             random: The source of every random choice, and the device and precision to work in.
 
         Returns:

@@ -25,7 +25,7 @@ def configured(method: Any, options: Mapping[str, Any], make: Callable[..., Esti
 
 
 def check_suited(method: Estimator, data: Samples) -> None:
-    """Raise unless the method takes these rows. Every method can answer for a constant side."""
+    """Raise unless the method takes these rows. Every method can answer for a constant variable."""
     if len(data) < method.min_rows:
         raise InputError(f"{method.name} needs at least {method.min_rows} rows, but got {len(data)}.")
     if not data.has_constant_side:
@@ -33,8 +33,8 @@ def check_suited(method: Estimator, data: Samples) -> None:
 
 
 def constant_note(data: Samples) -> str:
-    side = "x" if data.x.width == 0 else "y"
-    return f"{side} is constant, so the dependence is exactly 0."
+    variable = "x" if data.x.width == 0 else "y"
+    return f"{variable} is constant, so the dependence is exactly 0."
 
 
 @contextmanager

@@ -78,7 +78,7 @@ def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable
 def _estimate_each(
     method: Estimator, data: Samples, strata: Sequence[Tensor], within: Callable[[Samples], Estimate]
 ) -> list[Estimate]:
-    """A stratum with a constant side counts as exactly 0, in the measure that the others came back in."""
+    """A stratum with a constant variable counts as exactly 0, in the measure that the others came back in."""
     found = {}
     for index, rows in enumerate(strata):
         stratum = data.take(rows)

@@ -113,11 +113,11 @@ class Chi2MonteCarlo(_FromConditionals):
 
 @dataclass(frozen=True, kw_only=True)
 class Chi2Quadrature(_FromConditionals):
-    """Chi-square information by quadrature over a scalar side (CHI2 Eq. 6). A discrete side is a sum.
+    """Chi-square information by quadrature over a scalar variable (CHI2 Eq. 6). A discrete variable is a sum.
 
     Attributes:
-        nodes: Nodes over the scalar side.
-        samples: Draws of the other side, over all nodes, where it is a vector or the scalar is discrete.
+        nodes: Nodes over the scalar variable.
+        samples: Draws of the other variable, over all nodes, where it is a vector or the scalar is discrete.
         debias, strata, second_opinion: As for ``chi2-mc``.
     """
 

@@ -60,7 +60,7 @@ def within_band(log_ratio: Tensor, band: Band | None) -> Tensor | float:
 
 
 def known_chi2(model: Conditionals, integrate: Integrator, draws: int, weighting: str, random: Random) -> Estimate:
-    """Average over a discrete z, sum over a discrete side, and integrate the rest."""
+    """Average over a discrete z, sum over a discrete variable, and integrate the rest."""
     if model.z_marginal is not None and model.z_marginal.levels:
         shares = _level_shares(model.z_marginal, model.z_marginal.levels, random)
         parts = [known_chi2(model.at_level(level), integrate, draws, weighting, random) for level in shares]

@@ -54,9 +54,9 @@ class _AtNodes(NamedTuple):
 
 def check_integrable(x_dim: int, y_dim: int, continuous_z: bool) -> None:
     if min(x_dim, y_dim) > 1:
-        raise UnsupportedError("chi2-quad needs one scalar side, but both have several columns. Use chi2-mc.")
+        raise UnsupportedError("chi2-quad needs one scalar variable, but both have several columns. Use chi2-mc.")
     if continuous_z:
-        raise UnsupportedError("chi2-quad conditions continuous sides on a discrete z only. Use chi2-mc.")
+        raise UnsupportedError("chi2-quad conditions continuous variables on a discrete z only. Use chi2-mc.")
 
 
 def quadrature_integral(model: Conditionals, random: Random, band: Band | None, nodes: int, draws: int) -> Integral:

@@ -26,7 +26,7 @@ from depbench.estimators.preprocessing import normal_scores, ranks
 # The threshold is the nearest neighbour's gap over the far one's, in one column: 0.1 for a function, 1 for noise.
 SATURATED = Doubt(
     "saturated",
-    "The estimate is saturated: one side is a function of the other as far as these rows can tell, "
+    "The estimate is saturated: one variable is a function of the other as far as these rows can tell, "
     "so the true value may be infinite.",
     threshold=0.4,
 )
@@ -39,21 +39,21 @@ CHECKED_ROWS = 2000
 _JOINT_COLUMNS = 4
 _SINGLE_COLUMNS = 16
 
-# Both thresholds are the chance that Gaussian data have so many rows extreme on both sides.
+# Both thresholds are the chance that Gaussian data have so many rows extreme on both variables.
 HEAVY_TAILS = Doubt(
     "heavy-tails",
-    "The estimate is saturated: both sides have heavy tails and reach their extremes together, "
+    "The estimate is saturated: both variables have heavy tails and reach their extremes together, "
     "so the true value may be infinite.",
     threshold=1e-3,
 )
 JOINT_EXTREMES = Doubt(
     "joint-extremes",
-    "Both sides reach their extremes together, where the learned model has few rows to go by. "
+    "Both variables reach their extremes together, where the learned model has few rows to go by. "
     "The true value may be far larger, or infinite.",
     threshold=1e-3,
 )
 
-# A tail is this share of a column, or of a whole side, but holds enough rows to count. Fewer rows have no tail.
+# A tail is this share of a column, or of a whole variable, but holds enough rows to count. Fewer rows have no tail.
 _COLUMN_TAIL = 0.03
 _SIDE_TAIL = 0.02
 _TAIL_ROWS = 25
@@ -77,7 +77,7 @@ _MAX_CORRELATION = 0.999
 
 
 def saturation(data: Samples, random: Random) -> Doubt | None:
-    """Is a continuous column a function of the other side, as far as the rows show? Then chi2 and mi are infinite."""
+    """Is a continuous column a function of the other variable, as far as the rows show?"""
     data = one_row_per_group(data, random)
     if data.x.is_discrete or data.y.is_discrete or len(data) < 2 * FAR_NEIGHBOUR:
         return None
@@ -111,7 +111,7 @@ def near_and_far(view: np.ndarray) -> np.ndarray:
 
 
 def shared_heavy_tails(data: Samples, random: Random) -> Doubt | None:
-    """Do heavy-tailed sides reach their extremes together? Then chi2 is infinite, though mi need not be."""
+    """Do heavy-tailed variables reach their extremes together? Then chi2 is infinite, though mi need not be."""
     data = one_row_per_group(data, random)
     rows = len(data)
     if data.x.is_discrete or data.y.is_discrete or rows < _MIN_ROWS:
@@ -157,7 +157,7 @@ def shared_extremes(data: Samples, random: Random) -> Doubt | None:
 
 
 def _joint_extremes(x: Tensor, y: Tensor, random: Random) -> Doubt | None:
-    """Are both sides far out on the same rows, more often than their correlations explain?
+    """Are both variables far out on the same rows, more often than their correlations explain?
 
     It takes normal scores (n, columns), so no change of margins hides it.
     """
@@ -200,6 +200,6 @@ def _shared_corner(x: Tensor, y: Tensor) -> Doubt | None:
 
 
 def _share_in_both_tails(scores: Tensor, x_width: int, tail: float) -> float:
-    radii = torch.stack([side.square().sum(1) for side in scores.tensor_split([x_width], 1)])
+    radii = torch.stack([variable.square().sum(1) for variable in scores.tensor_split([x_width], 1)])
     edges = radii.kthvalue(round((1 - tail) * len(scores)), dim=1, keepdim=True).values
     return float((radii > edges).all(0).double().mean())

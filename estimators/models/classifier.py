@@ -52,7 +52,7 @@ class ClassRatios:
 
 
 def with_discrete_y(data: Samples) -> Samples:
-    """Put on the y side the discrete variable; of two, the one with fewer levels."""
+    """With the categorical variable as y; of two, the one with fewer levels."""
     if not data.x.is_discrete:
         return data
     if data.y.is_discrete and level_count(data.y.codes()) <= level_count(data.x.codes()):

@@ -51,7 +51,7 @@ class _Cells(NamedTuple):
 
 
 def fits_a_table(data: Samples) -> bool:
-    """Both sides are discrete, and a table does not waste what separate columns could share."""
+    """Both variables are discrete, and a table does not waste what separate columns could share."""
     if not (data.x.is_discrete and data.y.is_discrete and data.z.is_discrete):
         return False
     cells = level_count(data.x.codes()) * level_count(data.y.codes())

@@ -71,7 +71,7 @@ def grids(screening: Screening, random: Random) -> Iterator[BaseModel]:
         yield fit_grid(name, both.x.columns[:, pair.x], both.y.columns[:, pair.y], screening.folds, random)
     if both.x.codes.shape[1] * both.y.codes.shape[1] > 1:
         x_codes, y_codes = (common_categories(joint_codes(view.codes)) for view in both)
-        yield fit_grid("table of all labels", x_codes, y_codes, screening.folds, random)
+        yield fit_grid("table of all categories", x_codes, y_codes, screening.folds, random)
 
 
 def mixtures(screening: Screening, random: Random, max_columns: int = 12) -> Iterator[BaseModel]:
