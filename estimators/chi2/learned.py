@@ -30,7 +30,12 @@ from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.chi2.integrals import Band, Integral, Integrator
-from depbench.estimators.diagnostics.saturation import saturation, shared_extremes, shared_heavy_tails
+from depbench.estimators.diagnostics.saturation import (
+    mostly_extrapolated,
+    saturation,
+    shared_extremes,
+    shared_heavy_tails,
+)
 from depbench.estimators.groups import average_over_draws
 from depbench.estimators.models.classifier import ClassRatios, cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.gaussian import LowRankGaussian
@@ -57,13 +62,7 @@ from depbench.estimators.models.validation import (
 from depbench.estimators.preprocessing import normal_scores
 from depbench.estimators.residuals import without_z
 
-# Both thresholds are shares of the value. Neither doubt fires on an amount that is negligible in itself.
-EXTRAPOLATED = Doubt(
-    "extrapolated",
-    "The estimate is saturated: held-out rows confirm {confirmed:.3g}, and the other {extrapolated:.3g} "
-    "is extrapolated from the model's tails.",
-    threshold=0.5,
-)
+# The threshold is a share of the value, if that is not negligible in itself.
 UNSTEADY_MODEL = Doubt(
     "unsteady-model",
     "The learned model is unsteady: its interval reaches over half of the value to either side.",
@@ -298,7 +297,6 @@ def _mixture_chi2(data: Samples, integrate: Integrator, debias: bool, random: Ra
     if band.low < ratio_cap(len(data)):
         terms = fit.held_out_terms(ratio_cap(len(data)), random)
     confirmed = float(terms.mean())
-    extrapolated = result.value - confirmed
     details = {"model": fit.candidate.name, "components": fit.candidate.components, "lower_bound": confirmed}
     if rank is not None:
         details["rank"] = rank
@@ -306,9 +304,8 @@ def _mixture_chi2(data: Samples, integrate: Integrator, debias: bool, random: Ra
 
     if not fit.candidate.is_parametric:
         result = result.doubted(shared_extremes(data, random), _unsteady(result))
-    is_mostly_extrapolated = extrapolated > max(_NEGLIGIBLE, EXTRAPOLATED.limit * result.value)
-    result = result.doubted(EXTRAPOLATED.when(is_mostly_extrapolated, confirmed=confirmed, extrapolated=extrapolated))
-    if not debias or extrapolated > _INTEGRAL_MATTERS * abs(result.value):
+    result = result.doubted(mostly_extrapolated(result.value, confirmed))
+    if not debias or result.value - confirmed > _INTEGRAL_MATTERS * abs(result.value):
         result = result.doubted(*integral.doubts)
     return result.doubted(few_rows)
 

@@ -4,8 +4,9 @@
   is hardly closer in y than its twelfth is. Under a function it is much closer.
 - Both variables reach their extremes together more often than a Gaussian copula would. Much of chi2 lies on such rows,
   and a sample holds few of them. With tail dependence chi2 is infinite, though mi need not be.
+- Most of a value of chi2 comes from a model's tails, where no rows can confirm it.
 
-Both checks assume independent rows, so with groups they look at one row of each.
+The first two checks assume independent rows, so with groups they look at one row of each.
 """
 
 import math
@@ -51,6 +52,14 @@ JOINT_EXTREMES = Doubt(
     "Both variables reach their extremes together, where the learned model has few rows to go by. "
     "The true value may be far larger, or infinite.",
     threshold=1e-3,
+)
+
+# The threshold is a share of the value.
+EXTRAPOLATED = Doubt(
+    "extrapolated",
+    "The estimate is saturated: held-out rows confirm {confirmed:.3g}, and the other {extrapolated:.3g} "
+    "is extrapolated from the model's tails.",
+    threshold=0.5,
 )
 
 # A tail is this share of a column, or of a whole variable, but holds enough rows to count. Fewer rows have no tail.
@@ -110,6 +119,13 @@ def near_and_far(view: np.ndarray) -> np.ndarray:
     return neighbours
 
 
+def mostly_extrapolated(value: float, confirmed: float, negligible: float = 0.05) -> Doubt | None:
+    """Is most of this chi2 beyond the held-out bound ``confirmed``?"""
+    extrapolated = value - confirmed
+    is_most = extrapolated > max(negligible, EXTRAPOLATED.limit * value)
+    return EXTRAPOLATED.when(is_most, confirmed=confirmed, extrapolated=extrapolated)
+
+
 def shared_heavy_tails(data: Samples, random: Random) -> Doubt | None:
     """Do heavy-tailed variables reach their extremes together? Then chi2 is infinite, though mi need not be."""
     data = one_row_per_group(data, random)
@@ -146,10 +162,13 @@ def _heaviest_column(columns: Tensor) -> Tensor | None:
     return None
 
 
-def shared_extremes(data: Samples, random: Random) -> Doubt | None:
-    """Do x and y reach their extremes together, whatever their margins? Then chi2 may be infinite."""
+def shared_extremes(data: Samples, random: Random, max_width: int = 24) -> Doubt | None:
+    """Do x and y reach their extremes together, whatever their margins? Then chi2 may be infinite.
+
+    The check simulates a Gaussian of all their columns, which beyond ``max_width`` would take seconds.
+    """
     data = one_row_per_group(data, random)
-    if data.x.is_discrete or data.y.is_discrete:
+    if data.x.is_discrete or data.y.is_discrete or data.x.width + data.y.width > max_width:
         return None
     x = normal_scores(data.x.continuous, random)
     y = normal_scores(data.y.continuous, random)

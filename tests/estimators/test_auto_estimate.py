@@ -164,3 +164,8 @@ def test_a_few_merged_labels_are_noted(r):
     result = estimate("auto", [f"site {row % 405}" for row in range(810)], r.normal(size=810))
     assert "merged-labels" not in codes(result)
     assert any("merged" in warning for warning in result.warnings)
+
+
+def test_a_chi_square_that_is_mostly_extrapolated_is_not_called_reliable(r):
+    result = estimate("auto", *correlated(r, 800, 0.85, 4), measure="chi2")
+    assert result.details["is_gaussian"] and "extrapolated" in codes(result)

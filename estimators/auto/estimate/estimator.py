@@ -29,7 +29,12 @@ from depbench.estimators.auto.estimate.ensemble import FOLD_COUNT, BaseModel, En
 from depbench.estimators.auto.estimate.screening import Screening, screen
 from depbench.estimators.auto.estimate.views import MAX_CATEGORIES
 from depbench.estimators.base import Estimator
-from depbench.estimators.diagnostics.saturation import saturation, shared_extremes, shared_heavy_tails
+from depbench.estimators.diagnostics.saturation import (
+    mostly_extrapolated,
+    saturation,
+    shared_extremes,
+    shared_heavy_tails,
+)
 from depbench.estimators.groups import effective_rows, group_count, rows_of_each_group
 from depbench.estimators.models.features import with_few_indicators
 from depbench.estimators.models.validation import INDEPENDENCE, make_folds, too_few_rows
@@ -193,7 +198,9 @@ def _chi2_estimate(fit: RatioFit, random: Random) -> Estimate:
     chi2 = chi_square(fit, mi, random)
     details = _details(fit, mi) | {"confirmed": chi2.confirmed, "mi": mi.value, "is_gaussian": chi2.is_gaussian}
     result = Estimate(chi2.value, "chi2", chi2.interval, details=details)
-    if not chi2.is_gaussian:
+    if chi2.is_gaussian:
+        result = result.doubted(mostly_extrapolated(chi2.value, chi2.confirmed))
+    else:
         result = result.doubted(RARE_PAIRS.if_above(chi2.capped_share, share=chi2.capped_share))
     is_imprecise = chi2.interval[1] - chi2.value > max(_NEGLIGIBLE, IMPRECISE.limit * chi2.value)
     return result.doubted(IMPRECISE.when(is_imprecise), *_doubts_of_the_fit(fit, mi))
