@@ -25,7 +25,13 @@ from depbench.estimators.calls import check_suited, computing, configured, const
 from depbench.estimators.diagnostics.collinear import without_collinearity
 from depbench.estimators.diagnostics.condition import blame_condition
 from depbench.estimators.diagnostics.repeats import few_groups, resolve_copies
-from depbench.estimators.groups import MIN_GROUPS, average_over_draws, group_count, without_dominant_groups
+from depbench.estimators.groups import (
+    MIN_GROUPS,
+    average_over_draws,
+    group_count,
+    groups_matter,
+    without_dominant_groups,
+)
 from depbench.estimators.models.validation import INDEPENDENCE
 
 NOT_FINITE = Doubt("not-finite", "The computation left the range of floating point.")
@@ -104,12 +110,12 @@ def estimate(
 
 def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estimate:
     """``estimate`` on rows that are checked already. It respects their groups, but does not look for copies."""
-    if group_count(data) == len(data):
+    if not groups_matter(data):
         data = replace(data, groups=None)
     _check_enough_groups(method, data)
-    check_suited(method, data)
     with computing(random):
         prepared = _prepared(method, data, random)
+        check_suited(method, prepared)
         if method.traits.takes_groups:
             result = _of_rows(method, prepared, random)
         else:

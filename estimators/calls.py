@@ -27,7 +27,8 @@ def configured(method: Any, options: Mapping[str, Any], make: Callable[..., Esti
 def check_suited(method: Estimator, data: Samples) -> None:
     """Raise unless the method takes these rows. Every method can answer for a constant variable."""
     if len(data) < method.min_rows:
-        raise InputError(f"{method.name} needs at least {method.min_rows} rows, but got {len(data)}.")
+        problem = f"{method.name} needs at least {method.min_rows} rows, but got {len(data)}."
+        raise InputError(" ".join([problem, *data.notes]))  # A note may say why rows were left out.
     if not data.has_constant_side:
         method.traits.check_takes(method.name, data)
 

@@ -34,7 +34,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
-from depbench.core.samples import Samples, level_count
+from depbench.core.samples import Samples, joint_codes, level_count
 from depbench.estimators.diagnostics.repeats import design_effect, intraclass_correlations
 
 # An estimator that keeps the groups in folds needs one for each fold.
@@ -46,6 +46,15 @@ def group_count(data: Samples, rows: Tensor | None = None) -> int:
     if data.groups is None:
         return len(data if rows is None else rows)
     return level_count(data.groups) if rows is None else len(data.groups[rows].unique())
+
+
+def groups_matter(data: Samples) -> bool:
+    """False if each row is its own group, or if z names the groups: given its group, a row is taken as independent."""
+    if data.groups is None or group_count(data) == len(data):
+        return False
+    levels = data.z.codes()
+    pairs = joint_codes(torch.stack([levels, data.groups], 1))
+    return level_count(levels) == 1 or level_count(pairs) > level_count(levels)
 
 
 def rows_of_each_group(groups: Tensor, count: int, random: Random) -> Tensor:

@@ -94,7 +94,7 @@ def _on_all_columns(values: Tensor, correlation: Tensor, rounding: Tensor) -> tu
     rows, width = values.shape
     if rows < 4 * width:
         return None
-    padded = correlation + 1e-9 * torch.eye(width).to(correlation)
+    padded = correlation + 1e-9 * torch.eye(width, dtype=correlation.dtype, device=correlation.device)
     is_thin = torch.linalg.cholesky(padded).diagonal() < _MAX_RESIDUAL_SPREAD
     if not is_thin.any() or is_thin.all():
         return None

@@ -145,3 +145,9 @@ def test_no_fold_is_scored_on_a_row_or_a_group_that_it_was_fitted_to(rows, count
     for fold, held_out, seen in zip(folds, folds.test_blocks(block), folds.seen_blocks(block), strict=True):
         assert not torch.isin(units[fold.test], units[fold.train]).any()
         assert torch.isin(held_out, fold.test).all() and torch.isin(seen, fold.train).all()
+
+
+@pytest.mark.parametrize("name", ["chi2-mc", "ksg"])
+def test_given_the_groups_themselves_it_is_the_dependence_within_them(name, r):
+    x, y, subject = by_subject(r, 4, 60, rho=0.7, share=0.5)
+    assert estimate(name, x, y, subject, groups=subject).value == estimate(name, x, y, subject).value
