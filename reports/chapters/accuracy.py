@@ -178,7 +178,7 @@ def scored_runs(records: Sequence[Record], kinds: Sequence[str], zero_below: flo
 
 def at_main_size(runs: pd.DataFrame) -> pd.DataFrame:
     """The runs at 5,000 rows or 16,384 draws, or else at the largest size."""
-    preference = runs["size"].where(~runs["size"].isin(_MAIN_SIZES), np.inf)
+    preference = runs["size"].astype(float).where(~runs["size"].isin(_MAIN_SIZES), np.inf)
     return runs[preference == preference.groupby([runs["access"], runs["size_unit"]]).transform("max")]
 
 

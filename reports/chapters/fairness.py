@@ -528,4 +528,4 @@ def _crop(axes: Axes, trade_off: TradeOff, falls: float = 1.6) -> None:
     if not trade_off.beats_guessing(bottom):
         bottom = min(bottom, trade_off.guess - (top - trade_off.guess))
     if fall > 0 and bottom > axes.get_ylim()[0]:
-        axes.set_ylim(bottom, top + axes.get_ymargin() * (top - bottom))
+        axes.set_ylim(bottom, top + 0.05 * (top - bottom))
