@@ -19,8 +19,8 @@ from torch.optim import Optimizer
 
 from depbench.core.devices import is_cpu
 from depbench.core.errors import InputError, NotFiniteError
+from depbench.core.files import write_atomically
 from depbench.core.randomness import derive_seed
-from depbench.core.writing import write_atomically
 from depbench.estimators.echo.channel import EchoChannel
 from depbench.estimators.penalty import Penalty
 

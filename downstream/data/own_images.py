@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from depbench.core.errors import InputError
-from depbench.core.text import read_bytes
+from depbench.core.files import read_bytes
 from depbench.downstream.data.collections import decode
 from depbench.downstream.data.images import PARTS, VALIDATION, Benchmark, from_labels, split_within
-from depbench.io.delimited import read_text_table
+from depbench.io.spreadsheets import read_text_table
 
 SIZE = (32, 32)
 MAX_LEVELS = 100  # More would mean a quantity or an identifier, which no probe could learn as labels.

@@ -8,8 +8,7 @@ import pytest
 
 import depbench
 from depbench.downstream.data.own_table import load_table
-from depbench.harness import runner
-from depbench.harness.execution import execute
+from depbench.harness.workers import Worker, execute
 from depbench.suites.own_table import own_table
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
@@ -62,6 +61,12 @@ def test_a_table_that_cannot_be_used_is_refused_with_its_cause(frame, tmp_path, 
         load_table(saved(frame, tmp_path), target, attribute, **options)
 
 
+def test_a_saved_index_is_no_feature(frame, tmp_path):
+    expected = load_table(saved(frame, tmp_path), "repaid", "region").checksum
+    frame.set_axis(np.random.default_rng(0).permutation(len(frame))).to_csv(tmp_path / "indexed.csv")
+    assert load_table(str(tmp_path / "indexed.csv"), "repaid", "region").checksum == expected
+
+
 def test_the_flags_need_each_other_and_the_fairness_suite():
     with pytest.raises(depbench.InputError, match="--target needs --table"):
         own_table(None, "y", None, {})
@@ -76,8 +81,7 @@ def test_the_flags_need_each_other_and_the_fairness_suite():
     [("repaid", "region", set()), ("repaid", "age", {"trees"}), ("age", "region", {"trees"})],
 )
 def test_any_kind_of_target_and_attribute_gets_frontiers(frame, tmp_path, monkeypatch, target, attribute, skipped):
-    monkeypatch.setattr(runner.Worker, "run", lambda _, cell, *rest: execute(cell))
-    monkeypatch.setattr("depbench.benchmark.running.write_report", lambda *_: None)
+    monkeypatch.setattr(Worker, "run", lambda _, cell, *rest: execute(cell))
     arguments = {"table": saved(frame, tmp_path), "target": target, "attribute": attribute, "out": tmp_path / "out"}
     cells = depbench.load(
         depbench.run("fairness", "smoke", estimators=["cca", "trees"], quiet=True, jobs=1, **arguments)

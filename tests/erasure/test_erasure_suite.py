@@ -12,8 +12,7 @@ from depbench.suites.erasure.problems import FULL, LINEAR, QUICK, advantages
 from depbench.suites.erasure.runners import Trial, chosen, erase
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
-from depbench.tasks.erasure.base import Rows
-from depbench.tasks.erasure.catalog import erasure_task
+from depbench.tasks.erasure import Rows, erasure_task
 
 
 def metrics(task, method, setting="edit", weights=(0.0,), steps=200, probe_rows=3000):

@@ -17,8 +17,7 @@ from depbench.downstream.data.own_images import load_own
 from depbench.downstream.dsf.trainer import Budget
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
-from depbench.harness.cells import NO_PENALTY, Cell, Plan, Sequel
-from depbench.harness.choice import best_setting
+from depbench.harness.cells import NO_PENALTY, Cell, Plan, Sequel, best_setting
 from depbench.suites.selection import Request
 
 Params = dict[str, Any]

@@ -20,7 +20,7 @@ from depbench.downstream.training import descend
 from depbench.estimators import registry
 from depbench.estimators.penalty import Penalty
 from depbench.estimators.transforms import whiten
-from depbench.tasks.erasure.base import Rows
+from depbench.tasks.erasure import Rows
 
 # The networks
 

@@ -11,7 +11,7 @@ from depbench.estimators.penalty import Penalty
 from depbench.harness.cells import NO_PENALTY, Cell, Plan
 from depbench.suites.erasure.methods import CLOSED_FORMS
 from depbench.suites.selection import Request
-from depbench.tasks.erasure.catalog import DEVELOPMENT, SHAPE_ALONE, TASKS
+from depbench.tasks.erasure import DEVELOPMENT, SHAPE_ALONE, TASKS
 
 _RUNNER = "depbench.suites.erasure.runners:erase"
 _FILES_OF = {"mnist-rot": "mnist", "adult": "adult"}

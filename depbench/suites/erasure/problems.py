@@ -23,8 +23,7 @@ from depbench.downstream.fairness.splits import Part, make_split
 from depbench.downstream.training import descend, seeded
 from depbench.estimators.probes import driver
 from depbench.suites.erasure.methods import HIDDEN, Levels, bands, squared_error
-from depbench.tasks.erasure.base import ErasureTask, Rows
-from depbench.tasks.erasure.fairness import FairClassification
+from depbench.tasks.erasure import ErasureTask, FairClassification, Rows
 
 Costs = Mapping[str, float]
 

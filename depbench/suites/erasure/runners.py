@@ -33,8 +33,7 @@ from depbench.suites.erasure.problems import (
     drawn_problem,
     real_problem,
 )
-from depbench.tasks.erasure.base import Rows
-from depbench.tasks.erasure.catalog import erasure_task
+from depbench.tasks.erasure import Rows, erasure_task
 
 Eraser = Callable[[Rows], Views]
 
