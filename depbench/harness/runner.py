@@ -125,7 +125,9 @@ def backlog(plan: Plan, store: Store, environment: Environment | None = None) ->
     """Failures are retried, and so are skips: what was missing may since have been installed."""
     environment = environment or Environment()
     stored = _results_by_key(plan, store)
-    cells, stale, finished = [], [], []
+    cells = []
+    finished = []
+    stale: list[str] = []
     outdated = defaultdict(list)
     for cell in plan.cells:
         changes = [environment.change_since(record, cell) for record in stored[cell.key]]

@@ -1,4 +1,13 @@
-"""Clocks and gauges for cells."""
+"""Measuring time and memory inside a cell, alike on a CPU and on a GPU.
+
+A GPU runs behind the host, so its time is taken between two CUDA events. A CPU's is the process's own, which other
+work on the machine does not add to.
+
+Example:
+    >>> total, seconds = timed(lambda: sum(range(1000)), "cpu")
+    >>> total, seconds >= 0
+    (499500, True)
+"""
 
 import ctypes
 import math
@@ -19,7 +28,7 @@ T = TypeVar("T")
 
 # The quickest calls timed take a tenth of a millisecond. Windows and some sandboxes count a process's time in ticks of
 # 10 to 16 milliseconds, and would read them as 0.
-_LONGEST_TICK = 1e-4
+_MAX_TICK = 1e-4
 _TICKS_TRIED = 3
 
 _MEGABYTE = 1e6
@@ -42,7 +51,7 @@ def one_thread() -> Iterator[None]:
 def cpu_clock() -> Callable[[], float]:
     """The process's own time, which leaves out its neighbours; or the wall clock, where that one is too coarse."""
     tick = min(_next_tick(time.process_time) for _ in range(_TICKS_TRIED))
-    if tick <= _LONGEST_TICK:
+    if tick <= _MAX_TICK:
         return time.process_time
     return time.perf_counter
 
@@ -77,10 +86,12 @@ def timed(work: Callable[[], T], device: str) -> tuple[T, float]:
     return result, before.elapsed_time(after) / 1000
 
 
-def median_seconds(works: Sequence[Callable[[], object]], device: str, budget: float, most: int = 101) -> list[float]:
+def median_seconds(
+    works: Sequence[Callable[[], object]], device: str, budget: float, max_repeats: int = 101
+) -> list[float]:
     """The median time of each, which must be warm. They take turns until each has had ``budget`` seconds."""
     times: list[list[float]] = [[] for _ in works]
-    for _ in range(most):
+    for _ in range(max_repeats):
         for work, own in zip(works, times, strict=True):
             if not own or sum(own) < budget:
                 own.append(timed(work, device)[1])

@@ -62,7 +62,7 @@ def execute(cell: Cell) -> Result:
     try:
         found = load(cell.runner)(cell)
         if isinstance(cell, Stack):
-            return {"status": "ok", "members": [_as_result(outcome) for outcome in found]}
+            return {"status": "ok", "notes": [], "members": [_as_result(outcome) for outcome in found]}
         return _as_result(found)
     except BaseException as error:  # Even SystemExit is only this cell's failure.
         return _as_result(error)

@@ -108,7 +108,7 @@ def test_quick_ends_with_a_report_and_then_has_nothing_to_do(installed, depbench
     assert table["value"].notna().all() and all(isinstance(json.loads(text), dict) for text in table["params"])
 
     choice = pd.read_csv(folder / "tables" / "which-method-to-use.csv")
-    assert list(choice["Use"]) == ["As a number", "As a test", "As a loss"] and "–" not in set(choice["For"])
+    assert list(choice["Use"]) == ["As an estimate", "As a test", "As a loss"] and "–" not in set(choice["For"])
     for kind, endings in {"figures": ("png", "pdf"), "tables": ("tex", "csv")}.items():
         one, other = ({path.stem for path in (folder / kind).glob(f"*.{ending}")} for ending in endings)
         assert len(one) > 10 and one == other

@@ -27,6 +27,7 @@ from depbench.cli.main import app
 from depbench.experiments.running import RunProgress
 from depbench.harness import cluster, fingerprint, runner, workers
 from depbench.harness.cells import Cell, Plan
+from depbench.harness.stacks import Stackable
 from depbench.harness.store import Store
 from depbench.harness.workers import execute
 from depbench.suites.registry import plan
@@ -46,6 +47,9 @@ def act(cell):
     time.sleep(cell.params.get("sleep", 0))
     metrics = {"value": cluster_own.VALUE, "threads": torch.get_num_threads(), "pid": os.getpid()}
     return Outcome(metrics, labels={"checkpoint": str(cell.checkpoint)})
+
+def act_together(stack):
+    return [act(cell) for cell in stack.members]
 """,
 }
 
@@ -154,6 +158,11 @@ def test_a_users_own_cells_run_on_a_cluster_of_one_thread(dask, own, tmp_path, m
         with pytest.raises(InputError, match=r"On a Dask worker.*no such CUDA device"):
             runner.run(replace(work, cells=[replace(work.cells[0], device="cuda:99")]), store, cluster=connected)
         assert len(store.every()) == 2
+
+        together = {"stack": "all", "stack_runner": "cluster_own.cells:act_together"}
+        stackable = Stackable("toy", "task", "own", {"in": "a stack"}, 0, "cluster_own.cells:act", **together)
+        runner.run(Plan("toy", "cpu", stackable.repeated(2)), store, cluster=connected)
+        assert [record["metrics"]["value"] for record in store.load().records] == [7, 7]
 
         runner.run(own({"sleep": 600, "started": str(started)}, timeout=1), store, cluster=connected)
         [record] = store.load().records

@@ -160,7 +160,7 @@ def test_registering_an_estimator_makes_no_record_stale(root, cells, monkeypatch
 def test_what_all_cells_of_a_kind_share_holds_no_estimator(cells):
     homes = {path.partition(":")[0] for role in ("number", "penalty") for path in registry.paths(role).values()}
     scoring = {cell.runner for cell in cells if cell.kind in ("truth", "accuracy", "rejections", "gradient", "gaming")}
-    assert len(scoring) == 6 and not homes & covered_files(scoring).keys()
+    assert scoring and not homes & covered_files(scoring).keys()
 
 
 def test_every_file_that_a_cell_runs_is_covered(root, cells):

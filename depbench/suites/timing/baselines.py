@@ -72,7 +72,7 @@ class Comparison:
 
 
 def _hyppo_vectors(rows: int, device: str) -> Calls:
-    x, y = (side.numpy() for side in _sample(rows, _VECTOR_DIM))
+    x, y = (values.numpy() for values in _sample(rows, _VECTOR_DIM))
     baseline = import_module("hyppo.independence").Hsic()
 
     def ours() -> float:
@@ -82,7 +82,7 @@ def _hyppo_vectors(rows: int, device: str) -> Calls:
 
 
 def _hyppo_scalars(rows: int, device: str) -> Calls:
-    x, y = (side.numpy() for side in _sample(rows, 1))
+    x, y = (values.numpy() for values in _sample(rows, 1))
     baseline = import_module("hyppo.independence").Hsic(gamma=0.5)
 
     def ours() -> float:
@@ -92,7 +92,7 @@ def _hyppo_scalars(rows: int, device: str) -> Calls:
 
 
 def _hyppo_test(rows: int, device: str) -> Calls:
-    x, y = (side.numpy() for side in _sample(rows, 1))
+    x, y = (values.numpy() for values in _sample(rows, 1))
     permutations = rows - 1
     baseline = import_module("hyppo.independence").Hsic
 
@@ -122,24 +122,24 @@ def _dense_hsic(median_rows: int, rows: int, device: str) -> Calls:
 
 
 def _hsic_penalty(rows: int, device: str) -> Calls:
-    sides = _sample(rows, _CODE_DIM, torch.float32, device)
-    ours = _with_gradients(registry.penalty("hsic", bandwidth=_CODE_BANDWIDTH, unbiased=False).to(device), *sides)
-    theirs = _with_gradients(partial(plain.hsic, bandwidth=_CODE_BANDWIDTH), *sides)
+    variables = _sample(rows, _CODE_DIM, torch.float32, device)
+    ours = _with_gradients(registry.penalty("hsic", bandwidth=_CODE_BANDWIDTH, unbiased=False).to(device), *variables)
+    theirs = _with_gradients(partial(plain.hsic, bandwidth=_CODE_BANDWIDTH), *variables)
     return Calls(ours, theirs, torch.float32)
 
 
 def _kde(rows: int, device: str) -> Calls:
-    sides = [side[:, 0] for side in _sample(rows, 1, torch.float32)]
+    variables = [values[:, 0] for values in _sample(rows, 1, torch.float32)]
     baseline = import_module("maxcorr.indicators").DensityIndicator(backend="torch", chi_square=True, damping=0.0)
-    ours = _with_gradients(registry.penalty("chi2-kde", variant="mary"), *sides)
-    return Calls(ours, _with_gradients(baseline.compute, *sides), torch.float32)
+    ours = _with_gradients(registry.penalty("chi2-kde", variant="mary"), *variables)
+    return Calls(ours, _with_gradients(baseline.compute, *variables), torch.float32)
 
 
 def _echo(rows: int, device: str) -> Calls:
     means, gates = _sample(rows, _ECHO_DIM, torch.float32, device)
     channel = EchoChannel()
     generator = torch.Generator(device)
-    sides = (means.tanh(), channel.max_log_s(rows) + torch.nn.functional.logsigmoid(gates))
+    variables = (means.tanh(), channel.max_log_s(rows) + torch.nn.functional.logsigmoid(gates))
 
     def ours(f: Tensor, log_s: Tensor) -> Tensor:
         code, _ = channel(f, log_s, generator.manual_seed(0))
@@ -148,16 +148,16 @@ def _echo(rows: int, device: str) -> Calls:
     def theirs(f: Tensor, log_s: Tensor) -> Tensor:
         return plain.echo(f, log_s, generator.manual_seed(0)).square().mean()
 
-    return Calls(_with_gradients(ours, *sides), _with_gradients(theirs, *sides), torch.float32)
+    return Calls(_with_gradients(ours, *variables), _with_gradients(theirs, *variables), torch.float32)
 
 
 def _dcor_scalars(rows: int, device: str) -> Calls:
-    x, y = (side[:, 0].numpy() for side in _sample(rows, 1))
+    x, y = (values[:, 0].numpy() for values in _sample(rows, 1))
     return _dcor(x, y)
 
 
 def _dcor_vectors(rows: int, device: str) -> Calls:
-    x, y = (side.numpy() for side in _sample(rows, _VECTOR_DIM))
+    x, y = (values.numpy() for values in _sample(rows, _VECTOR_DIM))
     return _dcor(x, y)
 
 
@@ -169,7 +169,7 @@ def _dcor(x: Any, y: Any) -> Calls:
 
 
 def _ksg(rows: int, device: str) -> Calls:
-    x, y = (side.numpy() for side in _sample(rows, 1))
+    x, y = (values.numpy() for values in _sample(rows, 1))
     baseline = import_module("sklearn.feature_selection").mutual_info_regression
 
     def ours() -> float:
@@ -198,13 +198,14 @@ def _unfused(build: Builder, rows: int, device: str) -> Calls:
 
 def _sample(rows: int, dim: int, dtype: torch.dtype = torch.float64, device: str = "cpu") -> list[Tensor]:
     """Standardised, so that our default bandwidth and a baseline's mean the same."""
-    sides = (torch.as_tensor(side, dtype=dtype, device=device) for side in task("gaussian", dim=dim).sample(rows, 0))
-    return [(side - side.mean(0)) / side.std(0) for side in sides]
+    drawn = task("gaussian", dim=dim).sample(rows, 0)
+    variables = [torch.as_tensor(values, dtype=dtype, device=device) for values in drawn]
+    return [(values - values.mean(0)) / values.std(0) for values in variables]
 
 
 def _with_gradients(function: Callable[..., Tensor], *inputs: Tensor) -> Callable[[], Tensor]:
     """A call that returns the function's value and all of its gradients as one vector."""
-    leaves = [side.detach().requires_grad_() for side in inputs]
+    leaves = [values.detach().requires_grad_() for values in inputs]
 
     def call() -> Tensor:
         value = function(*leaves)

@@ -105,7 +105,7 @@ def _call(method: str, access: str, dim: int, size: int, dtype: str, device: str
     if access == "known":
         effort: dict[str, Any] = {str(registry.traits(method).draws_option): size}
         return partial(estimate, method, problem, device=device, dtype=dtype, **effort)
-    x, y = (torch.as_tensor(side, device=device) for side in problem.sample(size, seed=0))
+    x, y = (torch.as_tensor(values, device=device) for values in problem.sample(size, seed=0))
     return partial(estimate, method, x, y, dtype=dtype)
 
 
@@ -124,13 +124,13 @@ class Batch:
     @property
     def arguments(self) -> dict[str, Tensor]:
         """Those that are given, since a user's penalty need not take the others."""
-        return {name: side for name, side in (("z", self.z), ("weight", self.weight)) if side is not None}
+        return {name: values for name, values in (("z", self.z), ("weight", self.weight)) if values is not None}
 
     def to(self, device: str, dtype: torch.dtype) -> "Batch":
         """A copy on the device, with its numbers in this precision."""
         moved = {}
-        for name, side in {"code": self.code, "s": self.s, **self.arguments}.items():
-            moved[name] = side.detach().to(device, dtype if side.is_floating_point() else side.dtype, copy=True)
+        for name, values in {"code": self.code, "s": self.s, **self.arguments}.items():
+            moved[name] = values.detach().to(device, dtype if values.is_floating_point() else values.dtype, copy=True)
         for name in ("code", "s"):
             moved[name].requires_grad_(moved[name].is_floating_point())
         return replace(self, **moved)
@@ -143,7 +143,7 @@ class Batch:
 
     def gradient(self, value: Tensor) -> Tensor:
         """That of the representation. Where s is one too, its gradient is computed as well, as training would."""
-        return torch.autograd.grad(value, [side for side in (self.code, self.s) if side.requires_grad])[0]
+        return torch.autograd.grad(value, [values for values in (self.code, self.s) if values.requires_grad])[0]
 
     def step(self, penalty: Penalty) -> None:
         self.update(penalty)

@@ -62,6 +62,6 @@ def echo(f: Tensor, log_s: Tensor, generator: torch.Generator) -> Tensor:
     order = torch.randperm(rows, generator=generator, device=f.device)
     others = order[(order.argsort()[:, None] + torch.arange(1, rows, device=f.device)) % rows]
     # index_select, because the backward pass of plain indexing is several times slower.
-    log_scales, shifts = (side.index_select(0, others.flatten()).view(rows, rows - 1, -1) for side in (log_s, f))
+    log_scales, shifts = (values.index_select(0, others.flatten()).view(rows, rows - 1, -1) for values in (log_s, f))
     gains = (log_scales.cumsum(1) - log_scales).clamp(min=_LOWEST_EXPONENT).exp()
     return f + log_s.exp() * (gains * shifts).sum(1)
