@@ -71,7 +71,7 @@ class Cca(Estimator):
     """
 
     name: ClassVar[str] = "cca"
-    traits: ClassVar[Traits] = Traits("mi", "Gaussian fit (CCA)", cost=Cost(permutation="reuse"))
+    traits: ClassVar[Traits] = Traits("mi", "Gaussian fit (CCA)", cost=Cost(permutation="reuse"), columnwise=True)
 
     margins: str = "normal"
     strata: str = "frequency"

@@ -1,7 +1,6 @@
 """Mutual information as an echo rate: exact for a known channel, fitted on samples."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
@@ -19,7 +18,7 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.models.bins import doubted_by_bins
+from depbench.estimators.groups import average_over_draws
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
@@ -27,7 +26,7 @@ from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.location_scale import CrossFit, cross_fit_location_scale, scores_given
 from depbench.estimators.models.opinion import checked_information
 from depbench.estimators.models.tables import fits_a_table, table_estimate
-from depbench.estimators.models.validation import Fold, held_out_interval, make_folds, too_few_rows
+from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, too_few_rows
 from depbench.estimators.precision import rounding_margin
 from depbench.estimators.preprocessing import normal_scores
 from depbench.estimators.strata import WEIGHTINGS, by_strata
@@ -79,12 +78,17 @@ class Echo(Estimator):
     Attributes:
         samples: Draws of x, for a known channel.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
-        second_opinion: From 500 rows, doubt the value if other kinds of model show clearly more.
+        second_opinion: Mark the result unreliable if other kinds of model show clearly more. It changes no value.
     """
 
     name: ClassVar[str] = "echo"
     traits: ClassVar[Traits] = Traits(
-        "mi", "Echo rate", cost=Cost(estimate_rows=model_rows, linear_on_scalars=True), draws_option="samples"
+        "mi",
+        "Echo rate",
+        cost=Cost(estimate_rows=model_rows, linear_on_scalars=True),
+        draws_option="samples",
+        takes_groups=True,
+        columnwise=True,
     )
     min_rows: ClassVar[int] = 10
 
@@ -117,7 +121,7 @@ class Echo(Estimator):
 
     def _within(self, data: Samples, random: Random) -> Estimate:
         if fits_a_table(data):
-            return table_estimate(data.x.codes(), data.y.codes(), "mi", debias=True).noted(_NO_CHANNEL)
+            return average_over_draws(data, _table_rate, random).noted(_NO_CHANNEL)
         if data.x.is_discrete or data.y.is_discrete:
             result = _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
         else:
@@ -125,23 +129,29 @@ class Echo(Estimator):
         return checked_information(result, data, random) if self.second_opinion else result
 
 
+def _table_rate(data: Samples) -> Estimate:
+    return table_estimate(data.x.codes(), data.y.codes(), "mi", debias=True)
+
+
 def _classifier_rate(data: Samples, random: Random) -> Estimate:
     outside, inside = cross_fit_classes(data, random)
-    return _held_out_rate(outside.own(), inside.own(), data).doubted(too_few_rows(data), rare_classes(data))
+    result = _held_out_rate("logistic regression", outside.own(), inside.own(), data)
+    return result.doubted(too_few_rows(data), rare_classes(data))
 
 
 def _channel_rate(data: Samples, random: Random) -> Estimate:
     rates = _fitted_rates(data, random)
-    result = doubted_by_bins(_held_out_rate(rates.outside, rates.inside, data), data, random)
+    result = _held_out_rate("channel", rates.outside, rates.inside, data)
     return result.doubted(too_few_rows(data), saturation(data, random), _wrong_shape(rates.residuals, rates.inputs))
 
 
-def _held_out_rate(outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
+def _held_out_rate(model: str, outside: Tensor, inside: Tensor, data: Samples) -> Estimate:
     value = float(outside.mean())
     optimism = float(inside.mean()) - value
     error = optimism / 2
     is_large = error > max(_NEGLIGIBLE_NATS, FITTING_ERROR.limit * abs(value))
-    result = or_independence(Estimate(value, "mi", held_out_interval(outside, optimism, data)))
+    interval = held_out_interval(outside, optimism, data)
+    result = or_independence(Estimate(value, "mi", interval, details={"model": model}))
     return result.doubted(FITTING_ERROR.when(is_large, error=error))
 
 
@@ -173,7 +183,7 @@ def _fitted_rates(data: Samples, random: Random) -> _Rates:
     low if the model with x is. So each has an alternative, which is taken if it is clearly better.
     """
     target = normal_scores(data.y.columns(), random)
-    folds = make_folds(len(data), random)
+    folds = make_folds(len(data), random, groups=data.groups)
     inputs = model_inputs(data.x, data.z)
     with_x = cross_fit_location_scale(inputs, target, folds, random)
     without_x = cross_fit_location_scale(model_inputs(data.z), target, folds, random)
@@ -195,7 +205,7 @@ def _is_clear(gain: Tensor) -> bool:
     return bool(gain.mean() > max(_MIN_GAIN, _MIN_ERRORS * float(gain.std()) / math.sqrt(len(gain))))
 
 
-def _rates_of_residuals(data: Samples, target: Tensor, folds: Sequence[Fold], random: Random) -> _Rates:
+def _rates_of_residuals(data: Samples, target: Tensor, folds: Folds, random: Random) -> _Rates:
     """With z taken out of both variables first, since features of x and z together are too coarse for a winding z."""
     x = replace(data.x, continuous=scores_given(data.x.continuous, data.z, random))
     inputs = model_inputs(x, data.z)
@@ -204,7 +214,7 @@ def _rates_of_residuals(data: Samples, target: Tensor, folds: Sequence[Fold], ra
     return _difference(with_x, without_x, inputs)
 
 
-def _gain_of_own_marginal(with_x: CrossFit, gaussian: Tensor, folds: Sequence[Fold]) -> Tensor:
+def _gain_of_own_marginal(with_x: CrossFit, gaussian: Tensor, folds: Folds) -> Tensor:
     """For each row, how much likelier its y is under the channel's mean over other rows' x than under one Gaussian.
 
     Where y lies near a curve or in clusters, the Gaussian misses that, and the rate would credit it to x.

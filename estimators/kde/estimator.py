@@ -23,15 +23,16 @@ from depbench.estimators.base import Estimator
 from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.diagnostics.tails import shared_heavy_tails
+from depbench.estimators.groups import average_over_draws
 from depbench.estimators.kde import tables
 from depbench.estimators.kde.tables import rule_of_thumb
 from depbench.estimators.models.bins import checked_against_bins
 from depbench.estimators.models.classifier import rare_classes, with_discrete_y
 from depbench.estimators.models.features import check_levels
-from depbench.estimators.models.location_scale import scores_given
 from depbench.estimators.models.tables import table_estimate
 from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
 from depbench.estimators.preprocessing import normal_scores, ranks
+from depbench.estimators.residuals import without_z
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 
@@ -90,7 +91,13 @@ class Chi2Kde(Estimator):
 
     name: ClassVar[str] = "chi2-kde"
     traits: ClassVar[Traits] = Traits(
-        "chi2", "Chi-square by kernel density", sides="scalars", z="scalar", cost=Cost(linear_on_scalars=True)
+        "chi2",
+        "Chi-square by kernel density",
+        sides="scalars",
+        z="scalar",
+        cost=Cost(linear_on_scalars=True),
+        takes_groups=True,
+        columnwise=True,
     )
     min_rows: ClassVar[int] = 10
 
@@ -114,11 +121,15 @@ class Chi2Kde(Estimator):
 
 def _tuned(data: Samples, random: Random) -> Estimate:
     if data.x.is_discrete and data.y.is_discrete:
-        table = table_estimate(data.x.codes(), data.y.codes(), "chi2", debias=True)
-        return replace(table, details=_plain(data).details)
+        table = average_over_draws(data, _table_chi2, random)
+        return replace(table, details={**_plain(data).details, **table.details})
     if data.x.is_discrete or data.y.is_discrete:
         return _cross_validated_chi2(data, random).doubted(rare_classes(with_discrete_y(data)))
     return _cross_validated_chi2(data, random).doubted(saturation(data, random), shared_heavy_tails(data, random))
+
+
+def _table_chi2(data: Samples) -> Estimate:
+    return table_estimate(data.x.codes(), data.y.codes(), "chi2", debias=True)
 
 
 def _plain(data: Samples) -> Estimate:
@@ -163,16 +174,10 @@ def _binned_z(data: Samples, random: Random) -> Samples:
     """Turn a continuous z into strata. Continuous variables first lose their location and scale given z."""
     if data.z.is_discrete:
         return data
-
-    def without_z(variable: Variable) -> Variable:
-        if variable.is_discrete:
-            return variable
-        return replace(variable, continuous=scores_given(variable.continuous, data.z.continuous_part(), random))
-
+    residuals = without_z(replace(data, z=data.z.continuous_part()), random)
     bins = ranks(data.z.continuous, random) * _bin_count(data) // len(data)
     levels = torch.cat([data.z.discrete, bins], 1)
-    z = Variable(data.z.continuous[:, :0], levels, levels.to(random.dtype))
-    return Samples(without_z(data.x), without_z(data.y), z)
+    return replace(residuals, z=Variable(data.z.continuous[:, :0], levels, levels.to(random.dtype)))
 
 
 def _bin_count(data: Samples) -> int:
@@ -262,7 +267,7 @@ def _cross_validated_chi2(data: Samples, random: Random) -> Estimate:
     dimensions = sum(not variable.is_discrete for variable in (data.x, data.y))
     x = _Axis.of(data.x, _BINS[dimensions], random)
     y = _Axis.of(data.y, _BINS[dimensions], random)
-    folds = make_folds(len(data), random)
+    folds = make_folds(len(data), random, groups=data.groups)
     tests = [fold.test for fold in folds]
     # Against labels, r is bounded by the rarest one's share already.
     cap = ratio_cap(len(data)) if dimensions == 2 else math.inf
@@ -276,7 +281,7 @@ def _cross_validated_chi2(data: Samples, random: Random) -> Estimate:
     value = float(terms.mean())
     optimism = float(counts.bound_terms(ratios, [fold.seen for fold in folds]).mean()) - value
     correlations = [_held_out_hgr(table, x.bins[rows], y.bins[rows]) for table, rows in zip(tables, tests, strict=True)]
-    details = {"hgr": float(torch.stack(correlations).mean()), "bandwidth": width}
+    details = {"model": "kernel density", "hgr": float(torch.stack(correlations).mean()), "bandwidth": width}
     result = Estimate(value, "chi2", held_out_interval(terms, optimism, data), details=details)
 
     if dimensions == 2:

@@ -120,7 +120,7 @@ class Ksg(Estimator):
 
     name: ClassVar[str] = "ksg"
     traits: ClassVar[Traits] = Traits(
-        "mi", "Nearest neighbours (KSG)", cost=Cost(estimate_rows=model_rows, permutation="reuse")
+        "mi", "Nearest neighbours (KSG)", cost=Cost(estimate_rows=model_rows, permutation="reuse"), columnwise=True
     )
 
     neighbours: int = 3

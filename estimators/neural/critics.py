@@ -18,7 +18,7 @@ from torch.nn.functional import pad, silu
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.models.canonical import Canonical, canonical
-from depbench.estimators.models.features import centred_indicators
+from depbench.estimators.models.features import centred_indicators, with_few_indicators
 from depbench.estimators.neural.bounds import Bound
 from depbench.estimators.transforms import standardize
 
@@ -209,7 +209,7 @@ class Gaussian(Critic):
 def standard_inputs(*variables: Variable) -> Tensor:
     """Z-scores of continuous columns, and centred indicators of discrete ones."""
     parts = []
-    for variable in variables:
+    for variable in map(with_few_indicators, variables):
         if not variable.is_discrete:
             parts.append(standardize(variable.continuous))
         parts += [centred_indicators(column, variable.continuous.dtype) for column in variable.discrete.T]

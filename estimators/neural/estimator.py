@@ -15,12 +15,11 @@ from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.models.bins import doubted_by_bins
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.opinion import checked_information
-from depbench.estimators.models.validation import held_out_interval, too_few_rows
+from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, too_few_rows
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, JointMine, JointNwj, Separable, Towers, standard_inputs
 from depbench.estimators.neural.fitting import BATCH, Fit, Scored, bound_terms, fit, held_out_terms, training
@@ -110,7 +109,7 @@ class Neural(Estimator):
         steps: Adam steps at most, on batches of 128. By default, 25 passes over the rows and at most 300.
         warm_start: Start each critic at the Gaussian that fits its training rows, and not at zero.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
-        second_opinion: From 500 rows, doubt the value if other kinds of model show clearly more.
+        second_opinion: Mark the result unreliable if other kinds of model show clearly more. It changes no value.
     """
 
     min_rows: ClassVar[int] = 20
@@ -170,14 +169,14 @@ class Neural(Estimator):
         return _HeldOut(level.rows[held], lambda order: level.weight * (rest + total(order) / len(held)))
 
     def _within(self, data: Samples, total_rows: int, random: Random) -> Estimate:
-        order = random.permutation(len(data))
+        folds = make_folds(len(data), random, count=_FOLDS, max_train=len(data))
         steps = self._steps(len(data), total_rows)
-        whole = self._cross_fit(data.x, [data.y, data.z], order, steps, random)
+        whole = self._cross_fit(data.x, [data.y, data.z], folds, steps, random)
         terms = whole.terms
         lower = whole.lower
         shortfall_of_z = 0.0
         if data.z.width:
-            z_alone = self._cross_fit(data.x, [data.z], order, steps, random)
+            z_alone = self._cross_fit(data.x, [data.z], folds, steps, random)
             terms = terms - z_alone.terms
             lower = lower - z_alone.lower
             shortfall_of_z = max(0.0, z_alone.optimism / 2)  # What its critic misses, the difference gains.
@@ -186,16 +185,15 @@ class Neural(Estimator):
         low, high = held_out_interval(terms, whole.optimism, data)
         low_of_lower, _ = held_out_interval(lower, whole.optimism, data)
         interval = (min(low, low_of_lower) - shortfall_of_z, high)
-        result = Estimate(value, "mi", interval, details={"optimism": whole.optimism})
-        result = doubted_by_bins(or_independence(result), data, random)
+        result = Estimate(value, "mi", interval, details={"model": "critic", "optimism": whole.optimism})
+        result = or_independence(result)
         doubts = _doubts_of_the_critic(value, float(lower.mean()), whole)
         result = result.doubted(too_few_rows(data), saturation(data, random), *doubts)
         return checked_information(result, data, random) if self.second_opinion else result
 
-    def _cross_fit(self, x: Variable, others: list[Variable], order: Tensor, steps: int, random: Random) -> _CrossFit:
-        tests = order.tensor_split(_FOLDS)
-        subsets = [torch.cat([*tests[k + 1 :], *tests[:k]]) for k in range(_FOLDS)]
-        trained = self._train(x, others, subsets, steps, random)
+    def _cross_fit(self, x: Variable, others: list[Variable], folds: Folds, steps: int, random: Random) -> _CrossFit:
+        tests = [fold.test for fold in folds]
+        trained = self._train(x, others, [fold.train for fold in folds], steps, random)
         objectives = list(dict.fromkeys([self.bound(), self.lower_bound()]))  # One, if the bound is a lower one.
         terms, clipping = held_out_terms(objectives, [trained.scoring(copy, test) for copy, test in enumerate(tests)])
         block_rows = min(len(tests[0]), trained.critic.block_rows)
@@ -273,7 +271,7 @@ class Mine(_WithPublishedForm):
     """The Donsker–Varadhan lower bound."""
 
     name: ClassVar[str] = "mine"
-    traits: ClassVar[Traits] = Traits("mi", "MINE", cost=_COST)
+    traits: ClassVar[Traits] = Traits("mi", "MINE", cost=_COST, columnwise=True)
     published_critic: ClassVar[type[Critic]] = JointMine
 
     def bound(self) -> bounds.Bound:
@@ -285,7 +283,7 @@ class Nwj(_WithPublishedForm):
     """The lower bound of Nguyen, Wainwright and Jordan."""
 
     name: ClassVar[str] = "nwj"
-    traits: ClassVar[Traits] = Traits("mi", "NWJ", cost=_COST)
+    traits: ClassVar[Traits] = Traits("mi", "NWJ", cost=_COST, columnwise=True)
     published_critic: ClassVar[type[Critic]] = JointNwj
 
     def bound(self) -> bounds.Bound:
@@ -297,7 +295,7 @@ class InfoNce(_WithPublishedForm):
     """The contrastive lower bound, against up to 1,250 rows."""
 
     name: ClassVar[str] = "infonce"
-    traits: ClassVar[Traits] = Traits("mi", "InfoNCE", cost=_COST)
+    traits: ClassVar[Traits] = Traits("mi", "InfoNCE", cost=_COST, columnwise=True)
 
     def bound(self) -> bounds.Bound:
         return bounds.Contrastive()
@@ -308,7 +306,7 @@ class Smile(_WithPublishedForm):
     """Donsker–Varadhan with the ratio clipped to e^±clip, which trades variance for bias."""
 
     name: ClassVar[str] = "smile"
-    traits: ClassVar[Traits] = Traits("mi", "SMILE", cost=_COST)
+    traits: ClassVar[Traits] = Traits("mi", "SMILE", cost=_COST, columnwise=True)
 
     clip: float = 5.0
 
@@ -325,7 +323,7 @@ class Club(Neural):
     """The contrastive log-ratio upper bound. Its interval starts at the same critic's InfoNCE lower bound."""
 
     name: ClassVar[str] = "club"
-    traits: ClassVar[Traits] = Traits("mi", "CLUB", cost=_COST)
+    traits: ClassVar[Traits] = Traits("mi", "CLUB", cost=_COST, columnwise=True)
 
     def bound(self) -> bounds.Bound:
         return bounds.LogRatio()
