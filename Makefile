@@ -71,7 +71,7 @@ publish: .venv/runtime
 # Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a
 # release and not for CI. It needs the data sets that the published runs had.
 publish-check: .venv/runtime
-	$(BIN)/python -m depbench.benchmark.staleness results
+	$(BIN)/python -m depbench.experiments.staleness results
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "depbench needs Python 3.11 or later: set PYTHON.")'

@@ -5,12 +5,8 @@ import time
 from collections.abc import Container
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from depbench.estimators import registry
-
-# The options under which a task knows the truth, at commits whose estimators do not declare them.
-_SCORED_BEFORE_TRAITS = {"hsic": {"bandwidth": 1.0}}
 
 
 def enrolled(role: str) -> list[str]:
@@ -26,12 +22,6 @@ def enrolled(role: str) -> list[str]:
 def require(name: str, installed: Container[str]) -> None:
     if name not in installed:
         raise NotImplementedError(f"This commit has no {name}.")  # asv's way to skip.
-
-
-def scored_options(name: str) -> dict[str, Any]:
-    if not hasattr(registry, "traits"):
-        return _SCORED_BEFORE_TRAITS.get(name, {})
-    return dict(registry.traits(name).scored_options)
 
 
 class OnCpuTime:

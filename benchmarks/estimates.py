@@ -5,7 +5,7 @@ from statistics import fmean
 import depbench
 from depbench.estimators import registry
 
-from .common import OnCpuTime, enrolled, require, scored_options
+from .common import OnCpuTime, enrolled, require
 
 
 def absolute_error(task, result) -> float:
@@ -21,10 +21,10 @@ class FromSamples(OnCpuTime):
         require(name, registry.ESTIMATORS)
         self.task = depbench.task(task, rho=0.7)
         self.data = self.task.sample(5000, seed=0)
-        self.options = scored_options(name)
+        self.options = registry.traits(name).scored_options
 
     def time_estimate(self, name, task):
-        depbench.estimate(name, *self.data, **self.options)
+        return depbench.estimate(name, *self.data, **self.options)
 
     def peakmem_estimate(self, name, task):
         depbench.estimate(name, *self.data, **self.options)

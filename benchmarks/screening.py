@@ -16,8 +16,6 @@ class Screen(OnCpuTime):
     timeout = 180
 
     def setup(self) -> None:
-        if not hasattr(depbench, "screen"):
-            raise NotImplementedError("This commit has no screen.")  # asv's way to skip.
         random = np.random.default_rng(0)
         self.columns = pd.DataFrame(random.normal(size=(5000, 200))).add_prefix("c")
         linear, bent, spread, periodic = self.columns.to_numpy().T[:4]
@@ -47,8 +45,6 @@ class Discoveries:
     shapes = ("linear", "bent", "spread", "periodic")
 
     def setup(self, missing: float) -> None:
-        if not hasattr(depbench, "screen"):
-            raise NotImplementedError("This commit has no screen.")
         tables = (self.table(np.random.default_rng(seed), missing) for seed in range(100))
         selected = pd.DataFrame([depbench.screen(table, "target", progress=False)["selected"] for table in tables])
         is_noise = selected.columns.str.startswith("noise")
@@ -85,11 +81,11 @@ class WideInput(OnCpuTime):
 
     def setup(self, shape: str) -> None:
         rows, columns = map(int, shape.split("x"))
-        self.code = np.random.default_rng(0).standard_normal((rows, columns), dtype=np.float32)
+        self.representation = np.random.default_rng(0).standard_normal((rows, columns), dtype=np.float32)
         self.labels = np.arange(rows) % 2
 
     def time_check(self, shape: str) -> None:
-        check_samples(self.code, self.labels)
+        check_samples(self.representation, self.labels)
 
     def peakmem_check(self, shape: str) -> None:
-        check_samples(self.code, self.labels)
+        check_samples(self.representation, self.labels)

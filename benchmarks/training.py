@@ -15,18 +15,31 @@ class Penalties(OnCpuTime):
     def setup(self, name, batch):
         require(name, registry.PENALTIES)
         torch.manual_seed(0)
-        self.code = torch.randn(batch, requires_grad=True)
-        self.s = self.code + torch.randn(batch) > 0
+        self.representation = torch.randn(batch, requires_grad=True)
+        self.s = self.representation + torch.randn(batch) > 0
         self.z = torch.rand(batch) < 0.3
         self.penalty = depbench.penalty(name)
 
     def time_step(self, name, batch):
-        self.penalty.update(self.code, self.s, z=self.z)
-        self.penalty(self.code, self.s, z=self.z).backward()
+        self.penalty.update(self.representation, self.s, z=self.z)
+        self.penalty(self.representation, self.s, z=self.z).backward()
+
+
+class WidePenalties(Penalties):
+    """On a representation of 64 columns."""
+
+    params = (("chi2-mc", "hsic"), (512,))
+
+    def setup(self, name, batch):
+        torch.manual_seed(0)
+        self.representation = torch.randn(batch, 64, requires_grad=True)
+        self.s = self.representation[:, 0] + torch.randn(batch) > 0
+        self.z = None
+        self.penalty = depbench.penalty(name)
 
 
 class Loops(OnCpuTime):
-    """A score against a group, given the label, at batch 256. All but "eager" declare the sides and do not validate."""
+    """A score against a group, given the label, at batch 256. All but "eager" declare the levels and do not validate."""
 
     params = (enrolled("penalty"), ("eager", "declared", "weighted", "compiled"))
     param_names = ("penalty", "mode")
@@ -35,8 +48,8 @@ class Loops(OnCpuTime):
     def setup(self, name, mode):
         require(name, registry.PENALTIES)
         torch.manual_seed(0)
-        self.code = torch.rand(256, requires_grad=True)
-        self.s = (self.code + torch.randn(256) > 1).long()
+        self.representation = torch.rand(256, requires_grad=True)
+        self.s = (self.representation + torch.randn(256) > 1).long()
         self.others = {"z": (torch.rand(256) < 0.5).long()}
         self.penalty = depbench.penalty(name) if mode == "eager" else _declared(name)
         if mode == "weighted":
@@ -47,15 +60,12 @@ class Loops(OnCpuTime):
             self.time_step(name, mode)
 
     def time_step(self, name, mode):
-        self.penalty.update(self.code, self.s, **self.others)
-        self.penalty(self.code, self.s, **self.others).backward()
+        self.penalty.update(self.representation, self.s, **self.others)
+        self.penalty(self.representation, self.s, **self.others).backward()
 
 
 def _declared(name):
-    try:
-        penalty = depbench.penalty(name, levels={"s": 2, "z": 2})
-    except depbench.InputError as error:
-        raise NotImplementedError("This commit takes no levels.") from error
+    penalty = depbench.penalty(name, levels={"s": 2, "z": 2})
     penalty.validate = False
     return penalty
 
@@ -76,14 +86,14 @@ class ScalarDcor(OnCpuTime):
 
     def setup(self, batch, s):
         torch.manual_seed(0)
-        self.code = torch.randn(batch, requires_grad=True)
-        self.s = self.code.detach() + torch.randn(batch)
+        self.representation = torch.randn(batch, requires_grad=True)
+        self.s = self.representation.detach() + torch.randn(batch)
         if s == "group":
             self.s = self.s > 0
         self.penalty = depbench.penalty("dcor")
 
     def time_step(self, batch, s):
-        self.penalty(self.code, self.s).backward()
+        self.penalty(self.representation, self.s).backward()
 
 
 class Echo(OnCpuTime):
@@ -93,5 +103,5 @@ class Echo(OnCpuTime):
         self.channel = depbench.EchoChannel()
 
     def time_channel(self):
-        code, rate = self.channel(self.f, self.log_s)
-        (code.sum() + rate.sum()).backward()
+        representation, rate = self.channel(self.f, self.log_s)
+        (representation.sum() + rate.sum()).backward()

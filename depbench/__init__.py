@@ -7,8 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from depbench.benchmark.api import run
-    from depbench.benchmark.table import load
     from depbench.core.doubts import Doubt
     from depbench.core.errors import DepbenchWarning, InputError, UnsupportedError
     from depbench.core.randomness import Random
@@ -24,6 +22,8 @@ if TYPE_CHECKING:
     from depbench.estimators.registry import penalty
     from depbench.estimators.testing.api import independence_test
     from depbench.estimators.traits import Cost, Traits
+    from depbench.experiments.loading import load
+    from depbench.experiments.running import run
     from depbench.measurement.auditing import audit
     from depbench.measurement.measuring import Measurement, measure
     from depbench.measurement.screening import screen
@@ -76,8 +76,8 @@ __all__ = [
 # Names load on first use, so that `depbench --help` answers without importing torch.
 _HOMES = {
     "measurement.measuring": ("Measurement", "measure"),
-    "benchmark.api": ("run",),
-    "benchmark.table": ("load",),
+    "experiments.running": ("run",),
+    "experiments.loading": ("load",),
     "core.doubts": ("Doubt",),
     "core.errors": ("DepbenchWarning", "InputError", "UnsupportedError"),
     "core.randomness": ("Random",),

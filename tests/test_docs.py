@@ -57,7 +57,7 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
-    monkeypatch.setattr("depbench.benchmark.running.write_report", lambda *_: None)
+    monkeypatch.setattr("depbench.experiments.running.write_report", lambda *_: None)
     yield tmp_path
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)

@@ -1,27 +1,23 @@
-"""`make bench` times these. In an ordinary test run each is called once, and only its result is checked."""
+"""`make bench` times asv's workloads with pytest-benchmark. An ordinary test run calls each once, and checks it."""
 
 import pytest
-import torch
 
-import depbench
-from depbench.estimators.registry import ESTIMATORS, PENALTIES
+from benchmarks.estimates import FromSamples
+from benchmarks.training import Penalties, WidePenalties
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", FromSamples.params[0])
 def test_estimate(benchmark, name):
-    x, y = depbench.task("gaussian", rho=0.5).sample(5000)
-    result = benchmark(depbench.estimate, name, x, y)
-    assert result.value > 0
+    workload = FromSamples()
+    workload.setup(name, "gaussian")
+    assert benchmark(workload.time_estimate, name, "gaussian").value > 0
 
 
-@pytest.mark.parametrize(("name", "dim"), [*((name, 1) for name in PENALTIES), ("chi2-mc", 64), ("hsic", 64)])
-def test_penalty_step(benchmark, name, dim):
-    code = torch.randn(512, dim, requires_grad=True)
-    penalty = depbench.penalty(name)
-    s = code[:, 0] + torch.randn(512) > 0
-
-    def step():
-        penalty.update(code, s)
-        return torch.autograd.grad(penalty(code, s), code)[0]
-
-    assert benchmark(step).abs().sum() > 0
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kind, name) for kind in (Penalties, WidePenalties) for name in kind.params[0]]
+)
+def test_penalty_step(benchmark, kind, name):
+    workload = kind()
+    workload.setup(name, 512)
+    benchmark(workload.time_step, name, 512)
+    assert workload.representation.grad.abs().sum() > 0
