@@ -109,11 +109,11 @@ def from_labels(
     return Benchmark(train, validation, test, len(classes), levels.tolist(), digest.hexdigest()[:16])
 
 
-def _coded(name: str, side: str, labels: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:
+def _coded(name: str, variable: str, labels: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels, and each image's index among them."""
     distinct, codes = np.unique(np.asarray(labels), return_inverse=True)
     if len(distinct) < 2:
-        raise InputError(f"{name} has only one value of {side}, {distinct[0].item()!r}. It needs at least two.")
+        raise InputError(f"{name} has only one value of {variable}, {distinct[0].item()!r}. It needs at least two.")
     return distinct, codes
 
 
@@ -124,10 +124,10 @@ def _check_sizes(name: str, part_of: np.ndarray) -> None:
             raise InputError(f"{name} has {count} {part} images, and each part needs at least {_MIN_IMAGES}.")
 
 
-def _check_trained_on(name: str, side: str, labels: np.ndarray, part_of: np.ndarray) -> None:
+def _check_trained_on(name: str, variable: str, labels: np.ndarray, part_of: np.ndarray) -> None:
     unseen = np.setdiff1d(labels, labels[part_of == TRAIN])
     if len(unseen):
-        raise InputError(f"{name} has no training image with {side} = {unseen[0].item()!r}.")
+        raise InputError(f"{name} has no training image with {variable} = {unseen[0].item()!r}.")
 
 
 def alternate(position: int) -> str:

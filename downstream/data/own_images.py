@@ -16,7 +16,7 @@ from depbench.downstream.data.images import PARTS, VALIDATION, Benchmark, from_l
 from depbench.io.spreadsheets import read_text_table
 
 SIZE = (32, 32)
-MAX_LEVELS = 100  # More would mean a quantity or an identifier, which no probe could learn as labels.
+MAX_LEVELS = 100  # More would mean a continuous s or an identifier, which no probe could learn as labels.
 _COLUMNS = ("file", "y", "s")
 _SPLITS = {part: part for part in PARTS} | {"val": VALIDATION, "valid": VALIDATION}
 _QUOTED_LETTERS = 80

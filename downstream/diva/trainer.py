@@ -64,7 +64,7 @@ class Run(nn.Module):
         other_kind = self.latest[int(not is_labelled)]
         z_y, z_d = own if is_first else torch.cat([own, other_kind], 1)
         self.latest[int(is_labelled)] = own.detach()[:, : self.latest.shape[2]]
-        value = self.penalty(z_y, z_d)  # First: a model that has just seen this batch would read its noise.
+        value = self.penalty(z_y, z_d)  # First: a model that has just seen this batch would find its noise.
         self.penalty.update(z_y.detach(), z_d.detach())
         return value
 

@@ -246,7 +246,7 @@ class DsfPenalised(_TwoEmbeddings):
         self.penalty = penalty
 
     def dependence(self, z_p: Embedding, z_n: Embedding, rebuilding: Tensor) -> Tensor:
-        # Scored first: a model that has just seen this batch would read dependence into its noise.
+        # Scored first: a model that has just seen this batch would find dependence in its noise.
         value = self.penalty(z_p.sample, z_n.sample)
         self.penalty.update(z_p.sample.detach(), z_n.sample.detach())
         return value

@@ -140,7 +140,7 @@ class Networks:
         """(1 + ``tail_cut``) × tanh, clipped to [−1, 1].
 
         An encoder that must hide s moves its embedding into the tails of tanh. There a network finds nothing, and trees
-        still read s from the last digits. With the tails cut off, what is hidden there is gone.
+        still predict s from the last digits. With the tails cut off, what is hidden there is gone.
         """
         if not self.tail_cut:
             return values.tanh()

@@ -252,7 +252,7 @@ Editor = Callable[[Tensor, Tensor], Tensor]
 
 
 def _linear(package: ModuleType, x: Tensor, s: Tensor, count: int | None) -> Editor:
-    """LEACE (Belrose et al., 2023): the nearest affine map of x alone after which no linear probe reads s."""
+    """LEACE (Belrose et al., 2023): the nearest affine map of x alone after which no linear probe predicts s."""
     eraser = package.LeaceEraser.fit(x, as_columns(s, count))
     return lambda x, _: eraser(x)
 
