@@ -39,7 +39,7 @@ class WidePenalties(Penalties):
 
 
 class Loops(OnCpuTime):
-    """A score against a group, given the label, at batch 256. All but "eager" declare the levels and do not validate."""
+    """A score against a group, given the label, at batch 256. All but "eager" declare levels and do not validate."""
 
     params = (enrolled("penalty"), ("eager", "declared", "weighted", "compiled"))
     param_names = ("penalty", "mode")
