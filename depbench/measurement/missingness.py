@@ -31,6 +31,8 @@ LEVEL_SHARE = 0.02
 
 def gap_indicator(columns: Sequence[Column], min_rows: int = 3) -> Column | None:
     """Whether any of the columns is missing in a row. None unless ``min_rows`` rows are, and as many are not."""
+    if all(column.filled == len(column.values) for column in columns):
+        return None
     missing = np.any([column.missing for column in columns], axis=0)
     if not min_rows <= missing.sum() <= len(missing) - min_rows:
         return None

@@ -238,6 +238,9 @@ class Grouping:
     ids: Tensor
     is_subject: bool
 
+    def is_variable(self, columns: Sequence[Column]) -> bool:
+        return columns[0] is self.field.column
+
     def design_effects(
         self, variables: Sequence[Tensor], first: np.ndarray, second: np.ndarray, z: Variable | None
     ) -> np.ndarray:

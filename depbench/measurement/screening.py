@@ -7,7 +7,7 @@ p-values then become q-values by the procedure of Benjamini and Hochberg (1995).
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -320,9 +320,12 @@ class _Tests:
         self.causes: list[str] = []
         self.found_series = False
 
-    def either(self, holds: Sequence[bool]) -> np.ndarray:
-        """For each pair, whether something that is known of each variable holds for one of its two."""
-        return np.array(holds)[self.first] | np.array(holds)[self.second]
+    def either(self, holds: Callable[[list[Column]], bool], among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """For each pair, whether something holds for one of its variables. Only the pairs ``among`` are looked at."""
+        members = np.union1d(self.first[among], self.second[among])
+        found = np.full(len(self.variables), False)
+        found[members] = [holds(self.variables[member]) for member in members]
+        return found[self.first] | found[self.second]
 
 
 @dataclass(frozen=True)
@@ -346,6 +349,8 @@ class _Tester:
         variables = self.candidates.variables
         indicators = [gap_indicator(columns) for columns in variables]
         has_gaps = np.array([indicator is not None for indicator in indicators])
+        if not has_gaps.any():
+            return pd.DataFrame(columns=["holed", "pvalue", "strength"], dtype=float)
         first, second = self.candidates.pairs
         tried = pd.DataFrame({"holed": first, "other": second})
         if not self.candidates.has_target:
@@ -360,7 +365,7 @@ class _Tester:
     def _filled(self, tests: _Tests) -> _Tests:
         named = group_codes(self.candidates.columns(GROUPS), self.random.device)
         grouping_of = self._choose_subjects(tests)
-        is_alone = (grouping_of >= 0) | tests.either([len(columns) > 1 for columns in tests.variables])
+        is_alone = (grouping_of >= 0) | tests.either(lambda columns: len(columns) > 1)
         is_alone |= self.options.serial or named is not None
         if not is_alone.all():
             self._test_at_once(tests, np.flatnonzero(~is_alone))
@@ -397,7 +402,7 @@ class _Tester:
         for grouping in self._groupings:
             effect = grouping.design_effects(matrices, tests.first, tests.second, self._z)
             # That a column differs between the subjects is a finding about the subject column, and no artefact.
-            is_itself = tests.either([columns[0] is grouping.field.column for columns in tests.variables])
+            is_itself = tests.either(grouping.is_variable)
             effects.append(np.where(is_itself, 1.0, effect))
         chosen = rows.choose_subjects(self._groupings, effects)
         tests.subjects = [self._groupings[number] for number in np.unique(chosen[chosen >= 0])]
@@ -434,9 +439,8 @@ class _Tester:
         is_small = tests.pvalue <= self.fdr
         is_suspect = is_small.copy()
         if len(other_doubts) == len(tests.doubts):
-            is_suspect &= tests.either([_is_monotone(columns[0]) for columns in tests.variables])
-        if is_suspect.any():
-            is_suspect &= tests.either([_is_series(columns[0]) for columns in tests.variables])
+            is_suspect &= tests.either(lambda columns: _is_monotone(columns[0]), is_suspect)
+        is_suspect &= tests.either(lambda columns: _is_series(columns[0]), is_suspect)
         if is_suspect.any() and (is_suspect == is_small).all():
             tests.doubts = other_doubts
         return is_suspect
@@ -483,9 +487,10 @@ def _result(tester: _Tester) -> pd.DataFrame:
     tests = replace(tester, candidates=candidates).test_values()
     found = pd.DataFrame({"strength": tests.strength, "pvalue": tests.pvalue, "rows": tests.rows})
     gaps = tester.test_gaps()
-    gaps = gaps[gaps["pvalue"] < found.loc[gaps.index, "pvalue"].fillna(1)]
-    found.loc[gaps.index, "pvalue"] = gaps["pvalue"]
-    found.loc[gaps.index, "strength"] = np.fmax(gaps["strength"], found.loc[gaps.index, "strength"])
+    if len(gaps):
+        gaps = gaps[gaps["pvalue"] < found.loc[gaps.index, "pvalue"].fillna(1)]
+        found.loc[gaps.index, "pvalue"] = gaps["pvalue"]
+        found.loc[gaps.index, "strength"] = np.fmax(gaps["strength"], found.loc[gaps.index, "strength"])
 
     tested = found["pvalue"].dropna()
     found.insert(2, "qvalue", pd.Series(false_discovery_control(tested), tested.index))
@@ -493,7 +498,7 @@ def _result(tester: _Tester) -> pd.DataFrame:
     notes = [grouping.note for grouping in tests.subjects]
     if tests.found_series:
         notes.append("Some columns are autocorrelated, so their pairs were tested as time series, as with --serial.")
-    holed = gaps.loc[found.loc[gaps.index, "selected"], "holed"].unique()
+    holed = gaps["holed"][found["selected"].to_numpy()[gaps.index]].unique()
     if len(holed):
         names = name_list([str(candidates.members[number].label) for number in holed])
         notes.append(f"Selected for whether it is missing, more than for its values: {names}.")

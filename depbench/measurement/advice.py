@@ -1,2 +1,0 @@
-# MOVED
-from depbench.measurement.estimates import _evidence, recommend  # noqa: F401

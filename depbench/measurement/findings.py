@@ -1,2 +1,0 @@
-# MOVED
-from depbench.measurement.estimates import Entry  # noqa: F401
