@@ -62,10 +62,10 @@ publish: .venv/runtime
 		$(BIN)/depbench report $$folder; \
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
-	$(BIN)/python -m depbench.reports.truth.evidence results > depbench/measurement/evidence.csv
+	$(BIN)/python -m depbench.reports.evidence results > depbench/measurement/evidence.csv
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-parity.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
-		results/tasks/figures/leaderboard-bmi.png results/penalties/figures/penalties-beside.png \
+		results/tasks/figures/leaderboard-bmi.png \
 		results/hard/figures/hard-set-aside.png results/erasure/figures/erasure-held-out.png docs/figures/
 
 # Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a

@@ -91,9 +91,11 @@ def test_the_guides_suite_runs_and_picks(here, monkeypatch):
     monkeypatch.setattr(suites, "__path__", [*suites.__path__, str(here / "suites")])
     monkeypatch.setitem(SUITES, "rounding", runpy.run_path("suites/rounding/__init__.py")["SUITE"])
     run = Store(depbench.run("rounding", jobs=1, quiet=True)).load()
-    (pick,) = runpy.run_path("reports/rounding.py")["rounding_chapter"](run).picks
+    written = runpy.run_path("reports/rounding.py")["rounding_chapter"](run)
+    declared = runpy.run_path("reports/rounding_metrics.py")["READER"].write(run)
     assert [record["status"] for record in run.records] == ["ok"] * 6
-    assert list(pick.scores) == ["cca", "ksg"] and pick.scores["cca"].value < 0.01
+    for (pick,) in (written.picks, declared.picks):
+        assert list(pick.scores) == ["cca", "ksg"] and pick.scores["cca"].value < 0.01
 
 
 def test_every_command_has_the_flags_that_it_is_given():
