@@ -32,7 +32,7 @@ from depbench.core.options import check_between
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
 from depbench.core.text import is_identifier
-from depbench.estimators.auto.screening import LEAST_SHARED_ROWS, screen_pairs
+from depbench.estimators.auto.screening import MIN_SHARED_ROWS, screen_pairs
 from depbench.estimators.auto.test import auto_test
 from depbench.estimators.calls import computing
 from depbench.estimators.testing.series import NEIGHBOURING_ROWS, are_series
@@ -450,7 +450,7 @@ class _Tester:
         y = tests.variables[tests.second[pair]]
         shared = ~np.any([column.missing for column in (*x, *y)], axis=0)
         tests.rows[pair] = shared.sum()
-        if shared.sum() < LEAST_SHARED_ROWS:
+        if shared.sum() < MIN_SHARED_ROWS:
             return
         sides = {"x": x, "y": y, GIVEN: self.candidates.columns(GIVEN)}
         complete = {name: take_rows(columns, shared) for name, columns in sides.items()}

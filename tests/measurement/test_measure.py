@@ -20,7 +20,7 @@ from depbench.core.inputs import check_samples
 from depbench.estimators.cca.estimator import Cca
 from depbench.estimators.testing.score import ScoreTest
 from depbench.measurement import data, measuring
-from depbench.reports.truth.evidence import published_evidence
+from depbench.reports.evidence import published_evidence
 
 DEFAULTS = ("auto", "chi2-mc", "chi2-kde", "echo", "hsic")
 
