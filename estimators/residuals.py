@@ -2,7 +2,7 @@
 
 For each z, (x − mean(z)) / spread(z) is a one-to-one map of x, so mutual information and chi-square information given z
 stay as they are. But z then tells little about either variable, and the estimate is no longer a small difference of two
-large numbers. The regressions are those of the ``auto`` test.
+large numbers. The regressions are the conditioner's, which the ``auto`` test uses too.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.auto.conditioning.conditioner import Conditioner
+from depbench.estimators.conditioning.conditioner import Conditioner
 
 
 def without_z(data: Samples, random: Random) -> Samples:

@@ -15,8 +15,12 @@ Example:
 """
 
 from dataclasses import replace
+from itertools import combinations
 
+import numpy as np
 import torch
+from scipy.interpolate import BSpline
+from scipy.linalg import orth
 from scipy.special import chdtri
 from torch import Tensor
 
@@ -155,12 +159,55 @@ def _with_columns(variable: Variable, columns: Tensor, max_replaced: int = 6) ->
 
 
 def _residuals_on(variable: Variable, given: Tensor, max_width: int) -> Variable:
-    """With each column that ``given`` nearly fixes replaced by its residual."""
+    """With each column that a line or a smooth curve in ``given`` nearly fixes replaced by its residual."""
     if given.shape[1] == 0 or not 0 < variable.continuous.shape[1] <= max_width:
         return variable
     residuals = [unmixed(torch.column_stack([given, column]), max_width)[:, -1] for column in variable.continuous.T]
-    columns = torch.stack(residuals, 1)
+    columns = spline_residuals(torch.stack(residuals, 1), given)
     return replace(variable, continuous=columns) if _is_replaced(variable.continuous, columns).any() else variable
+
+
+def spline_residuals(columns: Tensor, given: Tensor, max_spread: float = 0.1, rows_per_term: int = 10) -> Tensor:
+    """(rows, columns), with each that a smooth function of ``given`` nearly fixes replaced by its residual.
+
+    A penalised regression on ranks leaves an error that is small beside the column, but not beside such a residual. So
+    this one is not penalised and works in the columns' own units. Its knots double for as long as that helps clearly.
+    """
+    rows, width = given.shape
+    values = columns.double()
+    best = values - values.median(0).values
+    spread = best.abs().median(0).values
+    left = spread
+    for knots in (4, 8, 16, 32):
+        if rows_per_term * width * (knots + 3 + width / 2) > rows:
+            break
+        basis = _spline_basis(given, knots)
+        # A row of high leverage keeps less of its noise, which this scaling undoes.
+        kept_share = (1 - basis.square().sum(1, keepdim=True)).clamp(min=0.01)
+        residuals = (values - basis @ (basis.T @ values)) / kept_share.sqrt()
+        typical = residuals.abs().median(0).values
+        is_better = typical < 0.9 * left
+        if not is_better.any():
+            break
+        best = torch.where(is_better, residuals, best)
+        left = torch.where(is_better, typical, left)
+    is_above_rounding = left > 100 * torch.finfo(columns.dtype).eps * spread
+    return torch.where((left < max_spread * spread) & is_above_rounding, best.to(columns), columns)
+
+
+def _spline_basis(given: Tensor, knots: int) -> Tensor:
+    """Orthonormal functions that span a cubic spline in each column, and the products of pairs of columns.
+
+    Half of the knots follow the rows. The others are evenly spaced, since a curve often bends most in a thin tail.
+    """
+    scores = z_scores(given.double()).cpu().numpy()
+    shares = np.linspace(0, 1, knots // 2 + 2)[1:-1]
+    terms = [first * second for first, second in combinations(scores.T[:, :, None], 2)]
+    for column in scores.T:
+        low, high = column.min(), column.max()
+        places = np.unique([low, *np.quantile(column, shares), *(low + shares * (high - low)), high])
+        terms.append(BSpline.design_matrix(column, np.pad(places, 3, mode="edge"), 3).toarray())
+    return torch.from_numpy(orth(np.hstack(terms), rcond=1e-9)).to(given.device)
 
 
 def _is_replaced(before: Tensor, after: Tensor) -> Tensor:
