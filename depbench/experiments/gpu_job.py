@@ -16,6 +16,7 @@ It runs on borrowed machines, so it needs neither typer nor matplotlib, and leav
 
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -196,7 +197,18 @@ class Slot:
         return current
 
     def run(self, deadline: float, max_timeout: float) -> None:
-        """Work until the queue is empty, or ``time.monotonic`` reaches the deadline."""
+        """Work until the queue is empty, or ``time.monotonic`` reaches the deadline.
+
+        The slot's first cell may outlast the deadline, up to its timeout. Otherwise a hung cell on a machine that is
+        slow to start would be cut off unrecorded in every slot.
+        """
+        ended_before = len(self._records)
+        began_in_time = time.monotonic() < deadline
+
+        def should_stop() -> bool:
+            awaits_first_cell = began_in_time and len(self._records) == ended_before
+            return time.monotonic() >= deadline and not awaits_first_cell
+
         timed = [cell for stage in self._stages if stage.part == "timing" for cell in self._waiting(stage)]
         timing = Plan("timing", self._preset, timed, alone=True)
         with self._store.locked():
@@ -206,7 +218,7 @@ class Slot:
             for stage in self._stages:
                 workers = 1 if stage.part == "timing" else min(_MAX_WORKERS, joblib.cpu_count())
                 with closing(Pool(workers)) as pool:
-                    for cell, result in pool.results(self._to_run(stage), min(stage.timeout, max_timeout), deadline):
+                    for cell, result in pool.results(self._to_run(stage), min(stage.timeout, max_timeout), should_stop):
                         if stage.part == "tests":  # They read only compilers' caches, which the next machine lacks.
                             result.pop("files", None)
                         self._keep(stage, cell, self._environment.record(cell, result))

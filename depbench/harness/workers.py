@@ -112,18 +112,18 @@ class Pool:
         self._threads = ThreadPoolExecutor(count)  # They only wait: each drives one worker process.
 
     def results(
-        self, cells: Iterable[Cell], timeout: float, deadline: float | None = None
+        self, cells: Iterable[Cell], timeout: float, should_stop: Callable[[], bool] = lambda: False
     ) -> Iterator[tuple[Cell, Result]]:
         """Each cell with its result, as it ends. The next cell is taken from ``cells`` only once a worker is free.
 
         Args:
             timeout: Seconds after which a cell counts as hung.
-            deadline: A reading of ``time.monotonic`` at which to give up on the cells in flight, and return.
+            should_stop: Asked twice a second. Once it is true, the cells in flight are given up.
         """
         waiting = iter(cells)
         idle = list(self._workers)
         running: dict[Future[Result], tuple[Cell, Worker]] = {}
-        while deadline is None or time.monotonic() < deadline:
+        while not should_stop():
             while idle and (cell := next(waiting, None)) is not None:
                 worker = idle.pop()
                 # The worker reports its own settings, since this process may have turned TF32 on.
