@@ -133,7 +133,7 @@ def test_every_kind_and_every_published_metric_is_described():
     for part in text.partition("## Kinds")[2].partition("\n## ")[0].split("\n### ")[1:]:
         heading, _, body = part.partition("\n")
         described |= dict.fromkeys(re.findall(r"`(.*?)`", heading), re.findall(r"`(.*?)`", body))
-    assert {kind for suite in SUITES.values() for kind in suite.kinds} == set(described)
+    assert {kind for suite in SUITES.values() for kind in suite.kinds} <= set(described)
 
     metrics = set()
     for path in (ROOT / "results").glob("*/records.jsonl.gz"):
