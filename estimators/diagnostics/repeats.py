@@ -131,7 +131,7 @@ def find_copies(data: Samples) -> Copies | None:
         return None
     if found.kind == _EXACT:
         found = _unless_listed(found, x.beside(y), z)
-    return found and found.as_copies(data.x.continuous.device)
+    return None if found is None else found.as_copies(data.x.continuous.device)
 
 
 def table_copies(values: Tensor, is_label: Sequence[bool]) -> Copies | None:
@@ -144,7 +144,7 @@ def table_copies(values: Tensor, is_label: Sequence[bool]) -> Copies | None:
     found = _unless_listed(found, table, table.columns([])) if found else _near_copies(table.measurements)
     for column in np.flatnonzero(table.is_few_valued)[-_MIN_LEVELS:]:
         found = found or _interpolated(table, table.columns([column]))
-    return found and found.as_copies(values.device)
+    return None if found is None else found.as_copies(values.device)
 
 
 @dataclass(frozen=True)
@@ -166,6 +166,11 @@ class _Table:
 
     def columns(self, chosen: Sequence[int] | np.ndarray) -> "_Table":
         return _Table(self.values[:, chosen], self.is_text[chosen])
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """One code for each distinct row."""
+        return _row_codes(self.values)
 
     @cached_property
     def is_few_valued(self) -> np.ndarray:
@@ -220,8 +225,9 @@ def _copies_of_one(copied: _Table, other: _Table, z: _Table) -> _Found | None:
 
 def _copies_of_both(x: _Table, y: _Table, z: _Table) -> _Found | None:
     """Copies that neither variable shows alone, since each is coarse or is a single column."""
-    found = _exact_copies(x.beside(y))
-    if found is not None and not all(_ties_together(part, x.beside(y)) for part in (x, y)):
+    both = x.beside(y)
+    found = _exact_copies(both)
+    if found is not None and not all(_ties_together(part, both) for part in (x, y)):
         return None
     pair = [x.measurements, y.measurements]
     if found is None and all(part.shape[1] == 1 for part in pair):
@@ -232,7 +238,7 @@ def _copies_of_both(x: _Table, y: _Table, z: _Table) -> _Found | None:
 def _ties_together(part: _Table, whole: _Table) -> bool:
     """Whether the ties of one variable leave the ties of the whole rows to be explained by copying."""
     rows = len(whole.values)
-    own, joint = (_row_codes(table.values).max() + 1 for table in (part, whole))
+    own, joint = (table.codes.max() + 1 for table in (part, whole))
     if _exact_copies(part) is None:  # Its ties are honest, and any function of it ties with it.
         return own < 0.95 * joint
     return rows - joint >= 0.9 * (rows - own)  # If it was copied with the rest, it ties hardly anywhere else.
@@ -251,12 +257,17 @@ def _are_categories(codes: np.ndarray, table: _Table) -> bool:
     groups = codes.max() + 1
     for column, is_text in zip(table.values.T, table.is_text, strict=True):
         levels = pd.unique(column)
-        # Labels with fewer than two groups each. Rounded measurements have as many values, but do not fill a grid.
-        if groups / 2 < len(levels) <= len(column) / 2 and (is_text or np.ptp(levels) == len(levels) - 1):
+        # Labels with fewer than two groups each. Rounded measurements have as many values, but fill no range.
+        if groups / 2 < len(levels) <= len(column) / 2 and (is_text or _fill_a_range(levels)):
             cells = _row_codes(np.column_stack([codes, column])).max() + 1
             if cells <= 1.2 * max(groups, len(levels)):
                 return True
     return False
+
+
+def _fill_a_range(levels: np.ndarray) -> bool:
+    """Whether distinct values are nearly all the whole numbers of a range, as codes are."""
+    return len(levels) - 1 <= np.ptp(levels) <= 1.1 * len(levels) and not ((levels - levels[0]) % 1).any()
 
 
 def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
@@ -264,7 +275,7 @@ def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
     both = table.beside(z)
     is_fixed = (both.values == both.values[_first_rows(found.codes)][found.codes]).all(0)
     fixed = both.columns(is_fixed)
-    entries = _row_codes(fixed.values)
+    entries = fixed.codes
     names = fixed.columns(_names_rows(fixed.values[_first_rows(entries)]))
     # If a label or a count names each group, the rest is a function of it.
     if names.is_text.any() or any((_steps(np.unique(column)) == 1).mean() > 0.6 for column in names.values.T):
@@ -280,7 +291,7 @@ def _unless_listed(found: _Found, table: _Table, z: _Table) -> _Found | None:
 
 def _exact_copies(table: _Table) -> _Found | None:
     """Equal rows, unless they are point masses or ties that the resolution of the columns explains."""
-    codes = _row_codes(table.values)
+    codes = table.codes
     sizes = np.bincount(codes)
     if len(sizes) < _MIN_LEVELS or np.count_nonzero(sizes > 1) < _MIN_REPEATED or table.is_text.all():
         return None
@@ -302,7 +313,7 @@ def _ties_by_chance(distinct: np.ndarray, sizes: np.ndarray, repeated: np.ndarra
         levels, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
         steps = _steps(levels) if is_fine else np.ones(len(levels) - 1)
         places[:, index] = np.concatenate([[0], steps.cumsum()])[codes]
-        tie_probability *= counts @ (counts - 1) / len(column) ** 2
+        tie_probability *= float(counts @ (counts - 1)) / len(column) ** 2
     twins = sizes[repeated] - 1
     if 3 * tie_probability * sizes.sum() ** 2 > sizes[repeated] @ twins:
         return True
@@ -375,8 +386,8 @@ def _sampled_distances(points: np.ndarray, count: int) -> np.ndarray:
     In few dimensions a slice through the middle holds the neighbours of its points, and the rest need no search.
     """
     rows, width = points.shape
-    size = max(1000, round(8 * rows ** (1 - 1 / width)))
-    if 2 * size < rows:
+    size = max(400, round(6 * rows ** (1 - 1 / width)))
+    if size + 100 < rows:
         start = (rows - size) // 2
         points = points[np.argpartition(points[:, 0], [start, start + size])[start : start + size]]
     sample = points[_evenly(len(points), _SAMPLED_ROWS)]
@@ -417,7 +428,7 @@ def _interpolated(features: _Table, label: _Table) -> _Found | None:
     measurements = measurements[:, ~_are_round(measurements[_evenly(len(measurements), _SAMPLED_ROWS)])]
     if measurements.shape[1] < 2:
         return None
-    classes = _row_codes(label.values)
+    classes = label.codes
     members = [np.flatnonzero(classes == code) for code in range(classes.max() + 1)]
     members = [rows for rows in members if len(rows) >= 2 * _MIN_LEVELS]
     if len(members) < 2:
@@ -483,9 +494,8 @@ def _with_measurements_continuous(variable: Variable) -> Variable:
 
 def _row_codes(values: np.ndarray) -> np.ndarray:
     """One code for each distinct row, in order of first appearance."""
-    codes = pd.factorize(values[:, 0])[0]
-    if values.shape[1] == 1 or codes[-1] == len(codes) - 1:
-        return codes
+    if np.diff(np.sort(values[:, 0])).all():  # Measurements seldom tie, and a sort shows that soonest.
+        return np.arange(len(values))
     hashes = np.zeros(len(values), np.uint64)
     for column in values.T:
         hashes = pd.util.hash_array(hashes ^ (column + 0.0).view(np.uint64))
