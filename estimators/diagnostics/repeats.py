@@ -349,6 +349,9 @@ def _are_round(values: np.ndarray) -> np.ndarray:
 
 def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
     """Many small sets of rows, each far closer to each other than to any other row."""
+    if measurements.shape[1] <= 32:  # Noise leaves whole numbers only in an image. Counts lie close by their grid.
+        head = measurements[_evenly(len(measurements), _SAMPLED_ROWS)]
+        measurements = measurements[:, ((head - head[:1]) % 1).any(0)]
     rows, width = measurements.shape
     if width == 0:
         return None
