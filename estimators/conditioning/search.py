@@ -6,13 +6,14 @@ right direction does, and so does one step at the right place. So the regression
 1. Splines of each coordinate, their products, and slopes that differ by category.
 2. Ridges: curves along directions that projection pursuit finds (Friedman and Stuetzle 1981). Corners: jumps along one
    coordinate whose height depends on another, as in "over 65 and in arrears".
-3. From the residuals of that fit: jumps, fine splines, and ridges of a quadratic form.
+3. From the residuals of that fit: jumps, fine splines, tensor-product surfaces, and ridges of a quadratic form.
 
 ``scripts/ablations/test.py`` measures what each family of terms buys.
 """
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 
 import torch
 from scipy.special import chdtri
@@ -31,6 +32,7 @@ from depbench.estimators.conditioning.regression import (
     interaction_blocks,
     monomials,
     octaves,
+    products,
     spline,
     spline_blocks,
     weighted_terms,
@@ -60,6 +62,7 @@ _MIN_F_RATIO = 2.5
 
 
 _MAX_JUMPS = 16
+_TRIAL_SPLINE = 5
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,7 @@ def mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Te
         along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
         more = jump_blocks(along, left, smoother)
         if growth == 0:
-            more += fine_blocks(along, left)
+            more += fine_blocks(along, left) + surface_blocks(leading, left)
         found = _distinct(_quadratic_ridges(patch, left, random), along)
         more += [block for ridge in found for block in ridge.blocks()]
         if not more:
@@ -400,6 +403,19 @@ def fine_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
     return blocks
 
 
+def surface_blocks(coordinates: Tensor, residuals: Tensor, max_surfaces: int = 2) -> list[Tensor]:
+    """Tensor-product splines in the pairs of coordinates whose coarse one explains most of the residuals."""
+    coarse = [spline(column, _TRIAL_SPLINE) for column in coordinates.T]
+    found = []
+    for first, second in combinations(range(len(coarse)), 2):
+        found.append((_surplus(products(coarse[first], coarse[second]), residuals), first, second))
+    blocks = []
+    for surplus, first, second in sorted(found, reverse=True)[:max_surfaces]:
+        if surplus > 0:
+            blocks += _surface(coordinates[:, first], coordinates[:, second])
+    return blocks
+
+
 def _surplus(trial: Tensor, residuals: Tensor, trial_level: float = 0.05, fitted_already: int = 6) -> float:
     """How much more of any residual the trial's terms explain than noise could."""
     gram = trial.T @ trial
@@ -408,3 +424,14 @@ def _surplus(trial: Tensor, residuals: Tensor, trial_level: float = 0.05, fitted
     explained = float((moments * torch.linalg.solve(gram, moments)).sum(0).max())
     # The first regression has taken about ``fitted_already`` of a trial's degrees of freedom out of the residuals.
     return explained - chdtri(max(1, trial.shape[1] - fitted_already), trial_level)
+
+
+def _surface(first: Tensor, second: Tensor, surface_spline: int = 9) -> list[Tensor]:
+    """A smooth block and a rough one."""
+    left = spline(first, surface_spline)
+    right = spline(second, surface_spline)
+    left_order, right_order = (torch.arange(1, part.shape[1] + 1, device=part.device) for part in (left, right))
+    roughness = (left_order[:, None].square() + right_order.square()).flatten()
+    terms = products(left, right) * 4 / roughness
+    is_smooth = roughness <= _TRIAL_SPLINE**2
+    return [terms[:, is_smooth], terms[:, ~is_smooth]]

@@ -74,6 +74,8 @@ CASES = {name: scenario for name, scenario in SCENARIOS.items() if not scenario.
     "fast-wave": shared(2, lambda z: np.sin(9 * z[0]) + z[1]),
     "corner": shared(3, lambda z: 3 * (z[0] > 0.5) * (z[1] > -0.3) + z[2]),
     "jumping-slope": shared(2, lambda z: 2 * (z[0] > 0.3) * z[1]),
+    "surface": shared(5, lambda z: 4 * np.tanh(z[0]) * np.cos(2 * np.tanh(z[1]) + z[0]) + z[2:].sum(0)),
+    "saddle": shared(5, lambda z: 3 * np.exp(np.tanh(z[0]) * np.tanh(2 * z[1])) + np.abs(z[2:]).sum(0)),
     "curved-ridge": shared(3, lambda z: 1.5 * np.sin(1.5 * z[0] * z[1] + z[2] ** 2 / 2)),
     "hills": shared(3, lambda z: 4 * np.exp(-np.square(z - 0.5).sum(0)) - 3 * np.exp(-np.square(z + 0.7).sum(0))),
     "ridge": shared(5, lambda z: 1.5 * np.sin(1.5 * z.sum(0))),
@@ -125,6 +127,7 @@ PARTS = {
     "Jumps": (no_terms(search, "jump_blocks"), "stairs"),
     "A second round of search": (replaced(search, "_GROWTH_ROUNDS", 1), "hidden-stairs stairs"),
     "Fine splines": (no_terms(search, "fine_blocks"), "fast-wave"),
+    "Surfaces": (no_terms(search, "surface_blocks"), "surface saddle"),
     "Products of coordinates": (
         replaced(search, "interaction_blocks", lambda z: INTERACTIONS(z)[-1:]),
         "ridge-and-product",
