@@ -47,6 +47,7 @@ PARTS = {
     "Grids": without_family(base_models.grids),
     "Grid: latent classes": patch.object(grids, "_LATENT_CLASSES", ()),
     "Grid: cosine series": patch.object(grids._Grid, "cosine_series", lambda grid: torch.ones_like(grid.shares)),
+    "Grid: mixture": returning(grids._Grid, "is_worth_a_mixture", False),
     "Grid: all categories together": patch.object(base_models, "joint_codes", lambda codes: codes[:, 0]),
     "Mixture": without_family(base_models.mixtures),
     "Trees": without_family(base_models.trees),
@@ -99,6 +100,7 @@ def problems():
     return {name: Problem(depbench.task(name)) for name in names} | {
         "fine waves": Problem(depbench.task("sinusoid", frequency=8)),
         "thin cross": Problem(depbench.task("cross", rho=0.99)),
+        "bands": Problem(depbench.side_by_side(*[depbench.task("additive", epsilon=0.75)] * 3), rows=5000),
         "rotated parity": Problem(parity, rotated),
         "board of labels": Problem(board),
         "table in bits": Problem(table, in_bits),
@@ -125,9 +127,8 @@ def cached(step, results):
     """It draws from a stream of its own, so that no step's result depends on which others ran."""
 
     def lookup(*arguments):
-        key = (step.__name__, identity(arguments), grids._LATENT_CLASSES, grids._Grid.cosine_series)
-        if step is not grids.fit_grid:
-            key = key[:2]
+        smoothers = (grids._LATENT_CLASSES, grids._Grid.cosine_series, grids._Grid.is_worth_a_mixture)
+        key = (step.__name__, identity(arguments), smoothers if step is grids.fit_grid else None)
         if key not in results:
             own = [depbench.Random(1, dtype=a.dtype) if isinstance(a, depbench.Random) else a for a in arguments]
             results[key] = (step(*own), arguments)  # The arguments are kept, so that their ids are not reused.

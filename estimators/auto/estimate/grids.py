@@ -6,7 +6,8 @@ counts into a table of r = p(x, y) / (p(x) p(y)):
 - a Gaussian copula;
 - Gaussian kernels of seven bandwidths;
 - a cosine series that keeps only its significant terms, for oscillation;
-- latent classes, which follow the edges of a board where a kernel blurs them.
+- latent classes, which follow the edges of a board where a kernel blurs them;
+- a Gaussian mixture of the normal scores, which follows a band or a thin curve in any direction.
 
 The model starts at the copula, and mixes in other tables for as long as the held-out likelihood clearly gains.
 """
@@ -20,6 +21,7 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.estimators.auto.estimate.ensemble import BaseModel
 from depbench.estimators.groups import group_totals
+from depbench.estimators.models.mixtures import fit_mixture
 from depbench.estimators.models.validation import Folds
 from depbench.estimators.preprocessing import uniform_scores
 
@@ -29,6 +31,7 @@ _BANDWIDTHS = (1e-4, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16)
 _LATENT_CLASSES = ((2, 0.002), (4, 0.004), (4, 0.03), (8, 0.015))
 # The shares that a table may get as it is mixed in.
 _BLENDED_SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0)
+_MIXTURE_SIZE = 10
 _MIN_RATIO = 1e-5
 # Further out, exp underflows, which is slow.
 _MIN_EXPONENT = -30
@@ -40,7 +43,10 @@ def fit_grid(name: str, x: Tensor, y: Tensor, folds: Folds, random: Random) -> B
     tables = [grid.copula(), torch.ones_like(grid.shares), grid.cosine_series()]
     tables += [grid.kernel_smoothed(bandwidth) for bandwidth in _BANDWIDTHS]
     tables += [grid.latent_classes(count, bandwidth, random) for count, bandwidth in _LATENT_CLASSES]
-    return BaseModel(name, [_Lookup(table.log(), grid.x.cells, grid.y.cells) for table in grid.blended(tables)])
+    blend = grid.blended(tables)
+    if grid.is_worth_a_mixture(blend):
+        blend = grid.blended([*tables, grid.mixture(random)])
+    return BaseModel(name, [_Lookup(table.log(), grid.x.cells, grid.y.cells) for table in blend])
 
 
 @dataclass(frozen=True)
@@ -91,11 +97,11 @@ class _Grid:
         self.y = y
         self.folds = folds
         self.margins = torch.outer(x.shares, y.shares)
-        cells = x.cells * len(y.shares) + y.cells
-        shares = [cells[fold.train].bincount(minlength=self.margins.numel()) / len(fold.train) for fold in folds]
+        self.cells = x.cells * len(y.shares) + y.cells
+        shares = [self.cells[fold.train].bincount(minlength=self.margins.numel()) / len(fold.train) for fold in folds]
         self.shares = torch.stack(shares).view(len(folds), *self.margins.shape).float()
         # Where each held-out row lies in a flattened stack of the folds' tables.
-        places = [index * self.margins.numel() + cells[fold.test] for index, fold in enumerate(folds)]
+        places = [index * self.margins.numel() + self.cells[fold.test] for index, fold in enumerate(folds)]
         self.held_out = torch.cat(places)
         self.held_out_groups = folds.groups_of(torch.cat([fold.test for fold in folds]))
 
@@ -145,6 +151,22 @@ class _Grid:
             right = right / (self.x.shares @ left)[:, None]
         return left @ right.mT
 
+    def is_worth_a_mixture(self, blend: Tensor, min_nats: float = 0.25, min_rows: int = 300) -> bool:
+        """A mixture is slow to fit. Kernels do well enough below ``min_nats``, and a copula needs no help."""
+        if min(self.margins.shape) <= _MIXTURE_SIZE or len(self.cells) < min_rows:
+            return False
+        of_copula = self._likelihood(self._balanced(self.copula()))
+        return self._likelihood(blend) > max(min_nats, of_copula + 0.01)
+
+    def mixture(self, random: Random, max_rows: int = 6000) -> Tensor:
+        points = torch.cartesian_prod(torch.special.ndtri(self.x.places), torch.special.ndtri(self.y.places))
+        tables = []
+        for fold in self.folds:
+            model = fit_mixture(points[self.cells[fold.train[:max_rows]]], _MIXTURE_SIZE, random)
+            log_ratios = model.log_prob(points) + 0.5 * points.square().sum(1)
+            tables.append(log_ratios.clamp(min=_MIN_EXPONENT).exp().view_as(self.margins))
+        return torch.stack(tables)
+
     def blended(
         self, tables: list[Tensor], max_steps: int = 8, max_overfit: float = 1.5, standard_errors: float = 1.25
     ) -> Tensor:
@@ -177,6 +199,9 @@ class _Grid:
             share, table = divmod(int(gains.argmax()), len(balanced))
             blend = torch.lerp(blend, balanced[table], shares[share])
         return blend
+
+    def _likelihood(self, ratios: Tensor) -> float:
+        return float(ratios.flatten()[self.held_out].log().mean())
 
     def _balanced(self, ratios: Tensor, steps: int = 8) -> Tensor:
         """Scaled so that both margins are the data's (Sinkhorn)."""
