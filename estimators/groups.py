@@ -13,14 +13,14 @@ The first weighs every row alike, and the second every group. They estimate the 
 related to its values.
 
 Example:
-    Forty subjects, each with a level of x and an unrelated level of y:
+    Each of 200 subjects has a level of x and an unrelated level of y. Taken as independent, the rows show 2 nats:
 
     >>> import numpy as np, depbench
     >>> rng = np.random.default_rng(0)
-    >>> subject = np.arange(800) % 40
-    >>> x, y = rng.normal(size=(2, 40))[:, subject] + 0.1 * rng.normal(size=(2, 800))
-    >>> abs(depbench.estimate("ksg", x, y, groups=subject).value) < 0.1
-    True
+    >>> subject = np.arange(2000) % 200
+    >>> x, y = rng.normal(size=(2, 200))[:, subject] + 0.02 * rng.normal(size=(2, 2000))
+    >>> [round(depbench.estimate("ksg", x, y, groups=groups).value) for groups in (range(2000), subject)]
+    [2, 0]
 """
 
 import math
