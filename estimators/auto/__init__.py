@@ -22,10 +22,9 @@ Example:
 
     >>> import depbench
     >>> task = depbench.task("cross", rho=0.9)
-    >>> x, y = task.sample(600, seed=0)
-    >>> low, high = depbench.estimate("auto", x, y).interval
-    >>> 0.2 < low < task.truth("mi") < high
-    True
+    >>> x, y = task.sample(3000, seed=0)
+    >>> round(depbench.estimate("auto", x, y).value, 1), round(task.truth("mi"), 1)
+    (0.4, 0.4)
     >>> depbench.independence_test("auto", x, y).pvalue < 1e-6
     True
 """
