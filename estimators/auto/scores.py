@@ -376,13 +376,14 @@ def _presence(basis: Basis) -> Tensor:
 
 
 def permutation_tail(
-    squares: np.ndarray, sizes: tuple[np.ndarray, np.ndarray], norm_variance: tuple[np.ndarray, np.ndarray], rows: int
+    squares: np.ndarray, sizes: tuple[np.ndarray, np.ndarray], norm_variance: tuple[np.ndarray, np.ndarray], rows: float
 ) -> np.ndarray:
     """P(Q ≥ squares) for Q = (rows − 1) Σ correlation², when one variable's rows are shuffled.
 
     It is a beta distribution with Q's exact mean and variance (Kazi-Aoual et al. 1995). For one function a variable,
     that is the t-test of a correlation.
     """
+    rows = float(rows)  # Its fourth power can overflow an integer.
     left, right = (size.clip(min=1) for size in sizes)
     mean = left * right
     free = rows - 1
@@ -395,7 +396,7 @@ def permutation_tail(
     return betainc((1 - share) * concentration, share * concentration, (1 - squares / largest).clip(0, 1))
 
 
-def _excess_kurtosis(size: np.ndarray, norm_variance: np.ndarray, rows: int) -> np.ndarray:
+def _excess_kurtosis(size: np.ndarray, norm_variance: np.ndarray, rows: float) -> np.ndarray:
     return (rows + 1) * (norm_variance + size**2) - (rows - 1) * size * (size + 2)
 
 

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -96,8 +96,13 @@ def test_the_svm_is_accurate_and_fairlearns_methods_close_the_gap(split):
 def test_trees_meet_the_bound_and_never_read_the_test_rows_attribute(split, criterion, gap):
     trees = Trees(replace(split, test=replace(split.test, sensitive=None, target=None)), 0)
     free = metrics_on(trees.decisions(CRITERIA[criterion], 1.0)[1], split.test)
-    validation, test = trees.decisions(CRITERIA[criterion], 0.01)
-    assert metrics_on(validation, split.validation)[gap] <= 0.01 + 0.01  # The draws of a mixture add noise.
+    draws = []
+    for seed in range(12):  # The bound is on a mixture's expected gap, and one draw from it is noisy.
+        trees._seed = seed
+        validation, test = trees.decisions(CRITERIA[criterion], 0.01)
+        draws.append(validation)
+    repeated = Part(*(np.concatenate([column] * len(draws)) for column in astuple(split.validation)[:4]))
+    assert metrics_on(np.concatenate(draws), repeated)[gap] <= 0.01 + 0.01
     fair = metrics_on(test, split.test)
     assert fair[gap] < 0.6 * free[gap] and fair["accuracy"] > free["accuracy"] - 0.05
 
