@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from depbench.core.samples import Samples, Variable
     from depbench.estimators.api import estimate
     from depbench.estimators.base import Estimator
-    from depbench.estimators.budget.budget import Budget
+    from depbench.estimators.budget import Budget
     from depbench.estimators.conformance import CheckResult, check
     from depbench.estimators.echo.channel import EchoChannel
     from depbench.estimators.penalty import Penalty, Stratum
@@ -27,10 +27,7 @@ if TYPE_CHECKING:
     from depbench.measurement.auditing import audit
     from depbench.measurement.measuring import Measurement, measure
     from depbench.measurement.screening import screen
-    from depbench.tasks.parts.blocks import side_by_side
-    from depbench.tasks.parts.confounding import confound
-    from depbench.tasks.parts.maps import bend, embed, rotate
-    from depbench.tasks.parts.masking import mask
+    from depbench.tasks.parts import bend, confound, embed, mask, rotate, side_by_side
     from depbench.tasks.registry import task
 
 __version__ = "0.1.0"
@@ -94,11 +91,8 @@ _HOMES = {
     "measurement.auditing": ("audit",),
     "estimators.traits": ("Cost", "Traits"),
     "measurement.screening": ("screen",),
-    "estimators.budget.budget": ("Budget",),
-    "tasks.parts.blocks": ("side_by_side",),
-    "tasks.parts.confounding": ("confound",),
-    "tasks.parts.maps": ("bend", "embed", "rotate"),
-    "tasks.parts.masking": ("mask",),
+    "estimators.budget": ("Budget",),
+    "tasks.parts": ("bend", "confound", "embed", "mask", "rotate", "side_by_side"),
     "tasks.registry": ("task",),
 }
 

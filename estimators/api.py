@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
+from depbench.core.conditionals import HasConditionals
 from depbench.core.devices import check_dtype
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.inputs import check_samples, choose_device
-from depbench.core.protocols import HasConditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
@@ -24,7 +24,8 @@ from depbench.estimators.base import Estimator, settled
 from depbench.estimators.calls import check_suited, computing, configured, constant_note
 from depbench.estimators.diagnostics.collinear import without_collinearity
 from depbench.estimators.diagnostics.condition import blame_condition
-from depbench.estimators.diagnostics.repeats import few_groups, resolve_copies
+from depbench.estimators.diagnostics.groups import few_groups
+from depbench.estimators.diagnostics.repeats import resolve_copies
 from depbench.estimators.groups import (
     MIN_GROUPS,
     average_over_draws,

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from depbench.core.conditionals import Conditionals
 from depbench.core.doubts import as_doubt
 from depbench.core.errors import InputError, UnsupportedError
-from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples

@@ -35,7 +35,7 @@ from depbench.estimators.hsic.kernels import Kernel
 from depbench.estimators.hsic.statistic import hsic, permuted_hsic
 from depbench.estimators.models.features import centred_indicators
 from depbench.estimators.strata import WEIGHTINGS, by_strata
-from depbench.estimators.testing.stratified import permuted_by_strata
+from depbench.estimators.testing.permutation import permuted_by_strata
 from depbench.estimators.traits import Cost, Traits
 
 # Of one row's share of a variable's variance. Among few rows any one can have such a share.

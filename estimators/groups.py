@@ -35,7 +35,7 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, joint_codes, level_count
-from depbench.estimators.diagnostics.repeats import design_effect, intraclass_correlations
+from depbench.estimators.diagnostics.groups import design_effect, intraclass_correlations
 
 # An estimator that keeps the groups in folds needs one for each fold.
 MIN_GROUPS = 5

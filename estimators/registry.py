@@ -18,12 +18,12 @@ Method = str | Callable[..., Any]
 # For each name, the class that serves each role, as module:Class below this package. A number is also a test, by
 # permutation, unless the line names another class for that.
 REGISTRY: dict[str, dict[Role, str]] = {
-    "chi2-mc": {"number": "chi2.estimators:Chi2MonteCarlo", "penalty": "chi2.penalty_mc:Chi2MonteCarloPenalty"},
-    "chi2-quad": {"number": "chi2.estimators:Chi2Quadrature", "penalty": "chi2.penalty_quad:Chi2QuadraturePenalty"},
+    "chi2-mc": {"number": "chi2.estimators:Chi2MonteCarlo", "penalty": "chi2.penalty:Chi2MonteCarloPenalty"},
+    "chi2-quad": {"number": "chi2.estimators:Chi2Quadrature", "penalty": "chi2.penalty:Chi2QuadraturePenalty"},
     "chi2-kde": {"number": "kde.estimator:Chi2Kde", "penalty": "kde.penalty:Chi2KdePenalty"},
     "echo": {"number": "echo.estimator:Echo", "penalty": "echo.penalty:EchoPenalty"},
     "hsic": {"number": "hsic.estimator:Hsic", "penalty": "hsic.penalty:HsicPenalty"},
-    "ksg": {"number": "ksg.estimator:Ksg"},
+    "ksg": {"number": "ksg:Ksg"},
     "cca": {"number": "cca.estimator:Cca", "penalty": "cca.penalty:CcaPenalty"},
     "dcor": {"number": "dcor.estimator:Dcor", "penalty": "dcor.penalty:DcorPenalty"},
     "cka": {"number": "cka:Cka"},

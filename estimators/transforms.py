@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from depbench.core.devices import reads_are_free
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
+from depbench.core.options import MAX_ELEMENTS, refuse_above
 from depbench.core.samples import joint_codes, level_count
 from depbench.estimators.penalties.ops import (
     Flag,
@@ -31,7 +31,6 @@ from depbench.estimators.penalties.ops import (
     product,
     solve,
 )
-from depbench.estimators.preprocessing import normal_scores, ranks  # noqa: F401  # MOVED
 
 # A value is an outlier if it lies this many times the span of the inner 98% beyond them. Few rows have no such span.
 _OUTLIER_SPANS = 10

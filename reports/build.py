@@ -14,7 +14,7 @@ from typing import Any
 
 import matplotlib
 
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.harness.cells import Alias
 from depbench.harness.store import Record, Run
 from depbench.reports import published, registry

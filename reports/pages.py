@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.reports.blocks import Finding, Picture, Section, Table, counted
 from depbench.reports.escaping import for_latex, for_markdown, for_spreadsheet, one_line
 from depbench.reports.style import embolden_own, is_own

@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from depbench.core.writing import write_atomically
+from depbench.core.files import write_atomically
 from depbench.harness.store import Record, Run, Store
 
 SUITES = ("tasks", "hard", "penalties")

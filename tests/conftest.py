@@ -6,8 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from depbench.downstream.data.catalog import FILES
-from depbench.downstream.data.files import data_folder
+from depbench.downstream.data.catalog import FILES, data_folder
 
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # The peers would spend minutes compiling, for a few small calls.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

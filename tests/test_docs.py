@@ -20,8 +20,8 @@ import depbench
 from depbench import suites
 from depbench.cli.main import app
 from depbench.harness import workers
-from depbench.harness.execution import execute
 from depbench.harness.store import Store
+from depbench.harness.workers import execute
 from depbench.suites.registry import SUITES
 from depbench.tasks.base import Task
 

@@ -14,7 +14,7 @@ import depbench
 from depbench.cli import table_options as options
 from depbench.cli.console import err, out
 from depbench.core.errors import DepbenchWarning
-from depbench.core.limits import MAX_PERMUTATIONS
+from depbench.core.options import MAX_PERMUTATIONS
 from depbench.core.plugins import find_own_modules
 
 _COLUMNS = "Names, positions from 0, 0:64 or emb*, with commas; or a file."

@@ -22,7 +22,6 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
 from depbench.core.discreteness import looks_discrete
-from depbench.core.files import read_bytes, read_text  # noqa: F401  # MOVED
 
 TEXT = "string[pyarrow]"
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})

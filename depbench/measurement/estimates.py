@@ -18,8 +18,7 @@ from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.api import estimate_checked
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited
-from depbench.estimators.testing.permutation import permutation_test
-from depbench.estimators.testing.shuffles import shuffle_within
+from depbench.estimators.testing.permutation import permutation_test, shuffle_within
 from depbench.estimators.traits import INFORMATION_MEASURES
 from depbench.measurement.data import random_rows
 from depbench.measurement.text import percent

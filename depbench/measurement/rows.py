@@ -24,12 +24,8 @@ from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.samples import Variable
 from depbench.core.text import as_texts
-from depbench.estimators.diagnostics.repeats import (
-    MAX_DESIGN_EFFECT,
-    design_effect,
-    intraclass_correlations,
-    table_copies,
-)
+from depbench.estimators.diagnostics.groups import MAX_DESIGN_EFFECT, design_effect, intraclass_correlations
+from depbench.estimators.diagnostics.repeats import table_copies
 from depbench.io.selection import COUNTS, Field, FieldReader, Selection
 from depbench.io.table import Table, folded
 

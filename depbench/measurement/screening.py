@@ -27,8 +27,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.errors import DepbenchWarning, InputError
 from depbench.core.fill_values import check_fill_values
 from depbench.core.inputs import build_samples, build_variable, group_codes
-from depbench.core.limits import refuse_above
-from depbench.core.options import check_between
+from depbench.core.options import check_between, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
 from depbench.core.text import is_identifier

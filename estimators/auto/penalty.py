@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
+from depbench.core.options import MAX_ELEMENTS, refuse_above
 from depbench.estimators.auto import penalty_features as features
 from depbench.estimators.auto.penalty_features import Activations, Contrasts, Cosines, inner
 from depbench.estimators.penalties.batch import Batch

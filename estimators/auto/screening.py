@@ -24,7 +24,6 @@ from depbench.estimators.testing.series import resembling_columns
 
 # A pair that shares fewer rows gets no p-value.
 MIN_SHARED_ROWS = 10
-LEAST_SHARED_ROWS = MIN_SHARED_ROWS  # MOVED
 # Every pair costs the square of the functions of a column, so it gets fewer than a target does.
 _TARGET_FUNCTIONS = 32
 _PAIR_FUNCTIONS = 16

@@ -16,12 +16,12 @@ from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.models.canonical import LEAST_RESIDUAL, canonical
 from depbench.estimators.models.features import model_inputs
+from depbench.estimators.models.gaussian import MIN_RESIDUAL, canonical
 from depbench.estimators.preprocessing import whitener, z_scores
 from depbench.estimators.strata import WEIGHTINGS, by_strata
+from depbench.estimators.testing.permutation import permuted_by_strata
 from depbench.estimators.testing.score import ScoreTest
-from depbench.estimators.testing.stratified import permuted_by_strata
 from depbench.estimators.traits import Cost, Traits
 
 # Of 1 − ρ² of the strongest pair.
@@ -143,7 +143,7 @@ def _residuals(target: Tensor, white: Tensor) -> Tensor:
 
 
 def _information(correlations: Tensor) -> float:
-    return float(-0.5 * (1 - correlations.square()).clamp(min=LEAST_RESIDUAL).log().sum())
+    return float(-0.5 * (1 - correlations.square()).clamp(min=MIN_RESIDUAL).log().sum())
 
 
 def _bias(x_width: int, y_width: int, freedom: int) -> float:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
-from depbench.core.options import check_choice, check_count, check_flag
-from depbench.core.protocols import Conditionals
+from depbench.core.conditionals import Conditionals
+from depbench.core.options import MAX_ELEMENTS, check_choice, check_count, check_flag, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples

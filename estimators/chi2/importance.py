@@ -20,8 +20,8 @@ from scipy import special, stats
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
+from depbench.core.conditionals import Conditionals
 from depbench.core.doubts import Doubt
-from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
 from depbench.estimators.base import rounding_margin

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from depbench.core.conditionals import Conditional, Conditionals
 from depbench.core.doubts import Doubt
-from depbench.core.protocols import Conditional, Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.estimators.base import rounding_margin

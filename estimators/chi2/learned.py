@@ -23,9 +23,8 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from depbench.core.conditionals import Conditionals, GaussianMixture
 from depbench.core.doubts import Doubt
-from depbench.core.mixture import GaussianMixture
-from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples

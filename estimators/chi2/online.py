@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
-from depbench.estimators.models.softmax import class_curvatures
+from depbench.core.options import MAX_ELEMENTS, refuse_above
+from depbench.estimators.models.classifier import class_curvatures
 from depbench.estimators.penalties.ops import (
     Flag,
     RowWeights,

@@ -16,8 +16,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
-from depbench.core.options import check_choice, check_count, check_flag
+from depbench.core.options import MAX_ELEMENTS, check_choice, check_count, check_flag, refuse_above
 from depbench.estimators.chi2 import online
 from depbench.estimators.chi2.online import Labelled, Models, ModelsByLevel, ModelShape, check_classes
 from depbench.estimators.penalties.batch import Batch

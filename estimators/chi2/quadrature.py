@@ -11,9 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from depbench.core.conditionals import Conditionals
 from depbench.core.doubts import Doubt
 from depbench.core.errors import UnsupportedError
-from depbench.core.protocols import Conditionals
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95
 from depbench.estimators.base import rounding_margin

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from depbench.core.samples import joint_codes
 from depbench.estimators.penalties import pairs
+from depbench.estimators.penalties.ops import RowWeights
 from depbench.estimators.penalties.pairs import PairWeights, Sums
-from depbench.estimators.penalties.weights import RowWeights
 
 _SMALLEST_PRUNED_GROUP = 32  # Below it, finding the groups that hold only padding costs more than it saves.
 

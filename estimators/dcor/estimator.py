@@ -19,7 +19,7 @@ from depbench.estimators.dcor import distances
 from depbench.estimators.dcor.distances import Metric, Sums
 from depbench.estimators.diagnostics.bias import mostly_bias, within_chance
 from depbench.estimators.strata import WEIGHTINGS, by_strata
-from depbench.estimators.testing.stratified import permuted_by_strata
+from depbench.estimators.testing.permutation import permuted_by_strata
 from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
 # Of a value over the usual size, which is this quantile of the rows' sizes. Beyond it, rounding would lose the others.

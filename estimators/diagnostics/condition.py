@@ -19,7 +19,7 @@ from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.diagnostics.repeats import REPEATED_ROWS
 from depbench.estimators.diagnostics.saturation import CHECKED_ROWS, FAR_NEIGHBOUR, SATURATED, near_and_far, views
-from depbench.estimators.transforms import ranks
+from depbench.estimators.preprocessing import ranks
 
 # Of the share of a column's spread that a smooth function of z leaves. Rounding to two decimals leaves less.
 FIXED_BY_Z = Doubt(

@@ -40,14 +40,13 @@ from torch.nn.functional import normalize
 from depbench.core.discreteness import FEW_LEVELS
 from depbench.core.doubts import Doubt
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.diagnostics.groups import group_means, rank_scores, some_columns, variance_components
+from depbench.estimators.diagnostics.groups import (
+    group_means,
+    rank_scores,
+    some_columns,
+    variance_components,
+)
 from depbench.estimators.preprocessing import Whitening, uniform_scores
-
-# isort: split
-from depbench.estimators.diagnostics.groups import MAX_DESIGN_EFFECT, design_effect  # noqa: F401  # MOVED
-
-# isort: split
-from depbench.estimators.diagnostics.groups import few_groups, intraclass_correlations  # noqa: F401  # MOVED
 
 REPEATED_ROWS = Doubt(
     "repeated-rows",

@@ -8,26 +8,23 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from depbench.core.conditionals import Conditionals
 from depbench.core.doubts import Doubt
 from depbench.core.errors import UnsupportedError
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
-from depbench.core.options import check_choice, check_count, check_flag
-from depbench.core.protocols import Conditionals
+from depbench.core.options import MAX_ELEMENTS, check_choice, check_count, check_flag, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.base import Estimator, Statistic
+from depbench.estimators.auto.estimate.second_opinion import cross_checked
+from depbench.estimators.base import Estimator, Statistic, rounding_margin
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.groups import average_over_draws
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
-from depbench.estimators.models.independence import or_independence
 from depbench.estimators.models.location_scale import CrossFit, cross_fit_location_scale, scores_given
-from depbench.estimators.models.opinion import checked_information
 from depbench.estimators.models.tables import fits_a_table, table_estimate
-from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, too_few_rows
-from depbench.estimators.precision import rounding_margin
+from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, or_independence, too_few_rows
 from depbench.estimators.preprocessing import normal_scores
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
@@ -126,7 +123,7 @@ class Echo(Estimator):
             result = _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
         else:
             result = _channel_rate(data, random)
-        return checked_information(result, data, random) if self.second_opinion else result
+        return cross_checked(result, data, random) if self.second_opinion else result
 
 
 def _table_rate(data: Samples) -> Estimate:

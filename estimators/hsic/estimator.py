@@ -18,7 +18,7 @@ from depbench.estimators.hsic import statistic
 from depbench.estimators.hsic.kernels import CPU_TILE, DEVICE_TILE, Factor, Kernel, scaled_points
 from depbench.estimators.hsic.statistic import EXACT_ROWS, Gram, all_sums
 from depbench.estimators.strata import WEIGHTINGS, by_strata, combine
-from depbench.estimators.testing.stratified import permuted_by_strata
+from depbench.estimators.testing.permutation import permuted_by_strata
 from depbench.estimators.traits import LINEAR_ROWS, Cost, Traits
 
 # Of the mean over the rows of their summed kernel with all other rows: half a neighbour each.

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from depbench.core.devices import reads_are_free
+from depbench.estimators.penalties.ops import RowWeights, argsort
 from depbench.estimators.penalties.pairs import differ, without_diagonal
-from depbench.estimators.penalties.tracing import argsort
-from depbench.estimators.penalties.weights import RowWeights
 from depbench.estimators.transforms import standardize
 
 # Below this, exp is zero for every purpose here, and its underflow would slow it down many times.

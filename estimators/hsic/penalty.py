@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.devices import reads_are_free
-from depbench.core.limits import MAX_ELEMENTS
-from depbench.core.options import check_between, check_flag
+from depbench.core.options import MAX_ELEMENTS, check_between, check_flag
 from depbench.estimators.hsic.kernels import DEVICE_TILE, Factor, Kernel, scaled_points
 from depbench.estimators.hsic.statistic import check_rows, hsic, inverse_root, low_rank
 from depbench.estimators.penalties.ops import RowWeights

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from depbench.core.devices import full_precision
-from depbench.core.limits import refuse_above
+from depbench.core.options import refuse_above
 from depbench.estimators.hsic.fusion import fuse
 from depbench.estimators.hsic.kernels import BITS, CPU_TILE, DEVICE_TILE, MIN_EXPONENT, Factor, Kernel, keeps_digits
 

@@ -20,17 +20,14 @@ from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.base import Estimator
-from depbench.estimators.chi2.bounds import chi2_terms, ratio_cap
-from depbench.estimators.diagnostics.saturation import saturation
-from depbench.estimators.diagnostics.tails import shared_heavy_tails
+from depbench.estimators.diagnostics.saturation import saturation, shared_heavy_tails
 from depbench.estimators.groups import average_over_draws
 from depbench.estimators.kde import tables
 from depbench.estimators.kde.tables import rule_of_thumb
-from depbench.estimators.models.bins import checked_against_bins
 from depbench.estimators.models.classifier import rare_classes, with_discrete_y
 from depbench.estimators.models.features import check_levels
-from depbench.estimators.models.tables import table_estimate
-from depbench.estimators.models.validation import held_out_interval, make_folds, too_few_rows
+from depbench.estimators.models.tables import doubted_by_bins, table_estimate
+from depbench.estimators.models.validation import chi2_terms, held_out_interval, make_folds, ratio_cap, too_few_rows
 from depbench.estimators.preprocessing import normal_scores, ranks
 from depbench.estimators.residuals import without_z
 from depbench.estimators.strata import WEIGHTINGS, by_strata
@@ -287,7 +284,7 @@ def _cross_validated_chi2(data: Samples, random: Random) -> Estimate:
     if dimensions == 2:
         rows_near_cap = int(counts.held_out[ratios > cap / 2].sum())
         result = result.doubted(_thin_tails(data, value, rows_near_cap, random))
-    return checked_against_bins(result, data, random)
+    return doubted_by_bins(result, data, random)
 
 
 def _outer_margins(tables: Tensor) -> Tensor:

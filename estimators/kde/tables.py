@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import UnsupportedError
-from depbench.estimators.penalties.weights import RowWeights
+from depbench.estimators.penalties.ops import RowWeights
 from depbench.estimators.transforms import one_hot, standardize
 
 _CHUNK = 16384  # Rows at a time: with z, a chunk makes a matrix of rows × nodes².

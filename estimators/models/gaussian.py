@@ -17,7 +17,7 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor
 
-from depbench.core.mixture import GaussianMixture
+from depbench.core.conditionals import GaussianMixture
 from depbench.estimators.preprocessing import whitener
 
 # The smallest 1 − ρ² whose log is taken. Below it, float64 holds only rounding.

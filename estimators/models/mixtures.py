@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from depbench.core.mixture import GaussianMixture, log_sum_exp
+from depbench.core.conditionals import GaussianMixture, log_sum_exp
 from depbench.core.randomness import Random
 from depbench.estimators.models.validation import Model, Trial, select
 

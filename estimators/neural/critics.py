@@ -17,8 +17,8 @@ from torch.nn.functional import pad, silu
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
-from depbench.estimators.models.canonical import Canonical, canonical
 from depbench.estimators.models.features import centred_indicators, with_few_indicators
+from depbench.estimators.models.gaussian import Canonical, canonical
 from depbench.estimators.neural.bounds import Bound
 from depbench.estimators.transforms import standardize
 

@@ -13,18 +13,17 @@ from depbench.core.options import check_between, check_choice, check_count, chec
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
+from depbench.estimators.auto.estimate.second_opinion import cross_checked
 from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
-from depbench.estimators.models.independence import or_independence
-from depbench.estimators.models.opinion import checked_information
-from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, too_few_rows
+from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, or_independence, too_few_rows
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, JointMine, JointNwj, Separable, Towers, standard_inputs
 from depbench.estimators.neural.fitting import BATCH, Fit, Scored, bound_terms, fit, held_out_terms, training
 from depbench.estimators.strata import WEIGHTINGS, by_strata
-from depbench.estimators.testing.stratified import Level, varying_levels
+from depbench.estimators.testing.permutation import Level, varying_levels
 from depbench.estimators.traits import Cost, Traits
 
 # Of the nats between the lower bound and the log of the rows scored together, which no such bound can exceed.
@@ -189,7 +188,7 @@ class Neural(Estimator):
         result = or_independence(result)
         doubts = _doubts_of_the_critic(value, float(lower.mean()), whole)
         result = result.doubted(too_few_rows(data), saturation(data, random), *doubts)
-        return checked_information(result, data, random) if self.second_opinion else result
+        return cross_checked(result, data, random) if self.second_opinion else result
 
     def _cross_fit(self, x: Variable, others: list[Variable], folds: Folds, steps: int, random: Random) -> _CrossFit:
         tests = [fold.test for fold in folds]

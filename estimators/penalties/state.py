@@ -21,7 +21,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from depbench.core.errors import InputError
-from depbench.core.limits import refuse_above
+from depbench.core.options import refuse_above
 from depbench.estimators.penalties.ops import outside_graph
 
 _HALF_PRECISION = (torch.float16, torch.bfloat16)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from depbench.core.limits import MAX_ELEMENTS, refuse_above
+from depbench.core.options import MAX_ELEMENTS, refuse_above
 from depbench.core.samples import joint_codes
 from depbench.estimators.penalties.batch import Batch
 from depbench.estimators.penalties.ops import Flag, RowWeights, are_counts, at_least, choose, identity_like, solve

@@ -32,7 +32,7 @@ from depbench.core.options import check_count
 from depbench.core.randomness import Random, derive_seed
 from depbench.core.results import Z_95, Remarked
 from depbench.core.samples import Samples, Variable, joint_codes
-from depbench.estimators.auto.conditioning.conditioner import Conditioner
+from depbench.estimators.conditioning.conditioner import Conditioner
 from depbench.estimators.probes import views
 from depbench.estimators.probes.driver import CrossFit, ModelSelection, Split, Target, accuracy
 from depbench.estimators.testing.series import resembling_rows

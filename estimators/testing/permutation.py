@@ -27,8 +27,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.errors import InputError, UnsupportedError
-from depbench.core.limits import MAX_PERMUTATIONS
-from depbench.core.options import check_count
+from depbench.core.options import MAX_PERMUTATIONS, check_count
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.core.samples import Samples, joint_codes

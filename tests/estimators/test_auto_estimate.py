@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal, norm
 
 import depbench
 from depbench import estimate
-from depbench.core.mixture import GaussianMixture
+from depbench.core.conditionals import GaussianMixture
 from depbench.estimators.models.mixtures import MixtureRatio
 
 

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 import depbench
 from depbench import InputError
 from depbench.cli.main import app
-from depbench.downstream.data.files import data_folder
+from depbench.downstream.data.catalog import data_folder
 from depbench.io.selection import FieldReader, find_roles, open_for, select
 from depbench.io.spreadsheets import read_text_table
 from depbench.io.table import MAX_BYTES, Reading

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import depbench
 from depbench.cli.main import app
-from depbench.downstream.data.files import data_folder
+from depbench.downstream.data.catalog import data_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::depbench.DepbenchWarning")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from depbench.harness.execution import execute
+from depbench.harness.workers import execute
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from depbench.harness.execution import execute
 from depbench.harness.fingerprint import covered_files
+from depbench.harness.workers import execute
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request
 
@@ -17,7 +17,7 @@ def test_presets_for_development_show_nothing_that_is_set_aside(preset):
 
 
 def test_an_own_method_meets_every_task_and_a_record_depends_on_its_family_alone():
-    cells = plan(Request("hard", estimators=["depbench.estimators.ksg.estimator:Ksg"], seeds=1)).cells
+    cells = plan(Request("hard", estimators=["depbench.estimators.ksg:Ksg"], seeds=1)).cells
     assert len(cells) == 51
     (cell,) = (cell for cell in cells if cell.task == "hard-ring-1")
     families = [name for name in covered_files(cell.loaded) if name.endswith((".development", ".held_out"))]

@@ -11,7 +11,7 @@ import torch
 
 import depbench
 from depbench.core.randomness import Random
-from depbench.harness.execution import execute
+from depbench.harness.workers import execute
 from depbench.suites.penalties.runners import gradient_scores
 from depbench.suites.registry import plan
 from depbench.suites.selection import Request

@@ -10,8 +10,7 @@ from depbench.harness.cells import Cell, Plan
 from depbench.suites.diva import plan as diva
 from depbench.suites.dsf import plan as dsf
 from depbench.suites.erasure import plan as erasure
-from depbench.suites.fairness.cells import Sweep, fairness_cells
-from depbench.suites.fairness.plan import METHODS, QUICK_SMOKE_SWEEP, QUICK_SWEEP
+from depbench.suites.fairness.plan import METHODS, QUICK_SMOKE_SWEEP, QUICK_SWEEP, Sweep, fairness_cells
 from depbench.suites.gaussian.plan import DRAWS, Grid, truth_cells
 from depbench.suites.planning import ACCURACY, own_problems, plan_cells, scored_variants
 from depbench.suites.problems import Problem

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.experiments.running import run  # noqa: F401

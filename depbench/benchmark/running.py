@@ -1,2 +1,0 @@
-# MOVED
-from depbench.experiments.running import write_report  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.experiments.loading import load  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.core.text import describe_missing  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.core.text import is_identifier  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.core.text import as_texts, holds_text  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.core.conditionals import Conditional, Conditionals, HasConditionals  # noqa: F401

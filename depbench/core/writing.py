@@ -1,2 +1,0 @@
-# MOVED
-from depbench.core.files import write_atomically  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.harness.cells import best_setting  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.io.spreadsheets import read_text_table  # noqa: F401

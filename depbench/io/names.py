@@ -1,2 +1,0 @@
-# MOVED
-from depbench.io.table import Names, folded  # noqa: F401

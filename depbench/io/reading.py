@@ -1,2 +1,0 @@
-# MOVED
-from depbench.io.table import Reading, as_words  # noqa: F401

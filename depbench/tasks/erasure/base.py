@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.erasure import ErasureTask, Rows  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.erasure import FairClassification  # noqa: F401

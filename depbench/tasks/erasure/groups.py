@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.erasure import GivenLabel, Group, Groups  # noqa: F401

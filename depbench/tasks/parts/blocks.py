@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.parts import side_by_side  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.parts import confound  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.parts import bend, embed, rotate  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.parts import mask  # noqa: F401

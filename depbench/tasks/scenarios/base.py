@@ -1,2 +1,0 @@
-# MOVED
-from depbench.tasks.scenarios import Draw, Scenario  # noqa: F401

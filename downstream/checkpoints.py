@@ -1,2 +1,0 @@
-# MOVED
-from depbench.downstream.training import load_checkpoint  # noqa: F401

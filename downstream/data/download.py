@@ -1,2 +1,0 @@
-# MOVED
-from depbench.downstream.data.catalog import ensure  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.downstream.data.catalog import data_folder  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.conditioning.conditioner import Conditioner  # noqa: F401

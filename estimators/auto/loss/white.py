@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.transforms import decorrelate as divided  # noqa: F401

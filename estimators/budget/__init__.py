@@ -1,1 +1,0 @@
-"""Finding a penalty's weight during training, from a limit on what it should remove."""

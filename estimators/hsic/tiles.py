@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.hsic.statistic import check_rows  # noqa: F401

@@ -1,1 +1,0 @@
-"""Mutual information from nearest neighbours."""

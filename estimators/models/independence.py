@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.models.validation import or_independence  # noqa: F401

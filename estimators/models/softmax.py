@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.models.classifier import class_curvatures  # noqa: F401

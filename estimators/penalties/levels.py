@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.penalties.batch import Side  # noqa: F401

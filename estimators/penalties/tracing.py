@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.penalties.ops import argsort, known, lasting, outside_graph  # noqa: F401

@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.penalties.ops import RowWeights  # noqa: F401

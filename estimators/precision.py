@@ -1,2 +1,0 @@
-# MOVED
-from depbench.estimators.base import rounding_margin  # noqa: F401

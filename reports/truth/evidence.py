@@ -1,2 +1,0 @@
-# MOVED
-from depbench.reports.evidence import evidence_table, published_evidence  # noqa: F401
