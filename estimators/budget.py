@@ -24,7 +24,7 @@ from torch import Tensor, distributed, nn
 from depbench.core.doubts import Doubt
 from depbench.core.errors import DepbenchWarning, InputError
 from depbench.core.options import check_between, check_choice, check_flag
-from depbench.estimators.penalties.batch import Batch, Side
+from depbench.estimators.penalties.batch import Batch, BatchVariable
 from depbench.estimators.penalties.ops import outside_graph
 from depbench.estimators.penalties.state import StepCounting
 from depbench.estimators.penalty import Penalty
@@ -138,8 +138,8 @@ class ParityMeter(Meter):
             raise InputError(
                 "A gap is read from one probability a row, as floats. For a representation, use of='penalty'."
             )
-        for name, side, most in (("s", batch.s, MAX_GROUPS), ("z", batch.z, MAX_STRATA)):
-            _check_labelled(name, side, most)
+        for name, variable, most in (("s", batch.s, MAX_GROUPS), ("z", batch.z, MAX_STRATA)):
+            _check_labelled(name, variable, most)
         if validate:
             outside_graph(_check_values)(batch)
 
@@ -215,31 +215,31 @@ METERS: dict[str, type[ParityMeter] | type[PenaltyMeter]] = {
 }
 
 
-def _codes(side: Side, batch: Batch) -> Tensor:
-    if side.labels is None:
+def _codes(variable: BatchVariable, batch: Batch) -> Tensor:
+    if variable.labels is None:
         return torch.zeros_like(batch.code[:, 0], dtype=torch.long)
-    return side.labels[:, 0] if side.counts is None else declared_codes(side.labels, side.counts)
+    return variable.labels[:, 0] if variable.counts is None else declared_codes(variable.labels, variable.counts)
 
 
-def _check_labelled(name: str, side: Side, most: int) -> None:
-    if side.quantities is not None:
+def _check_labelled(name: str, variable: BatchVariable, most: int) -> None:
+    if variable.continuous is not None:
         raise InputError(
             f"A gap lies between labels, but {name} is read as continuous. Pass integers, or give the penalty "
             f"levels={{{name!r}: COUNT}}. If it is continuous, use of='penalty'."
         )
-    if side.counts is None and side.labels is not None and side.labels.shape[-1] > 1:
+    if variable.counts is None and variable.labels is not None and variable.labels.shape[-1] > 1:
         raise InputError(f"For a gap over several columns of {name}, declare them to the penalty with levels=.")
-    if side.counts is not None and math.prod(side.counts) > most:
-        raise InputError(f"A gap takes at most {most} labels of {name}, not {math.prod(side.counts)}.")
+    if variable.counts is not None and math.prod(variable.counts) > most:
+        raise InputError(f"A gap takes at most {most} labels of {name}, not {math.prod(variable.counts)}.")
 
 
 def _check_values(batch: Batch) -> None:
     if bool(((batch.code < 0) | (batch.code > 1)).any()):
         raise InputError("A gap is read from probabilities, but some lie outside 0 to 1. Pass logits.sigmoid().")
-    for name, side, most in (("s", batch.s, MAX_GROUPS), ("z", batch.z, MAX_STRATA)):
-        if side.labels is None or side.counts is not None:
+    for name, variable, most in (("s", batch.s, MAX_GROUPS), ("z", batch.z, MAX_STRATA)):
+        if variable.labels is None or variable.counts is not None:
             continue
-        labels = side.labels.unique()
+        labels = variable.labels.unique()
         if len((labels % most).unique()) < len(labels):
             raise InputError(f"A gap takes at most {most} labels of {name}. Number them from 0.")
 

@@ -4,7 +4,7 @@ A call takes these steps, and ``update`` takes the first three:
 
 1. ``checked_batch`` validates the tensors, and sorts their columns into categorical and continuous (``batch``).
 2. ``partition`` cuts the batch into one stratum for each level of a categorical z (``strata``).
-3. ``prepared`` removes a continuous z, and whitens the code if that is asked for.
+3. ``prepared`` removes a continuous z, and whitens the representation if that is asked for.
 4. The subclass scores each stratum. The values are averaged, and what could not be scored is counted.
 
 An s with columns of both kinds is scored by the chain rule: its labels, and then its continuous columns within each
@@ -45,7 +45,7 @@ class Stratum(NamedTuple):
     """The rows of a batch at one level of z, as ``Penalty.score`` gets them.
 
     Attributes:
-        code, s: (rows, columns). Floats are quantities, and int64 are labels.
+        code, s: (rows, columns). Floats are continuous, and int64 are categorical.
         level: That row of z's labels, or a single 0 if it has none.
         share: The stratum's weight in the batch's value.
 
@@ -95,7 +95,8 @@ class Penalty(Stateful):
     """The dependence between ``code`` and ``s`` in a batch, given ``z``, as a differentiable scalar.
 
     Each tensor has shape (rows,) or (rows, columns). Unless ``levels`` says otherwise, integers and booleans are
-    labels and floats are quantities. Labels in z split the batch into strata; quantities in z are regressed out.
+    categorical and floats are continuous. A categorical z splits the batch into strata; a continuous z is regressed
+    out.
 
     A penalty has no parameters, so an optimiser never sees its model. What it learns is in its ``state_dict``.
 
@@ -166,7 +167,7 @@ class Penalty(Stateful):
         Args:
             levels: For ``"s"`` and ``"z"``: the count of its labels, which are numbered from 0; None for a
                 quantity; or a list of those, one a column. A variable that is not named is read by its dtype.
-            whiten: Make the value invariant to invertible linear maps of the code.
+            whiten: Make the value invariant to invertible linear maps of the representation.
             stack: Score so many models at once. Every tensor then has that as its first axis, as has the result.
 
         Returns:
@@ -244,7 +245,7 @@ class Penalty(Stateful):
         return value
 
     def checked_batch(self, code: Tensor, s: Tensor, z: Tensor | None = None, weight: Tensor | None = None) -> Batch:
-        """The arguments of a call as this penalty reads them: checked, and sorted into labels and quantities."""
+        """The arguments of a call as this penalty reads them: checked, and sorted by kind of column."""
         given: dict[str, object] = {"code": code, "s": s}
         if z is not None:
             given["z"] = z
@@ -283,7 +284,7 @@ class Penalty(Stateful):
         return self.score_strata(strata), False
 
     def prepared(self, strata: Strata) -> Strata:
-        """The strata with z's quantities regressed out, and whitened if that is asked for and not yet done."""
+        """The strata with z's continuous columns regressed out, and whitened if that is asked for and not yet done."""
         strata = strata.regressed()
         if self._whitens and self.is_isotropic and strata.code.is_floating_point():
             return strata._replace(code=whiten_invariant(strata.code, strata.weights))
@@ -434,8 +435,8 @@ class Penalty(Stateful):
         """The terms of the chain rule, each with its penalty. An s of one kind has one term."""
         if self._within_labels is None:
             return [(self, batch)]
-        of_labels, of_quantities = batch.chained()
-        return [(self, of_labels), (self._within_labels, of_quantities)]
+        of_labels, of_continuous = batch.chained()
+        return [(self, of_labels), (self._within_labels, of_continuous)]
 
     def _fitted_parts(self, batch: Batch) -> list[tuple["Penalty", Batch]]:
         return [(penalty, part) for penalty, part in self._parts(batch) if penalty.fits_model(part)]
@@ -533,9 +534,9 @@ def _adopt(key: int, *shapes: Any) -> bool:
 def _zero_for(batch: Batch) -> Tensor:
     """A zero that belongs to the inputs' graph, so that ``backward`` works."""
     zero = (batch.code * 0).sum((-2, -1)).to(batch.dtype)
-    if batch.s.quantities is None:
+    if batch.s.continuous is None:
         return zero
-    return zero + (batch.s.quantities * 0).sum((-2, -1))
+    return zero + (batch.s.continuous * 0).sum((-2, -1))
 
 
 # ``levels``, ``weight`` and ``whiten`` for a subclass whose ``update(code, s, z)`` knows none of them.

@@ -6,8 +6,8 @@ once and need no gradient.
 
 ``whiten`` divides by a Cholesky factor of the covariance. ``whiten_invariant`` is the same after a QR preconditioner,
 which keeps directions a million times thinner than the widest. Whitening leaves a rotation open, which a penalty that
-treats columns one by one would see. ``whiten_in_frame`` fixes it by the code's own fourth moments (invariant coordinate
-selection; Tyler, Critchley, Dümbgen and Oja 2009).
+treats columns one by one would see. ``whiten_in_frame`` fixes it by the representation's own fourth moments (invariant
+coordinate selection; Tyler, Critchley, Dümbgen and Oja 2009).
 """
 
 import math
@@ -279,14 +279,14 @@ def decorrelate(centred: Tensor, covariance: Tensor, ridge: Tensor | float) -> T
 
 
 def whiten_invariant(code: Tensor, weights: RowWeights) -> Tensor:
-    """As ``whiten``, with no ridge to speak of: an invertible linear map of the code only rotates the result.
+    """As ``whiten``, with no ridge to speak of: an invertible linear map of the representation only rotates the result.
 
     Args:
         code: (..., rows, d).
         weights: Of its rows.
 
     Returns:
-        (..., rows, d), with a column of zeros for each direction in which the code has collapsed.
+        (..., rows, d), with a column of zeros for each direction in which the representation has collapsed.
     """
     return _without_dropped(_polished(_preconditioned(code, weights).white, weights), weights)
 

@@ -28,7 +28,7 @@ from depbench.tasks.base import Task
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_SLURM = "cluster.md"
-MOST_ROWS = 100  # Of a task, whatever a page asks for: the code must run, and no figure is read.
+MAX_ROWS = 100  # Of a task, whatever a page asks for: the code must run, and no figure is read.
 FILE_NAME = re.compile(r"# ([\w/]+\.py)\b")
 
 
@@ -78,7 +78,7 @@ def readers_own(r, rows=60):
 @pages_with("python")
 def test_a_pages_python_runs(page, here, r, monkeypatch):
     sample = Task.sample
-    monkeypatch.setattr(Task, "sample", lambda task, n, seed=0: sample(task, min(n, MOST_ROWS), seed))
+    monkeypatch.setattr(Task, "sample", lambda task, n, seed=0: sample(task, min(n, MAX_ROWS), seed))
     names = readers_own(r)
     for block in blocks(page, "python"):
         code = compile(block, page.name, "exec")

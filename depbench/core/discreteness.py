@@ -78,7 +78,7 @@ def _is_count(column: Column) -> bool:
     return _has_shaped_frequencies(column)
 
 
-def choose_kinds(sides: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[Kind]], list[str]]:
+def choose_kinds(variables: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[Kind]], list[str]]:
     """How each column of each variable is taken, and a note wherever that differs from ``is_discrete``.
 
     It differs for whole numbers that act as codes, and for so many discrete columns that their rows hardly repeat.
@@ -86,28 +86,28 @@ def choose_kinds(sides: Mapping[str, Sequence[Column]]) -> tuple[dict[str, list[
     """
     kinds = {}
     notes = []
-    for side, columns in sides.items():
-        others = _checked_against(side, sides)
-        own = [_own_kind(column, side, others) for column in columns]
-        least_rows = _MIN_ROWS_A_STRATUM if side in _CONDITIONS else _MIN_ROWS_A_COMBINATION
+    for variable, columns in variables.items():
+        others = _checked_against(variable, variables)
+        own = [_own_kind(column, variable, others) for column in columns]
+        least_rows = _MIN_ROWS_A_STRATUM if variable in _CONDITIONS else _MIN_ROWS_A_COMBINATION
         crowded = _crowded_labels(columns, own, least_rows)
         for place in crowded:
             own[place] = Kind.INDICATORS if columns[place].is_label else Kind.QUANTITY
         if crowded:
             notes.append(
-                f"{len(crowded)} discrete columns of {side} are read as numbers, because as one joint label they "
+                f"{len(crowded)} discrete columns of {variable} are read as numbers, because as one joint label they "
                 f"would make too many rows unique. {_TO_OVERRIDE}"
             )
         for place, column in enumerate(columns):
             if own[place] is Kind.QUANTITY and place not in crowded and _acts_as_codes(column, others):
                 own[place] = Kind.LABEL
                 notes.append(codes_note(column))
-        kinds[side] = own
+        kinds[variable] = own
     return kinds, notes
 
 
-def _own_kind(column: Column, side: str, others: Sequence[Column]) -> Kind:
-    if side in _CONDITIONS:  # Strata are exact, and several methods take no other z.
+def _own_kind(column: Column, variable: str, others: Sequence[Column]) -> Kind:
+    if variable in _CONDITIONS:  # Strata are exact, and several methods take no other z.
         is_label = _can_be_labels(column)
     else:
         is_label = is_discrete(column) and not _acts_as_scale(column, others)
@@ -133,15 +133,15 @@ def _crowded_labels(columns: Sequence[Column], kinds: Sequence[Kind], least_rows
     return []
 
 
-def _checked_against(side: str, sides: Mapping[str, Sequence[Column]]) -> list[Column]:
+def _checked_against(variable: str, variables: Mapping[str, Sequence[Column]]) -> list[Column]:
     """Columns of the other variables, evenly spaced if they are too many, since an image's first ones are blank."""
-    checked = [column for column in sides[side] if _has_many_repeated_numbers(column)]
+    checked = [column for column in variables[variable] if _has_many_repeated_numbers(column)]
     if not 0 < len(checked) <= _MAX_CHECKED_COLUMNS:
         return []
     affordable = max(_MAX_CHECKED_COLUMNS, _MAX_CHECKED_CELLS // sum(column.filled for column in checked))
     others: list[Column] = []
-    for name, columns in sides.items():
-        if name != side:
+    for name, columns in variables.items():
+        if name != variable:
             stride = max(1, math.ceil(2 * len(columns) / affordable))  # There are two other variables at most.
             others += columns[::stride]
     return others

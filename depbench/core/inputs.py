@@ -40,7 +40,7 @@ from depbench.core.text import (
 )
 from depbench.core.vectors import holds_vectors, stack_vectors
 
-Sides = Mapping[str, Sequence[Column]]
+Variables = Mapping[str, Sequence[Column]]
 
 # A table of counts has a row for each combination of x, y and a few other labels. A balanced design may have more.
 _MAX_ROWS_A_COUNTED_CELL = 32
@@ -68,11 +68,11 @@ def check_samples(
     dtype: torch.dtype = torch.float64,
 ) -> Samples:
     """Turn user data into ``Samples``, or raise an ``InputError``. The data is copied once, and never changed."""
-    sides, notes = read_sides({"x": x, "y": y}, z, groups, discrete)
-    return samples_from(sides, notes, dropna=dropna, device=device, dtype=dtype)
+    variables, notes = read_variables({"x": x, "y": y}, z, groups, discrete)
+    return samples_from(variables, notes, dropna=dropna, device=device, dtype=dtype)
 
 
-def read_sides(
+def read_variables(
     pair: Mapping[str, Any], z: Any = None, groups: Any = None, discrete: Mapping[str, Any] | None = None
 ) -> tuple[dict[str, list[Column]], list[str]]:
     """The columns of each variable on paired rows, missing cells included, and notes on how they were read.
@@ -87,44 +87,44 @@ def read_sides(
     if groups is not None:
         given["groups"] = groups
         declared["groups"] = True
-    sides = {}
+    variables = {}
     notes: list[str] = []
     for name, data in given.items():
-        sides[name], remarks = _read_variable(name, data, declared.get(name))
+        variables[name], remarks = _read_variable(name, data, declared.get(name))
         notes += remarks
-    _check_lengths(sides)
+    _check_lengths(variables)
     check_indexes(given)
-    return sides, notes
+    return variables, notes
 
 
 def samples_from(
-    sides: Sides,
+    variables: Variables,
     notes: Sequence[str],
     *,
     dropna: bool = False,
     device: str | torch.device = "cpu",
     dtype: torch.dtype = torch.float64,
 ) -> Samples:
-    """``Samples`` from what ``read_sides`` gave, without a totals row and, if ``dropna``, without incomplete rows."""
+    """``Samples`` from what ``read_variables`` gave, without a totals row or, if ``dropna``, incomplete rows."""
     check_flag("dropna", dropna)
-    keep, remarks = _usable_rows(sides, dropna)
-    usable = {name: columns if keep.all() else take_rows(columns, keep) for name, columns in sides.items()}
+    keep, remarks = _usable_rows(variables, dropna)
+    usable = {name: columns if keep.all() else take_rows(columns, keep) for name, columns in variables.items()}
     groups = group_codes(usable.pop("groups", []), device)
     samples, _ = build_samples(usable, [*remarks, *notes], device, dtype)
     return replace(samples, groups=groups)
 
 
 def build_samples(
-    sides: Sides, notes: Sequence[str], device: str | torch.device, dtype: torch.dtype
+    variables: Variables, notes: Sequence[str], device: str | torch.device, dtype: torch.dtype
 ) -> tuple[Samples, dict[str, list[Kind]]]:
     """``Samples`` from two or three variables without missing cells, and how each column was taken."""
-    kinds, remarks = choose_kinds(sides)
-    rows = len(next(iter(sides.values()))[0].values)
-    variables = [build_variable(sides[name], kinds[name], rows, device, dtype) for name in sides]
-    if len(variables) == 2:
-        variables.append(build_variable([], [], rows, device, dtype))
-    x, y, z = variables
-    doubts, fill_notes = check_fill_values(*sides.values())
+    kinds, remarks = choose_kinds(variables)
+    rows = len(next(iter(variables.values()))[0].values)
+    built = [build_variable(variables[name], kinds[name], rows, device, dtype) for name in variables]
+    if len(built) == 2:
+        built.append(build_variable([], [], rows, device, dtype))
+    x, y, z = built
+    doubts, fill_notes = check_fill_values(*variables.values())
     samples = Samples(x, y, z, doubts=tuple(doubts))
     return replace(samples, notes=(*notes, *remarks, *fill_notes, *_balance_notes(samples))), kinds
 
@@ -134,20 +134,20 @@ def build_variable(
 ) -> Variable:
     """One variable, written a column at a time into its final type, so that wide data is copied only once."""
     labels = []
-    quantities: list[Column] = []
+    measured: list[Column] = []
     for column, kind in zip(columns, kinds, strict=True):
         if column.levels == 1:
             continue
         if kind is Kind.LABEL:
             labels.append(column)
         elif kind is Kind.INDICATORS:
-            quantities += _indicators(column)
+            measured += _indicators(column)
         else:
-            quantities.append(column)
+            measured.append(column)
     codes = torch.empty((rows, len(labels)), dtype=torch.long, device="cpu")
     for place, column in enumerate(labels):
         codes.numpy()[:, place] = column.codes()
-    continuous = _centred(quantities, rows, dtype)
+    continuous = _centred(measured, rows, dtype)
     discrete_values = _centred(labels, rows, dtype)
     return Variable(continuous.to(device), codes.to(device), discrete_values.to(device))
 
@@ -167,20 +167,20 @@ def _check_discrete(discrete: Mapping[str, Any] | None, given: Mapping[str, Any]
         raise InputError(f"discrete must be a dict such as {{'x': False, 'y': True}}, not {discrete!r}.")
     for name in discrete:
         if name not in given:
-            raise unknown_name("side in discrete=", name, given)
+            raise unknown_name("variable in discrete=", name, given)
     return dict(discrete)
 
 
-def _check_lengths(sides: Sides) -> None:
-    lengths = {name: len(columns[0].values) for name, columns in sides.items()}
+def _check_lengths(variables: Variables) -> None:
+    lengths = {name: len(columns[0].values) for name, columns in variables.items()}
     if len(set(lengths.values())) > 1:
         sizes = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise InputError(f"The variables need the same number of rows, but {sizes}.")
 
 
-def _usable_rows(sides: Sides, dropna: bool) -> tuple[np.ndarray, list[str]]:
+def _usable_rows(variables: Variables, dropna: bool) -> tuple[np.ndarray, list[str]]:
     """Which rows are neither a totals row nor incomplete, and a note on each kind that is left out."""
-    x, y, *_ = sides.values()
+    x, y, *_ = variables.values()
     rows = len(x[0].values)
     keep = np.full(rows, True)
     notes = []
@@ -188,7 +188,7 @@ def _usable_rows(sides: Sides, dropna: bool) -> tuple[np.ndarray, list[str]]:
     if totals is not None:
         keep[totals] = False
         notes.append(f"Left out row {totals} (counting from 0) as a totals row: it is the sum of the others.")
-    gaps = {name: keep & _any_missing(columns) for name, columns in sides.items()}
+    gaps = {name: keep & _any_missing(columns) for name, columns in variables.items()}
     incomplete = np.any(list(gaps.values()), axis=0)
     if not incomplete.any():
         return keep, notes
@@ -244,20 +244,20 @@ def _balance_notes(data: Samples) -> list[str]:
     ]
 
 
-def _read_variable(side: str, data: Any, discrete: Any = None) -> tuple[list[Column], list[str]]:
+def _read_variable(variable: str, data: Any, discrete: Any = None) -> tuple[list[Column], list[str]]:
     """The columns of one variable, and notes on how they were read.
 
     Args:
         discrete: True or False for all of its columns, or a list of the discrete ones. None leaves it open.
     """
-    frame = as_frame(side, data)
+    frame = as_frame(variable, data)
     if 0 in frame.shape:
-        raise InputError(f"{side} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns.")
-    declared = _declared(side, list(frame.columns), discrete)
+        raise InputError(f"{variable} is empty: it has {frame.shape[0]} rows and {frame.shape[1]} columns.")
+    declared = _declared(variable, list(frame.columns), discrete)
     columns = []
     notes: list[str] = []
     for (label, cells), is_discrete in zip(frame.items(), declared, strict=True):
-        name = side if label == 0 and frame.shape[1] == 1 else f"{label!r} of {side}"
+        name = variable if label == 0 and frame.shape[1] == 1 else f"{label!r} of {variable}"
         values = plain_series(cells)
         if holds_vectors(values) and not is_discrete:
             matrix = stack_vectors(name, values)
@@ -272,19 +272,21 @@ def _read_variable(side: str, data: Any, discrete: Any = None) -> tuple[list[Col
     return columns, notes
 
 
-def _declared(side: str, labels: list[Any], discrete: Any) -> list[bool | None]:
+def _declared(variable: str, labels: list[Any], discrete: Any) -> list[bool | None]:
     """Per column: True or False where the caller decided whether it is discrete."""
     if discrete is None:
         return [None] * len(labels)
     if isinstance(discrete, bool | np.bool_):
         return [bool(discrete)] * len(labels)
     if not isinstance(discrete, list | tuple) or any(isinstance(item, bool) for item in discrete):
-        raise InputError(f"discrete[{side!r}] must be True, False or a list of column names or numbers.")
+        raise InputError(f"discrete[{variable!r}] must be True, False or a list of column names or numbers.")
     if len(discrete) > max(len(labels), len(set(map(str, discrete)))):
-        raise InputError(f"discrete[{side!r}] takes the names of columns, but got {len(discrete):,} repeated values.")
+        raise InputError(
+            f"discrete[{variable!r}] takes the names of columns, but got {len(discrete):,} repeated values."
+        )
     for label in discrete:
         if label not in labels:
-            raise unknown_name(f"column of {side}", label, map(str, labels))
+            raise unknown_name(f"column of {variable}", label, map(str, labels))
     return [label in discrete for label in labels]
 
 

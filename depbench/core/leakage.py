@@ -4,7 +4,7 @@
 ALLOWED_LEAK = 0.05
 
 
-def merit(accuracy: float, probe_accuracy: float, guessing: float) -> float:
+def selection_score(accuracy: float, probe_accuracy: float, guessing: float) -> float:
     """Accuracy on the task, less what a probe reads beyond the allowed leak.
 
     Within the allowance only accuracy counts, so no method is pushed to hide more than the others.

@@ -44,8 +44,8 @@ class Variable:
     Example:
         >>> import torch
         >>> from depbench.core.samples import Variable
-        >>> side = Variable.of_numbers(torch.tensor([[0.5, 1.0], [-0.5, 1.0], [0.0, 2.0]]))
-        >>> side.width, side.is_discrete, side.take(torch.tensor([0, 1])).width
+        >>> variable = Variable.of_numbers(torch.tensor([[0.5, 1.0], [-0.5, 1.0], [0.0, 2.0]]))
+        >>> variable.width, variable.is_discrete, variable.take(torch.tensor([0, 1])).width
         (2, False, 1)
     """
 

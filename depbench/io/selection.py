@@ -81,7 +81,7 @@ class Selection:
     def __len__(self) -> int:
         return len(self.fields[0].values)
 
-    def side(self, role: str) -> list[Field]:
+    def fields_of(self, role: str) -> list[Field]:
         return [field for field in self.fields if field.role == role]
 
     def take(self, rows: np.ndarray, *notes: str) -> "Selection":

@@ -15,7 +15,7 @@ from sklearn.neighbors import kneighbors_graph
 from depbench.core.columns import Column
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
-from depbench.core.inputs import read_sides, samples_from
+from depbench.core.inputs import read_variables, samples_from
 from depbench.core.options import check_count, check_flag
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
@@ -83,13 +83,13 @@ def audit(
     check_flag("independent", independent)
     if seed is not None:
         check_count("seed", seed, least=0)
-    sides, notes = read_sides({"code": code, "s": s}, z, groups, discrete)
+    variables, notes = read_variables({"code": code, "s": s}, z, groups, discrete)
     if dropna:
-        sides, kept = keep_gaps_in_columns(sides, "code", "s", seed)
+        variables, kept = keep_gaps_in_columns(variables, "code", "s", seed)
         notes = [*kept, *notes]
-    _check_no_identifier(sides["code"])
-    cells = len(sides["s"][0].values) * len(sides["code"])
-    data = samples_from(sides, notes, dropna=dropna, dtype=precision(cells))
+    _check_no_identifier(variables["code"])
+    cells = len(variables["s"][0].values) * len(variables["code"])
+    data = samples_from(variables, notes, dropna=dropna, dtype=precision(cells))
     return _audited(data, independent, seed)
 
 
@@ -97,7 +97,7 @@ def audit_table(data: object, code: Any, s: Any, given: Any, reading: Reading, *
     """``audit`` of the chosen columns of a table, whose other columns may name the subjects. See ``measure``."""
     roles = {"code": code, "s": s, "given": given}
     chosen = choose(data, roles, reading, gaps_of=["code"], keep_copies=True, **options)
-    _check_no_identifier([field.column for field in chosen.selection.side("code")])
+    _check_no_identifier([field.column for field in chosen.selection.fields_of("code")])
     samples = chosen.samples
     if chosen.is_counted:
         # The cases of one count lie side by side, and would be taken for rows that depend on their neighbours.

@@ -52,7 +52,7 @@ class Options:
 
     def leaves_rows_open(self, selection: Selection) -> bool:
         """Whether the user said nothing of how the rows belong together, so that copies and subjects are sought."""
-        return not (self.independent or self.serial or selection.side(COUNTS) or selection.side(GROUPS))
+        return not (self.independent or self.serial or selection.fields_of(COUNTS) or selection.fields_of(GROUPS))
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Chosen:
     @property
     def is_counted(self) -> bool:
         """Whether the rows were expanded from counts, so that their order and their repeats mean nothing."""
-        return bool(self.selection.side(COUNTS))
+        return bool(self.selection.fields_of(COUNTS))
 
 
 def choose(
@@ -128,12 +128,12 @@ def choose(
     options = Options(**given)
     selection, doubts = _usable_rows(data, roles, reading, gaps_of, keep_copies, options)
     device = check_device(options.device)
-    sides = {role: [field.column for field in selection.side(role)] for role in roles}
+    variables = {role: [field.column for field in selection.fields_of(role)] for role in roles}
     samples, kinds = build_samples(
-        sides, selection.notes, device, precision(len(selection) * sum(map(len, sides.values())))
+        variables, selection.notes, device, precision(len(selection) * sum(map(len, variables.values())))
     )
-    typed = [pair for role in roles for pair in zip(selection.side(role), kinds[role], strict=True)]
-    subjects = selection.side(GROUPS)
+    typed = [pair for role in roles for pair in zip(selection.fields_of(role), kinds[role], strict=True)]
+    subjects = selection.fields_of(GROUPS)
     samples = replace(
         samples,
         notes=(*samples.notes, *_many_label_notes(typed)),
@@ -142,7 +142,7 @@ def choose(
     )
     causes: list[str] = []
     if options.leaves_rows_open(selection):
-        samples, subjects, causes = _with_subjects(samples, selection.side(rows.OTHER))
+        samples, subjects, causes = _with_subjects(samples, selection.fields_of(rows.OTHER))
         samples = samples if keep_copies else resolve_copies(samples)
     names = tuple(field.name for field in subjects)
     assumption = Assumption(options.serial, samples.groups is not None, names, tuple(causes))
@@ -177,7 +177,7 @@ def _usable_rows(
     reader = FieldReader(table, reading, options.discrete, options.continuous)
     selection = select(table, role_of, reader)
     doubts = []
-    if selection.side(COUNTS):
+    if selection.fields_of(COUNTS):
         selection = rows.expanded(selection.complete(options.dropna, [COUNTS]), options.seed)
     else:
         doubts += rows.unclaimed_counts(table, role_of, len(selection))

@@ -197,7 +197,7 @@ def _first_choice_reason(data: Samples) -> str:
 
 def _nearest(table: pd.DataFrame, data: Samples) -> pd.DataFrame:
     """The records nearest in column types, conditioning, then dimension; and for each task there, nearest in size."""
-    kinds = (table["discrete_sides"] - _discrete_sides(data)).abs()
+    kinds = (table["discrete_sides"] - _discrete_variables(data)).abs()
     table = table[kinds == kinds.min()]
     alike = table["conditional"] == (data.z.width > 0)
     table = table[alike == alike.max()]
@@ -216,7 +216,7 @@ def _comparable(records: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     return records[counts == counts.max()]
 
 
-def _discrete_sides(data: Samples) -> int:
+def _discrete_variables(data: Samples) -> int:
     return data.x.is_discrete + data.y.is_discrete
 
 
@@ -251,8 +251,8 @@ def _caveats(records: pd.DataFrame, data: Samples) -> list[str]:
         caveats.append(_FEWER_ROWS)
     if FAR * records["dim"].iloc[0] < max(data.x.width, data.y.width):
         caveats.append("These data have far more columns, so expect a larger error.")
-    if records["discrete_sides"].iloc[0] != _discrete_sides(data):
-        caveats.append(f"It has no published run with {_KINDS[_discrete_sides(data)]}.")
+    if records["discrete_sides"].iloc[0] != _discrete_variables(data):
+        caveats.append(f"It has no published run with {_KINDS[_discrete_variables(data)]}.")
     if data.z.width and not records["conditional"].any():
         caveats.append("None of them conditions on a third variable.")
     return caveats

@@ -40,22 +40,24 @@ def gap_indicator(columns: Sequence[Column], min_rows: int = 3) -> Column | None
 
 
 def keep_gaps_in_columns(
-    sides: Mapping[str, list[Column]], name: str, other: str, seed: int | None
+    variables: Mapping[str, list[Column]], name: str, other: str, seed: int | None
 ) -> tuple[dict[str, list[Column]], list[str]]:
     """The variables, with the gaps of ``name`` kept as columns if they depend on ``other``; and a note if they do."""
-    columns = sides[name]
-    gaps = _informative_gaps(columns, sides[other], sides.get("z", []), sides.get("groups", []), False, seed)
+    columns = variables[name]
+    gaps = _informative_gaps(
+        columns, variables[other], variables.get("z", []), variables.get("groups", []), False, seed
+    )
     if not gaps:
-        return dict(sides), []
+        return dict(variables), []
     filled = [column.take(_donors(column)) for column in columns]
-    return {**sides, name: [*gaps.values(), *filled]}, [_note([columns[place].name for place in gaps], other)]
+    return {**variables, name: [*gaps.values(), *filled]}, [_note([columns[place].name for place in gaps], other)]
 
 
 def keep_gaps_in_table(selection: Selection, role: str, other: str, serial: bool, seed: int) -> Selection:
     """The same for the columns of two roles in a table. The indicators come first, so that a plot shows one."""
-    fields = selection.side(role)
+    fields = selection.fields_of(role)
     own, others, given, groups = (
-        [field.column for field in selection.side(each)] for each in (role, other, GIVEN, GROUPS)
+        [field.column for field in selection.fields_of(each)] for each in (role, other, GIVEN, GROUPS)
     )
     gaps = _informative_gaps(own, others, given, groups, serial, seed)
     if not gaps:
@@ -68,7 +70,7 @@ def keep_gaps_in_table(selection: Selection, role: str, other: str, serial: bool
     for field in fields:
         kept.append(replace(field, values=field.values.iloc[_donors(field.column)].set_axis(rows)))
     rest = [field for field in selection.fields if field.role != role]
-    note = _note([own[place].name for place in gaps], name_list([field.name for field in selection.side(other)]))
+    note = _note([own[place].name for place in gaps], name_list([field.name for field in selection.fields_of(other)]))
     return replace(selection, fields=[*kept, *rest], notes=[note, *selection.notes])
 
 
@@ -95,8 +97,10 @@ def _informative_gaps(
         return {}
     affordable = max_cells // (len(gaps) + len(other) + len(given))
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:affordable])
-    sides = {"x": list(gaps.values()), "y": other, GIVEN: given}
-    samples, _ = build_samples({name: take_rows(side, rows) for name, side in sides.items()}, (), "cpu", torch.float64)
+    variables = {"x": list(gaps.values()), "y": other, GIVEN: given}
+    samples, _ = build_samples(
+        {name: take_rows(variable, rows) for name, variable in variables.items()}, (), "cpu", torch.float64
+    )
     subjects = group_codes(take_rows(groups, rows), "cpu")
     try:
         pvalue = auto_test(samples, Random(seed), groups=subjects, serial=serial, find_copies=False).pvalue

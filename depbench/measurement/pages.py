@@ -166,7 +166,7 @@ def _data_picture(chosen: Chosen) -> Picture:
     firsts: dict[str, _Plotted] = {}
     for column in chosen.columns:
         if column["role"] not in firsts:
-            firsts[column["role"]] = _Plotted(chosen.selection.side(column["role"])[0], column["discrete"])
+            firsts[column["role"]] = _Plotted(chosen.selection.fields_of(column["role"])[0], column["discrete"])
     across, down = sorted([firsts["x"], firsts["y"]], key=lambda shown: shown.is_discrete)
     draw, caption = _DRAWINGS[across.is_discrete + down.is_discrete]
     parts = _panel_rows(firsts.get("given"), len(chosen.samples))

@@ -65,7 +65,7 @@ def _counts_cases(name: str) -> bool:
 
 def expanded(selection: Selection, seed: int, max_rows: int = 1_000_000, max_cells: int = 50_000_000) -> Selection:
     """Each row as often as its count says, or a random sample of those rows if no estimator would take them all."""
-    counts = _checked_counts(selection.side(COUNTS))
+    counts = _checked_counts(selection.fields_of(COUNTS))
     total = int(counts.sum())
     limit = min(max_rows, max_cells // len(selection.fields))
     notes = []
@@ -188,7 +188,7 @@ def without_copies(
     """
     columns = []
     for role in dict.fromkeys(field.role for field in selection.fields):
-        fields = selection.side(role)
+        fields = selection.fields_of(role)
         columns += [field.column for field in fields[evenly_spaced(len(fields))] if not _numbers_the_rows(field)]
     if len(columns) < 2:
         return selection, []

@@ -168,7 +168,7 @@ class _Candidates:
 
     @property
     def has_target(self) -> bool:
-        return bool(self.selection.side(TARGET))
+        return bool(self.selection.fields_of(TARGET))
 
     @property
     def screened(self) -> list[_Candidate]:
@@ -189,7 +189,7 @@ class _Candidates:
         return np.triu_indices(count, 1)
 
     def columns(self, role: str) -> list[Column]:
-        return [field.column for field in self.selection.side(role)]
+        return [field.column for field in self.selection.fields_of(role)]
 
     def complete(self) -> "_Candidates":
         """On the rows that are complete in every member."""
@@ -209,7 +209,7 @@ def _read(data: Any, roles: Mapping[str, Any], reading: Reading, options: Option
     selection = without_totals(Selection.of(list(fields.values()), table), table)
     notes = [] if SCREENED in roles else [reason for place, reason in table.redundant.items() if place not in role_of]
     doubts: list[Doubt] = []
-    if selection.side(COUNTS):
+    if selection.fields_of(COUNTS):
         selection = rows.expanded(selection.complete(True, [COUNTS]), options.seed)
     else:
         # A screened column may itself be the counts.
@@ -281,8 +281,8 @@ def _unless_identifier(field: Field) -> Field:
 def _with_codes_declared(selection: Selection, members: Sequence[_Candidate]) -> Selection:
     """Declare as labels the whole numbers that act as codes: towards the target, or else towards other columns."""
     in_vectors = {place for member in members if len(member.places) > 1 for place in member.places}
-    targets = selection.side(TARGET)
-    tested = [*targets, *selection.side(SCREENED)]
+    targets = selection.fields_of(TARGET)
+    tested = [*targets, *selection.fields_of(SCREENED)]
     fields = list(selection.fields)
     notes = list(selection.notes)
     for place, field in enumerate(selection.fields):
@@ -390,7 +390,7 @@ class _Tester:
         if not self.options.leaves_rows_open(selection):
             return []
         plain = [selection.fields[each.places[0]] for each in self.candidates.screened if len(each.places) == 1]
-        return rows.find_groupings([*plain, *selection.side(rows.OTHER)], self.random.device)
+        return rows.find_groupings([*plain, *selection.fields_of(rows.OTHER)], self.random.device)
 
     def _choose_subjects(self, tests: _Tests) -> np.ndarray:
         """For each pair, the number of the grouping that it needs, or -1."""
@@ -451,8 +451,8 @@ class _Tester:
         tests.rows[pair] = shared.sum()
         if shared.sum() < MIN_SHARED_ROWS:
             return
-        sides = {"x": x, "y": y, GIVEN: self.candidates.columns(GIVEN)}
-        complete = {name: take_rows(columns, shared) for name, columns in sides.items()}
+        variables = {"x": x, "y": y, GIVEN: self.candidates.columns(GIVEN)}
+        complete = {name: take_rows(columns, shared) for name, columns in variables.items()}
         samples, _ = build_samples(complete, (), self.random.device, self.random.dtype)
         if groups is not None:
             groups = groups[torch.from_numpy(shared)].unique(return_inverse=True)[1]
@@ -530,11 +530,11 @@ def _attributes(candidates: _Candidates, tests: _Tests, options: Options, notes:
         doubts.setdefault(doubt.code, doubt)
     remarks = [*map(str, doubts.values()), *notes, *selection.notes, *fill_notes]
     remarks += [f"{str(label)!r} is not tested. {reason}" for label, reason in candidates.unusable]
-    groups = [field.name for field in (*selection.side(GROUPS), *(each.field for each in tests.subjects))]
+    groups = [field.name for field in (*selection.fields_of(GROUPS), *(each.field for each in tests.subjects))]
     serial = options.serial or tests.found_series
     return {
         "target": str(candidates.members[-1].label) if candidates.has_target else None,
-        "given": [field.name for field in selection.side(GIVEN)],
+        "given": [field.name for field in selection.fields_of(GIVEN)],
         "groups": groups,
         "assumption": str(Assumption(serial, bool(groups), tuple(groups), tuple(tests.causes))),
         "rows": candidates.total_rows,

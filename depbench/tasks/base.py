@@ -75,13 +75,13 @@ class Task(ABC):
 
         Example:
             >>> import depbench
-            >>> [side.shape for side in depbench.task("partial-gaussian").sample(5)]
+            >>> [variable.shape for variable in depbench.task("partial-gaussian").sample(5)]
             [(5, 1), (5, 1), (5, 1)]
         """
         check_count("n", n, most=MAX_ELEMENTS)
         # Offset from the estimators' stream, so that one seed for both does not tie a model to its data.
         random = Random(Random(seed).seed())
-        return tuple(side.numpy() for side in self._draw(n, random) if side.shape[1])
+        return tuple(variable.numpy() for variable in self._draw(n, random) if variable.shape[1])
 
     def truth(self, measure: str, bandwidth: float | None = None, normalize: bool = False) -> float:
         """The true dependence between x and y, given z if there is one.
@@ -153,7 +153,7 @@ def chi2_of_gaussian(mi: float) -> float:
 
 # Tasks that offer rows, but not their conditionals
 
-Sides = tuple[Tensor, Tensor, Tensor]
+Variables = tuple[Tensor, Tensor, Tensor]
 
 
 class Sampled(Task):
@@ -163,7 +163,7 @@ class Sampled(Task):
         raise UnsupportedError("This task offers samples only: pass the x and y of task.sample(n).")
 
     @abstractmethod
-    def _draw(self, n: int, random: Random) -> Sides: ...
+    def _draw(self, n: int, random: Random) -> Variables: ...
 
 
 class Simulated(Sampled):
@@ -172,12 +172,12 @@ class Simulated(Sampled):
     @abstractmethod
     def _rows(self, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]: ...
 
-    def _draw(self, n: int, random: Random) -> Sides:
+    def _draw(self, n: int, random: Random) -> Variables:
         x, y = self._rows(n, np.random.default_rng(random.seed()))
-        return as_side(x, random), as_side(y, random), no_columns(n, random)
+        return as_variable(x, random), as_variable(y, random), no_columns(n, random)
 
 
-def as_side(values: np.ndarray, random: Random) -> Tensor:
+def as_variable(values: np.ndarray, random: Random) -> Tensor:
     """Rows of any shape as (n, columns)."""
     return random.place(torch.tensor(values.reshape(len(values), -1)))
 

@@ -41,10 +41,14 @@ class Rows(NamedTuple):
     y: Tensor | None = None
 
     def take(self, rows: Tensor | slice) -> "Rows":
-        return self._replace(**{name: side[rows] for name, side in self._asdict().items() if side is not None})
+        return self._replace(
+            **{name: variable[rows] for name, variable in self._asdict().items() if variable is not None}
+        )
 
     def to(self, device: str) -> "Rows":
-        return self._replace(**{name: side.to(device) for name, side in self._asdict().items() if side is not None})
+        return self._replace(
+            **{name: variable.to(device) for name, variable in self._asdict().items() if variable is not None}
+        )
 
 
 class ErasureTask(ABC):

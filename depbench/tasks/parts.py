@@ -18,7 +18,7 @@ from torch import Tensor
 from depbench.core.errors import InputError
 from depbench.core.options import MAX_ELEMENTS, check_count
 from depbench.core.randomness import Random
-from depbench.tasks.base import Sampled, Sides, Task, as_side, no_columns, true_value
+from depbench.tasks.base import Sampled, Task, Variables, as_variable, no_columns, true_value
 from depbench.tasks.distributions import Table
 from depbench.tasks.transforms import Map, Mapped
 
@@ -49,9 +49,9 @@ def side_by_side(*tasks: Any) -> Task:
 class SideBySide(Sampled):
     blocks: Sequence[Task]
 
-    def _draw(self, n: int, random: Random) -> Sides:
+    def _draw(self, n: int, random: Random) -> Variables:
         drawn = [block._draw(n, random) for block in self.blocks]
-        x, y, z = (torch.cat(side, 1) for side in zip(*drawn, strict=True))
+        x, y, z = (torch.cat(variable, 1) for variable in zip(*drawn, strict=True))
         return x, y, z
 
     def _chi2(self) -> float:
@@ -158,7 +158,7 @@ class Padded(Sampled):
     base: Task
     private: int
 
-    def _draw(self, n: int, random: Random) -> Sides:
+    def _draw(self, n: int, random: Random) -> Variables:
         x, y, z = self.base._draw(n, random)
         x_noise = random.normal(n, self.private)
         y_noise = random.normal(n, self.private)
@@ -228,7 +228,7 @@ class Masked(Sampled):
     base: Task
     masks: Table
 
-    def _draw(self, n: int, random: Random) -> Sides:
+    def _draw(self, n: int, random: Random) -> Variables:
         x, y, z = self.base._draw(n, random)
         if not (x.any(1) & y.any(1)).all():
             raise InputError(
@@ -293,7 +293,7 @@ class Confounded(Sampled):
     x_action: Action
     y_action: Action
 
-    def _draw(self, n: int, random: Random) -> Sides:
+    def _draw(self, n: int, random: Random) -> Variables:
         x, y, old_z = self.base._draw(n, random)
         z = random.normal(n, self.columns)
         return self.x_action(x, z), self.y_action(y, z), torch.cat([old_z, z], 1)
@@ -319,16 +319,16 @@ def _moved(values: Tensor, z: Tensor, direction: Tensor, phases: Tensor) -> Tens
 class _Own(Sampled):
     own: Any
 
-    def _draw(self, n: int, random: Random) -> Sides:
+    def _draw(self, n: int, random: Random) -> Variables:
         drawn = self.own.sample(n, random.seed())
         rule = f"{type(self.own).__name__}.sample(n, seed) must return (x, y) or (x, y, z), each n rows of numbers"
         try:
-            sides = [np.array(side, dtype=np.float64, ndmin=1) for side in drawn]
+            variables = [np.array(variable, dtype=np.float64, ndmin=1) for variable in drawn]
         except (TypeError, ValueError) as error:
             raise InputError(f"{rule}: {error}.") from error
-        if len(sides) not in (2, 3) or any(len(side) != n for side in sides):
+        if len(variables) not in (2, 3) or any(len(variable) != n for variable in variables):
             raise InputError(f"{rule}.")
-        x, y, *z = (as_side(side, random) for side in sides)
+        x, y, *z = (as_variable(variable, random) for variable in variables)
         return x, y, z[0] if z else no_columns(n, random)
 
     def _chi2(self) -> float:

@@ -1,4 +1,4 @@
-"""Tasks made from others. An injective map of either side keeps chi2 and mi, but not hsic or dcor.
+"""Tasks made from others. An injective map of either variable keeps chi2 and mi, but not hsic or dcor.
 
 The maps are those of BMI: Czyż et al. (2023), "Beyond Normal: On the Evaluation of Mutual Information Estimators".
 """
@@ -189,9 +189,9 @@ class Strata(Task):
             z_marginal=categorical(len(models), lambda given: given.new_tensor(self.shares).expand(len(given), -1)),
         )
 
-    def _shift_of(self, side: Conditional) -> float:
+    def _shift_of(self, variable: Conditional) -> float:
         """Labels do not move."""
-        return 0.0 if side.levels else self.shift
+        return 0.0 if variable.levels else self.shift
 
     def _mean(self, values: Sequence[float]) -> float:
         return float(np.dot(self.shares, values))

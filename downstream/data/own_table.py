@@ -71,13 +71,13 @@ def load_table(
 def _dataset(selection: Selection, positive: str | None, file: str) -> Dataset:
     if len(selection) < _MIN_ROWS:
         raise InputError(f"{file} has {len(selection)} usable rows, and ten folds need at least {_MIN_ROWS}.")
-    target, of_target = _target(selection.side(_TARGET)[0], positive)
-    attribute, of_attribute = _attribute(selection.side(_ATTRIBUTE)[0])
-    features, of_features = _features(selection.side(_FEATURE))
+    target, of_target = _target(selection.fields_of(_TARGET)[0], positive)
+    attribute, of_attribute = _attribute(selection.fields_of(_ATTRIBUTE)[0])
+    features, of_features = _features(selection.fields_of(_FEATURE))
     digest = hashlib.sha256(target.tobytes() + attribute.tobytes())
     digest.update(pd.util.hash_pandas_object(features, index=False).to_numpy().tobytes())
     notes = [f"{file} has {len(selection):,} rows. {of_target} {of_attribute}", *of_features]
-    of_unused = {note for field in selection.side(_FEATURE) if _says_nothing(field) for note in field.notes}
+    of_unused = {note for field in selection.fields_of(_FEATURE) if _says_nothing(field) for note in field.notes}
     notes += [note for note in selection.notes if note not in of_unused]
     return Dataset(features, target, attribute, digest.hexdigest()[:16], notes=tuple(notes))
 

@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from depbench.core.leakage import merit
+from depbench.core.leakage import selection_score
 from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
@@ -63,7 +63,9 @@ def audit(
     scores["domain_majority"] = majority(parts[-1].known_s)
     scores["validation_accuracy"] = accuracy(class_logits(model, parts[1]), parts[1].y)
     scores["validation_domain_accuracy"] = probed.validation
-    scores["validation_merit"] = merit(scores["validation_accuracy"], probed.validation, majority(parts[1].known_s))
+    scores["validation_merit"] = selection_score(
+        scores["validation_accuracy"], probed.validation, majority(parts[1].known_s)
+    )
     # The probe's training images may have trained the model too, so the rest leaves them out.
     held_out = joined(parts[1:])
     held_out_z_y = _joined(z_y[1:])

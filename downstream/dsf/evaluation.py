@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from depbench.core.leakage import merit
+from depbench.core.leakage import selection_score
 from depbench.downstream.data.images import Benchmark, Images
 from depbench.downstream.dsf.methods import Embedding, Model
 from depbench.downstream.dsf.trainer import draw
@@ -93,7 +93,7 @@ def evaluate(
     metrics["s_majority"] = majority(_nuisance_labels(test))
     metrics["validation_s_majority"] = majority(_nuisance_labels(validation))
     metrics["validation_margin"] = _validation_margin(metrics)
-    metrics["validation_merit"] = merit(
+    metrics["validation_merit"] = selection_score(
         metrics["validation_y_accuracy"], metrics["validation_s_accuracy"], metrics["validation_s_majority"]
     )
     metrics["y_majority"] = majority(test.y)

@@ -94,8 +94,8 @@ _BY_CONTRAST = ("head", "recent_waves", "past_waves", "past_moments")  # These h
 class AutoPenalty(Penalty, StepCounting):
     """A loss that an encoder cannot easily evade. Its only setting is the weight that you give it.
 
-    It whitens the code, and measures chi-square information within three sets of features: moments, cosines along
-    learned directions, and a small network's last layer. It also remembers which differences have persisted, and
+    It whitens the representation, and measures chi-square information within three sets of features: moments, cosines
+    along learned directions, and a small network's last layer. It also remembers which differences have persisted, and
     penalises those more. So its value is not an estimate: it is near 0 under independence, and grows while a dependence
     lasts. It learns from ``update``, or from the training calls themselves if you never call that, and warms up from a
     tenth of its strength over 300 optimiser steps.
@@ -207,7 +207,7 @@ class AutoPenalty(Penalty, StepCounting):
             len(levels) * contrasts * (columns + 1) ** 2,
             MAX_ELEMENTS,
             "levels of z × labels of s × columns² in the auto penalty",
-            "Project the code to fewer columns, or merge rare labels.",
+            "Project the representation to fewer columns, or merge rare labels.",
         )
         old_levels = positions(levels, self._levels)
         old_labels = positions(labels, self._labels)
@@ -227,7 +227,7 @@ def _continuous_width(s_columns: int) -> int:
 
 
 def _z_scores(strata: Strata) -> Tensor:
-    """A code of whole numbers is read as quantised activations."""
+    """A representation of whole numbers is read as quantised activations."""
     return strata.standardized(strata.code.to(strata.dtype))
 
 

@@ -190,7 +190,7 @@ class _Tiers:
 
     def __init__(self, variable: Columns, conditioner: Conditioner | None, sizes: Sizes, random: Random) -> None:
         functions = max(_MIN_FUNCTIONS, min(sizes.functions, _FUNCTIONS_PER_VARIABLE // variable.width))
-        self._side = variable
+        self._variable = variable
         self._builder = BasisBuilder(conditioner, functions, sizes.contrasts, random)
         self._whole: list[tuple[int, Basis]] = []
         if variable.width > 1:
@@ -204,11 +204,11 @@ class _Tiers:
             self._columns = list(self._builder.batches(variable))
 
     def count(self, tier: int) -> int:
-        return self._side.width if tier == _COLUMNS else 1
+        return self._variable.width if tier == _COLUMNS else 1
 
     def bases(self) -> Iterable[tuple[int, Basis]]:
         yield from self._whole
-        for basis in self._columns or self._builder.batches(self._side):
+        for basis in self._columns or self._builder.batches(self._variable):
             yield _COLUMNS, basis
 
 

@@ -55,7 +55,7 @@ class CcaPenalty(Penalty):
         ridge = self._ridge(code.shape[-1] + _columns_in_use(strata, s), strata)
         damped = covariance + (ridge * covariance + _MIN_VARIANCE) * identity_like(covariance)
 
-        # The last pivots of the joint Cholesky factor are the deviations of s given the code.
+        # The last pivots of the joint Cholesky factor are the deviations of s given the representation.
         first = code.shape[-1]
         given_code = log_pivots(damped)[..., first:]
         alone = log_pivots(damped[..., first:, first:])

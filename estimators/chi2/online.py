@@ -47,7 +47,7 @@ _MEMORY_A_FEATURE = 16  # Wide codes need a longer memory.
 # A Newton decrement below this is within a standard error of the optimum, where one full step is enough.
 _CONVERGED = 1.0
 _MAX_LOGIT_STEP = 4.0  # A saturated model has no curvature, and an unbounded step would overshoot wildly.
-_MIN_VARIANCE = 1e-2  # It keeps a gradient alive when the code predicts the target perfectly.
+_MIN_VARIANCE = 1e-2  # It keeps a gradient alive when the representation predicts the target perfectly.
 
 
 class Models(NamedTuple):

@@ -66,7 +66,7 @@ _KEPT_BLOCKS = 4  # More are recomputed in the backward pass, so that only one i
 class Chi2MonteCarloPenalty(ModelsByLevel):
     """CHI2 Eqs. 26 and 27 for a discrete s; for a continuous one, Eq. 11 normalised by the batch mixture.
 
-    The model of s given the code is logistic or Gaussian, one for each level of z. An encoder exploits a
+    The model of s given the representation is logistic or Gaussian, one for each level of z. An encoder exploits a
     model that lags, so ``update`` takes Newton steps, and a batch that the model plainly no longer fits is
     scored by a model fitted to that batch instead, and counted as stale.
 
@@ -83,7 +83,7 @@ class Chi2MonteCarloPenalty(ModelsByLevel):
         >>> code = torch.linspace(0, 1, 400) + 5 * s
         >>> fair = depbench.penalty("chi2-mc")
         >>> fair.update(code, s)
-        >>> round(float(fair(code, s)), 1)  # The code gives s away, which is as far as two groups go.
+        >>> round(float(fair(code, s)), 1)  # The representation gives s away, which is as far as two groups go.
         1.0
     """
 
@@ -272,7 +272,7 @@ class _Mixture(NamedTuple):
 
 
 class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
-    """CHI2 Eq. 6 over a continuous scalar variable: s if it is one, otherwise the code.
+    """CHI2 Eq. 6 over a continuous scalar variable: s if it is one, otherwise the representation.
 
     That variable is Gaussian given the other, fitted to the batch in closed form. Gradients flow through the
     fit, so there is no model to lag. For a vector code and a discrete s the nodes are the classes, and the
@@ -307,11 +307,11 @@ class Chi2QuadraturePenalty(Chi2MonteCarloPenalty):
         if variables is None:
             return super().assess(strata)
         scalar = strata.standardized(variables[0])
-        given = self._given_quantities if variables[1].is_floating_point() else self._given_labels
+        given = self._given_continuous if variables[1].is_floating_point() else self._given_labels
         value = given(scalar, variables[1], strata)
         return value.reshape(value.shape[:-2]), False
 
-    def _given_quantities(self, scalar: Tensor, other: Tensor, strata: Strata) -> Tensor:
+    def _given_continuous(self, scalar: Tensor, other: Tensor, strata: Strata) -> Tensor:
         """A Gaussian for each row, around its regression."""
         check_width("chi2-quad", other.shape[-1])
         refuse_above(strata.rows * self.nodes, MAX_ELEMENTS, "rows × nodes", "Use smaller batches, or fewer nodes.")
@@ -373,7 +373,9 @@ def _scalar_and_other(code: Tensor, s: Tensor) -> tuple[Tensor, Tensor] | None:
         if scalar.is_floating_point() and scalar.shape[-1] == 1:
             return scalar, other
     if code.is_floating_point() and s.is_floating_point():
-        raise UnsupportedError("chi2-quad needs a scalar or discrete side, but both have several columns. Use chi2-mc.")
+        raise UnsupportedError(
+            "chi2-quad needs a scalar or discrete variable, but both have several columns. Use chi2-mc."
+        )
     return None
 
 

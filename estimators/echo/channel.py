@@ -49,11 +49,11 @@ def echo_noise(f: Tensor, scale: Tensor, depth: int) -> Tensor:
 class EchoChannel(nn.Module):
     """``code, rate = channel(f, log_s)``: code = f + S ε, and rate = −Σ log S in nats for each row.
 
-    The noise ε is the code of the other rows of the batch, so it is distributed as the code is, and the
-    mean rate is exactly I(x; code). A row never echoes itself. Gradients flow into the other rows too.
+    ``code`` is the representation. The noise ε is that of the other rows of the batch, so the two are distributed
+    alike, and the mean rate is exactly I(x; code). A row never echoes itself. Gradients flow into the other rows too.
 
     The sum behind ε has at most batch − 1 terms. To keep the rate true, S is clipped so that the terms left
-    out are below ``tolerance`` times the size of f. The code and the rate use the same clipped S, and a
+    out are below ``tolerance`` times the size of f. The representation and the rate use the same clipped S, and a
     ``DepbenchWarning`` says when the clip changed it, as it will in a small batch.
 
     Args:
@@ -94,14 +94,14 @@ class EchoChannel(nn.Module):
         return min(self.depth or batch, batch - 1)
 
     def forward(self, f: Tensor, log_s: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-        """Draw a code.
+        """Draw a representation.
 
         Args:
-            f, log_s: The code's location, and the logarithm of its scale: (batch, dim).
+            f, log_s: The representation's location, and the logarithm of its scale: (batch, dim).
             generator: For the one shuffle. Without it, the shuffle draws as dropout would.
 
         Returns:
-            The code (batch, dim), and each row's rate in nats (batch,).
+            The representation (batch, dim), and each row's rate in nats (batch,).
         """
         wide_f, log_s = check_pair(self.validate, f=f, log_s=log_s)
         depth = self._depth(len(f))

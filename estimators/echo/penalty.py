@@ -1,7 +1,8 @@
 """The rate of an echo channel fitted to the batch, as a penalty.
 
-If code = f(s) + S(s) ε, where the noise ε is distributed as the code itself, then I(code; s) = −E log |det S|. Here f
-is a regression on s. S comes from the covariance of its residuals and, for a categorical s, each group's variances.
+If a representation is r = f(s) + S(s) ε, where the noise ε is distributed as r itself, then I(r; s) = −E log |det S|.
+Here f is a regression on s. S comes from the covariance of its residuals and, for a categorical s, each group's
+variances.
 """
 
 from typing import Any
@@ -31,8 +32,8 @@ _IMAGINED_ROWS = 4
 class EchoPenalty(Penalty):
     """−E log |det S| of the channel code = f(s) + S(s) ε, fitted to the batch in closed form.
 
-    It sees what s does to the code's mean and, for a discrete s, to each column's spread. Gradients flow
-    through the fit, so there is no model to lag. To bound what a code holds about its own input, use
+    It sees what s does to the representation's mean and, for a discrete s, to each column's spread. Gradients flow
+    through the fit, so there is no model to lag. To bound what a representation holds about its own input, use
     ``EchoChannel``, whose rate is exact.
 
     Args:
@@ -106,4 +107,4 @@ def _output_and_cause(strata: Strata) -> tuple[Tensor, Tensor]:
         return strata.code, strata.s
     if strata.s.is_floating_point():
         return strata.s, strata.code
-    raise UnsupportedError("echo needs a continuous side, but both are discrete. Use chi2-mc or hsic.")
+    raise UnsupportedError("echo needs a continuous variable, but both are discrete. Use chi2-mc or hsic.")

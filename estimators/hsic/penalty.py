@@ -23,7 +23,7 @@ _CPU_TILE = 1024  # Autograd's overhead for each tile outweighs the cache.
 class HsicPenalty(Penalty):
     """HSIC of the batch, with the options and the value of ``estimate("hsic")``. It has no model.
 
-    Gradients flow through the default bandwidth, so shrinking a code gains nothing. A fixed ``bandwidth``
+    Gradients flow through the default bandwidth, so shrinking a representation gains nothing. A fixed ``bandwidth``
     gives that up.
 
     Example:

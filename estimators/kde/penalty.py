@@ -12,7 +12,7 @@ from torch import Tensor
 from depbench.core.errors import InputError
 from depbench.core.options import check_choice, check_flag
 from depbench.estimators.kde import tables
-from depbench.estimators.penalties.batch import Batch, Side
+from depbench.estimators.penalties.batch import Batch, BatchVariable
 from depbench.estimators.penalties.ops import Flag, RowWeights, at_least
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.penalty import Penalty, Score
@@ -56,7 +56,7 @@ class Chi2KdePenalty(Penalty):
         return not self.debias and self.variant != "mary"
 
     def score_batch(self, batch: Batch, model: tuple[int, ...]) -> Score:
-        for name, variable in (("code", batch.code), ("s", batch.attribute), ("z", batch.z.quantities)):
+        for name, variable in (("code", batch.code), ("s", batch.attribute), ("z", batch.z.continuous)):
             if variable is not None and (variable.is_floating_point() or self.variant == "mary"):
                 tables.check_scalar(name, variable)
         if self.variant == "mary" and batch.z.labels is not None:
@@ -68,7 +68,7 @@ class Chi2KdePenalty(Penalty):
         labels = batch.z.columns()
         assert labels is not None
         tables.check_scalar("z", labels)
-        score = super().score_batch(batch._replace(z=Side(quantities=_as_numbers(labels, batch.dtype))), model)
+        score = super().score_batch(batch._replace(z=BatchVariable(continuous=_as_numbers(labels, batch.dtype))), model)
         partition = self.partition(batch, model)
         has_stratum: Flag = False
         for strata in partition.strata:

@@ -203,7 +203,7 @@ class SmilePenalty(NeuralPenalty):
 
 
 class ClubPenalty(NeuralPenalty):
-    """It models s given the code."""
+    """It models s given the representation."""
 
     family = neural.Club
 

@@ -1,1 +1,1 @@
-"""What all penalties share: declared sides, row weights, strata, whitening, and sums over pairs of rows."""
+"""What all penalties share: declared variables, row weights, strata, whitening, and sums over pairs of rows."""

@@ -1,6 +1,6 @@
 """A user's tensors as one checked ``Batch``.
 
-``levels=`` says which columns of s and z are categorical (labels) and which are continuous (quantities). Without it,
+``levels=`` says which columns of s and z are categorical (labels) and which are continuous. Without it,
 the dtype decides. ``read_batch`` sorts the columns by kind, validates them, converts them to the working precision, and
 zeroes the rows of weight 0, so that nothing later has to think about NaN in a row that does not count.
 """
@@ -25,26 +25,26 @@ Levels = dict[str, Declared]
 _VARIABLES = ("s", "z")
 
 
-class Side(NamedTuple):
+class BatchVariable(NamedTuple):
     """The columns of s or z, by kind. Each part is (..., rows, columns), or None if the variable has no such column.
 
     Attributes:
         labels: In int64.
-        quantities: In the working precision.
+        continuous: In the working precision.
         counts: How many labels each column of ``labels`` has, or None if that was not declared.
     """
 
     labels: Tensor | None = None
-    quantities: Tensor | None = None
+    continuous: Tensor | None = None
     counts: tuple[int, ...] | None = ()
 
     def columns(self) -> Tensor | None:
         """All of the variable as one tensor: of floats, if it has both kinds."""
         if self.labels is None:
-            return self.quantities
-        if self.quantities is None:
+            return self.continuous
+        if self.continuous is None:
             return self.labels
-        return torch.cat([self.labels.to(self.quantities.dtype), self.quantities], -1)
+        return torch.cat([self.labels.to(self.continuous.dtype), self.continuous], -1)
 
 
 def check_levels(levels: object) -> Levels:
@@ -56,7 +56,7 @@ def check_levels(levels: object) -> Levels:
     checked: Levels = {}
     for name, declared in levels.items():
         if name not in _VARIABLES:
-            raise unknown_name("side in levels", name, _VARIABLES)
+            raise unknown_name("variable in levels", name, _VARIABLES)
         if isinstance(declared, Sequence) and not isinstance(declared, str):
             checked[name] = tuple(_checked_count(name, count) for count in declared)
         else:
@@ -71,19 +71,23 @@ def _checked_count(name: str, count: Any) -> int | None:
     return int(count)
 
 
-def by_kind(name: str, columns: Tensor, levels: Levels) -> Side:
-    """Sort a variable's columns into labels and quantities: as declared, or else by dtype. No dtype changes yet."""
+def by_kind(name: str, columns: Tensor, levels: Levels) -> BatchVariable:
+    """Sort a variable's columns into labels and continuous: as declared, or else by dtype. No dtype changes yet."""
     if name not in levels:
-        return Side(quantities=columns) if columns.is_floating_point() else Side(labels=columns, counts=None)
+        return (
+            BatchVariable(continuous=columns)
+            if columns.is_floating_point()
+            else BatchVariable(labels=columns, counts=None)
+        )
     declared = levels[name]
     width = columns.shape[-1]
     by_column = declared if isinstance(declared, tuple) else (declared,) * width
     if len(by_column) != width:
         raise InputError(f"levels[{name!r}] declares {len(by_column)} columns, but {name} has {width}.")
     labels = [place for place, count in enumerate(by_column) if count is not None]
-    quantities = [place for place, count in enumerate(by_column) if count is None]
+    continuous = [place for place, count in enumerate(by_column) if count is None]
     counts = tuple(count for count in by_column if count is not None)
-    return Side(_columns_at(columns, labels), _columns_at(columns, quantities), counts)
+    return BatchVariable(_columns_at(columns, labels), _columns_at(columns, continuous), counts)
 
 
 def _columns_at(columns: Tensor, places: list[int]) -> Tensor | None:
@@ -138,8 +142,8 @@ class Batch(NamedTuple):
     """
 
     code: Tensor
-    s: Side
-    z: Side
+    s: BatchVariable
+    z: BatchVariable
     weight: Tensor | None
     is_mask: bool
     dtype: torch.dtype
@@ -156,7 +160,7 @@ class Batch(NamedTuple):
     @property
     def attribute(self) -> Tensor:
         """The columns of an s that is of one kind."""
-        columns = self.s.quantities if self.s.labels is None else self.s.labels
+        columns = self.s.continuous if self.s.labels is None else self.s.labels
         assert columns is not None
         return columns
 
@@ -176,28 +180,30 @@ class Batch(NamedTuple):
         return RowWeights.counting(self.weight, are_counts(self.weight))
 
     def is_finite(self) -> bool:
-        parts = (self.code, self.s.quantities, self.z.quantities, self.weight)
+        parts = (self.code, self.s.continuous, self.z.continuous, self.weight)
         return all(part is None or bool(part.isfinite().all()) for part in parts)
 
     def take(self, index: Tensor | int) -> "Batch":
         """Along the first axis: some rows, or one model of a stack."""
         return self._replace(
             code=_taken(self.code, index),
-            s=Side(_taken(self.s.labels, index), _taken(self.s.quantities, index), self.s.counts),
-            z=Side(_taken(self.z.labels, index), _taken(self.z.quantities, index), self.z.counts),
+            s=BatchVariable(_taken(self.s.labels, index), _taken(self.s.continuous, index), self.s.counts),
+            z=BatchVariable(_taken(self.z.labels, index), _taken(self.z.continuous, index), self.z.counts),
             weight=_taken(self.weight, index),
         )
 
     def chained(self) -> tuple["Batch", "Batch"]:
-        """For an s of both kinds: the batch of its labels, and that of its quantities given those labels."""
+        """For an s of both kinds: the batch of its labels, and that of its continuous columns given those."""
         assert self.s.labels is not None and self.s.counts is not None
         labels = self.s.labels
         if self.z.labels is not None:
             labels = torch.cat([self.z.labels, labels], -1)
         counts = None if self.z.counts is None else self.z.counts + self.s.counts
-        of_labels = self._replace(s=Side(self.s.labels, None, self.s.counts))
-        of_quantities = self._replace(s=Side(None, self.s.quantities), z=Side(labels, self.z.quantities, counts))
-        return of_labels, of_quantities
+        of_labels = self._replace(s=BatchVariable(self.s.labels, None, self.s.counts))
+        of_continuous = self._replace(
+            s=BatchVariable(None, self.s.continuous), z=BatchVariable(labels, self.z.continuous, counts)
+        )
+        return of_labels, of_continuous
 
 
 def _taken(columns: Any, index: Tensor | int) -> Any:
@@ -216,7 +222,7 @@ def read_batch(given: dict[str, object], levels: Levels, stack: int | None, vali
     weight = matrices.get("weight")
     if weight is not None and weight.shape[-1] != 1:
         raise InputError(f"weight must hold one number a row, but it has {weight.shape[-1]} columns.")
-    variables: dict[str, Side] = {
+    variables: dict[str, BatchVariable] = {
         name: by_kind(name, matrices[name], levels) for name in ("s", "z") if name in matrices
     }
     if validate:
@@ -226,11 +232,11 @@ def read_batch(given: dict[str, object], levels: Levels, stack: int | None, vali
     if not validate:
         is_counted = _without_strays(is_counted, variables)
     dtype = working_dtype(
-        code, *[variable.quantities for variable in variables.values() if variable.quantities is not None]
+        code, *[variable.continuous for variable in variables.values() if variable.continuous is not None]
     )
     code = _converted(code, dtype if code.is_floating_point() else torch.long, is_counted)
     s = _converted_variable(variables["s"], dtype, is_counted)
-    z = _converted_variable(variables.get("z", Side()), dtype, is_counted)
+    z = _converted_variable(variables.get("z", BatchVariable()), dtype, is_counted)
     if is_counted is None:
         return Batch(code, s, z, None, True, dtype)
     if weight is None or weight.dtype == torch.bool:
@@ -238,13 +244,13 @@ def read_batch(given: dict[str, object], levels: Levels, stack: int | None, vali
     return Batch(code, s, z, _converted(weight.detach(), dtype, is_counted), False, dtype)
 
 
-def _check_values(code: Tensor, variables: dict[str, Side], weight: Tensor | None) -> None:
+def _check_values(code: Tensor, variables: dict[str, BatchVariable], weight: Tensor | None) -> None:
     is_counted = None
     if weight is not None:
         check_weights(weight)
         is_counted = weight > 0
     numbers = {"code": code} | {
-        name: variable.quantities for name, variable in variables.items() if variable.quantities is not None
+        name: variable.continuous for name, variable in variables.items() if variable.continuous is not None
     }
     check_finite({name: _converted(columns, columns.dtype, is_counted) for name, columns in numbers.items()})
     for name, variable in variables.items():
@@ -259,7 +265,7 @@ def _check_values(code: Tensor, variables: dict[str, Side], weight: Tensor | Non
             raise out_of_range_error(name, labels, variable.counts, is_valid)
 
 
-def _without_strays(is_counted: Tensor | None, variables: dict[str, Side]) -> Tensor | None:
+def _without_strays(is_counted: Tensor | None, variables: dict[str, BatchVariable]) -> Tensor | None:
     """Leave out the rows with a label outside its declared range."""
     for variable in variables.values():
         if variable.labels is None or variable.counts is None:
@@ -278,7 +284,7 @@ def _converted(columns: Tensor, dtype: torch.dtype, is_counted: Tensor | None) -
     return columns if columns.dtype == dtype else columns.to(dtype)
 
 
-def _converted_variable(variable: Side, dtype: torch.dtype, is_counted: Tensor | None) -> Side:
+def _converted_variable(variable: BatchVariable, dtype: torch.dtype, is_counted: Tensor | None) -> BatchVariable:
     labels = None if variable.labels is None else _converted(variable.labels, torch.long, is_counted)
-    quantities = None if variable.quantities is None else _converted(variable.quantities, dtype, is_counted)
-    return Side(labels, quantities, variable.counts)
+    continuous = None if variable.continuous is None else _converted(variable.continuous, dtype, is_counted)
+    return BatchVariable(labels, continuous, variable.counts)

@@ -78,8 +78,8 @@ class Monitor:
         if batch.rows < max(min_rows, rows_per_column * columns):
             self._warn_once(
                 "bias",
-                f"Batches of {batch.rows} rows are small for a code of width {columns}: this penalty is above 0 on "
-                "them even under independence, and accumulating gradients does not average that away. Pass "
+                f"Batches of {batch.rows} rows are small for a representation of width {columns}: this penalty is "
+                "above 0 on them even under independence, and accumulating gradients does not average that away. Pass "
                 "debias=True, or use penalty('auto').",
             )
 
@@ -88,8 +88,8 @@ class Monitor:
         if "directions" not in self._warned and any(_hides_attribute(each, min_variance) for each in strata):
             self._warn_once(
                 "directions",
-                "s can be predicted from a low-variance direction of the code, which this penalty hardly sees. Pass "
-                "whiten=True, or use penalty('auto').",
+                "s can be predicted from a low-variance direction of the representation, which this penalty hardly "
+                "sees. Pass whiten=True, or use penalty('auto').",
             )
 
     def _warn_once(self, topic: str, message: str) -> None:
@@ -108,7 +108,7 @@ def _wrong_kind(name: str, columns: Tensor) -> str | None:
                 f"values. Pass levels={{{name!r}: {len(values)}}} for labels numbered from 0, or "
                 f"levels={{{name!r}: None}} to keep this reading."
             )
-        if not column.is_floating_point() and _look_like_a_quantity(values, rows):
+        if not column.is_floating_point() and _look_continuous(values, rows):
             return (
                 f"{name} has an integer dtype, so it is read as labels, but it has a column of {len(values)} values in "
                 f"{rows} rows. Pass levels={{{name!r}: None}} for a quantity, or the count of labels to keep this "
@@ -124,7 +124,7 @@ def _look_like_labels(values: Tensor, rows: int, min_rows_per_label: int = 3) ->
     return len(values) == 2 or not values.frac().any()
 
 
-def _look_like_a_quantity(values: Tensor, rows: int) -> bool:
+def _look_continuous(values: Tensor, rows: int) -> bool:
     """In a small batch, it is enough that most rows have a value of their own."""
     return len(values) > min(_MAX_USUAL_LABELS, max(rows, _INSPECTED_FROM) / 2)
 

@@ -107,7 +107,7 @@ def tiled_sums(first: Tile, second: Tile, rows: int, size: int, weights: PairWei
     Args:
         first, second: The tiles of A and B. One matrix, of ``RowWeights.merged`` rows, may serve all strata.
         rows: n.
-        size: The side of a tile.
+        size: The variable of a tile.
         weights: Of the pairs.
         squares: With False, only the first of the three products is made.
     """

@@ -141,7 +141,7 @@ class Layout(NamedTuple):
     """The shapes of declared batches, from which a penalty can make its state.
 
     Attributes:
-        s_counts: The counts of s's labels. Empty for quantities.
+        s_counts: The counts of s's labels. Empty if s is continuous.
         level_counts: The size of the stack, if there is one, and then the counts of z's labels, or a single 1.
     """
 
@@ -161,8 +161,8 @@ def changed_shapes_error() -> InputError:
 
 
 def check_width(name: str, columns: int) -> None:
-    """For penalties that solve a system in the columns of their sides."""
-    cheaper = "Project the code to fewer columns, or use hsic."
+    """For penalties that solve a system in the columns of their variables."""
+    cheaper = "Project the representation to fewer columns, or use hsic."
     refuse_above(columns, _MAX_SOLVED_COLUMNS, f"columns in the {name} penalty", cheaper)
 
 

@@ -37,8 +37,8 @@ class Strata(NamedTuple):
     """What a penalty scores: one stratum with only its rows, or all strata along a leading axis.
 
     Attributes:
-        code, s: (..., rows, columns). Floats are quantities, and int64 are labels.
-        given: The quantities of z, if they have not been regressed out.
+        code, s: (..., rows, columns). Floats are continuous, and int64 are categorical.
+        given: The continuous columns of z, if they have not been regressed out.
         weights: Of the rows. They are 0 for a row of another stratum.
         share: The weight of each stratum in the batch's value: a number, or (...).
         level: For one stratum, its row of z's labels, or a single 0. In a stack, the model's number comes first.
@@ -176,7 +176,7 @@ def split(batch: Batch, weighting: str, min_rows: int, model: tuple[int, ...], c
         if groups < 2 or weights.total < min_rows:
             continue
         level = model + ((0,) if part.z.labels is None else tuple(part.z.labels[0].tolist()))
-        given = part.z.quantities
+        given = part.z.continuous
         usable.append(Strata(part.code, part.attribute, given, weights, share, level, None, True, 0, batch.dtype))
     lacks_group = len(parts) > 1 and min(group_counts) < _group_count(batch.attribute)
     return Partition(usable, False, len(usable) < len(parts) or lacks_group)
@@ -240,7 +240,7 @@ def masked(batch: Batch, weighting: str, min_rows: int) -> Partition:
         # A stratum that is not usable keeps a total that every formula can divide by.
         weights = RowWeights(weights.apply(is_usable), weights.total.clamp(min=min_rows), batch.is_mask)
     code = _for_each_stratum(batch.code, batch)
-    given = None if batch.z.quantities is None else _for_each_stratum(batch.z.quantities, batch)
+    given = None if batch.z.continuous is None else _for_each_stratum(batch.z.continuous, batch)
     strata = Strata(code, s, given, weights, shares, None, batch.s.counts, is_usable, 0, batch.dtype)
     return Partition([strata], is_tiny, is_flawed & ~is_tiny)
 

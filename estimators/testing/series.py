@@ -37,7 +37,7 @@ from depbench.estimators.preprocessing import uniform_scores, z_scores
 # Of ρ_x(1) ρ_y(1). At the threshold, a test at the 5% level rejects about 6%.
 NEIGHBOURING_ROWS = Doubt(
     "neighbouring-rows",
-    "The rows are not independent: neighbouring rows resemble each other on both sides (autocorrelation {x:.2f} and "
+    "The rows are not independent: neighbouring rows resemble each other in x and in y (autocorrelation {x:.2f} and "
     "{y:.2f}), so a small p-value may be spurious. Pass serial=True if they are a time series, or groups= if several "
     "rows belong to one subject.",
     threshold=0.04,

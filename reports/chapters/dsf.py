@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from depbench.core.leakage import ALLOWED_LEAK, merit
+from depbench.core.leakage import ALLOWED_LEAK, selection_score
 from depbench.harness.cells import NO_PENALTY, best_setting
 from depbench.harness.store import Record, Run
 from depbench.reports.blocks import (
@@ -182,7 +182,7 @@ def _ranking(chosen: pd.DataFrame, view: _View) -> Ranking | None:
     runs = _learners(chosen).dropna(subset=[view.y, view.s])
     if runs.empty:
         return None
-    scores = [merit(*run) for run in runs[[view.y, view.s, "s_majority"]].to_numpy()]
+    scores = [selection_score(*run) for run in runs[[view.y, view.s, "s_majority"]].to_numpy()]
     table = common_ground(runs.assign(score=scores), "score", ["seed"])
     task = runs["task"].iloc[0]
     subject = f"hiding a nuisance in {_TITLES[task].partition(' (')[0] if task in _TITLES else task}"

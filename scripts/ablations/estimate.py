@@ -92,7 +92,7 @@ def in_bits(x, y):
 
 def problems():
     """The development tasks of the hard suite; then, for each part that those leave idle, a task of its own kind."""
-    names = [name for family in FAMILIES.values() if not family.is_set_aside for name in family.tasks()]
+    names = [name for family in FAMILIES.values() if not family.is_held_out for name in family.tasks()]
     names += ["spiral-multinormal-sparse-5-5-2-2.0", "student-identity-5-5-3"]
     parity = Labelled(16, (2, 7), lambda used: (used > 0).sum(1) % 2, classes=2, noise=0.05)
     board = Labelled(12, (2, 7), lambda used: (np.sin(3 * used).prod(1) > 0).astype(int), classes=2, noise=0.05)

@@ -99,11 +99,12 @@ def test_trees_meet_the_bound_and_never_read_the_test_rows_attribute(split, crit
     draws = []
     for seed in range(12):  # The bound is on a mixture's expected gap, and one draw from it is noisy.
         trees._seed = seed
-        validation, test = trees.decisions(CRITERIA[criterion], 0.01)
-        draws.append(validation)
-    repeated = Part(*(np.concatenate([column] * len(draws)) for column in astuple(split.validation)[:4]))
-    assert metrics_on(np.concatenate(draws), repeated)[gap] <= 0.01 + 0.01
-    fair = metrics_on(test, split.test)
+        draws.append(trees.decisions(CRITERIA[criterion], 0.01))
+    validation, fair = (
+        metrics_on(np.concatenate(decisions), Part(*(np.concatenate([column] * 12) for column in astuple(part))))
+        for decisions, part in zip(zip(*draws, strict=True), (split.validation, split.test), strict=True)
+    )
+    assert validation[gap] <= 0.01 + 0.01
     assert fair[gap] < 0.6 * free[gap] and fair["accuracy"] > free["accuracy"] - 0.05
 
 

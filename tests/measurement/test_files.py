@@ -359,7 +359,7 @@ WITH_INDEX = {
 @pytest.mark.parametrize("everything", ["*", ":"])
 def test_patterns_and_slices_pass_over_the_index_that_pandas_writes(read, name, everything):
     found = read(WITH_INDEX[name], everything, np.arange(ROWS) % 2)
-    assert [field.name for field in found.side("x")] == list(FRAME)
+    assert [field.name for field in found.fields_of("x")] == list(FRAME)
 
 
 def test_the_index_keeps_its_position(read):

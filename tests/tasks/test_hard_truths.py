@@ -137,7 +137,7 @@ OWN_ROUTES = {
 
 
 @pytest.mark.parametrize(
-    "name", [name for family in FAMILIES.values() if not family.is_set_aside for name in family.tasks()]
+    "name", [name for family in FAMILIES.values() if not family.is_held_out for name in family.tasks()]
 )
 def test_a_truth_holds_by_a_second_route(name):
     task = depbench.task(name)

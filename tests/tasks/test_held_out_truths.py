@@ -24,7 +24,7 @@ NORMAL_GRID = midpoints(-12, 12, 500)
 def test_a_seeded_draw_set_one_family_of_each_kind_aside():
     draws = random.Random(0)
     drawn = [sorted(families)[int(3 * draws.random())] for families in REGISTRY.values()]
-    assert [name for name, family in FAMILIES.items() if family.is_set_aside] == drawn
+    assert [name for name, family in FAMILIES.items() if family.is_held_out] == drawn
     assert [len(families) for families in REGISTRY.values()] == [3] * 10
 
 
@@ -96,7 +96,7 @@ OWN_ROUTES = {
 
 
 @pytest.mark.parametrize(
-    "name", [name for family in FAMILIES.values() if family.is_set_aside for name in family.tasks()]
+    "name", [name for family in FAMILIES.values() if family.is_held_out for name in family.tasks()]
 )
 def test_a_truth_holds_by_a_second_route(name):
     task = depbench.task(name)

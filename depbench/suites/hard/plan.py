@@ -52,7 +52,7 @@ class _Stage:
 
 
 def _tasks(held_out: bool) -> list[str]:
-    return [name for family in FAMILIES.values() if family.is_set_aside == held_out for name in family.tasks()]
+    return [name for family in FAMILIES.values() if family.is_held_out == held_out for name in family.tasks()]
 
 
 def _estimators() -> list[Variant]:
@@ -70,7 +70,7 @@ def _development(own: Sequence[Variant]) -> list[_Stage]:
 
 def _cpu(own: Sequence[Variant]) -> list[_Stage]:
     """The most telling cells come first."""
-    one_a_family = [next(iter(family.tasks())) for family in FAMILIES.values() if family.is_set_aside]
+    one_a_family = [next(iter(family.tasks())) for family in FAMILIES.values() if family.is_held_out]
     return [
         _Stage([*own, *_EVERYWHERE, *_HELD_OUT_ONLY], _tasks(held_out=True)),
         _Stage([*own, *_EVERYWHERE], _tasks(held_out=False)),
@@ -111,4 +111,4 @@ def hard_plan(request: Request) -> Plan:
 def _describe(problem: Problem) -> dict[str, Any]:
     family = family_of(problem.name)
     assert family is not None
-    return {"family": family.name, "difficulty": family.kind, "set_aside": family.is_set_aside, "parameters": {}}
+    return {"family": family.name, "difficulty": family.kind, "set_aside": family.is_held_out, "parameters": {}}

@@ -30,15 +30,15 @@ Variants = Mapping[str, Callable[[], Task]]
 
 @dataclass(frozen=True)
 class Family:
-    """Tasks that are built in one way. No estimator may be developed on a family that ``is_set_aside``: held out."""
+    """Tasks that are built in one way. No estimator may be developed on a family that ``is_held_out``: held out."""
 
     name: str
     kind: str
-    is_set_aside: bool
+    is_held_out: bool
 
     @property
     def path(self) -> str:
-        module = "held_out" if self.is_set_aside else "development"
+        module = "held_out" if self.is_held_out else "development"
         return f"depbench.tasks.hard.{module}:{self.name.upper()}"
 
     def tasks(self) -> Variants:

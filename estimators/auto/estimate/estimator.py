@@ -178,7 +178,7 @@ def _base_models(screening: Screening, families: Sequence[Family], random: Rando
 
 
 def _joined(*variables: Variable) -> Variable:
-    """Side by side, on the CPU."""
+    """BatchVariable by side, on the CPU."""
     joined = Variable(
         torch.cat([each.continuous for each in variables], 1).cpu().double(),
         torch.cat([each.discrete for each in variables], 1).cpu(),
