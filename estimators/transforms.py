@@ -242,7 +242,7 @@ def _log_scale(errors: Tensor, features: Tensor, weights: RowWeights, bound: flo
     logs = weights.centred((sizes + 0.1 * weights.mean(sizes)).log())
     unexplained = residuals(logs, features, weights)
     fitted = logs - unexplained
-    freedom = at_least(weights.effective - 1 - features.shape[-1], 0) / features.shape[-1]
+    freedom = at_least(weights.total - 1 - features.shape[-1], 0) / features.shape[-1]
     f_statistic = freedom * weights.mean(fitted.square()) / (weights.mean(unexplained.square()) + eps)
     share = (f_statistic / 2 - 1).clamp(0, 1)
     if known(share == 0) is True:

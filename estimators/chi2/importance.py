@@ -154,12 +154,16 @@ class StudentT:
 
     @staticmethod
     def matching(points: Tensor, log_weights: Tensor) -> "StudentT":
-        """Located at the weighted mean, and scaled by the weighted covariance."""
+        """Located at the weighted mean, and scaled by the weighted covariance.
+
+        In many columns one point can take all the weight. The points' own variance then keeps the covariance regular.
+        """
         weights = log_weights.softmax(0)
         mean = weights @ points.double()
         centred = points.double() - mean
         covariance = (centred.T * weights) @ centred
-        return StudentT(mean, torch.linalg.cholesky(covariance + _JITTER * covariance.diagonal().diag()))
+        jitter = _JITTER * (covariance.diagonal() + points.double().var(0))
+        return StudentT(mean, torch.linalg.cholesky(covariance + jitter.diag()))
 
     def transform(self, uniforms: Tensor) -> Tensor:
         """Draws (n, d) from uniforms (n, d + 1) on the CPU. The last column sets the radius."""
