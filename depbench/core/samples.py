@@ -150,5 +150,8 @@ class Samples:
 
     def strata(self) -> Iterator[Tensor]:
         """The row numbers of each level of z's discrete columns."""
+        if self.z.discrete.shape[1] == 0:
+            yield torch.arange(len(self), device=self.z.discrete.device)
+            return
         codes = self.z.codes()
         yield from codes.argsort(stable=True).split(codes.bincount().tolist())

@@ -25,7 +25,7 @@ Example:
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -393,8 +393,10 @@ def _sampled_distances(points: np.ndarray, count: int) -> np.ndarray:
         start = (rows - size) // 2
         points = points[np.argpartition(points[:, 0], [start, start + size])[start : start + size]]
     sample = points[_evenly(len(points), _SAMPLED_ROWS)]
-    squares = np.einsum("nd,nd->n", points, points) - 2 * sample @ points.T
-    nearest = np.sort(np.partition(squares, count, axis=1)[:, : count + 1], axis=1)
+    squares = -2 * sample @ points.T
+    squares += np.einsum("nd,nd->n", points, points)
+    squares.partition(count, axis=1)
+    nearest = np.sort(squares[:, : count + 1], axis=1)
     return np.sqrt(nearest[:, 1:] - nearest[:, :1])  # The nearest is the point itself.
 
 
@@ -404,7 +406,7 @@ def _plateau(distances: np.ndarray, factor: float) -> float | None:
     Args:
         distances: (rows, k), ascending, from some rows to their nearest others.
     """
-    farthest = np.median(distances[:, -1])
+    farthest = np.sort(distances[:, -1])[len(distances) // 2]
     radii = farthest * factor ** np.arange(-math.log(300, factor), -0.9, 0.25)
 
     def pairs_within(reach: float) -> np.ndarray:
@@ -539,6 +541,7 @@ def _nearest(points: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.nd
     return np.vstack([part.values[:, 1:] for part in found]), np.vstack([part.indices[:, 1:] for part in found])
 
 
+@lru_cache
 def _evenly(count: int, most: int) -> np.ndarray:
     """Up to ``most`` of the numbers below ``count``, spread by the golden ratio so that no period is in step."""
     if count <= most:

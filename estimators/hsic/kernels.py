@@ -136,7 +136,9 @@ class Factor:
         if not values.is_floating_point():
             return (values == self.nodes).to(self.dtype)
         log_weight = 0.5 * math.log(_NODE_SPACING * math.sqrt(2 / math.pi))
-        return (log_weight - (values - self.nodes).square()).clamp(min=MIN_EXPONENT).exp()
+        offsets = values - self.nodes
+        exponents = torch.addcmul(offsets.new_full((), log_weight), offsets, offsets, value=-1)
+        return exponents.clamp(min=MIN_EXPONENT).exp_()
 
 
 def scaled_points(

@@ -244,8 +244,11 @@ class Part:
             leaderboard(f"Intervals and reliability on {scope}", main, _CALIBRATION, _ESTIMATORS, _CALIBRATION_NOTE),
             ranking_table("Who leads", self.rankings, folded=True),
             leaderboard(f"Good estimates by {group_title}", finite, good.across(finite, group), _ESTIMATORS),
-            leaderboard("Which model answered", main, [models], _ESTIMATORS | {"model": "Model"}, folded=True),
         ]
+        chosen = main[main["model"].notna() & (main["model"] != main["method"])]  # The others have only one model.
+        if len(chosen):
+            by_model = _ESTIMATORS | {"model": "Model"}
+            tables.append(leaderboard("Which model answered", chosen, [models], by_model, folded=True))
         if len(main) < len(self.runs):
             by_size = _ESTIMATORS | {"size": "Size"}
             tables.append(leaderboard("At every size", self.runs, [*_ACCURACY, *_CALIBRATION], by_size, folded=True))

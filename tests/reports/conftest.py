@@ -6,7 +6,6 @@ import re
 from itertools import count
 
 import pytest
-from matplotlib.figure import Figure
 
 from depbench.harness.store import Run
 from depbench.reports.build import write_report
@@ -62,7 +61,7 @@ def build(tmp_path, monkeypatch):
                 if draw:
                     figure.draw_without_rendering()
 
-        monkeypatch.setattr(Figure, "savefig", save)
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
         folder = tmp_path / f"report-{next(numbers)}"
         write_report(Run(suite, preset, list(records), **run), folder)
         return Built(folder, figures)
