@@ -136,9 +136,8 @@ class Factor:
         if not values.is_floating_point():
             return (values == self.nodes).to(self.dtype)
         log_weight = 0.5 * math.log(_NODE_SPACING * math.sqrt(2 / math.pi))
-        offsets = values - self.nodes
-        exponents = torch.addcmul(offsets.new_full((), log_weight), offsets, offsets, value=-1)
-        return exponents.clamp(min=MIN_EXPONENT).exp_()
+        squares = (values - self.nodes).square_()  # In place, since a new matrix costs more than its arithmetic.
+        return squares.neg_().add_(log_weight).clamp_(min=MIN_EXPONENT).exp_()
 
 
 def scaled_points(
