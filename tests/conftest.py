@@ -62,9 +62,11 @@ def pytest_runtest_makereport():
 
 def pytest_ignore_collect(collection_path, config):
     """`pytest -m cuda` imports only the files that have such tests: the others need packages that it does not."""
-    if config.option.markexpr == "cuda" and collection_path.suffix == ".py":
-        return "pytest.mark.cuda" not in collection_path.read_text(encoding="utf-8") or None
-    return None
+    if config.option.markexpr != "cuda":
+        return None
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    has_cuda_tests = any(b"pytest.mark.cuda" in file.read_bytes() for file in files)
+    return None if has_cuda_tests else True
 
 
 def pytest_collection_modifyitems(config, items):

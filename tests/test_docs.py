@@ -69,7 +69,14 @@ def readers_own(r, rows=60):
     code = torch.tensor(r.normal(size=(rows, 1)), dtype=torch.float32, requires_grad=True)
     labels = {name: r.integers(2, size=rows) for name in ("race", "repaid", "default")}
     frame = pd.DataFrame({"score": r.normal(size=rows), "target": r.normal(size=rows), **labels})
-    training = {"code": code, "s": s, "probability": code.sigmoid(), "task_loss": code.square().mean(), "weight": 1.0}
+    training = {
+        "code": code,
+        "representation": code,
+        "s": s,
+        "probability": code.sigmoid(),
+        "task_loss": code.square().mean(),
+        "weight": 1.0,
+    }
     sides = {"x": r.normal(size=rows), "y": torch.tensor(r.integers(2, size=rows))}
     held_out = {"held_out_code": code.detach(), "held_out_s": s}
     return {"depbench": depbench, "np": np, "torch": torch, "frame": frame, **training, **sides, **held_out}

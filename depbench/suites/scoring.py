@@ -62,7 +62,7 @@ def accuracy(cell: Cell) -> Outcome:
     labels = {
         "measure": result.measure,
         "size_unit": size_unit(method, access),
-        "model": str(result.details.get("model", cell.method)),
+        "model": str(result.details.get("model", "own")),
     }
     if result.doubts:
         labels["doubts"] = " ".join(dict.fromkeys(doubt.code for doubt in result.doubts))

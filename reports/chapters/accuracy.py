@@ -245,7 +245,7 @@ class Part:
             ranking_table("Who leads", self.rankings, folded=True),
             leaderboard(f"Good estimates by {group_title}", finite, good.across(finite, group), _ESTIMATORS),
         ]
-        chosen = main[main["model"].notna() & (main["model"] != main["method"])]  # The others have only one model.
+        chosen = main[main["model"].notna() & (main["model"] != "own")]  # The others have only one model.
         if len(chosen):
             by_model = _ESTIMATORS | {"model": "Model"}
             tables.append(leaderboard("Which model answered", chosen, [models], by_model, folded=True))

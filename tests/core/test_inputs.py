@@ -92,7 +92,7 @@ def test_distinct_integers_are_continuous_and_the_caller_can_override():
         ((range(5), range(5)), {"device": "cuda:99"}, "CUDA"),
         ((range(5), range(5)), {"dtype": "float16"}, "dtype"),
         ((list("abcab"), range(5)), {"discrete": {"x": False}}, "text"),
-        ((range(5), range(5)), {"discrete": {"w": True}}, "side"),
+        ((range(5), range(5)), {"discrete": {"w": True}}, "Unknown variable"),
         ((range(50), range(50), range(50)), {}, "discrete z"),
     ],
 )

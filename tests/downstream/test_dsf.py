@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.distributions import Bernoulli, Categorical, Normal, kl_divergence
 
 import depbench
-from depbench.core.leakage import merit
+from depbench.core.leakage import selection_score
 from depbench.downstream import training
 from depbench.downstream.data.digits import small_digits
 from depbench.downstream.data.images import Benchmark, Images, as_input
@@ -292,7 +292,9 @@ def test_every_method_continues_from_the_warm_starts_code(data):
 
 
 def test_merit_counts_a_leak_only_beyond_the_allowance():
-    assert merit(0.9, 0.2, 0.2) == merit(0.9, 0.24, 0.2) == 0.9 and merit(0.9, 0.35, 0.2) == pytest.approx(0.8)
+    assert selection_score(0.9, 0.2, 0.2) == selection_score(0.9, 0.24, 0.2) == 0.9 and selection_score(
+        0.9, 0.35, 0.2
+    ) == pytest.approx(0.8)
 
 
 def test_vfae_has_no_score_at_unseen_angles_and_the_margin_ignores_the_test_set(data):

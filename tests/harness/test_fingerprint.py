@@ -130,7 +130,7 @@ def codes_after(cells, monkeypatch, file, edit):
     ("file", "stale"),
     [
         ("estimators/registry.py", None),
-        ("estimators/ksg/estimator.py", {"ksg"}),
+        ("estimators/ksg.py", {"ksg"}),
         ("estimators/kde/penalty.py", {"chi2-kde"}),
         ("depbench/suites/registry.py", set()),
         ("depbench/suites/gaussian/plan.py", set()),

@@ -54,7 +54,12 @@ def test_a_label_out_of_range_is_refused_or_left_out(stray):
 
 @pytest.mark.parametrize(
     ("levels", "message"),
-    [(2, "must be a dict"), ({"y": 2}, "side in levels"), ({"s": 2.5}, "whole number"), ({"s": [2, 0]}, "at least 1")],
+    [
+        (2, "must be a dict"),
+        ({"y": 2}, "variable in levels"),
+        ({"s": 2.5}, "whole number"),
+        ({"s": [2, 0]}, "at least 1"),
+    ],
 )
 def test_bad_declarations_are_refused(levels, message):
     with pytest.raises(depbench.InputError, match=message):

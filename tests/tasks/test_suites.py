@@ -70,7 +70,7 @@ def test_a_record_says_which_model_answered(tmp_path):
     sys.path.append(str(tmp_path))
     for suite, task in (("tasks", "cross-0.7"), ("gaussian", "gaussian"), ("hard", "hard-ring-1")):
         assert one(suite, "own_model:guess", task, changes={"size": 50})["labels"]["model"] == "a coin"
-        assert one(suite, "cca", task, changes={"size": 50})["labels"]["model"] == "cca"
+        assert one(suite, "cca", task, changes={"size": 50})["labels"]["model"] == "own"
 
 
 def test_a_test_that_gives_no_pvalue_fails_its_cell(tmp_path):
