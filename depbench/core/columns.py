@@ -7,7 +7,7 @@ cell becomes NaN. Which columns are categorical is decided afterwards, in ``disc
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,12 @@ _EXACT_INTEGERS = 2**53
 _TOTAL_TOLERANCE = 1e-3
 # A row that is not this many times as large as any other may equal their sum by chance, and does little harm.
 _MIN_TOTAL_RATIO = 5
+
+
+class _Tally(NamedTuple):
+    levels: int
+    filled: int
+    largest_tie: int
 
 
 @dataclass(frozen=True)
@@ -51,17 +57,31 @@ class Column:
     def missing(self) -> np.ndarray:
         return ~np.isfinite(self.values)
 
-    @cached_property
+    @property
     def levels(self) -> int:
         """The number of distinct values, not counting missing cells."""
-        ordered = np.sort(self.values)
-        present = ordered[np.isfinite(ordered)]
-        return min(len(present), 1) + int(np.count_nonzero(present[1:] != present[:-1]))
+        return self._tally.levels
 
-    @cached_property
+    @property
     def filled(self) -> int:
         """The number of cells that are not missing."""
-        return len(self.values) - int(self.missing.sum())
+        return self._tally.filled
+
+    @property
+    def largest_tie(self) -> int:
+        """The number of cells that hold the commonest value."""
+        return self._tally.largest_tie
+
+    @cached_property
+    def _tally(self) -> "_Tally":
+        """From one sort, since each pass over a column of a wide array is slow."""
+        ordered = np.sort(self.values)
+        present = ordered[np.isfinite(ordered)]
+        if not len(present):
+            return _Tally(0, 0, 0)
+        changes = np.flatnonzero(present[1:] != present[:-1])
+        edges = np.concatenate([[-1], changes, [len(present) - 1]])
+        return _Tally(len(changes) + 1, len(present), int(np.diff(edges).max()))
 
     @cached_property
     def ranks(self) -> np.ndarray:

@@ -162,7 +162,7 @@ def _companions(
 def _suspect(column: Column) -> _Suspect | None:
     if column.is_label or column.is_time or column.declared:
         return None
-    if not 2 < column.levels <= column.filled - (_MIN_ROWS - 1):
+    if column.levels <= 2 or column.largest_tie < _MIN_ROWS:
         return None
     values, counts = np.unique(column.values[~column.missing], return_counts=True)
     values = values.astype(np.float64)
