@@ -48,7 +48,7 @@ def test_methods_see_the_same_tables_and_the_count_is_that_of_the_pvalues(monkey
 
 
 def test_every_preset_has_nulls_and_alternatives_and_a_users_test_meets_every_scenario():
-    own = cells("numpy:dot", preset="cpu")
+    own = cells("numpy:outer", preset="cpu")
     assert {cell.task for cell in own} == {cell.task for cell in cells("auto", preset="paper")}
     assert {cell.params["dependent"] for cell in own} == {False, True}
     with pytest.raises(depbench.InputError, match="kci"):
