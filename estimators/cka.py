@@ -147,9 +147,8 @@ def _features(variable: Variable) -> Tensor:
 def _typical(sizes: Tensor) -> float:
     """The median of those that are not 0, or 1 if all are."""
     values = sizes.cpu().numpy()
-    positive = np.sort(values[values > 0])
-    middle = positive[(len(positive) - 1) // 2 : len(positive) // 2 + 1]
-    return float(middle.mean()) if len(middle) else 1.0
+    positive = values[values > 0]
+    return float(np.median(positive)) if len(positive) else 1.0
 
 
 def _median_distance(features: Tensor) -> float:
