@@ -396,7 +396,7 @@ SCENARIOS = {
     "counts-2": Scenario("continuous-z", counts_2, 0.15, held_out=True),
     "network-3": Scenario("continuous-z", network_3, 0.25, held_out=True),
     "heavy-4": Scenario("continuous-z", heavy_4, 0.18, held_out=True),
-    "friedman-5": Scenario("continuous-z", friedman_5, 0.16, held_out=True),
+    "friedman-5": Scenario("continuous-z", friedman_5, 0.16),
     "series-80": Scenario("serial", series_80, 0.2),
     "series-98": Scenario("serial", series_98, 0.5),
     "regimes": Scenario("serial", regimes, 0.7, held_out=True),
