@@ -16,6 +16,7 @@ test: .venv/dev
 	NUMBA_DISABLE_JIT=0 $(BIN)/pytest tests/estimators -k "(fused or hsic) and not (hyppo or memory or false_positive)"
 
 # The same tests with each dependency at the lower bound that pyproject.toml declares, in an environment of its own.
+# It lacks the extras embeddings and integrations, which need newer libraries than depbench does. Their tests skip.
 test-lowest: export OMP_NUM_THREADS = 1
 test-lowest: export OPENBLAS_NUM_THREADS = 1
 test-lowest: .venv-lowest/dev
@@ -82,7 +83,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev: pyproject.toml setup.py constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,peers]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,peers,embeddings,integrations]'
 	touch .venv/runtime $@
 
 .venv-lowest/dev: pyproject.toml

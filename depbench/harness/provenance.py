@@ -25,7 +25,7 @@ MACHINE_VARIABLE = "DEPBENCH_MACHINE"
 # Any cell's numbers may depend on these distributions.
 _NUMERICAL = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "numba")
 # These packages hold baselines, and count only for the cells that use them.
-_BASELINES = ("fairlearn", "hyppo", "dcor", "maxcorr", "causallearn", "concept_erasure")
+_BASELINES = ("fairlearn", "hyppo", "dcor", "maxcorr", "causallearn", "concept_erasure", "tigramite", "transformers")
 _CODE_FOLDERS = ("depbench", "estimators", "downstream")
 
 
