@@ -16,6 +16,7 @@ from depbench.core.devices import check_dtype
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.inputs import check_samples, choose_device
+from depbench.core.progress import shown
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
@@ -98,11 +99,11 @@ def estimate(
     if isinstance(x, HasConditionals):
         if any(argument is not None for argument in (y, z, groups, discrete)):
             raise InputError("A task stands for x, y and z together: pass no y, z, groups or discrete with it.")
-        with computing(random):
+        with shown("Estimating"), computing(random):
             return _explained(settled(method, method.from_conditionals(x.conditionals(), random)))
     if y is None:
         raise InputError("y is missing. Pass x and y, or a task in place of both.")
-    with computing(random):
+    with shown("Estimating"), computing(random):
         data = check_samples(
             x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype
         )

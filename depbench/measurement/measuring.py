@@ -11,6 +11,7 @@ from typing import Any
 
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
+from depbench.core.progress import shown, steps
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.estimators.probes.audit import Audit
@@ -195,21 +196,20 @@ def measure(
         device=device,
     )
     thinned = random_rows(chosen.samples, MAX_WORKED_CELLS // max(1, chosen.samples.width), seed)
-    with text.ProgressMeter(progress) as meter:
+    with shown("Measuring", progress, in_logs=True):
         decision = decide(chosen, thinned, seed)
         runner = Runner(chosen.samples, thinned, decision.assumption.serial, seed, permutations)
-        entries, skipped = _run_estimators(runner, methods, bool(named), meter)
+        entries, skipped = _run_estimators(runner, methods, bool(named))
     return _concluded(chosen, entries, skipped, decision)
 
 
 def _run_estimators(
-    runner: Runner, methods: Mapping[str, Estimator], on_all_rows: bool, meter: text.ProgressMeter
+    runner: Runner, methods: Mapping[str, Estimator], on_all_rows: bool
 ) -> tuple[list[Entry], dict[str, str]]:
     """The answers of those that suit the columns, and the reasons of the others."""
     entries = []
     skipped = {}
-    for done, (name, method) in enumerate(methods.items(), start=1):
-        meter.show("Estimating", done, len(methods) + 1)
+    for name, method in steps(methods.items(), "estimating"):
         try:
             entries.append(runner.entry(name, method, on_all_rows))
         except InputError as error:

@@ -9,7 +9,7 @@ p-values then become q-values by the procedure of Benjamini and Hochberg (1995).
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ from depbench.core.errors import DepbenchWarning, InputError
 from depbench.core.fill_values import check_fill_values
 from depbench.core.inputs import build_samples, build_variable, group_codes
 from depbench.core.options import check_between, refuse_above
+from depbench.core.progress import shown, steps
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
 from depbench.core.text import is_identifier
@@ -53,7 +54,7 @@ from depbench.measurement import rows
 from depbench.measurement.data import Assumption, Options
 from depbench.measurement.missingness import LEVEL_SHARE, gap_indicator
 from depbench.measurement.rows import Grouping
-from depbench.measurement.text import ProgressMeter, name_list
+from depbench.measurement.text import name_list
 from depbench.reports.escaping import printable
 
 SCREENED = "x"
@@ -127,9 +128,9 @@ def screen(
     named = {TARGET: y, SCREENED: x, GIVEN: given, COUNTS: counts, GROUPS: groups}
     roles = {role: choice for role, choice in named.items() if choice is not None}
     reading = Reading(header, separator, decimal, sheet, missing, keep, dayfirst, encoding, all_rows)
-    with computing(random), ProgressMeter(progress) as meter:
+    with computing(random), shown("Screening", progress, in_logs=True):
         candidates = _read(data, roles, reading, options)
-        found = _result(_Tester(candidates, options, fdr, random, meter))
+        found = _result(_Tester(candidates, options, fdr, random))
 
     for remark in found.attrs["warnings"]:
         warnings.warn(printable(remark), DepbenchWarning, stacklevel=2)
@@ -335,7 +336,6 @@ class _Tester:
     options: Options
     fdr: float
     random: Random
-    meter: ProgressMeter
 
     def test_values(self) -> _Tests:
         return self._filled(_Tests(self.candidates.variables, *self.candidates.pairs))
@@ -369,9 +369,7 @@ class _Tester:
         if not is_alone.all():
             self._test_at_once(tests, np.flatnonzero(~is_alone))
             is_alone |= self._needs_test_of_series(tests)
-        alone = np.flatnonzero(is_alone)
-        for done, pair in enumerate(alone.tolist()):
-            self.meter.show("Screening", done, len(alone))
+        for pair in steps(np.flatnonzero(is_alone).tolist(), "pair by pair"):
             number = grouping_of[pair]
             self._test_alone(tests, pair, self._groupings[number].ids if number >= 0 else named)
         return tests
@@ -419,7 +417,6 @@ class _Tester:
             self.random,
             target=target,
             z=self._z,
-            progress=partial(self.meter.show, "Screening"),
         )
         at = (first, second) if target is None else first
         tests.pvalue[pairs] = found.pvalue[at]

@@ -1,17 +1,14 @@
-"""The results of ``measure`` and ``screen`` as text and as JSON, and the progress of long work.
+"""The results of ``measure`` and ``screen`` as text and as JSON.
 
 A user's column names and labels pass through ``printable``, so that they cannot act on a terminal.
 """
 
 import math
 import textwrap
-import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from rich.console import Console
-from rich.progress import Progress
 
 from depbench.core.text import describe_missing
 from depbench.reports.escaping import printable
@@ -228,36 +225,3 @@ def screen_text(found: pd.DataFrame, max_rows: int = 30) -> str:
 def screen_dict(found: pd.DataFrame) -> dict[str, Any]:
     results = found.reset_index().to_dict("records")
     return as_json_values({"summary": screen_summary(found), **found.attrs, "results": results})
-
-
-# Progress.
-
-
-class ProgressMeter:
-    """On standard error: a bar in a terminal, and a line every ten seconds in a log. Use it in a ``with``.
-
-    Work that ends within ``quiet_seconds`` shows nothing.
-    """
-
-    def __init__(self, wanted: bool, quiet_seconds: float = 2.0) -> None:
-        self._console = Console(stderr=True, quiet=not wanted, markup=False, highlight=False)
-        self._bar = Progress(console=self._console, transient=True)
-        self._task = self._bar.add_task("")
-        self._due = time.monotonic() + quiet_seconds
-
-    def __enter__(self) -> "ProgressMeter":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
-
-    def show(self, work: str, done: int, total: int) -> None:
-        self._bar.update(self._task, description=work, completed=done, total=total)
-        if time.monotonic() < self._due or self._console.quiet:
-            return
-        if self._console.is_terminal:
-            self._bar.start()
-        else:
-            self._console.print(f"{work}: {done:,} of {total:,}")
-            self._due = time.monotonic() + 10
