@@ -1,7 +1,7 @@
-"""The scenarios of the ``tests`` suite: tables in which an effect size turns the dependence from none to some.
+"""Scenarios of the ``tests`` suite: tables in which an effect size turns the dependence from none to some.
 
-Those marked ``held_out`` were written before ``auto`` was tuned, and first run when it was finished. To keep that worth
-something, develop on the others.
+These are simulated, and have at most five columns of z. ``depbench.suites.tests`` adds scenarios with real, mixed and
+wide covariates, and the held-out ones.
 
 Example:
     >>> table = SCENARIOS["curve-1"].sample(seed=0, dependent=False)
@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from scipy.signal import lfilter
 from scipy.special import ndtr
@@ -25,7 +26,7 @@ class Draw:
 
     x: np.ndarray
     y: np.ndarray
-    z: np.ndarray | None = None
+    z: np.ndarray | pd.DataFrame | None = None
     groups: np.ndarray | None = None
     serial: bool = False
 
@@ -37,8 +38,9 @@ class Scenario:
     Attributes:
         family: The kind of difficulty.
         draw: From a generator, the number of rows and the effect. Its docstring describes the scenario.
-        effect: One that a good test finds about half of the time, in ``rows`` rows.
+        effect: One that a good test finds in 50 to 90% of tables of ``rows`` rows.
         held_out: Whether it was held out while ``auto`` was developed.
+        data_set: The real data set that it draws rows from, if any.
     """
 
     family: str
@@ -46,6 +48,7 @@ class Scenario:
     effect: float
     rows: int = 500
     held_out: bool = False
+    data_set: str | None = None
 
     @property
     def description(self) -> str:
@@ -374,34 +377,34 @@ SCENARIOS = {
     "shared-scale": Scenario("no-z", shared_scale, 0.2),
     "vectors": Scenario("no-z", vectors, 0.09),
     "rare-flags": Scenario("no-z", rare_flags, 0.45),
-    "zeros": Scenario("no-z", zeros, 0.2, held_out=True),
-    "long-tail": Scenario("no-z", long_tail, 0.22, held_out=True),
-    "crossed": Scenario("no-z", crossed, 0.4, held_out=True),
+    "zeros": Scenario("no-z", zeros, 0.2),
+    "long-tail": Scenario("no-z", long_tail, 0.22),
+    "crossed": Scenario("no-z", crossed, 0.4),
     "wave": Scenario("oscillation", wave, 0.4),
     "board": Scenario("oscillation", board, 0.6),
-    "chirp": Scenario("oscillation", chirp, 0.4, held_out=True),
+    "chirp": Scenario("oscillation", chirp, 0.4),
     "wide-mean": Scenario("wide", wide_mean, 0.22),
     "wide-spread": Scenario("wide", wide_spread, 0.4),
-    "wide-factors": Scenario("wide", wide_factors, 0.35, held_out=True),
+    "wide-factors": Scenario("wide", wide_factors, 0.35),
     "four-levels": Scenario("discrete-z", four_levels, 0.12),
     "many-sites": Scenario("discrete-z", many_sites, 0.13),
-    "three-labels": Scenario("discrete-z", three_labels, 0.2, held_out=True),
+    "three-labels": Scenario("discrete-z", three_labels, 0.2),
     "curve-1": Scenario("continuous-z", curve_1, 0.13),
     "spread-1": Scenario("continuous-z", spread_1, 0.2),
     "bent-2": Scenario("continuous-z", bent_2, 0.15),
     "flags-2": Scenario("continuous-z", flags_2, 0.7),
     "mixture-3": Scenario("continuous-z", mixture_3, 0.2),
     "index-5": Scenario("continuous-z", index_5, 0.15),
-    "tariff-1": Scenario("continuous-z", tariff_1, 0.14, held_out=True),
-    "counts-2": Scenario("continuous-z", counts_2, 0.15, held_out=True),
-    "network-3": Scenario("continuous-z", network_3, 0.25, held_out=True),
-    "heavy-4": Scenario("continuous-z", heavy_4, 0.18, held_out=True),
+    "tariff-1": Scenario("continuous-z", tariff_1, 0.14),
+    "counts-2": Scenario("continuous-z", counts_2, 0.15),
+    "network-3": Scenario("continuous-z", network_3, 0.25),
+    "heavy-4": Scenario("continuous-z", heavy_4, 0.18),
     "friedman-5": Scenario("continuous-z", friedman_5, 0.16),
     "series-80": Scenario("serial", series_80, 0.2),
     "series-98": Scenario("serial", series_98, 0.5),
-    "regimes": Scenario("serial", regimes, 0.7, held_out=True),
-    "weather": Scenario("serial", weather, 0.2, held_out=True),
+    "regimes": Scenario("serial", regimes, 0.7),
+    "weather": Scenario("serial", weather, 0.2),
     "subjects": Scenario("subjects", subjects, 0.4, rows=900),
     "treatment": Scenario("subjects", treatment, 1.0, rows=900),
-    "diaries": Scenario("subjects", diaries, 0.4, rows=900, held_out=True),
+    "diaries": Scenario("subjects", diaries, 0.4, rows=900),
 }
