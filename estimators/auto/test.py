@@ -53,6 +53,7 @@ from depbench.estimators.conditioning.conditioner import Conditioner, conditioni
 from depbench.estimators.conditioning.regression import MIN_RESIDUAL_SHARE, Strata, indicators, robust_scores
 from depbench.estimators.diagnostics.collinear import with_unmixed
 from depbench.estimators.preprocessing import normal_scores, z_scores
+from depbench.estimators.testing.cache import Cache
 from depbench.estimators.testing.checked import checked_test
 from depbench.estimators.testing.direct import DirectTest, Layout
 from depbench.estimators.traits import Cost, Traits, linear_rows
@@ -117,7 +118,13 @@ def _finding(data: Samples, layout: Layout, random: Random) -> Finding:
 
 
 def auto_test(
-    data: Samples, random: Random, *, groups: Tensor | None = None, serial: bool = False, find_copies: bool = True
+    data: Samples,
+    random: Random,
+    *,
+    groups: Tensor | None = None,
+    serial: bool = False,
+    find_copies: bool = True,
+    cache: Cache | None = None,
 ) -> TestResult:
     """``independence_test("auto", ...)`` on checked rows."""
     return checked_test(AutoTest(), data, 0, random, Layout(groups, serial), find_copies)
