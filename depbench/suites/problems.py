@@ -8,7 +8,7 @@ from typing import Any
 
 from depbench.core.randomness import derive_seed
 from depbench.harness.cells import Cell
-from depbench.tasks.base import true_value
+from depbench.tasks.base import Task, true_value
 from depbench.tasks.registry import task, task_code
 
 # The params of a cell that are not its task's, where those are not kept apart under "parameters".
@@ -35,6 +35,11 @@ class Problem:
 
     def build(self) -> Any:
         return task(self.name, **self.parameters)
+
+    def checksum(self) -> str | None:
+        """That of the real data that a built-in task reads, for its record."""
+        built = self.build()
+        return built.checksum if isinstance(built, Task) else None
 
     def seed(self, repeat: int, *purpose: object) -> int:
         """It does not depend on the method, so that comparisons are paired."""

@@ -32,7 +32,13 @@ _LARGEST_FINITE_MI = 350
 
 
 class Task(ABC):
-    """A distribution of (x, y) that knows how dependent they are."""
+    """A distribution of (x, y) that knows how dependent they are.
+
+    Attributes:
+        checksum: That of the real data that its rows come from. None if they are simulated.
+    """
+
+    checksum: str | None = None
 
     @abstractmethod
     def conditionals(self) -> Conditionals:

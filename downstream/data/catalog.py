@@ -9,11 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from depbench.core.errors import InputError, unknown_name
+from depbench.core.errors import InputError, UnsupportedError, unknown_name
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _PROPUBLICA = "https://raw.githubusercontent.com/propublica/compas-analysis/bafff5da3f2e45eca6c2d5055faad269defd135a/"
 _MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist/"
+_CEBAB = "https://raw.githubusercontent.com/CEBaBing/CEBaB/40e68518fe66a3b5e53b52741c5b180c8a096295/"
+_CHAMBER = "https://causalchamber.s3.eu-central-1.amazonaws.com/downloadables/"
+
+
+class MissingDataError(UnsupportedError):
+    """A data set has not been fetched. The message says how to get it, and a cell that needs it is skipped."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,11 @@ class DataFile:
     url: str
     size: int
     sha256: str
+
+    @property
+    def fetch_command(self) -> str:
+        names = [name for name, files in FILES.items() if self in files]
+        return " ".join(["depbench data", *names])
 
 
 FILES = {
@@ -99,6 +110,22 @@ FILES = {
             "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
         ),
     ),
+    "cebab": (
+        DataFile(
+            "cebab/CEBaB-v1.1.zip",
+            _CEBAB + "CEBaB-v1.1.zip",
+            2243815,
+            "afe8ebcb5d18f33297512cd5c7e05f1590b82fb0683367042454c3eda7d5c6ae",
+        ),
+    ),
+    "chamber": (
+        DataFile(
+            "chamber/lt_interventions_standard_v1.zip",
+            _CHAMBER + "lt_interventions_standard_v1.zip",
+            3909455,
+            "8781960b5fff5d752f57566393d4b0f8706cac9b2cd2a3d3226442f17c7bab60",
+        ),
+    ),
 }
 
 
@@ -125,8 +152,8 @@ def read_checked(file: DataFile) -> bytes:
     try:
         content = path.read_bytes()
     except FileNotFoundError:
-        raise InputError(
-            f"{path} is missing. Run `depbench data` to download it, or fetch {file.url} and put it there. "
+        raise MissingDataError(
+            f"{path} is missing. Run `{file.fetch_command}` to download it, or fetch {file.url} and put it there. "
             "DEPBENCH_DATA names another data folder."
         ) from None
     except OSError as error:
@@ -135,7 +162,7 @@ def read_checked(file: DataFile) -> bytes:
         fault = "truncated" if len(content) < file.size else "altered"
         raise InputError(
             f"{path} is {fault}: it has {len(content)} bytes against the published {file.size}, and its SHA-256 "
-            "checksum differs (changed line ends are enough). Move it away and run `depbench data`."
+            f"checksum differs (changed line ends are enough). Move it away and run `{file.fetch_command}`."
         )
     return content
 

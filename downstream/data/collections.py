@@ -21,7 +21,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from depbench.core.errors import InputError
-from depbench.downstream.data.catalog import data_folder
+from depbench.downstream.data.catalog import MissingDataError, data_folder
 from depbench.downstream.data.images import Benchmark, alternate, from_labels, split_within
 
 # Reading images from a folder or an archive
@@ -211,9 +211,10 @@ class Copy:
     def find(self, name: str) -> Path:
         source = self.source()
         if source is None:
-            raise InputError(
+            raise MissingDataError(
                 f"{name} is missing. Get {self.origin} and put it in {data_folder() / self.folder}, packed or "
-                f"unpacked. Its images are named like {self.example}. DEPBENCH_DATA names another data folder."
+                f"unpacked. Its images are named like {self.example}, and `depbench data {name}` checks them. "
+                "DEPBENCH_DATA names another data folder."
             )
         return source
 
