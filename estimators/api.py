@@ -15,7 +15,7 @@ from depbench.core.conditionals import HasConditionals
 from depbench.core.devices import check_dtype
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
-from depbench.core.inputs import check_samples, choose_device
+from depbench.core.inputs import choose_device
 from depbench.core.progress import shown
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
@@ -34,6 +34,7 @@ from depbench.estimators.groups import (
     groups_matter,
     without_dominant_groups,
 )
+from depbench.estimators.missingness import complete_samples
 from depbench.estimators.models.validation import INDEPENDENCE
 
 NOT_FINITE = Doubt("not-finite", "The computation left the range of floating point.")
@@ -104,8 +105,8 @@ def estimate(
     if y is None:
         raise InputError("y is missing. Pass x and y, or a task in place of both.")
     with shown("Estimating"), computing(random):
-        data = check_samples(
-            x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype
+        data = complete_samples(
+            x, y, z, groups, discrete=discrete, dropna=dropna, seed=seed, device=random.device, dtype=random.dtype
         )
         return estimate_checked(method, resolve_copies(data), random)
 

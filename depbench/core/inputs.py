@@ -12,21 +12,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from pandas.api.types import infer_dtype
-from scipy.special import chdtrc
 from torch import Tensor
 
 from depbench.core.columns import Column, as_column, take_rows, totals_row
 from depbench.core.containers import as_frame, check_indexes, plain_series
 from depbench.core.devices import check_device
 from depbench.core.discreteness import MIN_REPEATS, Kind, choose_kinds, looks_discrete
-from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError, unknown_name
 from depbench.core.fill_values import check_fill_values
 from depbench.core.options import check_flag
@@ -45,13 +42,6 @@ from depbench.core.vectors import holds_vectors, stack_vectors
 
 Variables = Mapping[str, Sequence[Column]]
 
-# The threshold is a p-value, corrected for the number of columns.
-INFORMATIVE_GAPS = Doubt(
-    "informative-gaps",
-    "Whether {name} is missing depends on {other}, and dropping those rows hides that dependence. To count it, fill "
-    "the gaps and add a column that marks them, as measure does.",
-    threshold=1e-3,
-)
 # A table of counts has a row for each combination of x, y and a few other labels. A balanced design may have more.
 _MAX_ROWS_A_COUNTED_CELL = 32
 
@@ -121,8 +111,7 @@ def samples_from(
     usable = {name: columns if keep.all() else take_rows(columns, keep) for name, columns in variables.items()}
     groups = group_codes(usable.pop("groups", []), device)
     samples, _ = build_samples(usable, [*remarks, *notes], device, dtype)
-    doubts = () if keep.all() else _informative_gaps(variables)
-    return replace(samples, groups=groups, doubts=(*samples.doubts, *doubts))
+    return replace(samples, groups=groups)
 
 
 def build_samples(
@@ -210,34 +199,6 @@ def _usable_rows(variables: Variables, dropna: bool) -> tuple[np.ndarray, list[s
     if not keep.any():
         raise InputError(f"All {rows} rows hold a missing (NaN) or infinite value.")
     return keep, [*notes, f"Dropped {incomplete.sum()} of {rows} rows with missing values."]
-
-
-def _informative_gaps(variables: Variables) -> tuple[Doubt, ...]:
-    """A doubt if the rows that one variable lacks differ in the other. With z or groups, those could be the cause."""
-    if len(variables) > 2:
-        return ()
-    for name, other in permutations(variables):
-        is_missing = _any_missing(variables[name])
-        pvalues = [_pvalue_of_gaps(is_missing, column) for column in variables[other]]
-        if min(pvalues) * len(pvalues) < INFORMATIVE_GAPS.limit:
-            return (INFORMATIVE_GAPS.about(name=name, other=other),)
-    return ()
-
-
-def _pvalue_of_gaps(is_missing: np.ndarray, column: Column, bins: int = 5, min_expected: int = 5) -> float:
-    """Pearson's test of ``is_missing`` against a column's categories, or its quantiles if it has many values."""
-    is_known = ~column.missing
-    values = column.values[is_known]
-    gaps = is_missing[is_known]
-    if gaps.all() or not gaps.any():
-        return 1.0
-    if not column.is_label and column.levels > bins:
-        values = np.searchsorted(np.sort(values), values) * bins // len(values)
-    cells = pd.Series(gaps).groupby(values).agg(["size", "mean"])
-    share = gaps.mean()
-    cells = cells[cells["size"] * min(share, 1 - share) >= min_expected]
-    statistic = (cells["size"] * (cells["mean"] - share) ** 2).sum() / (share * (1 - share))
-    return float(chdtrc(max(1, len(cells)), statistic))
 
 
 def _any_missing(columns: Sequence[Column]) -> np.ndarray:

@@ -35,6 +35,7 @@ from depbench.core.text import is_identifier
 from depbench.estimators.auto.screening import MIN_SHARED_ROWS, screen_pairs
 from depbench.estimators.auto.test import auto_test
 from depbench.estimators.calls import computing
+from depbench.estimators.missingness import LEVEL_SHARE, gap_indicator
 from depbench.estimators.testing.series import NEIGHBOURING_ROWS, are_series
 from depbench.io.selection import (
     COUNTS,
@@ -52,7 +53,6 @@ from depbench.io.selection import (
 from depbench.io.table import MAX_CELLS, Reading, Table, check_size
 from depbench.measurement import rows
 from depbench.measurement.data import Assumption, Options
-from depbench.measurement.missingness import LEVEL_SHARE, gap_indicator
 from depbench.measurement.rows import Grouping
 from depbench.measurement.text import name_list
 from depbench.reports.escaping import printable
