@@ -8,8 +8,9 @@ For any predictor q and a baseline p(s | z) that is right,
 
 1. The rows are dealt into five parts, a group's rows into one. One part is the validation set.
 2. The baseline is the share of each class at each level of z, or for a continuous z the best probe of z alone.
-3. The probe with the best validation score is cross-fitted on the other four parts, and only those are scored.
-4. The p-value tests the covariance of that probe's evidence with s, once z is regressed out of both.
+3. Each probe is cross-fitted on the other four parts, and only those are scored. That gives its ``advantage``.
+4. The probe with the best validation score gives the leak. The p-value tests the covariance of its evidence with s,
+   once z is regressed out of both.
 
 A fitted baseline has errors, and a representation that merely restates z can mend them. So given a continuous z, the
 evidence is what a row's own representation adds over that of its twin, the nearest row in z. It decides the p-value.
@@ -18,7 +19,7 @@ faint leak and more for a strong one. So the leak is the smaller of the gain and
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,18 +32,18 @@ from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.options import check_count
 from depbench.core.randomness import Random, derive_seed
 from depbench.core.results import Z_95, Remarked
-from depbench.core.samples import Samples, Variable, joint_codes
+from depbench.core.samples import Samples, Variable
 from depbench.estimators.conditioning.conditioner import Conditioner
 from depbench.estimators.probes import views
-from depbench.estimators.probes.driver import CrossFit, ModelSelection, Split, Target, accuracy
+from depbench.estimators.probes.advantage import PARTS, ProbeScore, ScoredRows, probe_score
+from depbench.estimators.probes.driver import CrossFit, ModelSelection, Split, accuracy
+from depbench.estimators.probes.targets import Target, dealt_parts, groups_a_label, is_ordered, label_table
 from depbench.estimators.testing.series import resembling_rows
 
-FOLDS = 4
-PARTS = FOLDS + 1  # One more part is the validation set.
+FOLDS = PARTS - 1
 MIN_ROWS = 40
 MIN_GROUPS = 2 * PARTS
 MIN_GROUPS_A_LABEL = 3  # Two parts are always held out, and the training set needs the label too.
-MAX_CLASSES = 200
 MAX_COLUMNS = 8192
 # Beyond these, a random subset is audited, so that time and memory stay bounded.
 MAX_ROWS = 50_000
@@ -96,6 +97,8 @@ class Audit(Remarked):
         warnings: The messages of the doubts, then anything else worth knowing.
         doubts: Reasons to distrust the result.
         groups: How many independent groups the rows form, named or detected. None if each row stood for itself.
+        advantage: The best probe's balanced accuracy above chance, which is the unit of an ``Eraser``'s limit.
+        probes: Each probe's ``advantage``, its standard ``error``, ``accuracy`` and ``view``, by name.
 
     Example:
         >>> import numpy as np, depbench
@@ -117,6 +120,8 @@ class Audit(Remarked):
     warnings: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     groups: int | None = None
+    advantage: float = 0.0
+    probes: dict[str, ProbeScore] = field(default_factory=dict, hash=False)
 
     @property
     def reliable(self) -> bool:
@@ -160,18 +165,18 @@ def audit_checked(data: Samples, seed: int | None = 0) -> Audit:
     _check_size(data)
     generator = np.random.default_rng(None if seed is None else derive_seed(int(seed)))
     groups = np.arange(len(data)) if data.groups is None else data.groups.cpu().numpy()
-    codes = _class_codes(data.y)
+    table = label_table(data.y)
     subset, notes = _audited_rows(groups, data.x.width, generator)
-    rows = _with_common_labels(subset, codes, groups)
-    target = _target(codes[rows], is_ordered=data.y.width == 1 and not data.y.is_discrete)
+    rows = _with_common_labels(subset, table[:, -1], groups)
+    target = Target.of(table[rows], is_ordered(data.y))
     groups = np.unique(groups[rows], return_inverse=True)[1]
     splits = _splits(target.labels, groups, generator)
     used = data.take(torch.from_numpy(rows).to(data.x.continuous.device))
     probe_seed = int(generator.integers(2**31))
 
-    baseline, fit = _fitted(used, target, groups, splits, probe_seed)
+    baseline, fits = _fitted(used, target, groups, splits, probe_seed)
     folds = [split.test for split in splits]
-    found = _scored(fit, baseline, target, used.z, folds, groups, probe_seed)
+    found = _scored(fits, target, used.z, folds, groups, probe_seed)
 
     if not data.y.is_discrete:
         notes.append(f"s is continuous, so the probes predicted which of {target.classes} bands it lies in.")
@@ -225,7 +230,7 @@ def _audited_rows(groups: np.ndarray, width: int, generator: np.random.Generator
 
 def _with_common_labels(rows: np.ndarray, codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     counts = np.bincount(codes[rows])
-    is_common = (counts >= RARE_LABELS.limit) & (_groups_a_label(codes[rows], groups[rows]) >= MIN_GROUPS_A_LABEL)
+    is_common = (counts >= RARE_LABELS.limit) & (groups_a_label(codes[rows], groups[rows]) >= MIN_GROUPS_A_LABEL)
     kept = rows[is_common[codes[rows]]]
     if is_common.sum() < 2 or len(kept) < MIN_ROWS:
         raise InputError(
@@ -236,64 +241,15 @@ def _with_common_labels(rows: np.ndarray, codes: np.ndarray, groups: np.ndarray)
     return kept
 
 
-def _groups_a_label(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """In how many groups each label occurs."""
-    span = groups.max() + 1
-    return np.bincount(np.unique(labels * span + groups) // span)
-
-
-def _class_codes(s: Variable, rows_a_band: int = 100) -> np.ndarray:
-    """One code (n,) for each combination of the labels and bands of s's columns.
-
-    With fewer than ``rows_a_band``, finer bands cost a probe more than they can tell. One continuous column gets up to
-    10 bands. Several get up to 16 together, and at least two each.
-    """
-    rows, continuous = s.continuous.shape
-    columns = [s.discrete.cpu()]
-    if continuous:
-        joint = min(10 if continuous == 1 else 16, rows // rows_a_band)
-        count = max(2, int(joint ** (1 / continuous)))
-        columns += [_bands(column, count) for column in s.continuous.cpu().numpy().T]
-    return joint_codes(torch.cat(columns, dim=1)).numpy()
-
-
-def _bands(values: np.ndarray, count: int) -> torch.Tensor:
-    """Equal values share a band, and a value that fills a band by itself, such as a common zero, has its own."""
-    edges = np.quantile(values, np.linspace(0, 1, count + 1), method="nearest")
-    distinct, repeats = np.unique(edges, return_counts=True)
-    bands = 2 * np.searchsorted(edges[1:-1], values)
-    is_common = np.isin(values, distinct[repeats > 1])
-    return torch.from_numpy(bands + is_common)[:, None]
-
-
-def _target(codes: np.ndarray, is_ordered: bool) -> Target:
-    distinct, labels = np.unique(codes, return_inverse=True)
-    if len(distinct) > MAX_CLASSES:
-        raise UnsupportedError(
-            f"s has {len(distinct):,} labels, and the limit is {MAX_CLASSES}. Merge some, audit its columns one at a "
-            "time, or declare it continuous."
-        )
-    return Target(labels.astype(np.int64), len(distinct), is_ordered)
-
-
 def _splits(labels: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> list[Split]:
-    """All splits share the validation set, and test each other row once.
-
-    The groups are sorted by their rarest label and then by size, and go round the parts in turn.
-    """
-    sizes = np.bincount(groups)
-    rarity = _groups_a_label(labels, groups)[labels]
-    rarest = labels[np.lexsort((labels, rarity, groups))][sizes.cumsum() - sizes]
-    shuffled = generator.permutation(len(sizes))
-    order = shuffled[np.lexsort((-sizes[shuffled], rarest[shuffled]))]
-    part = order.argsort()[groups] % PARTS
-
+    """All splits share the validation set, and test each other row once."""
+    part = dealt_parts(labels, groups, PARTS, generator)
     is_validation = part == FOLDS
     splits = []
     for fold in range(FOLDS):
         is_test = part == fold
         train = np.flatnonzero(~is_validation & ~is_test)
-        if len(sizes) < MIN_GROUPS or not np.isin(labels, labels[train]).all():
+        if groups.max() + 1 < MIN_GROUPS or not np.isin(labels, labels[train]).all():
             raise InputError("A label of s occurs in too few groups to be both learned and scored. Merge rare labels.")
         splits.append(Split(train, np.flatnonzero(is_validation), np.flatnonzero(is_test)))
     return splits
@@ -304,13 +260,13 @@ def _splits(labels: np.ndarray, groups: np.ndarray, generator: np.random.Generat
 
 def _fitted(
     data: Samples, target: Target, groups: np.ndarray, splits: list[Split], seed: int
-) -> tuple[np.ndarray, CrossFit]:
-    """The baseline's log-probabilities (n, classes), and the best probe's."""
+) -> tuple[np.ndarray, dict[str, CrossFit]]:
+    """The baseline's log-probabilities (n, classes), and each probe's predictions."""
     z = views.as_matrix(data.z, categorical=True)
     given = views.standardised(z)
     baseline = _log_shares_within(data.z.codes().cpu().numpy(), target)
     if not data.z.is_discrete:
-        baseline = ModelSelection(z, z[:, :0], target, baseline, seed).cross_fit(splits).log_probs
+        baseline = ModelSelection(z, z[:, :0], target, baseline, seed).cross_fit_best(splits).log_probs
         positions = views.whitened(z, z[:, :0])
         splits = [split._replace(twins=_twins(split.test, positions, groups)) for split in splits]
     if data.z.width:  # So that a probe need not learn again what z tells.
@@ -360,15 +316,14 @@ class _Covariance(NamedTuple):
 
 
 def _scored(
-    fit: CrossFit,
-    baseline: np.ndarray,
-    target: Target,
-    z: Variable,
-    folds: list[np.ndarray],
-    groups: np.ndarray,
-    seed: int,
+    fits: dict[str, CrossFit], target: Target, z: Variable, folds: list[np.ndarray], groups: np.ndarray, seed: int
 ) -> Audit:
     rows = np.concatenate(folds)
+    scored = ScoredRows(rows, z.codes().cpu().numpy(), groups, has_twins=not z.is_discrete)
+    probes = {name: probe_score(fit, target, scored) for name, fit in fits.items()}
+    best = max(fits, key=lambda name: fits[name].score)
+    fit = fits[best]
+    baseline = fit.baseline
     labels = target.labels[rows]
     evidence = fit.log_probs - fit.swapped
     entropy = -float(baseline[rows, labels].mean())
@@ -385,13 +340,15 @@ def _scored(
         leak=leak,
         interval=(leak - margin, leak + margin),
         share=leak / entropy,
-        accuracy=accuracy(fit.log_probs[rows], labels),
+        accuracy=probes[best].accuracy,
         chance=chance,
         pvalue=evidence_pvalue(evidence, baseline, target, z, folds, groups, seed),
-        probe=fit.probe,
+        probe=f"{best} on {fit.view}",
         rows=len(rows),
         classes=target.classes,
         groups=int(groups.max()) + 1 if groups.max() + 1 < len(groups) else None,
+        advantage=max(score.advantage for score in probes.values()),
+        probes=probes,
     )
 
 

@@ -21,11 +21,11 @@ from itertools import pairwise
 import numpy as np
 import torch
 from scipy.linalg import solve_triangular
+from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import NearestNeighbors
 from torch import Tensor
 from torch.nn import functional
 
@@ -90,31 +90,60 @@ def linear(problem: Problem, inverse_ridges: tuple[float, ...] = (1e-3, 3e-2, 1.
     return best
 
 
-def quadratic(problem: Problem, shrinkages: tuple[float, ...] = (0.05, 1.0, 10.0)) -> np.ndarray:
-    """Quadratic discriminant analysis: a Gaussian for each class.
+def quadratic(problem: Problem, shrinkages: tuple[float, ...] = (0.05, 1.0, 10.0), max_work: int = 2**21) -> np.ndarray:
+    """Quadratic discriminant analysis: a Gaussian for each class, calibrated on the validation set.
 
-    A class's covariance is mixed with the pooled one, which counts as ``shrinkage`` rows for each column.
+    A class's covariance is mixed with the pooled one, scaled to the class's own size, which counts as ``shrinkage``
+    rows for each column. The model also tries the first 16, 32, 64, ... columns alone, which in a whitened view have
+    the most variance. That is free, since a Cholesky factor holds those of its leading blocks. It takes as many
+    columns as keep classes × columns² within ``max_work``.
     """
-    train = problem.train.astype(np.float64)
+    width = min(problem.width, math.isqrt(max_work // problem.classes))
+    cuts = [2**power for power in range(4, width.bit_length()) if 2**power < width] + [width]
+    train = problem.train[:, :width].astype(np.float64)
     members = [train[problem.train_labels == label] for label in range(problem.classes)]
-    means = [rows.mean(0) for rows in members]
     scatters = [_scatter(rows) for rows in members]
     pooled = np.sum(scatters, axis=0) / len(train)
-    floor = 1e-6 * np.eye(problem.width)  # Columns have unit variance, and some may be constant within a class.
+    floor = 1e-6 * np.eye(width)  # Columns have unit variance, and some may be constant within a class.
 
     fits = []
     for shrinkage in shrinkages:
-        borrowed = shrinkage * problem.width
+        borrowed = shrinkage * width
         log_densities = []
-        for rows, mean, scatter in zip(members, means, scatters, strict=True):
-            covariance = (scatter + borrowed * pooled) / (len(rows) + borrowed)
-            log_densities.append(_gaussian_log_density(problem.queries - mean, covariance + floor))
-        joint = np.stack(log_densities, axis=1) + np.log(problem.shares)
-        fits.append(log_softmax(joint, axis=1))
+        for rows, scatter in zip(members, scatters, strict=True):
+            size = scatter.trace() / len(rows) / (pooled + floor).trace()
+            covariance = (scatter + borrowed * size * pooled) / (len(rows) + borrowed) + floor
+            log_densities.append(_gaussian_log_densities(problem.queries[:, :width], rows.mean(0), covariance, cuts))
+        fits += [_calibrated(scores, problem) for scores in np.stack(log_densities, axis=2)]
     return max(fits, key=problem.score)
 
 
-def trees(problem: Problem, sizes: tuple[int, ...] = (15, 40, 100, 250), max_work: int = 512) -> np.ndarray:
+def _calibrated(scores: np.ndarray, problem: Problem, ridge: float = 1e-3) -> np.ndarray:
+    """Log-probabilities from log-likelihoods (queries, classes), by one slope and an offset for each class.
+
+    In many columns a class with fewer rows has the worse Gaussian, and would never be predicted without its offset.
+    """
+    labels = problem.validation_labels
+    centred = scores - scores.mean(1, keepdims=True)
+    centred -= centred[: len(labels)].mean(0)
+    centred /= centred[: len(labels)].std() or 1.0
+    tuning = centred[: len(labels)]
+    indicators = np.eye(problem.classes)[labels]
+    log_shares = np.log(indicators.sum(0) + problem.shares)
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        log_probs = log_softmax(log_shares + parameters[0] * tuning + parameters[1:], axis=1)
+        errors = np.exp(log_probs) - indicators
+        gradient = np.append(np.vdot(errors, tuning), errors.sum(0))
+        return ridge * parameters @ parameters / 2 - np.vdot(indicators, log_probs), gradient + ridge * parameters
+
+    start = np.append(1.0, np.zeros(problem.classes))
+    limits = [(1e-3, None)] + [(None, None)] * problem.classes  # A slope of 0 would lose the ranking of the rows.
+    slope, *offsets = minimize(loss, start, jac=True, bounds=limits, tol=1e-5).x
+    return log_softmax(np.log(problem.shares) + slope * centred + offsets, axis=1)
+
+
+def trees(problem: Problem, sizes: tuple[int, ...] = (15, 40, 100, 250), max_work: int = 32) -> np.ndarray:
     """Gradient-boosted trees, grown to the next of ``sizes`` for as long as that helps.
 
     Where columns × trees a round exceed ``max_work``, they get the columns that are most informative by themselves.
@@ -148,8 +177,7 @@ def trees(problem: Problem, sizes: tuple[int, ...] = (15, 40, 100, 250), max_wor
 def neighbours(problem: Problem, sizes: tuple[int, ...] = (5, 15, 50, 150)) -> np.ndarray:
     """The shares of the classes among the nearest rows, with one more row's worth of the overall shares."""
     counts = [count for count in sizes if count <= len(problem.train) // 2] or [1]
-    search = NearestNeighbors(n_neighbors=max(counts), algorithm="brute").fit(problem.train)
-    nearest_labels = problem.train_labels[search.kneighbors(problem.queries, return_distance=False)]
+    nearest_labels = problem.train_labels[_nearest(problem.train, problem.queries, max(counts))]
     queries = np.arange(len(problem.queries))
 
     votes = np.tile(problem.shares, (len(queries), 1))
@@ -159,6 +187,18 @@ def neighbours(problem: Problem, sizes: tuple[int, ...] = (5, 15, 50, 150)) -> n
         if count in counts:
             fits.append(np.log(votes / (count + 1)))
     return max(fits, key=problem.score)
+
+
+def _nearest(rows: np.ndarray, queries: np.ndarray, count: int, block: int = 256) -> np.ndarray:
+    """(queries, count) row numbers, the nearest first. In float32 this takes a third of scikit-learn's time."""
+    half_squares = np.square(rows).sum(1) / 2
+    found = []
+    for start in range(0, len(queries), block):
+        distances = half_squares - queries[start : start + block] @ rows.T  # Less a term that a query's rows share.
+        nearest = distances.argpartition(count - 1, axis=1)[:, :count]
+        order = np.take_along_axis(distances, nearest, axis=1).argsort(1)
+        found.append(np.take_along_axis(nearest, order, axis=1))
+    return np.vstack(found)
 
 
 def network(problem: Problem, max_steps: int = 1500) -> np.ndarray:
@@ -172,11 +212,17 @@ def network(problem: Problem, max_steps: int = 1500) -> np.ndarray:
 
 
 def _trained_weights(
-    problem: Problem, max_steps: int, steps_a_check: int = 20, min_gain: float = 3e-3, averaging: float = 0.1
+    problem: Problem,
+    max_steps: int,
+    steps_a_check: int = 20,
+    min_gain: float = 3e-3,
+    max_loss: float = 0.25,
+    averaging: float = 0.1,
 ) -> list[Tensor]:
     """The running mean of the weights, which removes the noise of the last steps, at its best validation score.
 
-    A gain of under ``min_gain`` nats a row is kept, but earns no more patience.
+    A gain of under ``min_gain`` nats a row is kept, but earns no more patience. A loss of ``max_loss`` shows
+    that the rows have been memorised, and ends the training.
     """
     generator = torch.Generator().manual_seed(problem.seed)
     features = torch.from_numpy(problem.train)
@@ -208,7 +254,7 @@ def _trained_weights(
         if score > best_score:
             best_score = score
             best = [mean.clone() for mean in averaged]
-        if step - last_gain >= patience:
+        if step - last_gain >= patience or score < best_score - max_loss:
             break
     return best
 
@@ -250,21 +296,24 @@ def _scatter(rows: np.ndarray) -> np.ndarray:
     return centred.T @ centred
 
 
-def _gaussian_log_density(centred: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Up to a constant that depends on the dimension alone."""
+def _gaussian_log_densities(rows: np.ndarray, mean: np.ndarray, covariance: np.ndarray, cuts: list[int]) -> np.ndarray:
+    """(cuts, rows): of the first so many columns, up to a constant that depends on their number alone."""
     root = np.linalg.cholesky(covariance)
-    white = solve_triangular(root, centred.T, lower=True)
-    return -0.5 * np.square(white).sum(0) - np.log(root.diagonal()).sum()
+    white = solve_triangular(
+        root.astype(np.float32), (rows - mean.astype(np.float32)).T, lower=True, check_finite=False
+    )
+    is_within = (np.arange(len(mean)) < np.array(cuts)[:, None]).astype(np.float32)
+    return -0.5 * is_within @ np.square(white) - (is_within @ np.log(root.diagonal()))[:, None]
 
 
 def _informative_columns(problem: Problem, count: int, bins: int = 8) -> np.ndarray:
     """The ``count`` columns whose quantile bins have the largest Pearson statistic against the labels."""
-    cuts = np.linspace(0, 1, bins + 1)[1:-1]
-    statistics = []
-    for column in problem.train.T:
-        cells = np.searchsorted(np.quantile(column, cuts), column) * problem.classes + problem.train_labels
-        table = np.bincount(cells, minlength=bins * problem.classes).reshape(bins, -1)
-        expected = np.outer(table.sum(1), table.sum(0)) / len(cells)
-        filled = expected > 0
-        statistics.append(np.sum(np.square(table - expected)[filled] / expected[filled]))
+    columns = problem.train.T.copy()
+    edges = np.sort(columns)[:, np.arange(1, bins) * len(problem.train) // bins]
+    indicators = np.eye(problem.classes, dtype=np.float32)[problem.train_labels]
+    up_to_edges = [(columns <= edge[:, None]).astype(np.float32) @ indicators for edge in edges.T]
+    totals = np.broadcast_to(indicators.sum(0), (1, problem.width, problem.classes))
+    tables = np.diff(up_to_edges, axis=0, prepend=0, append=totals)
+    expected = tables.sum(2, keepdims=True) * problem.shares
+    statistics = (np.square(tables - expected) / expected.clip(min=1e-9)).sum((0, 2))
     return np.argsort(statistics, kind="stable")[-count:]

@@ -1,8 +1,8 @@
 """The one probe driver: fit classifiers on a training set, tune them on a validation set, and predict a test set.
 
 ``fit_probes`` does that once, on rows that the caller has split, and returns every probe's predictions.
-``ModelSelection`` picks the best of all probes on the validation set, and cross-fits it so that every other row gets a
-held-out prediction. Neither ever shows a probe the labels of the rows on which it is judged.
+``ModelSelection`` picks each classifier's best view on the validation set, and cross-fits it so that every other row
+gets a held-out prediction. Neither ever shows a probe the labels of the rows on which it is judged.
 
 Example:
     >>> import numpy as np
@@ -14,18 +14,20 @@ Example:
     [False, True]
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.estimators.calls import computing
 from depbench.estimators.probes import classifiers, views
 from depbench.estimators.probes.classifiers import Classifier, Problem
+from depbench.estimators.probes.targets import Target
 
 CLASSIFIERS: dict[str, Classifier] = {  # The simple ones come first, since the earlier one wins a tie.
     "linear": classifiers.linear,
@@ -131,9 +133,9 @@ def advantage(log_probs: np.ndarray, labels: np.ndarray) -> float:
 
 def _problem(features: np.ndarray, given: np.ndarray, labels: np.ndarray, split: Split, seed: int) -> Problem:
     return Problem(
-        train=np.hstack([features[split.train], given[split.train]], dtype=np.float32),
+        train=np.hstack([given[split.train], features[split.train]], dtype=np.float32),
         train_labels=labels[split.train],
-        queries=np.hstack([features[split.sources], given[split.queries]], dtype=np.float32),
+        queries=np.hstack([given[split.queries], features[split.sources]], dtype=np.float32),
         validation_labels=labels[split.validation],
         classes=int(labels[split.train].max()) + 1,
         seed=seed,
@@ -145,54 +147,76 @@ def _predict(classifier: Classifier, problem: Problem) -> np.ndarray:
         return classifier(problem)
 
 
-@dataclass(frozen=True)
-class Target:
-    """``labels`` (n,) run from 0 to ``classes - 1``. If ``is_ordered``, they are bands of one continuous variable."""
-
-    labels: np.ndarray
-    classes: int
-    is_ordered: bool
-
-    @property
-    def indicators(self) -> np.ndarray:
-        """One-hot labels, of shape (n, classes)."""
-        return np.eye(self.classes)[self.labels]
-
-    def contrasts(self, log_probs: np.ndarray) -> np.ndarray:
-        """Centred functions of s (n, classes − 1), the most useful first: slow cosines, or the commonest labels."""
-        residuals = (self.indicators - np.exp(log_probs)).astype(np.float32)
-        if not self.is_ordered:
-            commonest = np.argsort(-np.bincount(self.labels), kind="stable")
-            return residuals[:, commonest[:-1]]
-        centres = (np.arange(self.classes) + 0.5) / self.classes
-        cosines = np.cos(np.pi * np.outer(centres, np.arange(1, self.classes)))
-        return residuals @ cosines.astype(np.float32)
-
-
 class CrossFit(NamedTuple):
-    """The selected probe's name, and its log-probabilities (n, classes) for rows that it was not fitted on.
+    """One probe's predictions for rows that it was not fitted on.
 
-    ``swapped`` holds those with a twin's representation, or the baseline's for a row that has no twin.
+    Attributes:
+        view: The name of the view that it was fitted on.
+        score: Its log-likelihood on the validation set, by which probes are compared.
+        baseline: (n, classes) log-probabilities without the representation.
+        evidence: (n, classes) what the classifier adds to those.
+        twin_evidence: The same from a twin's representation, or 0 for a row that has no twin.
+        factors: (n, 1) the inverse temperature, by which the validation set scaled the evidence.
     """
 
-    probe: str
-    log_probs: np.ndarray
-    swapped: np.ndarray
+    view: str
+    score: float
+    baseline: np.ndarray
+    evidence: np.ndarray
+    twin_evidence: np.ndarray
+    factors: np.ndarray
 
-    def fill(self, split: Split, log_probs: np.ndarray) -> None:
+    @staticmethod
+    def empty(view: str, score: float, baseline: np.ndarray) -> "CrossFit":
+        shape = baseline.shape
+        return CrossFit(view, score, baseline, np.zeros(shape), np.zeros(shape), np.zeros((shape[0], 1)))
+
+    @property
+    def log_probs(self) -> np.ndarray:
+        return _blend(self.baseline, self.factors * self.evidence)
+
+    @property
+    def swapped(self) -> np.ndarray:
+        """The log-probabilities with a twin's representation."""
+        return _blend(self.baseline, self.factors * self.twin_evidence)
+
+    def fill(self, split: Split, fit: "_Fit") -> None:
         """Enter the predictions for one split's queries."""
-        own = len(log_probs) - len(split.twins)
-        self.log_probs[split.queries[:own]] = log_probs[:own]
-        self.swapped[split.queries[own:]] = log_probs[own:]
+        own = len(fit.evidence) - len(split.twins)
+        self.evidence[split.queries[:own]] = fit.evidence[:own]
+        self.twin_evidence[split.queries[own:]] = fit.evidence[own:]
+        self.factors[split.queries] = fit.factor
+
+
+class _Fit(NamedTuple):
+    """A classifier on one split: its validation score at its best inverse temperature, and the queries' evidence."""
+
+    score: float
+    factor: float
+    evidence: np.ndarray
 
 
 # From a split to features (n, k). Only its training and validation rows may shape them.
 View = Callable[[Split], np.ndarray]
 
+RAW = "raw columns"
+WHITENED = "whitened columns"
+LEADING = "leading components"
+CONTRASTS = "contrast directions"
+LEADING_COMPONENTS = 32
+# On more columns than that, a classifier gets only the views in which it can find what the others miss.
+WIDE_VIEWS = {
+    "linear": (RAW, WHITENED),
+    "quadratic": (WHITENED, CONTRASTS),
+    "trees": (RAW, WHITENED, CONTRASTS),
+    "neighbours": (RAW, LEADING, CONTRASTS),
+    "network": (RAW, LEADING, CONTRASTS),
+}
+
 
 @dataclass(frozen=True)
 class ModelSelection:
-    """Every classifier on every view, competing to predict a target better than a baseline does.
+    """Classifiers on several views, each trying to predict a target better than a baseline does.
 
     Attributes:
         columns: (n, d) the representation.
@@ -205,43 +229,45 @@ class ModelSelection:
     target: Target
     baseline: np.ndarray
     seed: int
+    _contrast_views: dict[bytes, np.ndarray] = field(default_factory=dict)
 
-    def cross_fit(self, splits: list[Split]) -> CrossFit:
-        """Fit every probe on the first split, and the one with the best validation score on the others too."""
-        if self.columns.shape[1] == 0:
-            return CrossFit("none: the representation is constant", self.baseline, self.baseline)
-        first = splits[0]
-        best_score = -np.inf
-        for name, classifier, view, problem in self._candidates(first):
-            score, log_probs = self._tempered(classifier, problem, first)
-            if score > best_score:
-                best_score = score
-                best = (name, classifier, view, log_probs)
+    def cross_fit(self, splits: list[Split], names: Collection[str] = tuple(CLASSIFIERS)) -> dict[str, CrossFit]:
+        """By name, each classifier on every split, in the view that has its best validation score on the first."""
+        return {
+            name: self._completed(name, *self._best_view(name, splits[0]), splits) for name in steps(names, "probes")
+        }
 
-        name, classifier, view, log_probs = best
-        found = CrossFit(name, self.baseline.copy(), self.baseline.copy())
-        found.fill(first, log_probs)
+    def cross_fit_best(self, splits: list[Split]) -> CrossFit:
+        """The same for the one classifier with the best validation score."""
+        firsts = {name: self._best_view(name, splits[0]) for name in CLASSIFIERS}
+        best = max(firsts, key=lambda name: firsts[name][1].score)
+        return self._completed(best, *firsts[best], splits)
+
+    def _best_view(self, name: str, split: Split) -> tuple[str, _Fit]:
+        views = [view for view in self._views if LEADING not in self._views or view in WIDE_VIEWS[name]]
+        fits = {view: self._fit(name, view, split) for view in steps(views)}
+        return max(fits.items(), key=lambda item: item[1].score)
+
+    def _completed(self, name: str, view: str, first: _Fit, splits: list[Split]) -> CrossFit:
+        found = CrossFit.empty(view, first.score, self.baseline)
+        found.fill(splits[0], first)
         for split in splits[1:]:
-            _, log_probs = self._tempered(classifier, self._problem(view, split), split)
-            found.fill(split, log_probs)
+            found.fill(split, self._fit(name, view, split))
         return found
 
-    def _candidates(self, split: Split, max_work: int = 2**30) -> Iterator[tuple[str, Classifier, View, Problem]]:
-        """A Gaussian for each class costs classes × columns³, and is left out beyond ``max_work``."""
-        for view_name, view in self._views().items():
-            problem = self._problem(view, split)
-            for name, classifier in CLASSIFIERS.items():
-                if classifier is not classifiers.quadratic or problem.classes * problem.width**3 <= max_work:
-                    yield f"{name} on {view_name}", classifier, view, problem
-
+    @cached_property
     def _views(self, narrow: int = 4) -> dict[str, View]:
         """Up to ``narrow`` columns, a few directions are no simpler than all of them."""
         raw = views.standardised(self.columns).astype(np.float32)
-        found: dict[str, View] = {"raw columns": lambda split: raw}
+        found: dict[str, View] = {RAW: lambda split: raw}
+        if not raw.any():
+            return found
         if self.columns.shape[1] + self.given.shape[1] > 1 and self._white.shape[1] > 0:
-            found["whitened columns"] = lambda split: self._white
+            found[WHITENED] = lambda split: self._white
+        if self._white.shape[1] > LEADING_COMPONENTS:
+            found[LEADING] = lambda split: self._white[:, :LEADING_COMPONENTS]
         if self._white.shape[1] > narrow:
-            found["contrast directions"] = self._along_contrasts
+            found[CONTRASTS] = self._along_contrasts
         return found
 
     @cached_property
@@ -250,29 +276,33 @@ class ModelSelection:
 
     def _along_contrasts(self, split: Split, max_interacting: int = 12) -> np.ndarray:
         """Directions that are found on the training set, and kept if the validation set confirms them."""
-        parts = (self._white, self.target.contrasts(self.baseline), self.given[:, :max_interacting].astype(np.float32))
-        directions = views.contrast_directions(*(part[split.train] for part in parts))
-        return self._white @ views.confirmed_directions(directions, *(part[split.validation] for part in parts))
+        key = split.train.tobytes()
+        if key not in self._contrast_views:
+            interacting = self.given[:, :max_interacting].astype(np.float32)
+            parts = (self._white, self.target.contrasts(self.baseline), interacting)
+            directions = views.contrast_directions(*(part[split.train] for part in parts))
+            confirmed = views.confirmed_directions(directions, *(part[split.validation] for part in parts))
+            self._contrast_views[key] = self._white @ confirmed
+        return self._contrast_views[key]
 
-    def _problem(self, view: View, split: Split) -> Problem:
-        return _problem(view(split), self.given, self.target.labels, split, self.seed)
-
-    def _tempered(
-        self, classifier: Classifier, problem: Problem, split: Split, min_log_prob: float = -12.0
-    ) -> tuple[float, np.ndarray]:
-        """The best validation score of a blend of classifier and baseline, and that blend's predictions.
-
-        Certainty beyond ``min_log_prob`` comes from a model's tails, and would swamp any tempering.
-        """
+    def _fit(self, name: str, view: str, split: Split, min_log_prob: float = -12.0) -> _Fit:
+        """Certainty beyond ``min_log_prob`` comes from a model's tails, and would swamp any tempering."""
+        features = self._views[view](split)
+        problem = _problem(features, self.given, self.target.labels, split, self.seed)
         baseline = self.baseline[split.queries]
-        evidence = _predict(classifier, problem).clip(min=min_log_prob) - baseline.clip(min=min_log_prob)
+        if not features.any():  # A constant representation.
+            return _Fit(problem.score(baseline), 0.0, np.zeros_like(baseline))
+        log_probs = _predict(CLASSIFIERS[name], problem)
+        evidence = log_probs.clip(min=min_log_prob) - baseline.clip(min=min_log_prob)
         rows = slice(len(split.validation))
         scores = [problem.score(_blend(baseline[rows], factor * evidence[rows])) for factor in INVERSE_TEMPERATURES]
         best = int(np.argmax(scores))
-        return scores[best], _blend(baseline, INVERSE_TEMPERATURES[best] * evidence)
+        return _Fit(scores[best], INVERSE_TEMPERATURES[best], evidence)
 
 
 def _blend(baseline: np.ndarray, evidence: np.ndarray, baseline_share: float = 1e-3) -> np.ndarray:
     """Every prediction keeps a share of the baseline, so that one row can cost at most 7 nats."""
+    if not evidence.any():
+        return baseline
     moved = log_softmax(baseline + evidence, axis=1)
     return np.logaddexp(np.log1p(-baseline_share) + moved, np.log(baseline_share) + baseline)

@@ -50,8 +50,8 @@ def standardised(columns: np.ndarray) -> np.ndarray:
 def whitened(columns: np.ndarray, given: np.ndarray, max_faint_axes: int = 4) -> np.ndarray:
     """The principal components, at unit variance, of what a linear fit on centred ``given`` leaves of ``columns``.
 
-    It uses no labels. At most half as many components as rows are kept: with more, whitening puts all rows at one
-    distance from each other.
+    The largest comes first, and no label is used. At most half as many components as rows are kept: with more,
+    whitening puts all rows at one distance from each other.
 
     A covariance matrix resolves directions down to about 1e-5 of the largest in size. What it leaves is whitened in a
     second pass, which finds a difference of two columns down to 1e-10 of their size. But more than ``max_faint_axes``
@@ -63,7 +63,7 @@ def whitened(columns: np.ndarray, given: np.ndarray, max_faint_axes: int = 4) ->
     white = _principal_components(rest, max_axes)
     if white.shape[1] == max_axes:
         return white.astype(np.float32)
-    rest -= white @ np.linalg.lstsq(white, rest, rcond=None)[0]
+    rest -= white @ np.linalg.solve(white.T @ white, white.T @ rest)
     faint = _principal_components(rest, max_axes - white.shape[1])
     if faint.shape[1] > max_faint_axes:
         sizes = np.linalg.norm(faint.T @ rest, axis=1) / len(rest)
@@ -76,16 +76,22 @@ def _principal_components(columns: np.ndarray, max_axes: int, rounding: float = 
     varying = torch.from_numpy(columns[:, columns.std(0) > rounding])
     if varying.shape[1] == 0:
         return varying.numpy()
-    return Whitening.fit(varying, max_axes=max_axes)(varying).numpy()
+    return Whitening.fit(varying, max_axes=max_axes)(varying).flip(1).numpy()
 
 
 def _z_scores(columns: np.ndarray) -> np.ndarray:
     return z_scores(torch.from_numpy(columns.astype(np.float64, copy=False))).numpy()
 
 
+def _quantiles(columns: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
+    """(levels, d) in float64. One sort takes a fifth of the time of ``np.quantile``."""
+    places = np.round(np.array(levels) * (len(columns) - 1)).astype(np.int64)
+    return np.sort(columns.T.copy())[:, places].T.astype(np.float64)
+
+
 def _fences(columns: np.ndarray, ranges: float = 10.0) -> tuple[np.ndarray, np.ndarray]:
     """For each column, the limits that lie so many ``ranges`` beyond its middle 98%. None if those are all equal."""
-    low, high = np.quantile(columns, (0.01, 0.99), axis=0, method="nearest").astype(np.float64)
+    low, high = _quantiles(columns, (0.01, 0.99))
     reach = np.where(high > low, ranges * (high - low), np.inf)
     return low - reach, high + reach
 
@@ -93,7 +99,7 @@ def _fences(columns: np.ndarray, ranges: float = 10.0) -> tuple[np.ndarray, np.n
 def _outliers_shrunk(columns: np.ndarray) -> np.ndarray:
     """Centred rows, each scaled to lie within the fences. Clipping single cells would break their linear relations."""
     low, high = _fences(columns)
-    centred = columns - np.median(columns, axis=0).astype(np.float64)
+    centred = columns - _quantiles(columns, (0.5,))
     excess = np.abs(centred / ((high - low) / 2)).max(1, initial=1.0, keepdims=True)
     return centred / excess
 

@@ -15,7 +15,7 @@ import depbench
 from depbench import InputError
 from depbench.cli.main import app
 from depbench.estimators.probes.audit import evidence_pvalue
-from depbench.estimators.probes.driver import Target
+from depbench.estimators.probes.targets import Target
 
 
 def codes(found):
@@ -59,7 +59,7 @@ def test_a_quantity_is_read_through_its_bands(r):
     code = r.normal(size=1500)
     found = depbench.audit(code, np.exp(0.8 * code + 0.6 * r.normal(size=1500)))
     assert found.leak == pytest.approx(-0.5 * math.log(1 - 0.8**2), abs=0.08)
-    assert found.classes == 10 and found.chance == pytest.approx(0.1, abs=0.005)
+    assert found.classes == 12 and found.chance == pytest.approx(1 / 12, abs=0.005)
 
 
 def test_z_takes_away_what_it_explains_and_shows_what_it_hides(r):
