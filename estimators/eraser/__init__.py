@@ -1,0 +1,1 @@
+"""Erasing an attribute from a frozen representation."""
