@@ -11,34 +11,61 @@ from depbench.tasks.base import Task
 
 PREFIX = "hard-"
 
-# For each kind of difficulty, two development families and then the one that is held out.
+# The families of each kind, under the module that holds those of them that are not held out.
 REGISTRY = {
-    "high information": ("bent", "sheared", "uneven"),
-    "tails and edges": ("copula", "skewed", "slab"),
-    "patterns": ("board", "ring", "fan"),
-    "blocks": ("parabolas", "waves", "crosses"),
-    "wide": ("factors", "manifold", "haystack"),
-    "images": ("digits", "shapes", "gratings"),
-    "interactions": ("gate", "parity", "shell"),
-    "counts": ("overdispersed", "thinned", "amounts"),
-    "confounded": ("drift", "turning", "surface"),
-    "independent": ("heavy", "sparse", "many"),
+    "synthetic": {
+        "high information": ("bent", "sheared", "uneven"),
+        "tails and edges": ("copula", "skewed", "slab"),
+        "patterns": ("board", "ring", "fan"),
+        "blocks": ("parabolas", "waves", "crosses"),
+        "wide": ("factors", "manifold", "haystack"),
+        "images": ("digits", "shapes", "gratings"),
+        "interactions": ("gate", "parity", "shell"),
+        "counts": ("overdispersed", "thinned", "amounts"),
+        "confounded": ("drift", "turning", "surface"),
+        "independent": ("heavy", "sparse", "many"),
+    },
+    "tables": {
+        "counts and zeros": ("claims", "visits"),
+        "censoring": ("assay", "survival"),
+        "rating scales": ("grades", "survey"),
+        "rare labels": ("diagnosis", "fraud"),
+        "many levels": ("products", "stores"),
+        "mixed z": ("dosage", "treatment"),
+        "heavy-tailed x": ("exposure", "prices"),
+        "real x": ("compas_x", "crime_x", "drug_x", "german_x"),
+        "real z": ("adult_z", "chamber_z"),
+    },
+    "images": {
+        "handwritten digits": ("mnist_pcs", "mnist_pixels"),
+        "objects and faces": ("coil_pcs", "coil_pixels", "yale_pcs", "yale_pixels"),
+    },
 }
+
+# Half of each kind of tables and of images, by a seeded draw that was made before any of them was written.
+HELD_OUT = (
+    *("visits", "survival", "survey", "fraud", "products", "treatment", "exposure"),
+    *("compas_x", "crime_x", "adult_z", "mnist_pcs", "yale_pcs", "yale_pixels"),
+)
 
 Variants = Mapping[str, Callable[[], Task]]
 
 
 @dataclass(frozen=True)
 class Family:
-    """Tasks that are built in one way. No estimator may be developed on a family that ``is_held_out``: held out."""
+    """Tasks that are built in one way. No estimator may be developed on a family that is held out."""
 
     name: str
     kind: str
-    is_held_out: bool
+    module: str
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.name in HELD_OUT
 
     @property
     def path(self) -> str:
-        module = "held_out" if self.is_held_out else "development"
+        module = "held_out" if self.is_held_out else self.module
         return f"depbench.tasks.hard.{module}:{self.name.upper()}"
 
     def tasks(self) -> Variants:
@@ -46,7 +73,13 @@ class Family:
         return {f"{PREFIX}{self.name}-{variant}": make for variant, make in load(self.path).items()}
 
 
-FAMILIES = {name: Family(name, kind, name == names[-1]) for kind, names in REGISTRY.items() for name in names}
+FAMILIES = {
+    name: Family(name, kind, module)
+    for module, kinds in REGISTRY.items()
+    for kind, names in kinds.items()
+    for name in names
+    if module == "synthetic"  # The others are named and drawn, but not yet written.
+}
 
 
 def family_of(name: str) -> Family | None:

@@ -1,23 +1,25 @@
-"""The families of the ``hard`` suite that estimators may be developed on: two of each kind.
+"""The development families of the ``hard`` suite that are made of numbers alone: three of each kind.
 
 Each family is a table with its name in capitals, which maps each variant to a function that makes the task.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import special, stats
 from scipy.linalg import block_diag
 from torch import Tensor
 
 from depbench.tasks.base import Simulated, Task
-from depbench.tasks.distributions import Gaussian, Sinusoid
+from depbench.tasks.distributions import Additive, Cross, Gaussian, Sinusoid
 from depbench.tasks.hard.base import ImagePairs, Labelled, Tabulated, Unrelated, pairs_holding
 from depbench.tasks.kernels import NORMAL_REACH, midpoints
-from depbench.tasks.parts import Confounded, bend, confound, embed, rotate, side_by_side
+from depbench.tasks.parts import Confounded, bend, confound, embed, mask, rotate, side_by_side
 from depbench.tasks.transforms import Mapped
 
 # High information: 4 to 10 nats over 20 or 40 columns. A variant is named for its nats.
@@ -41,6 +43,18 @@ def _sheared() -> Task:
 
 BENT = {"4": partial(_bent, 10, 4.0), "10": partial(_bent, 20, 10.0)}
 SHEARED = {"6": _sheared}
+
+
+# High information, spread unevenly. A variant is named for its nats.
+
+
+def _uneven(pairs: int, nats: float) -> Task:
+    """The k-th pair holds 1/k as much as the first."""
+    shares = 1 / np.arange(1, pairs + 1)
+    return rotate(bend(pairs_holding(nats * shares / shares.sum()), seed=1), seed=1)
+
+
+UNEVEN = {"5": partial(_uneven, 10, 5.0), "8": partial(_uneven, 20, 8.0)}
 
 
 # Tail dependence and skewed scale mixtures. A variant is named for the columns of x.
@@ -99,6 +113,11 @@ COPULA = {"1": partial(Clayton, 1, 4.0), "3": partial(Clayton, 3, 2.0)}
 SKEWED = {"3": partial(Skewed, 3)}
 
 
+# Uniform noise in several columns. A variant is named for the columns of x.
+
+SLAB = {"3": partial(side_by_side, *[Additive(0.25)] * 3), "5": partial(side_by_side, *[Additive(0.75)] * 5)}
+
+
 # Curves and patterns in the plane of two scalars.
 
 
@@ -143,6 +162,36 @@ BOARD = {"8": partial(Board, 8)}
 RING = {"1": partial(Rings, (1.0,), 0.1), "2": partial(Rings, (0.5, 1.0), 0.04)}
 
 
+# Noise whose size depends on x.
+
+
+@dataclass(frozen=True)
+class Fan(Tabulated):
+    """x ~ U(−1, 1), and y is normal about 0 with the standard deviation ``spread`` of x."""
+
+    spread: Callable[[np.ndarray], np.ndarray]
+
+    def _rows(self, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        x = generator.uniform(-1, 1, size=n)
+        return x, self.spread(x) * generator.normal(size=n)
+
+    def _weights(self) -> np.ndarray:
+        edges = np.geomspace(1e-3, 30, 600)  # Of |y|, since its sign tells nothing.
+        above = special.ndtr(-edges / self.spread(midpoints(-1, 1))[:, None])
+        return -np.diff(above, prepend=0.5, append=0)
+
+
+def _bow_tie(x: np.ndarray) -> np.ndarray:
+    return 0.05 + np.abs(x)
+
+
+def _beats(x: np.ndarray) -> np.ndarray:
+    return np.exp(1.2 * np.sin(3 * math.pi * x))
+
+
+FAN = {"bow": partial(Fan, _bow_tie), "beats": partial(Fan, _beats)}
+
+
 # Uncorrelated blocks side by side, then rotated. A variant is named for the number of blocks.
 
 
@@ -170,6 +219,16 @@ PARABOLAS = {"4": partial(_rotated, Parabola(0.15), 4)}
 WAVES = {"2": partial(_rotated, Sinusoid(2), 2), "3": partial(_rotated, Sinusoid(1), 3)}
 
 
+# Crosses side by side, then rotated. A variant is named for the number of blocks.
+
+
+def _crosses(count: int, rho: float) -> Task:
+    return rotate(side_by_side(*[Cross(rho)] * count), seed=count)
+
+
+CROSSES = {"2": partial(_crosses, 2, 0.9), "4": partial(_crosses, 4, 0.85)}
+
+
 # A small signal in many columns with private noise. A variant is named for the columns of x.
 
 _HIDDEN_COLUMNS = 24
@@ -191,6 +250,16 @@ def _manifold(columns: int, nats: tuple[float, ...]) -> Task:
 
 FACTORS = {"100": partial(_factors, 100)}
 MANIFOLD = {"100": partial(_manifold, 100, (1.0, 1.0)), "200": partial(_manifold, 200, (0.5, 0.3, 0.2))}
+
+
+# A signal that is no larger than the noise in any other direction. A variant is named for the columns of x.
+
+
+def _haystack(columns: int, nats: tuple[float, ...]) -> Task:
+    return embed(pairs_holding(nats), columns, private=columns - len(nats), seed=2)
+
+
+HAYSTACK = {"100": partial(_haystack, 100, (0.8, 0.7)), "200": partial(_haystack, 200, (0.8,))}
 
 
 # Pairs of images of one class. A variant is named for the number of classes.
@@ -240,6 +309,31 @@ DIGITS = {"2": partial(ImagePairs, 2, _digits), "10": partial(ImagePairs, 10, _d
 SHAPES = {"4": partial(ImagePairs, 4, _shapes)}
 
 
+# Pairs of striped images with one orientation. A variant is named for the number of orientations.
+
+PIXELS = 12
+CYCLES = (1.5, 2.5)
+# Gratings of two classes differ by more than twice this in some pixel, so an image tells its class.
+NOISE = 0.4
+
+
+def gratings(angles: np.ndarray, cycles: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """From three arrays (n,), n images of a sine wave: (n, PIXELS²)."""
+    down, across = np.indices((PIXELS, PIXELS)).reshape(2, -1) / PIXELS
+    along = np.outer(np.cos(angles), across) + np.outer(np.sin(angles), down)
+    return np.sin(2 * math.pi * cycles[:, None] * along + phases[:, None])
+
+
+def _paint(orientations: int, classes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    cycles = generator.uniform(*CYCLES, size=len(classes))
+    phases = generator.uniform(0, 2 * math.pi, size=len(classes))
+    images = gratings(math.pi * classes / orientations, cycles, phases)
+    return images + generator.uniform(-NOISE, NOISE, size=images.shape)
+
+
+GRATINGS = {str(count): partial(ImagePairs, count, partial(_paint, count)) for count in (3, 6)}
+
+
 # A label that depends on an interaction of a few columns among many. A variant is named for those few.
 
 
@@ -257,6 +351,25 @@ GATE = {"4": partial(Labelled, columns=30, used=(17, 4, 22, 9), rule=_gate, clas
 PARITY = {
     "2": partial(Labelled, columns=20, used=(6, 13), rule=_parity, classes=2, noise=0.01),
     "3": partial(Labelled, columns=10, used=(1, 4, 8), rule=_parity, classes=2, noise=0.05),
+}
+
+
+# A label that depends on the distance from 0 in a few columns among many. A variant is named for those few.
+
+
+def _shell(used: np.ndarray, shells: int, classes: int) -> np.ndarray:
+    """Equally likely shells about 0, which take the classes in turn."""
+    share_inside = special.chdtr(used.shape[1], (used**2).sum(1))
+    return (shells * share_inside).astype(int) % classes
+
+
+def _shells(columns: int, used: tuple[int, ...], shells: int, classes: int) -> Labelled:
+    return Labelled(columns, used, partial(_shell, shells=shells, classes=classes), classes, noise=0.05)
+
+
+SHELL = {
+    "2": partial(_shells, columns=20, used=(3, 15), shells=4, classes=2),
+    "4": partial(_shells, columns=15, used=(0, 5, 6, 12), shells=3, classes=3),
 }
 
 
@@ -308,6 +421,24 @@ THINNED = {
 }
 
 
+# Log-normal amounts with a point mass at zero. A variant is named for the columns of x.
+
+
+def _amounts(rho: float, weights: ArrayLike) -> Task:
+    return mask(Mapped(Gaussian(rho=rho), torch.exp, torch.exp), weights)
+
+
+def _three_accounts() -> Task:
+    """The zeros of the first are independent, those of the second come together, and those of the third apart."""
+    first = _amounts(0.8, [[1, 3], [3, 9]])
+    second = _amounts(0.6, [[6, 1], [1, 2]])
+    third = _amounts(0.7, [[1, 3], [3, 3]])
+    return side_by_side(first, second, third)
+
+
+AMOUNTS = {"1": partial(_amounts, 0.8, [[7, 2], [2, 9]]), "3": _three_accounts}
+
+
 # A continuous z that acts on both x and y. A variant is named for the correlation that is left given z.
 
 # How many times as long as wide x and y of ``turning`` are.
@@ -332,6 +463,26 @@ DRIFT = {"0": partial(_drift, 0.0), "0.7": partial(_drift, 0.7)}
 TURNING = {"0": partial(_turning, 0.0), "0.7": partial(_turning, 0.7)}
 
 
+# Three columns of z that act together. A variant is named for the correlation that is left given z.
+
+
+def _x_action(values: Tensor, z: Tensor) -> Tensor:
+    first, second, third = z.split(1, 1)
+    return first * second + third.abs() + (0.7 * (first + third).tanh()).exp() * values
+
+
+def _y_action(values: Tensor, z: Tensor) -> Tensor:
+    first, second, third = z.split(1, 1)
+    return 2 * (first * second).tanh() + third.square() / 2 + (0.7 * (second + third).tanh()).exp() * values
+
+
+def _surface(rho: float) -> Task:
+    return Confounded(Gaussian(rho=rho), 3, _x_action, _y_action)
+
+
+SURFACE = {"0": partial(_surface, 0.0), "0.7": partial(_surface, 0.7)}
+
+
 # Independent variables with heavy tails. A variant is named for the columns of x.
 
 
@@ -354,3 +505,20 @@ def _purchases(n: int, generator: np.random.Generator) -> np.ndarray:
 
 HEAVY = {"1": partial(Unrelated, _pareto), "5": partial(Unrelated, _cauchy)}
 SPARSE = {"30": partial(Unrelated, _purchases)}
+
+
+# Independent variables with many columns. A variant is named for the columns of x.
+
+
+def _clusters(n: int, generator: np.random.Generator) -> np.ndarray:
+    """Eight clusters in 100 columns."""
+    centres = np.random.default_rng(0).normal(size=(8, 100))
+    return centres[generator.integers(len(centres), size=n)] + generator.normal(size=(n, centres.shape[1]))
+
+
+def _walks(n: int, generator: np.random.Generator) -> np.ndarray:
+    """A random walk of 200 steps in each row."""
+    return generator.laplace(size=(n, 200)).cumsum(1)
+
+
+MANY = {"100": partial(Unrelated, _clusters), "200": partial(Unrelated, _walks)}
