@@ -103,12 +103,14 @@ class ClassPairs(Simulated):
         error of the held-out confusion matrix.
 
         Args:
-            classifier: One of scikit-learn's. By default, a support vector machine with a Gaussian kernel.
+            classifier: One of scikit-learn's. By default the better of a support vector machine and a linear
+                discriminant.
             max_rows: At most so many rows are used. Four fifths of them train, and the rest are held out.
             seed: Fixes that split.
         """
         # Here, because a task that is only sampled needs none of them.
         from sklearn.base import clone
+        from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
         from sklearn.metrics import confusion_matrix
         from sklearn.model_selection import train_test_split
         from sklearn.svm import SVC
@@ -117,9 +119,16 @@ class ClassPairs(Simulated):
         train_rows, test_rows, train_classes, test_classes = train_test_split(
             self.rows, self.classes, train_size=used * 4 // 5, test_size=used // 5, random_state=seed
         )
-        model = SVC(C=10) if classifier is None else clone(classifier)
-        predicted = model.fit(train_rows, train_classes).predict(test_rows)
-        counts = confusion_matrix(test_classes, predicted, labels=np.unique(self.classes))
+        defaults = [SVC(C=10), LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.001)]
+        bounds = []
+        for model in defaults if classifier is None else [clone(classifier)]:
+            predicted = model.fit(train_rows, train_classes).predict(test_rows)
+            counts = confusion_matrix(test_classes, predicted, labels=np.unique(self.classes))
+            bounds.append(self._mi_of_predictions(counts))
+        return max(bounds)
+
+    def _mi_of_predictions(self, counts: np.ndarray) -> float:
+        """From a confusion matrix, with the true classes down."""
         counts[counts.sum(1) == 0] = 1  # A class with no held-out row counts as guessed at random.
         confusion = counts / counts.sum(1, keepdims=True)
         return self.pairs * Table(confusion.T @ self._labels_joint @ confusion).truth("mi")

@@ -4,12 +4,16 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from depbench.tasks.base import Simulated
 from depbench.tasks.distributions import Gaussian, Table
+from depbench.tasks.kernels import midpoints
+from depbench.tasks.responses import Response
 
 
 class Tabulated(Simulated):
@@ -93,3 +97,52 @@ def pairs_holding(nats: ArrayLike) -> Gaussian:
     cross = np.diag(correlations)
     own = np.eye(len(cross))
     return Gaussian(len(cross), covariance=np.block([[own, cross], [cross, own]]))
+
+
+@dataclass(frozen=True)
+class HeavyTailed(Simulated):
+    """A score from the SciPy distribution ``law``. x is ``shown`` of it, and y is the ``response`` to it.
+
+    The tail of the law must be heavier than the response's noise. Then an extreme y tells x as closely as any other
+    does, each further stretch of the tail adds as much to chi2 as the last or more, and chi2 is infinite.
+    """
+
+    law: Any
+    response: Response
+    shown: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    def _rows(self, n: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        scores = self.law.rvs(size=(n, 1), random_state=generator)
+        return self.shown(scores), self.response.draw(scores, generator).astype(float)
+
+    def _chi2(self) -> float:
+        return math.inf
+
+    def _mi(self) -> float:
+        scores = midpoints(*self.law.interval(1 - 1e-6))[:, None]
+        _, masses = self.response.cells(scores)
+        return Table(self.law.pdf(scores) * masses).truth("mi")
+
+
+# Columns for made-up tables
+
+# The rows of a made-up table. A sample can be no larger.
+POPULATION = 50_000
+
+
+def categories(
+    generator: np.random.Generator, levels: int, trait: ArrayLike = 0.0, skew: float = 0.5
+) -> pd.Categorical:
+    """A column whose k-th commonest level has a share of about k^−skew. Each level leans its own way with ``trait``."""
+    popularity = -skew * np.log(1 + generator.permutation(levels))
+    logits = popularity + np.outer(trait, generator.normal(scale=0.7, size=levels))
+    return pd.Categorical((logits + generator.gumbel(size=(POPULATION, levels))).argmax(1))
+
+
+def ratings(generator: np.random.Generator, levels: int, trait: np.ndarray) -> np.ndarray:
+    """A standard normal trait with as much noise again, on a scale from 1 to ``levels``."""
+    return np.digitize(generator.normal(trait), np.linspace(-1.8, 1.8, levels - 1)) + 1
+
+
+def flags(generator: np.random.Generator, log_odds: ArrayLike) -> pd.Categorical:
+    return pd.Categorical(generator.logistic(log_odds, size=POPULATION) > 0)

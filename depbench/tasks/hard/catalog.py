@@ -78,7 +78,6 @@ FAMILIES = {
     for module, kinds in REGISTRY.items()
     for kind, names in kinds.items()
     for name in names
-    if module == "synthetic"  # The others are named and drawn, but not yet written.
 }
 
 
