@@ -8,7 +8,7 @@ from depbench.core.leakage import selection_score
 from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
-from depbench.downstream.diva.trainer import SCORED_AT_ONCE, class_logits, classifier_of
+from depbench.downstream.diva.trainer import SCORED_AT_ONCE, balanced_accuracy, class_logits, classifier_of
 from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, majority, probe
 from depbench.downstream.training import seeded
 
@@ -19,13 +19,11 @@ def class_scores(model: Diva | Classifier, images: Images) -> dict[str, float]:
     """With more than two classes, the AUC is the mean of each against the rest."""
     log_probs = class_logits(model, images).cpu().double().log_softmax(1)
     y = images.y.cpu()
-    hits = (log_probs.argmax(1) == y).double()
     classes = range(log_probs.shape[1])
-    recalls = [float(hits[y == label].mean()) for label in classes]
     aucs = [roc_auc_score((y == label).numpy(), _log_odds(log_probs, label).numpy()) for label in classes]
     return {
         "accuracy": accuracy(log_probs, y),
-        "balanced_accuracy": sum(recalls) / len(classes),
+        "balanced_accuracy": balanced_accuracy(log_probs, y),
         "auc": sum(aucs) / len(classes),
     }
 
@@ -61,10 +59,12 @@ def audit(
     probed = probe(train, validation, test, probe_steps, seed)
     scores["domain_accuracy"] = probed.test
     scores["domain_majority"] = majority(parts[-1].known_s)
-    scores["validation_accuracy"] = accuracy(class_logits(model, parts[1]), parts[1].y)
+    validation_logits = class_logits(model, parts[1])
+    scores["validation_accuracy"] = accuracy(validation_logits, parts[1].y)
+    scores["validation_balanced_accuracy"] = balanced_accuracy(validation_logits, parts[1].y)
     scores["validation_domain_accuracy"] = probed.validation
     scores["validation_merit"] = selection_score(
-        scores["validation_accuracy"], probed.validation, majority(parts[1].known_s)
+        scores["validation_balanced_accuracy"], probed.validation, majority(parts[1].known_s)
     )
     # The probe's training images may have trained the model too, so the rest leaves them out.
     held_out = joined(parts[1:])

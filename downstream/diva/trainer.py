@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -195,6 +196,13 @@ def class_logits(model: Diva | Classifier, images: Images) -> Tensor:
     return torch.cat([classifier(as_input(part)) for part in images.pixels.split(SCORED_AT_ONCE)])
 
 
+def balanced_accuracy(logits: Tensor, labels: Tensor) -> float:
+    """The mean recall of the classes that occur. Always answering the commonest class scores no better than chance."""
+    labels = labels.cpu()
+    hits = logits.argmax(1).cpu() == labels
+    return fmean(float(hits[labels == label].double().mean()) for label in labels.unique())
+
+
 class Trainer:
     """``step(number)`` trains on one batch. Under one seed, every DIVA method meets the same batches and noise."""
 
@@ -306,7 +314,7 @@ class Trainer:
         run = self.run
         logits = class_logits(run.model.eval(), self._validation)
         run.model.train()
-        run.curves[epoch, _ACCURACY] = (logits.argmax(1) == self._validation.y).float().mean()
+        run.curves[epoch, _ACCURACY] = balanced_accuracy(logits, self._validation.y)
         run.curves[epoch, _CLASS_LOSS] = cross_entropy(logits, self._validation.y)
         run.progress[_EPOCHS_DONE] = epoch + 1
         chosen = int(run.progress[_CHOSEN_EPOCH])
@@ -315,7 +323,7 @@ class Trainer:
             run.best.load_state_dict(run.model.state_dict())
 
     def _selection_score(self, epoch: int) -> tuple[float, float]:
-        """Accuracy first. As published, a tie goes to the later epoch on validation, or else to the lower loss."""
+        """Balanced accuracy first. As published, a tie goes to the later epoch on validation, else the lower loss."""
         noted = self.run.curves[epoch].tolist()
         tie_break = epoch if self._has_validation else -noted[_CLASS_LOSS]
         return noted[_ACCURACY], tie_break

@@ -44,6 +44,21 @@ def trained(method, weight, data, budget=BUDGET, checkpointing=None):
     return trainer.run
 
 
+def test_a_model_that_always_answers_the_common_class_is_selected_as_chance(digits):
+    def uneven(images):
+        return replace(images, y=(images.y == 0).long())
+
+    parts = {name: uneven(getattr(digits, name)) for name in ("labelled", "unlabelled")}
+    data = replace(digits, **parts, validation=None, audit=tuple(map(uneven, digits.audit)), prior=[0.9, 0.1])
+    trainer = trainer_of("classifier", 0.0, data, replace(BUDGET, epochs=1, rate=0.0), 0, "cpu")
+    *_, last_bias = trainer.run.model.parameters()
+    last_bias.data = torch.tensor([100.0, -100.0])
+    trainer.train()
+    scores = evaluation.audit(trainer.run.best.eval(), data, 5, 0, "cpu", with_leak=False)
+    assert scores["validation_accuracy"] > 0.8 and scores["validation_balanced_accuracy"] == 0.5
+    assert scores["validation_merit"] <= trainer.run.curves[0, CURVES.index("accuracy")] == 0.5
+
+
 def same_weights(first, second):
     return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
 
@@ -309,7 +324,12 @@ def test_every_penalty_gets_one_search_and_only_its_best_acting_weight_more_seed
     records = []
     for cell in plan.cells:
         weight = cell.params["lambda"]
-        metrics = {"inert": weight == 1, "validation_merit": -weight, "validation_accuracy": 0.9, "accuracy": weight}
+        metrics = {
+            "inert": weight == 1,
+            "validation_merit": -weight,
+            "validation_balanced_accuracy": 0.9,
+            "accuracy": weight,
+        }
         records.append({"key": cell.key, "metrics": metrics})
     later = plan.sequel.choose(records)
     arms = {(cell.method, cell.params["lambda"]) for cell in later}
@@ -328,6 +348,10 @@ def test_a_weight_that_hides_the_domain_by_losing_the_task_is_not_chosen(accurac
     records = []
     for cell in plan.cells:
         weight = cell.params["lambda"]
-        metrics = {"inert": weight == 1, "validation_merit": weight, "validation_accuracy": by_weight.get(weight, 0.98)}
+        metrics = {
+            "inert": weight == 1,
+            "validation_merit": weight,
+            "validation_balanced_accuracy": by_weight.get(weight, 0.98),
+        }
         records.append({"key": cell.key, "metrics": metrics})
     assert {cell.params["lambda"] for cell in plan.sequel.choose(records) if cell.method == "chi2-mc"} == {chosen}

@@ -64,8 +64,8 @@ _DEFAULT_TASKS = {
 _TIMEOUTS = {"smoke": 3600.0, "cpu": 3600.0, "paper": 30 * 24 * 3600.0}
 _PAPER_SEEDS = 10
 
-# The validation accuracy that a chosen weight may lose against λ = 0. Where one class is common, a network that has
-# stopped learning still scores well and leaks nothing, so the selection score alone would choose it.
+# The balanced accuracy on validation that a chosen weight may lose against λ = 0. A network that has stopped learning
+# leaks nothing, so where the others leak much, the selection score alone would choose it.
 _ALLOWED_LOSS = 0.03
 
 _SMOKE_EPOCHS = 2
@@ -94,7 +94,7 @@ class _Training:
 
 @dataclass(frozen=True)
 class _Trial:
-    """One weight of a search, with its scores on validation images."""
+    """One weight of a search, with its scores on validation images. The accuracy is balanced."""
 
     cell: Cell
     accuracy: float
@@ -128,7 +128,7 @@ def diva_plan(request: Request) -> Plan:
         for task in tasks:
             _check_data(task)
 
-    sequel = None if request.preset == "smoke" else _repeats(cells, request.preset)
+    sequel = None if request.preset == "smoke" else _repeats(cells, request.preset, request.seeds)
     timeout = _TIMEOUTS[request.preset]
     return Plan(request.suite, request.preset, cells, timeout, check=check_data, sequel=sequel, cost=seconds_needed)
 
@@ -184,19 +184,21 @@ def _budget(preset: str, task: str) -> Budget:
     return budget
 
 
-def _repeats(cells: Sequence[Cell], preset: str) -> Sequel:
+def _repeats(cells: Sequence[Cell], preset: str, seeds: int | None) -> Sequel:
     """More seeds for the unpenalised methods and for each penalty's chosen weight; under paper, for all that act."""
     by_key = {cell.key: cell for cell in cells}
 
     def later_seeds(cell: Cell) -> list[Cell]:
-        return cell.repeated(_PAPER_SEEDS if preset == "paper" else _TRAININGS[cell.task].seeds)[1:]
+        usual = _PAPER_SEEDS if preset == "paper" else _TRAININGS[cell.task].seeds
+        return cell.repeated(seeds or usual)[1:]
 
     def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
         trials = defaultdict(list)
         plain_accuracy: dict[str, float] = defaultdict(float)
         for record in records:  # These are all of the first seed, so a cell stands for a weight.
             metrics = record["metrics"]
-            trial = _Trial(by_key[record["key"]], metrics["validation_accuracy"], metrics["validation_merit"])
+            accuracy = metrics["validation_balanced_accuracy"]
+            trial = _Trial(by_key[record["key"]], accuracy, metrics["validation_merit"])
             if trial.cell.method == NO_PENALTY:
                 plain_accuracy[trial.cell.task] = trial.accuracy
             if not metrics.get("inert"):
