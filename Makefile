@@ -58,8 +58,7 @@ docs: .venv/runtime
 
 # After `depbench run SUITE --out results/SUITE`: rebuild what is committed beside the records.
 publish: .venv/runtime
-	$(BIN)/python -m depbench.reports.published results
-	set -e; for folder in results/*/; do \
+	set -e; for folder in $(dir $(wildcard results/*/run.json)); do \
 		$(BIN)/depbench report $$folder; \
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done

@@ -1,50 +1,70 @@
-"""The published records that ship in the package, so that a user's own method is shown beside them anywhere.
+"""The stored baselines: the published records of every suite, which install with the package.
 
-``python -m depbench.reports.published results`` packs them from the folder of published results.
+A user runs only their own method, and its report shows it beside the methods that met the same problems. A *problem* is
+a task, a seed, and the params of a cell that are not its method's own.
 """
 
-import gzip
-import json
-import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from depbench.core.files import write_atomically
+from depbench import results
 from depbench.harness.store import Record, Run, Store
 
-SUITES = ("tasks", "hard", "penalties")
-_FOLDER = Path(__file__).parent / "baselines"
-_KEPT = ("kind", "task", "method", "params", "seed", "status", "metrics", "labels", "notes", "arrays")
-_METHODS_OWN_PARAMS = ("options", "repeats")  # Two methods meet the same problem, whatever these are.
+FOLDER = Path(results.__file__).parent
+
+# Two methods meet the same problem whatever these are: their settings, and how many samples a slow one is spared.
+_METHODS_OWN_PARAMS = ("options", "penalty", "settings", "lambda", "gamma", "weights", "repeats", "draws", "audit")
+
+
+def runs_in(folder: Path) -> list[Run]:
+    """The run of each result folder within this one."""
+    return [Store(manifest.parent).load() for manifest in sorted(folder.glob("*/run.json"))]
+
+
+@cache
+def published_records(suite: str) -> Sequence[Record]:
+    """A suite may be published in parts, as ``diva`` and ``diva-malaria``."""
+    records = []
+    for manifest in sorted(FOLDER.glob(f"{suite}*/run.json")):
+        run = Store(manifest.parent).load()
+        if run.suite == suite:
+            records += run.records
+    return records
 
 
 def baselines_for(run: Run) -> list[Record]:
-    """If the run has a method that was never published: the others' records of the same problems and seeds."""
-    if run.suite not in SUITES:
+    """The published records of the run's problems, from the methods that it lacks. Skipped cells are among them."""
+    if run.preset == "smoke":  # It cuts every method short, so the published ones would have an unfair lead.
         return []
-    lines = gzip.decompress((_FOLDER / f"{run.suite}.jsonl.gz").read_bytes()).splitlines()
-    published = [json.loads(line) for line in lines]
     methods = {record["method"] for record in run.records}
-    if methods <= {record["method"] for record in published}:
-        return []
-    problems = {_problem(record) for record in run.records}
-    return [record for record in published if record["method"] not in methods and _problem(record) in problems]
+    problems = defaultdict(list)
+    for record in run.records:
+        problems[record["task"], record["seed"]].append(_problem(record))
+    return [
+        record
+        for record in published_records(run.suite)
+        if record["method"] not in methods and _is_among(record, problems[record["task"], record["seed"]])
+    ]
 
 
-def _problem(record: Record) -> str:
-    params = {name: value for name, value in record["params"].items() if name not in _METHODS_OWN_PARAMS}
-    return json.dumps([record["kind"], record["task"], params, record["seed"]], sort_keys=True)
+def with_baselines(run: Run) -> tuple[Run, list[Record]]:
+    """The run as its report shows it, and the baselines that were added: none if all its methods are published."""
+    known = {record["method"] for record in published_records(run.suite)}
+    if all(record["method"] in known for record in run.records):
+        return run, []
+    baselines = baselines_for(run)
+    return replace(run, records=[*run.records, *baselines]), baselines
 
 
-def publish(results: Path, folder: Path = _FOLDER) -> None:
-    """Write what a report needs of each finished cell, as compressed lines of JSON."""
-    for suite in SUITES:
-        lines = []
-        for record in Store(results / suite).load().records:
-            if record["status"] == "ok":
-                kept = {name: record[name] for name in _KEPT if name in record}
-                lines.append(json.dumps(kept, sort_keys=True) + "\n")
-        write_atomically(folder / f"{suite}.jsonl.gz", gzip.compress("".join(lines).encode(), mtime=0))
+def _problem(record: Record) -> dict[str, Any]:
+    return {name: value for name, value in record["params"].items() if name not in _METHODS_OWN_PARAMS}
 
 
-if __name__ == "__main__":
-    publish(Path(sys.argv[1]))
+def _is_among(record: Record, problems: Sequence[dict[str, Any]]) -> bool:
+    """Only the params that both have must agree: a baseline that trains no network has no batch size."""
+    own = _problem(record)
+    return any(all(own[name] == other[name] for name in own.keys() & other.keys()) for other in problems)

@@ -11,6 +11,7 @@ import pandas as pd
 from depbench.core.errors import DepbenchWarning
 from depbench.harness.store import Record, Store
 from depbench.reports.frames import machines
+from depbench.reports.published import baselines_for
 
 _LEADING = ("kind", "task", "method", "seed", "status")
 _TRAILING = ("note", "suite", "device", "machine", "commit")
@@ -23,11 +24,13 @@ _RESULT_GROUPS = ("labels", "metrics")
 _Field = tuple[str, str]
 
 
-def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
+def load(folder: str | os.PathLike[str], published: bool = False) -> pd.DataFrame:
     """The cells that a result folder's report covers, one row each.
 
     Args:
         folder: What ``depbench.run``, ``depbench run`` or ``depbench merge`` wrote, in any release. It is only read.
+        published: Add the stored baselines: the published cells of the same tasks, sizes and seeds, from the methods
+            that the folder lacks. A last column, ``published``, marks them. The ``smoke`` preset has none.
 
     Returns:
         A frame with the columns ``kind``, ``task``, ``method``, ``seed`` and ``status``; one for each parameter,
@@ -56,7 +59,10 @@ def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
     elif run.missing or run.stale:
         message = f"{run.missing + run.stale} cells of {folder} have not been run yet or are stale, and have no row."
         warnings.warn(message, DepbenchWarning, stacklevel=2)
-    return cell_table(run.records)
+    if not published:
+        return cell_table(run.records)
+    table = cell_table([*run.records, *baselines_for(run)])
+    return table.assign(published=table.index >= len(run.records))
 
 
 def damage(folder: Path, places: Sequence[str], shown: int = 5) -> str:
@@ -100,7 +106,7 @@ def _values(record: Record) -> dict[_Field, Any]:
 
 def _column_names(fields: Sequence[_Field]) -> dict[_Field, str]:
     """A different name for each field, and its own wherever that is free."""
-    taken = {*_LEADING, *_TRAILING}
+    taken = {*_LEADING, *_TRAILING, "published"}
     names = {}
     for group, name in sorted(fields, key=_precedence):
         column = name

@@ -15,10 +15,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from depbench.harness.commits import current_commit, output_of
 from depbench.harness.fingerprint import packages_used
 
-# Names the commit where git cannot, as in a copy of the files that has no .git.
-COMMIT_VARIABLE = "DEPBENCH_COMMIT"
 # Names the machine where its host name changes from run to run, as a container's does.
 MACHINE_VARIABLE = "DEPBENCH_MACHINE"
 
@@ -26,18 +25,16 @@ MACHINE_VARIABLE = "DEPBENCH_MACHINE"
 _NUMERICAL = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "numba")
 # These packages hold baselines, and count only for the cells that use them.
 _BASELINES = ("fairlearn", "hyppo", "dcor", "maxcorr", "causallearn", "concept_erasure", "tigramite", "transformers")
-_CODE_FOLDERS = ("depbench", "estimators", "downstream")
 
 
 def provenance(device: str, libraries: Iterable[str] = _NUMERICAL) -> dict[str, Any]:
     """The fields of a record that describe this machine, with the versions of these distributions."""
     import torch
 
-    commit = os.environ.get(COMMIT_VARIABLE) or commit_of(Path(__file__).resolve().parents[2])
     used = {"python": platform.python_version(), **versions(["depbench", "joblib", *libraries])}
     if torch.device(device).type == "cuda":
         used["cuda"] = str(torch.version.cuda)
-    return {"versions": used, "commit": commit, "hardware": hardware(device), "threads": 1} | settings(device)
+    return {"versions": used, "commit": current_commit(), "hardware": hardware(device), "threads": 1} | settings(device)
 
 
 def libraries_of(paths: Iterable[str]) -> tuple[str, ...]:
@@ -110,25 +107,8 @@ def _cpu_name() -> str:
     """``platform.processor`` names the model on Windows alone: elsewhere it gives the architecture, or nothing."""
     with suppress(OSError, subprocess.CalledProcessError):
         if platform.system() == "Darwin":
-            return _output_of("sysctl", "-n", "machdep.cpu.brand_string")
+            return output_of("sysctl", "-n", "machdep.cpu.brand_string")
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or "unknown"
-
-
-def commit_of(root: Path) -> str | None:
-    """The commit of the checkout at ``root``, marked if the code differs from it. None if it is no checkout."""
-    if not (root / ".git").exists():
-        return None
-    git = ("git", "-C", str(root))
-    try:
-        commit = _output_of(*git, "rev-parse", "--short=12", "HEAD")
-        changes = _output_of(*git, "status", "--porcelain", "--", *_CODE_FOLDERS)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return f"{commit}+changes" if changes else commit
-
-
-def _output_of(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()

@@ -68,6 +68,14 @@ def execute(cell: Cell) -> Result:
         return _as_result(error)
 
 
+def _execute_timed(cell: Cell) -> Result:
+    """With all the seconds that the cell ``elapsed``, for forecasts. The members of a stack share its time."""
+    start = time.perf_counter()
+    result = execute(cell)
+    members = len(cell.members) if isinstance(cell, Stack) else 1
+    return result | {"elapsed": round((time.perf_counter() - start) / members, 3)}
+
+
 def without_result(status: str, reason: str) -> Result:
     return {"status": status, "metrics": {}, "labels": {}, "notes": [reason], "data": None}
 
@@ -169,7 +177,7 @@ class Worker:
                 child.call(partial(files.watch, cell))
             found = child.call(first)  # This waits for start-up too, which is not charged to the cell.
             child.call(partial(_import, cell.loaded), timeout + _IMPORT_SECONDS)
-            result = child.call(partial(execute, cell), timeout)
+            result = child.call(partial(_execute_timed, cell), timeout)
             if plug_ins:
                 result["files"] = child.call(partial(files.files_read, cell))
         except TimeoutError:

@@ -14,15 +14,17 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from depbench import InputError
+from depbench import InputError, __version__
 from depbench.cli.main import main
 from depbench.harness import workers
+from depbench.harness.store import Store
 from depbench.harness.workers import execute
 from depbench.suites.dsf import plan as dsf
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
 
-SOURCES = {"depbench": "depbench", **{name: f"depbench/{name}" for name in ("estimators", "downstream", "reports")}}
+INSIDE = ("estimators", "downstream", "reports", "results")
+SOURCES = {"depbench": "depbench", **{name: f"depbench/{name}" for name in INSIDE}}
 
 OWN_ESTIMATOR = """
 import dataclasses, torch, depbench
@@ -42,9 +44,11 @@ def checkout(root, tmp_path_factory):
     """A copy without the symlinks, as a Windows checkout has none."""
     copy = tmp_path_factory.mktemp("checkout")
     for name in SOURCES:
-        shutil.copytree(root / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", *SOURCES))
+        shutil.copytree(root / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.html", *SOURCES))
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(root / name, copy)
+    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@localhost commit -qm all"):
+        subprocess.run(["git", *command.split()], cwd=copy, check=True)
     return copy
 
 
@@ -93,9 +97,20 @@ def test_the_wheel_holds_every_module_and_template(wheel, checkout):
         f"{target}/{path.relative_to(checkout / name).as_posix()}"
         for name, target in SOURCES.items()
         for path in (checkout / name).rglob("*")
-        if path.is_file()
+        if path.is_file() and (name != "results" or path.name in ("__init__.py", "run.json", "records.jsonl.gz"))
     }
-    assert {name for name in wheel if ".dist-info" not in name} == expected
+    assert {name for name in wheel if ".dist-info" not in name} == expected | {"depbench/commit.txt"}
+
+
+@pytest.mark.slow
+def test_an_installed_copy_names_its_commit_and_has_the_baselines(installed, checkout, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_ESTIMATOR)
+    done = installed("run", "tasks", "--estimator", "mine:Pearson", "--task", "1v1-normal-0.75", "--seeds", "1")
+    assert done.returncode == 0, done.stderr
+    commit = subprocess.check_output(["git", "rev-parse", "--short=12", "HEAD"], cwd=checkout, text=True).strip()
+    (record,) = Store(tmp_path / "runs" / "tasks").every()
+    assert (record["commit"], record["versions"]["depbench"]) == (commit, __version__)
+    assert "| ksg |" in (tmp_path / "runs" / "tasks" / "summary.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from depbench.harness import provenance, timing
+from depbench.harness import commits, provenance, timing
 
 
 @pytest.fixture(autouse=True)
@@ -69,8 +69,8 @@ def test_the_second_gpu_is_the_one_waited_for_weighed_and_named(cuda):
 
 
 def test_a_copy_without_git_takes_its_commit_from_the_environment(tmp_path, monkeypatch):
-    assert provenance.commit_of(tmp_path) is None
-    monkeypatch.setenv(provenance.COMMIT_VARIABLE, "abc123")
+    assert commits.commit_of(tmp_path) is None
+    monkeypatch.setenv(commits.COMMIT_VARIABLE, "abc123")
     assert provenance.provenance("cpu")["commit"] == "abc123"
 
 
