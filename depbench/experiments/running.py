@@ -4,6 +4,7 @@
 """
 
 import importlib
+import math
 import os
 import sys
 import time
@@ -80,7 +81,7 @@ def run(
         tasks: Run only these tasks or data sets. Your own is a ``module:Class``, or that class.
         out: The result folder. By default ``runs/SUITE``.
         jobs: Worker processes. By default one a core, up to 8, and one on a GPU.
-        seeds: Run only the first so many of the preset's seeds.
+        seeds: Run so many seeds, in place of the preset's own number.
         device: ``"cpu"``, ``"cuda"``, or a numbered GPU such as ``"cuda:1"``.
         timeout: Seconds after which a cell counts as hung.
         scheduler: The address of a Dask scheduler, to run the cells on its workers.
@@ -180,13 +181,15 @@ def run_plan(work: Plan, folder: Path, jobs: int | None, scheduler: str | None, 
             cluster = stack.enter_context(connect(scheduler))
             _introduce(cluster, jobs, console)
         stack.enter_context(progress.bar)
-        runner.run(work, store, jobs or _default_jobs(work), progress.start, progress.advance, cluster)
+        runner.run(work, store, jobs or default_jobs(work), progress.start, progress.advance, cluster)
     results = store.load()
     write_report(results, folder)
     return results
 
 
-def _default_jobs(work: Plan) -> int:
+def default_jobs(work: Plan) -> int:
+    if work.alone:
+        return 1
     if any(cell.device != "cpu" for cell in work.cells):
         return 1  # Each CUDA worker holds a context, and shares the one device's time with the others.
     return min(_MAX_DEFAULT_JOBS, joblib.cpu_count())
@@ -235,7 +238,7 @@ class RunProgress:
         self._to_run = 0  # Those that this run has run, or still must.
         self._done = 0
         self._failed = 0
-        self._first_ended = self._last_logged = time.monotonic()
+        self._started = self._last_logged = time.monotonic()
 
     def start(self, backlog: Backlog) -> None:
         """A stage begins."""
@@ -256,11 +259,9 @@ class RunProgress:
         """A cell has ended."""
         now = time.monotonic()
         self._done += 1
-        if self._done == 1:
-            self._first_ended = now  # The first cell pays for starting the workers, so the pace is taken after it.
         remaining = self._to_run - self._done
-        pace = (now - self._first_ended) / max(1, self._done - 1)
-        time_left = f"{timedelta(seconds=int(pace * remaining))} left"
+        pace = (now - self._started) / self._done
+        time_left = f"{timedelta(seconds=math.ceil(pace * remaining))} left"
         self.bar.update(self._task, advance=1, description=time_left)
         if record["status"] == "failed":
             self._show_failure(record)

@@ -18,8 +18,9 @@ from depbench.estimators import registry
 from depbench.estimators.traits import Role
 from depbench.harness.cells import Cell
 from depbench.suites.problems import Problem
-from depbench.suites.scoring import BASELINES
+from depbench.suites.scoring import BASELINES, COEFFICIENT
 from depbench.suites.selection import Request, Variant
+from depbench.tasks.base import MEASURES
 from depbench.tasks.catalog import FAMILY_OF
 
 # Seconds after which a cell of ``tasks`` or of a user's own suite counts as hung.
@@ -82,9 +83,16 @@ def plan_cells(
     for size, problem, (method, options) in product(sizes, problems, variants):
         params = {**kind.describe(problem), "options": options, "size": size}
         code = (*registry.modules(BASELINES.get(method, method), kind.role), *problem.code)
-        cell = Cell(request.suite, problem.name, method, params, 0, kind.runner, request.device, code, kind=kind.name)
-        cells.append(cell)
+        name = COEFFICIENT if kind.role == "number" and _has_no_truth(problem, method, options) else kind.name
+        cells.append(Cell(request.suite, problem.name, method, params, 0, kind.runner, request.device, code, kind=name))
     return [replace(cell, seed=seed) for seed in range(seeds) for cell in cells]
+
+
+def _has_no_truth(problem: Problem, method: str, options: Mapping[str, Any]) -> bool:
+    """Whether a user's method declares a measure of its own. A user's task may know that, and a built-in one cannot."""
+    if method in registry.REGISTRY or method in BASELINES or ":" in problem.name:
+        return False
+    return registry.estimator(method, **options).measure not in MEASURES
 
 
 def scored_variants() -> list[Variant]:

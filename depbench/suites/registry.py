@@ -1,13 +1,12 @@
 """Suites by name, and the plan that a request makes of one. ``--help`` reads this module, so it imports no torch."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from depbench.core.errors import InputError, unknown_name
-from depbench.core.options import MAX_SEEDS, check_between, check_choice, check_count, load
-from depbench.harness.cells import Cell, Plan, Sequel
+from depbench.core.options import MAX_CELLS, MAX_SEEDS, check_between, check_choice, check_count, load, refuse_above
+from depbench.harness.cells import Plan
+from depbench.harness.stacks import Stackable
 from depbench.suites.own import file_suite
 from depbench.suites.selection import Request, aliases_of
 from depbench.suites.suite import Suite
@@ -45,7 +44,7 @@ def plan(request: Request) -> Plan:
     request = replace(request, device=_device_name(request))
     work = _only_tasks(suite.plan(request), request)
     if request.seeds is not None:
-        work = _first_seeds(work, request.seeds)
+        work = _with_seeds(work, request.seeds)
     if not work.cells:
         raise InputError(f"The suite {suite.name} has no cells for {', '.join(request.estimators)}.")
     if request.timeout is not None:
@@ -87,15 +86,17 @@ def _only_tasks(work: Plan, request: Request) -> Plan:
     return replace(work, cells=[cell for cell in work.cells if request.wants(cell.task)])
 
 
-def _first_seeds(work: Plan, seeds: int) -> Plan:
-    def first(cells: Sequence[Cell]) -> list[Cell]:
-        return [cell for cell in cells if cell.seed < seeds]
+def _with_seeds(work: Plan, seeds: int) -> Plan:
+    """The plan with so many seeds, whether its preset has more or fewer.
 
-    sequel = work.sequel
-    if sequel is None or seeds == 1:  # A second stage only adds seeds.
-        return replace(work, cells=first(work.cells), sequel=None)
-
-    def choose(records: Sequence[Mapping[str, Any]]) -> list[Cell]:
-        return first(sequel.choose(records))
-
-    return replace(work, cells=first(work.cells), sequel=Sequel(sequel.count, choose))
+    Two kinds of cell are only cut, since their planners count the seeds themselves: those that are stacked by seed,
+    and a search whose winners get their further seeds in a second stage.
+    """
+    cells = [cell for cell in work.cells if cell.seed < seeds]
+    if work.sequel is not None:
+        return replace(work, cells=cells, sequel=work.sequel if seeds > 1 else None)
+    first = [cell for cell in cells if cell.seed == 0 and not isinstance(cell, Stackable)]
+    refuse_above(len(first) * seeds, MAX_CELLS, "cells", "Use fewer seeds, methods or tasks.")
+    planned = {cell.key for cell in cells}
+    further = [replace(cell, seed=seed) for seed in range(1, seeds) for cell in first]
+    return replace(work, cells=[*cells, *(cell for cell in further if cell.key not in planned)])

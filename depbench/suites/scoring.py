@@ -21,6 +21,9 @@ from depbench.suites.problems import Problem
 
 SAMPLES = "samples"
 
+# The kind of a record whose method estimates nothing that a task knows. It holds the true mi, to be ranked against.
+COEFFICIENT = "coefficient"
+
 # Other libraries' estimators, and the plug-in that stands for each.
 BASELINES = {
     "latentmi": "depbench.suites.hard.peers:LatentMi",
@@ -58,7 +61,11 @@ def accuracy(cell: Cell) -> Outcome:
     seed = problem.seed(cell.seed, "estimator")
     result, seconds = timed(lambda: estimate(method, *arguments, seed=seed, device=cell.device), cell.device)
     # A NaN stays in the metrics, where the harness fails the cell for it.
-    metrics = {"estimate": result.value, "truth": _truth(problem, method, result), "seconds": seconds}
+    metrics = {"estimate": result.value, "seconds": seconds}
+    if cell.kind == COEFFICIENT:
+        metrics["true_mi"] = problem.truth("mi")
+    else:
+        metrics["truth"] = _truth(problem, method, result)
     labels = {
         "measure": result.measure,
         "size_unit": size_unit(method, access),

@@ -32,7 +32,7 @@ class Request:
         tasks: The same, for tasks and data sets.
         images: A folder of the user's own images, for a suite that takes them.
         labels: Their table of labels.
-        seeds: Keep only the first so many repeats.
+        seeds: So many repeats, in place of the preset's own number.
         timeout: Seconds after which a cell counts as hung, in place of the suite's own.
         on_cluster: The cells will run on other machines, so this one need not have the device.
         called: By the name of a method in ``estimators``, the label that the user chose for it.

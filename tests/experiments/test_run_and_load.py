@@ -1,9 +1,11 @@
 """depbench.run and depbench.load, with a user's own estimators and tasks."""
 
 import math
+import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -21,7 +23,7 @@ from depbench.harness.cells import Alias
 from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.harness.workers import execute
-from depbench.suites.registry import plan
+from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
 
 OWN = """
@@ -49,6 +51,12 @@ def bare(x, y, cosine=0.5, size=1):
 
 def other_measure(x, y):
     return depbench.Estimate(1.0, "chi2")
+
+def xi(x: np.ndarray, y: np.ndarray):
+    ranks = y[np.argsort(x[:, 0]), 0].argsort().argsort()
+    return 1 - 3 * np.abs(np.diff(ranks)).sum() / (len(ranks) ** 2 - 1)
+
+xi.measure = "xi"
 
 def not_a_number(x, y):
     return math.nan
@@ -157,6 +165,64 @@ def test_a_plug_in_is_scored_for_what_it_returns(quickly, suite):
     assert (other["measure"], other["truth"], other["reliable"]) == ("chi2", 4.0, 1)
     assert nan["status"] == "failed" and math.isnan(nan["estimate"])
     assert set(cells.loc[cells["method"] == "hsic", "note"]) == {"This task does not know its hsic."}
+
+
+def test_a_coefficient_without_a_truth_is_stored_beside_the_true_mi(quickly):
+    names = ["1v1-additive-0.1", "1v1-additive-0.75", "independent-1v1-normal-0.75"]
+    cells = quickly("tasks", "smoke", estimators="own_things:xi", tasks=names).query("kind == 'coefficient'")
+    assert list(cells.sort_values("estimate", ascending=False)["task"]) == names
+    assert list(cells["true_mi"]) == pytest.approx([depbench.task(name).truth("mi") for name in cells["task"]])
+
+
+@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_every_cell_gets_the_seeds_that_are_asked_for(suite, seeds):
+    cells = plan(Request(suite, "smoke", seeds=seeds)).cells
+    by_setting = defaultdict(list)
+    for cell in cells:
+        params = {name: value for name, value in cell.params.items() if name != "audit"}  # Of the first split alone.
+        by_setting[replace(cell, seed=0, params=params).key].append(cell.seed)
+    assert {tuple(sorted(found)) for found in by_setting.values()} == {tuple(range(seeds))}
+
+
+@pytest.mark.parametrize(("suite", "task"), [("dsf", "digits-rot"), ("diva", "rotated-digits")])
+def test_a_search_gives_those_seeds_to_its_winners(suite, task):
+    work = plan(Request(suite, estimators=["hsic"], tasks=[task], seeds=7))
+    metrics = {"validation_merit": 0.9, "validation_balanced_accuracy": 0.9}
+    records = [{"key": cell.key, "task": task, "method": cell.method, "metrics": metrics} for cell in work.cells]
+    later = work.sequel.choose(records)
+    assert {cell.seed for cell in work.cells} == {0} and {cell.seed for cell in later} == set(range(1, 7))
+    assert len(later) == work.sequel.count
+
+
+def test_load_adds_the_stored_baselines_of_the_same_problems(quickly, here, root):
+    own = quickly("tasks", estimators="own_things:bare", tasks="1v1-normal-0.75", seeds=1)
+    cells = load(here / "runs" / "tasks", published=True)
+    everything = load(root / "results" / "tasks").query("task == '1v1-normal-0.75' and seed == 0")
+    assert list(cells.loc[~cells["published"], "method"]) == list(own["method"]) == ["own_things:bare"]
+    assert sorted(cells.loc[cells["published"], "estimate"].dropna()) == sorted(everything["estimate"].dropna())
+    assert cells["published"].sum() == len(everything) > 10
+
+
+def test_a_dry_run_is_short_and_adds_up_the_published_times(here, root):
+    said = CliRunner().invoke(app, ["run", "gaussian", "--estimator", "chi2-mc", "--jobs", "1", "--dry-run"]).stdout
+    records = [
+        record for record in Store(root / "results" / "gaussian").load().records if record["method"] == "chi2-mc"
+    ]
+    seconds = sum(record.get("elapsed", record["metrics"].get("seconds", 0)) for record in records)
+    minutes = int(re.search(r"about (\d+) minutes", said)[1])
+    assert (
+        len(said.splitlines()) == 3 and minutes == pytest.approx(seconds / 60, abs=1) and not (here / "runs").exists()
+    )
+
+
+def test_the_time_left_is_never_nothing_while_cells_remain(here, monkeypatch, capsys):
+    monkeypatch.setattr(workers.Worker, "run", lambda _, cell, *others: execute(cell))
+    monkeypatch.setattr("depbench.experiments.running.write_report", lambda *_: None)
+    monkeypatch.setattr("depbench.experiments.running._LOG_SECONDS", 0)
+    run("tasks", "smoke", estimators="own_things:bare", tasks="1v1-normal-0.75", seeds=3, jobs=1)
+    times = re.findall(r"cells, (\S+) left", capsys.readouterr().err)
+    assert [time == "0:00:00" for time in times] == [False, False, True]
 
 
 def test_an_infinite_estimate_fails_its_cell(quickly):

@@ -146,7 +146,7 @@ def dsf_plan(request: Request) -> Plan:
         for task in sources:
             _check_data(task)
 
-    sequel = _repeats(cells) if request.preset == "cpu" else None
+    sequel = _repeats(cells, request.seeds or _CHOSEN_SEEDS) if request.preset == "cpu" else None
     return Plan(request.suite, request.preset, cells, _TIMEOUTS[request.preset], check=check_data, sequel=sequel)
 
 
@@ -221,7 +221,7 @@ def _check_data(task: str) -> None:
         find(task)
 
 
-def _repeats(cells: Sequence[Cell]) -> Sequel:
+def _repeats(cells: Sequence[Cell], seeds: int) -> Sequel:
     """More seeds for each method's setting with the best validation merit."""
     by_key = {cell.key: cell for cell in cells}
 
@@ -232,8 +232,8 @@ def _repeats(cells: Sequence[Cell]) -> Sequel:
             trials[record["task"], record["method"]].append(trial)
         repeats = []
         for pair in sorted(trials):
-            repeats += by_key[best_setting(trials[pair])].repeated(_CHOSEN_SEEDS)[1:]
+            repeats += by_key[best_setting(trials[pair])].repeated(seeds)[1:]
         return repeats
 
     pairs = {(cell.task, cell.method) for cell in cells}
-    return Sequel(len(pairs) * (_CHOSEN_SEEDS - 1), choose)
+    return Sequel(len(pairs) * (seeds - 1), choose)

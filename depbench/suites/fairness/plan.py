@@ -80,6 +80,8 @@ class Sweep:
 def fairness_cells(request: Request, sweeps: Sequence[Sweep]) -> list[Cell]:
     """In the order of the sweeps. A cell that two of them have is as the first has it."""
     cells: dict[str, Cell] = {}
+    if request.seeds is not None:
+        sweeps = [replace(sweep, splits=request.seeds, fewer_splits={}) for sweep in sweeps]
     for sweep in sweeps:
         for cell in [*_baseline_cells(request, sweep), *_network_cells(request, sweep)]:
             is_audited = cell.seed < sweep.audited and cell.params.get("lambda") in _AUDITED_WEIGHTS

@@ -11,14 +11,17 @@ from depbench.suites.planning import RecordKind, own_problems, plan_cells
 from depbench.suites.problems import Problem
 from depbench.suites.selection import Request, Variant
 
-ON_SAMPLES: list[Variant] = [
+USUAL_FORMS: list[Variant] = [
     ("chi2-mc", {}),
-    ("chi2-mc", {"debias": False, "proposal": "marginal"}),
     ("chi2-quad", {}),
     ("chi2-kde", {}),
-    ("chi2-kde", {"variant": "mary"}),
     ("echo", {}),
     ("hsic", {"bandwidth": 1.0}),
+]
+ON_SAMPLES: list[Variant] = [
+    *USUAL_FORMS,
+    ("chi2-mc", {"debias": False, "proposal": "marginal"}),
+    ("chi2-kde", {"variant": "mary"}),
     ("hsic", {"bandwidth": 1.0, "unbiased": False}),
 ]
 MONTE_CARLO: list[Variant] = [("chi2-mc", {}), ("chi2-mc", {"proposal": "marginal"})]
@@ -90,11 +93,11 @@ def gaussian_plan(request: Request) -> Plan:
     return Plan(request.suite, request.preset, truth_cells(request, GRIDS[request.preset]))
 
 
-def truth_cells(request: Request, grid: Grid) -> list[Cell]:
+def truth_cells(request: Request, grid: Grid, forms: Sequence[Variant] = ON_SAMPLES) -> list[Cell]:
     gaussians = _gaussians(grid.dims, grid.rhos)
     not_gaussian = [*grid.others, *own_problems(request)]
     hard = [*_gaussians([1], [0.95]), *grid.others]
-    on_samples = request.select(ON_SAMPLES, Estimator)
+    on_samples = request.select(forms, Estimator)
     monte_carlo = request.select(MONTE_CARLO)
     return [
         *plan_cells(request, _SAMPLES, gaussians, on_samples, grid.rows, grid.seeds),

@@ -11,23 +11,15 @@ from depbench.suites.diva import plan as diva
 from depbench.suites.dsf import plan as dsf
 from depbench.suites.erasure import plan as erasure
 from depbench.suites.fairness.plan import METHODS, QUICK_SMOKE_SWEEP, QUICK_SWEEP, Sweep, fairness_cells
-from depbench.suites.gaussian.plan import DRAWS, Grid, truth_cells
+from depbench.suites.gaussian.plan import DRAWS, USUAL_FORMS, Grid, truth_cells
 from depbench.suites.planning import ACCURACY, own_problems, plan_cells, scored_variants
 from depbench.suites.problems import Problem
 from depbench.suites.selection import Request
 from depbench.suites.tests import plan as tests
+from depbench.tasks.catalog import FAMILIES
 
-# One from each family of the tasks suite that has a dependence.
-_TASKS = (
-    "1v1-additive-0.1",
-    "multinormal-dense-5-5-0.5",
-    "half_cube-multinormal-sparse-3-3-2-2.0",
-    "spiral-multinormal-sparse-3-3-2-2.0",
-    "student-identity-2-2-2",
-    "cross-0.9",
-    "groups-0.1",
-    "mixed-strata",
-)
+# The middle task of each family of the suite tasks, but for the independent one. The rule knows nothing of any method.
+_TASKS = tuple(names[len(names) // 2] for family, names in FAMILIES.items() if family != "independent")
 
 
 class _Sizes(NamedTuple):
@@ -48,7 +40,7 @@ _SMOKE = _Sizes(
 _FULL = _Sizes(
     _TASKS,
     2000,
-    Grid((0.7,), (100, 500, 2000), (256, 2048, DRAWS), (2, 8, 64), seeds=3, known_seeds=5, dims=(1,)),
+    Grid((0.7,), (100, 500, 2000), (256, 2048, DRAWS), (2, 8, 64), seeds=5, known_seeds=5, dims=(1,)),
     replace(QUICK_SWEEP, criteria=("parity",)),
 )
 _SIZES = {"smoke": _SMOKE, "cpu": _FULL, "paper": _FULL}
@@ -62,7 +54,9 @@ def _estimates(request: Request) -> list[Cell]:
 
 
 def _gaussians(request: Request) -> list[Cell]:
-    return truth_cells(request, _SIZES[request.preset].gaussians)
+    """Each method in its usual form alone, from samples."""
+    grid = _SIZES[request.preset].gaussians
+    return truth_cells(request, grid, USUAL_FORMS)
 
 
 def _fairness(request: Request) -> list[Cell]:
@@ -86,7 +80,7 @@ _PARTS = (
     _Part(_fairness, ("auto", "chi2-mc", "hsic", "trees"), if_named=("chi2-kde", "echo", "cca", "dcor", "infonce")),
     _Part(_estimates, ("auto", "ksg", "cca", "infonce")),
     _Part(tests.quick_cells, ("auto", "hsic", "dcor")),
-    _Part(_gaussians, ("chi2-mc", "chi2-kde", "echo", "hsic")),
+    _Part(_gaussians, ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")),
 )
 _USUAL_METHODS = {method for part in _PARTS for method in part.methods}
 # These would double the time, so they run only if their data set or one of their own methods is named.

@@ -5,6 +5,6 @@ from depbench.suites.suite import Suite
 SUITE = Suite(
     name="tasks",
     summary="Every estimator and test on the 40 BMI tasks and 23 more.",
-    kinds=("accuracy", "rejections"),
+    kinds=("accuracy", "coefficient", "rejections"),
     planner="depbench.suites.tasks.plan:tasks_plan",
 )
