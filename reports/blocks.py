@@ -36,7 +36,7 @@ _ROUNDS_TO_WHOLE = 0.995  # Two digits would write 99.5% as 1e+02%.
 class Table:
     """The first ``keys`` columns name a row. A ``folded`` table is for look-up: it starts closed.
 
-    A report leaves out a table without rows.
+    A report leaves out a table without rows. The cells of one that ``is_prose`` are sentences, and are set flush left.
     """
 
     title: str
@@ -45,6 +45,7 @@ class Table:
     note: str = ""
     keys: int = 1
     folded: bool = False
+    is_prose: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,15 @@ class Picture:
     name: str
     figure: Figure
     caption: str
+
+
+@dataclass(frozen=True)
+class View:
+    """A picture of the first screen. ``upright`` is the same for a phone, and ``text`` says what it shows."""
+
+    picture: Picture
+    upright: Picture | None = None
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Pick:
         axis: What the scores are, with their sample size and tasks, in under 60 letters.
         is_share: The scores are drawn as percentages.
         better: It is marked on the axis.
+        cost: The method's time, and for what: ``"0.4 s an estimate"``.
     """
 
     use: Use
@@ -90,6 +101,7 @@ class Pick:
     axis: str
     is_share: bool = False
     better: Direction | None = None
+    cost: str = ""
 
 
 @dataclass
@@ -104,6 +116,7 @@ class Chapter:
             the whole run, as under the smoke preset.
         picks: The most important first. The first screen has room for three, and gives each use its turn. Without
             any, it shows the first picture of the sections.
+        opening: What the report opens with, above the picks.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -111,6 +124,7 @@ class Chapter:
     cautions: list[str] = field(default_factory=list)
     scale: str = ""
     picks: list[Pick] = field(default_factory=list)
+    opening: View | None = None
 
 
 def slug(text: str) -> str:

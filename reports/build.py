@@ -8,6 +8,7 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from depbench.reports import published, registry
 from depbench.reports.blocks import Chapter, Picture, Section, Table, a_few, counted, listed, number
 from depbench.reports.first_screen import FirstScreen, first_screen
 from depbench.reports.frames import label_of, long_frame, metrics_of
-from depbench.reports.pages import as_png, render, render_page, write_picture, write_tables
+from depbench.reports.pages import as_png, named_tables, render, render_page, write_picture, write_tables
 from depbench.reports.style import RC, own_methods
 
 _MAY_BE_INFINITE = ("truth", "low", "high", "tail_index")
@@ -50,26 +51,40 @@ class Report:
     def blocks(self) -> list[tuple[Section, Table | Picture]]:
         return [(section, block) for section in self.sections for block in section.blocks]
 
+    def tables(self) -> dict[str, Table]:
+        """By the stem of their files."""
+        tables = [(section.title, block) for section, block in self.blocks() if isinstance(block, Table)]
+        return named_tables([("", self.screen.table()), *tables])
+
 
 def write_report(run: Run, folder: Path) -> Path:
     """Returns the page's path. The table is written first, so that no fault in a figure can cost it."""
     table = long_frame(run.records).to_csv(index=False, lineterminator="\n")
     write_atomically(folder / "results.csv", table.encode())
-    baselines = published.baselines_for(run)
+    with report_of(run) as report:
+        return _write_pages(report, folder)
+
+
+@contextmanager
+def report_of(run: Run) -> Iterator[Report]:
+    """The report in memory. Within this, figures have their style, and a user's own methods stand out."""
+    run, baselines = published.with_baselines(run)
     run, own = _relabelled(run)
     run = replace(run, records=[_checked(record) for record in run.records])
     with matplotlib.rc_context(RC), own_methods(own), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables still show such names whole.
-        return _write_pages(_report(run, baselines), folder)
+        yield _report(run, baselines)
 
 
 def _report(run: Run, baselines: Sequence[Record]) -> Report:
-    finished = [record for record in [*run.records, *baselines] if record["status"] == "ok"]
+    """``baselines`` are those of the run's records that were published, and not made here."""
+    finished = [record for record in run.records if record["status"] == "ok"]
     by_title = {}
     for reader in registry.READERS:
         own = [record for record in finished if record["kind"] in reader.kinds]
         if own:
-            by_title[reader.title] = reader.write(replace(run, records=own))
+            others = [record for record in finished if record["kind"] in reader.beside]
+            by_title[reader.title] = reader.write(replace(run, records=[*own, *others]))
     chapters = list(by_title.values())
     known = {kind for reader in registry.READERS for kind in reader.kinds}
     unread = [record for record in finished if record["kind"] not in known]
@@ -93,8 +108,9 @@ def _filled(sections: Sequence[Section]) -> list[Section]:
 def _write_pages(report: Report, folder: Path) -> Path:
     run = report.run
     choice = report.screen.table()
-    tables = [(section.title, block) for section, block in report.blocks() if isinstance(block, Table)]
-    table_files = write_tables([("", choice), *tables], folder / "tables")
+    tables = report.tables()
+    write_tables(tables, folder / "tables")
+    table_files = {id(table): stem for stem, table in tables.items()}
     images = _write_pictures(report, folder / "figures")
     write_atomically(folder / "summary.md", render("summary.md", run=run, report=report, choice=choice).encode())
 
@@ -113,11 +129,11 @@ def _write_pictures(report: Report, folder: Path) -> dict[str, bytes]:
     """Returns each PNG by its name."""
     screen = report.screen
     pictures = {block.name: block for _, block in report.blocks() if isinstance(block, Picture)}
-    if screen.picture is not None:
-        pictures[screen.picture.name] = screen.picture
+    pictures |= {view.picture.name: view.picture for view in screen.views}
     images = {name: write_picture(picture, folder) for name, picture in pictures.items()}
-    if screen.upright is not None:
-        images[screen.upright.name] = as_png(screen.upright, sharpness=2)  # A phone has twice the dots to an inch.
+    for view in screen.views:
+        if view.upright is not None:
+            images[view.upright.name] = as_png(view.upright, sharpness=2)  # A phone has twice the dots to an inch.
     return images
 
 
@@ -220,9 +236,10 @@ def _chapters_cautions(run: Run, chapters: Sequence[Chapter]) -> list[str]:
 def _sources(baselines: Sequence[Record], unread: Sequence[Record]) -> Iterator[str]:
     if baselines:
         methods = ", ".join(sorted({record["method"] for record in baselines}))
+        commits = listed(sorted({str(record["commit"]) for record in baselines}))
         yield (
-            f"{methods} did not run here. Their figures are the published records of the same tasks and seeds, "
-            "which are not in results.csv, and whose times come from other hardware."
+            f"{methods} did not run here. Their figures are the published records of the same tasks and seeds, from "
+            f"commit {commits}. They are not in results.csv, and their times come from other hardware."
         )
     if unread:
         kinds = listed(sorted({f"“{record['kind']}”" for record in unread}))

@@ -9,7 +9,7 @@ from typing import ClassVar, TypeVar
 
 from matplotlib.figure import Figure
 
-from depbench.reports.blocks import Chapter, Finding, Pick, Picture, Table, Use, number, percent
+from depbench.reports.blocks import Chapter, Finding, Pick, Picture, Table, Use, View, number, percent
 from depbench.reports.escaping import one_line
 from depbench.reports.leaderboard import Panel, draw_panel
 from depbench.reports.style import is_own, label_rows, plain
@@ -19,8 +19,12 @@ Item = TypeVar("Item")
 _MAX_PICKS = 3
 _MAX_FINDINGS = 5
 _USES: Mapping[Use, str] = {"number": "As an estimate", "test": "As a test", "loss": "As a loss"}
-# Where to turn for a use that a run does not cover.
-_SUITE_FOR = {"number": "tasks", "test": "tests", "loss": "erasure"}
+_GLOSSARY = {
+    "auto": (
+        "auto is depbench's default for each use, and is judged like any other method: an ensemble chosen on held-out "
+        "rows as an estimate, a combination of residual tests as a test, and learned features as a loss."
+    )
+}
 
 _PANEL_INCHES = 3.7
 _WIDE_HEIGHT = 2.25
@@ -33,52 +37,57 @@ class FirstScreen:
     """A report's opening.
 
     Attributes:
-        picks: By use. One that the run does not cover has none.
-        picture: Of the picks, or without any the first of the sections.
-        upright: The picture of the picks again, for a narrow screen.
+        above, below: The pictures around the table of picks. A chapter's own opening comes first, and then that of the
+            picks. Without either, the first picture of the sections stands in.
+        picks: In the order of the uses. A use that the run does not cover has none.
         findings: The leading ones.
         further_findings: The rest, which are folded away.
     """
 
     titles: ClassVar = _USES
 
-    picks: dict[Use, list[Pick]]
-    picture: Picture | None
-    upright: Picture | None
+    above: list[View]
+    picks: list[Pick]
+    below: list[View]
     findings: list[Finding]
     further_findings: list[Finding]
 
-    def not_covered(self, use: Use) -> str:
-        return f"This run does not say; the “{_SUITE_FOR[use]}” suite does."
+    @property
+    def views(self) -> list[View]:
+        return [*self.above, *self.below]
+
+    @property
+    def glossary(self) -> list[str]:
+        """What those of the picked methods are whose names do not say so."""
+        picked = {pick.method.partition(" (")[0] for pick in self.picks}
+        return [meaning for name, meaning in _GLOSSARY.items() if name in picked]
 
     def table(self) -> Table:
         rows = []
-        for use, picks in self.picks.items():
-            for pick in picks:
-                rows.append([_USES[use], pick.subject, pick.method or "no pick", pick.sure, pick.breaks])
-            if not picks:
-                rows.append([_USES[use], "–", "–", self.not_covered(use), "–"])
-        return Table("Which method to use", ["Use", "For", "Method", "How sure", "Where it breaks"], rows, keys=5)
+        for pick in self.picks:
+            method = pick.method or "no pick"
+            rows.append([_USES[pick.use], pick.subject, method, pick.cost or "–", pick.sure, pick.breaks])
+        columns = ["Use", "For", "Method", "Cost", "How sure", "Where it breaks"]
+        return Table("Which method to use", columns, rows, keys=3, is_prose=True)
 
 
 def first_screen(chapters: Sequence[Chapter]) -> FirstScreen:
     picks = _chosen([pick for chapter in chapters for pick in chapter.picks])
-    drawn = [pick for use in _USES for pick in picks[use] if pick.scores]
-    picture = _first_picture(chapters)
-    upright = None
+    views = [chapter.opening for chapter in chapters if chapter.opening is not None][:1]
+    drawn = [pick for pick in picks if pick.scores]
     if drawn:
-        picture = _picks_picture(drawn, is_upright=False)
-        upright = _picks_picture(drawn, is_upright=True)
+        views.append(View(_picks_picture(drawn, is_upright=False), _picks_picture(drawn, is_upright=True)))
+    views = views or _first_picture(chapters)
     findings = _in_turn([chapter.findings for chapter in chapters])
-    return FirstScreen(picks, picture, upright, findings[:_MAX_FINDINGS], findings[_MAX_FINDINGS:])
+    return FirstScreen(views[:1], picks, views[1:], findings[:_MAX_FINDINGS], findings[_MAX_FINDINGS:])
 
 
-def _chosen(picks: Sequence[Pick]) -> dict[Use, list[Pick]]:
+def _chosen(picks: Sequence[Pick]) -> list[Pick]:
     """Each use in turn, until the screen is full. A ranking that a user's own method is in comes first."""
     own_first = sorted(picks, key=lambda pick: not _has_own(pick))
     by_use = [_with_baselines([pick for pick in own_first if pick.use == use]) for use in _USES]
     chosen = _in_turn(by_use)[:_MAX_PICKS]
-    return {use: [pick for pick in chosen if pick.use == use] for use in _USES}
+    return [pick for use in _USES for pick in chosen if pick.use == use]
 
 
 def _has_own(pick: Pick) -> bool:
@@ -95,13 +104,13 @@ def _in_turn(lists: Sequence[Sequence[Item]]) -> list[Item]:
     return [item for turn in zip_longest(*lists) for item in turn if item is not None]
 
 
-def _first_picture(chapters: Sequence[Chapter]) -> Picture | None:
+def _first_picture(chapters: Sequence[Chapter]) -> list[View]:
     for chapter in chapters:
         for section in chapter.sections:
             for block in section.blocks:
                 if isinstance(block, Picture):
-                    return block
-    return None
+                    return [View(block)]
+    return []
 
 
 def _picks_picture(picks: Sequence[Pick], is_upright: bool) -> Picture:

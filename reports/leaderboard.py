@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from depbench.reports.blocks import (
@@ -32,6 +33,8 @@ from depbench.reports.blocks import (
     Show,
     Table,
     Use,
+    View,
+    duration,
     interval,
     number,
     percent,
@@ -48,6 +51,8 @@ Summary = Callable[[pd.Series, Show], str]
 
 _ARROWS = {"lower": " ↓", "higher": " ↑", None: ""}
 _AXIS_ARROWS = {"lower": "← better", "higher": "better →"}
+_PHONE_INCHES = 3.8  # Text of 9 points can still be read when a phone shows this width.
+_LEGEND_INCHES = 0.3
 _GUIDE_LINES = (":", "--", "-.")
 _VALUE_TEXT: dict[str, Any] = {
     "textcoords": "offset points",
@@ -243,7 +248,7 @@ class Ranking:
             remarks = (f"The others: {others}.", *remarks)
         return headline, " ".join(remarks)
 
-    def pick(self, use: Use, breaks: str, *remarks: str, recommended: bool = True) -> Pick:
+    def pick(self, use: Use, breaks: str, *remarks: str, recommended: bool = True, cost: str = "") -> Pick:
         """``remarks`` are further sentences on how sure it is. A leader that is of no use is not ``recommended``."""
         metric = self.metric
         score = f"{metric.title}: {self.score(self.lead.method)}, on {self.scope}."
@@ -258,7 +263,13 @@ class Ranking:
             axis=f"{measured}: {self.scope}",
             is_share=metric.show is percent,
             better=metric.better,
+            cost=cost if recommended else "",
         )
+
+    def cost(self, runs: pd.DataFrame, work: str, column: str = "seconds") -> str:
+        """The leader's median time in these cells, for a pick: ``"0.4 s an estimate"``. Empty if they have none."""
+        seconds = matching(runs, label=self.lead.method)[column].dropna()
+        return f"{duration(seconds.median())} {work}" if len(seconds) else ""
 
 
 def rank(table: pd.DataFrame, metric: Metric, subject: str, scope: str, unit: str = "seed", **options: Any) -> Ranking:
@@ -333,6 +344,17 @@ def interval_plot(name: str, shown: Sequence[Panel], caption: str) -> list[Pictu
             axes.axvline(value, label=plain(guide), **{**GUIDE, "linestyle": line})
     shared_legend(figure)
     return [Picture(name, figure, caption)]
+
+
+def opening(name: str, drawings: Sequence[Callable[[Axes], None]], caption: str, text: str, height: float) -> View:
+    """A panel for each drawing, of this height in inches: side by side, and again stacked for a phone."""
+    wide = Figure((_PHONE_INCHES * max(2, len(drawings)), height + _LEGEND_INCHES), layout="constrained")
+    upright = Figure((_PHONE_INCHES, height * len(drawings)), layout="constrained")
+    for figure, shape in ((wide, (1, len(drawings))), (upright, (len(drawings), 1))):
+        for axes, draw in zip(figure.subplots(*shape, squeeze=False).flat, drawings, strict=True):
+            draw(axes)
+        shared_legend(figure, columns=6)
+    return View(Picture(name, wide, caption), Picture(f"{name}-upright", upright, caption), text)
 
 
 def draw_panel(axes: Axes, panel: Panel, labels: Sequence[str], room_for_text: float = 0.25) -> None:

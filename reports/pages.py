@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from depbench.core.files import write_atomically
 from depbench.reports.blocks import Finding, Picture, Section, Table, counted
-from depbench.reports.escaping import for_latex, for_markdown, for_spreadsheet, one_line
+from depbench.reports.escaping import for_markdown, for_spreadsheet, one_line
+from depbench.reports.latex import FIRST_LINE, as_latex
 from depbench.reports.style import embolden_own, is_own
 
 _DOTS_AN_INCH = 130
-_FIRST_LINE = "% Written by depbench. It needs \\usepackage{booktabs}."
 _NAME_LETTERS = 80
 _PLAIN_NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?%?")
 
@@ -89,22 +89,25 @@ def _for_markdown(value: object) -> str:
     return for_markdown(str(value))
 
 
-def write_tables(tables: Sequence[tuple[str, Table]], folder: Path) -> dict[int, str]:
-    """Write each table, given with the title of its section. Returns the files' stems, by ``id`` of their table."""
-    _remove_earlier(folder)
-    stems: dict[int, str] = {}
+def named_tables(tables: Sequence[tuple[str, Table]]) -> dict[str, Table]:
+    """Each table, given with the title of its section, by the stem of its files."""
+    named: dict[str, Table] = {}
     for section, table in tables:
-        stem = _free_stem(f"{section} {table.title}", list(stems.values()))
-        stems[id(table)] = stem
-        write_atomically(folder / f"{stem}.tex", as_latex(table).encode())
+        named[_free_stem(f"{section} {table.title}", list(named))] = table
+    return named
+
+
+def write_tables(tables: Mapping[str, Table], folder: Path) -> None:
+    _remove_earlier(folder)
+    for stem, table in tables.items():
+        write_atomically(folder / f"{stem}.tex", as_latex(table, is_own).encode())
         write_atomically(folder / f"{stem}.csv", as_csv(table).encode("utf-8-sig"))  # Excel needs the mark to read ρ.
-    return stems
 
 
 def _remove_earlier(folder: Path) -> None:
     """A table of an earlier report would pass for one of this. Files that a user put here stay."""
     for path in folder.glob("*.tex"):
-        if path.read_bytes().startswith(_FIRST_LINE.encode()):
+        if path.read_bytes().startswith(FIRST_LINE.encode()):
             path.unlink()
             path.with_suffix(".csv").unlink(missing_ok=True)
 
@@ -132,25 +135,3 @@ def _spreadsheet_cell(cell: object) -> str:
     """A negative number is no formula, and stays a number."""
     text = one_line(str(cell))
     return text if _PLAIN_NUMBER.fullmatch(text) else for_spreadsheet(text)
-
-
-def as_latex(table: Table) -> str:
-    """A bare ``tabular`` to ``\\input``, with the title and the note as comments for its caption."""
-    comments = [f"% {one_line(text)}" for text in (table.title, table.note) if text]
-    alignment = "l" * table.keys + "r" * (len(table.columns) - table.keys)
-    lines = [
-        _FIRST_LINE,
-        *comments,
-        f"\\begin{{tabular}}{{{alignment}}}",
-        "\\toprule",
-        _latex_row(table.columns),
-        "\\midrule",
-        *map(_latex_row, table.rows),
-        "\\bottomrule",
-        "\\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _latex_row(cells: Sequence[str]) -> str:
-    return " & ".join(for_latex(str(cell)) for cell in cells) + r" \\"

@@ -5,7 +5,18 @@ from dataclasses import dataclass, field
 
 from depbench.harness.store import Run
 from depbench.reports.blocks import Chapter, Section, Use, counted
-from depbench.reports.chapters import accuracy, diva, dsf, erasure, fairness, gaussian, independence, penalties, timing
+from depbench.reports.chapters import (
+    accuracy,
+    coefficients,
+    diva,
+    dsf,
+    erasure,
+    fairness,
+    gaussian,
+    independence,
+    penalties,
+    timing,
+)
 from depbench.reports.frames import Columns, cell_frame
 from depbench.reports.leaderboard import SEEDS, Metric, interval_plot, leaderboard, panel_of, rank, ranking_table
 from depbench.reports.margins import common_ground
@@ -18,12 +29,14 @@ class Reader:
     Attributes:
         title: Where a report has several chapters, it heads this one in the contents.
         needs: By kind, the metrics without which a record is reported as a failure. ``"a or b"`` needs either.
+        beside: Kinds of other chapters that ``write`` gets too, for comparison.
     """
 
     kinds: tuple[str, ...]
     write: Callable[[Run], Chapter]
     title: str
     needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    beside: tuple[str, ...] = ()
 
 
 def declared(kind: str, title: str, use: Use, subject: str, metrics: Sequence[Metric]) -> Reader:
@@ -59,6 +72,7 @@ def _reader(title: str, write: Callable[[Run], Chapter], needs: Mapping[str, Seq
 
 
 READERS = (
+    Reader(("coefficient",), coefficients.chapter, "Coefficients", coefficients.NEEDS, coefficients.BESIDE),
     _reader("Estimates on named tasks", accuracy.tasks_chapter, {"accuracy": accuracy.NEEDS}),
     _reader("Estimates on hard tasks", accuracy.hard_chapter, {"hard": accuracy.NEEDS}),
     _reader("Convergence to a known truth", gaussian.chapter, gaussian.NEEDS),

@@ -57,7 +57,7 @@ def run(
     task: Annotated[
         list[str] | None, typer.Option(help="Run only this task, data set or module:Class. Repeatable.")
     ] = None,
-    seeds: Annotated[int | None, typer.Option(min=1, help="Run only the first N of the preset's seeds.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, help="Run N seeds, in place of the preset's number.")] = None,
     images: Annotated[Path | None, typer.Option(help="For dsf: a folder of your own images.")] = None,
     labels: Annotated[Path | None, typer.Option(help="Their table of labels. [default: IMAGES/labels.csv]")] = None,
     table: Annotated[Path | None, typer.Option(metavar="FILE", help="For fairness: your own table.")] = None,
@@ -78,7 +78,7 @@ def run(
     encoding: options.Encoding = None,
     all_rows: options.AllRows = False,
     timeout: Annotated[float | None, typer.Option(help="Seconds after which a cell counts as hung.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the cells, and run and write nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the cells and their time.")] = False,
 ) -> None:
     """Run a suite and write its report. The same command resumes, and retries failures."""
     estimators, called = split_labels(estimator or ())
@@ -120,7 +120,7 @@ def run(
     if request.table is not None:
         describe_table(request.table)
     if dry_run:
-        describe(work, folder or request.default_folder)
+        describe(work, folder or request.default_folder, jobs)
     else:
         run_and_report(work, folder or request.default_folder, jobs, scheduler)
 
@@ -147,6 +147,20 @@ def report(folder: Annotated[Path, typer.Argument(help="A folder that `depbench 
     from depbench.cli.suites import rebuild_report
 
     rebuild_report(folder)
+
+
+@app.command("table")
+def one_table(
+    folder: Annotated[Path, typer.Argument(help="A folder that `depbench run` wrote.")],
+    name: Annotated[str | None, typer.Argument(help="As in its folder tables/. Without one, all are listed.")] = None,
+    method: Annotated[list[str] | None, typer.Option(help="Keep only this method's rows. Repeatable.")] = None,
+    column: Annotated[list[str] | None, typer.Option(help="Keep only the column that starts so. Repeatable.")] = None,
+    bold: Annotated[list[str] | None, typer.Option(help="Set this method in bold, as your own is. Repeatable.")] = None,
+) -> None:
+    """Print a table of the report as LaTeX, with the methods and columns that you choose."""
+    from depbench.cli.suites import print_table
+
+    print_table(folder, name, method or (), column or (), bold or ())
 
 
 @app.command()

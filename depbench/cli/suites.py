@@ -1,20 +1,27 @@
-"""What the commands ``run``, ``report`` and ``merge`` do, and what they print."""
+"""What the commands ``run``, ``report``, ``table`` and ``merge`` do, and what they print."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import typer
 
 from depbench.cli.console import err, out
+from depbench.core.errors import unknown_name
 from depbench.core.files import write_atomically
+from depbench.experiments.forecast import forecast, in_words
 from depbench.experiments.loading import damage
-from depbench.experiments.running import run_plan, shortfall, stale_summary
+from depbench.experiments.running import default_jobs, run_plan, shortfall, stale_summary
 from depbench.harness import runner
 from depbench.harness.cells import Plan
 from depbench.harness.merge import merge
 from depbench.harness.store import Record, Run, Store
-from depbench.reports.build import write_report
+from depbench.reports.blocks import counted
+from depbench.reports.build import report_of, write_report
+from depbench.reports.latex import as_latex, is_variant, narrowed
+from depbench.reports.published import published_records
+from depbench.reports.style import is_own
 from depbench.suites.own_table import OwnTable
 
 _EXIT_FAILED = 1
@@ -42,36 +49,38 @@ def describe_table(table: OwnTable) -> None:
         err.print(note)
 
 
-def describe(work: Plan, folder: Path) -> None:
-    """``--dry-run``: count the cells, and say how long they would take if the suite can tell."""
+def describe(work: Plan, folder: Path, jobs: int | None = None) -> None:
+    """``--dry-run``: count the cells, and say how long they would take."""
     store = Store(folder)
     _warn_of_damage(store)
     waiting = runner.backlog(work, store)
     if not waiting.cells:
         work = runner.with_sequel(work, waiting.finished)
         waiting = runner.backlog(work, store)
-    for (task, method), count in Counter((cell.task, cell.method) for cell in work.cells).items():
-        out.print(f"{task:12} {method:12} {count:6}")
+    methods = counted(len({cell.method for cell in work.cells}), "method")
+    tasks = counted(len({cell.task for cell in work.cells}), "task")
+    seeds = counted(len({cell.seed for cell in work.cells}), "seed")
+    out.print(f"{methods} on {tasks}, with up to {seeds}.")
     out.print(f"{len(work.cells)} cells; {len(waiting.cells)} to run, of which {len(waiting.stale)} are stale.")
     if waiting.stale:
         out.print(stale_summary(waiting))
     if waiting.later:
         out.print(f"Up to {waiting.later} more follow, with the settings that the first stage picks.")
-    if work.cost is not None and waiting.cells:
-        span = _hours([work.cost(cell) for cell in waiting.cells], waiting.later)
-        out.print(f"That is about {span} hours for one worker if no cell stops early, going by a few steps timed here.")
+    if waiting.cells:
+        out.print(_duration(work, waiting, store, 1 if work.alone else jobs or default_jobs(work)))
 
 
-def _hours(seconds: list[float], later: int) -> str:
-    """From the time of these cells, to that with ``later`` more of the slowest."""
-    least = _in_hours(sum(seconds))
-    most = _in_hours(sum(seconds) + later * max(seconds))
-    return least if least == most else f"{least} to {most}"
-
-
-def _in_hours(seconds: float) -> str:
-    hours = seconds / 3600
-    return f"{hours:,.0f}" if hours >= 10 else f"{hours:.2f}"  # Decimals would mislead in a long forecast.
+def _duration(work: Plan, waiting: runner.Backlog, store: Store, jobs: int) -> str:
+    """By the folder's own records and the published ones. A TOML suite has the cells of ``tasks``."""
+    published = published_records(work.suite) or published_records("tasks")
+    found = forecast(work, waiting.cells, [*store.every(), *published])
+    if found is None:
+        return "Nothing like these cells has been timed."
+    seconds = fmean(found.seconds) * (len(waiting.cells) + waiting.later)
+    sentence = f"That is about {in_words(seconds / jobs)} on {counted(jobs, 'worker')}"
+    if found.guessed:
+        return f"{sentence}. It is rough: {found.guessed:,} cells were never timed, and count as their likes did."
+    return f"{sentence}."
 
 
 def rebuild_report(folder: Path) -> None:
@@ -80,6 +89,22 @@ def rebuild_report(folder: Path) -> None:
     results = store.load()
     write_report(results, folder)
     _show_outcome(results, folder)
+
+
+def print_table(
+    folder: Path, name: str | None, methods: Sequence[str], columns: Sequence[str], bold: Sequence[str]
+) -> None:
+    """One table of the folder's report as LaTeX, or without a name the list of them."""
+    with report_of(Store(folder).load()) as report:
+        tables = report.tables()
+        if name is None:
+            out.print("\n".join(tables))
+            return
+        stem = Path(name).stem
+        if stem not in tables:
+            raise unknown_name("table", stem, tables)
+        table = narrowed(tables[stem], methods, columns)
+        out.print(as_latex(table, lambda label: is_own(label) or is_variant(label, bold)), end="")
 
 
 def merge_folders(folders: Sequence[Path], folder: Path) -> None:

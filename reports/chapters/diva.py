@@ -230,7 +230,7 @@ def _tables(runs: pd.DataFrame, task: _Task) -> Iterator[Table]:
     note = (
         "What depbench.audit finds of the domain in the mean of z_y, given the class, on held-out images of the "
         f"training domains. Guessing gives {fixed(runs['leak_chance'].mean())}. A penalty's weight is the one with the "
-        "best selection score on the first seed: validation accuracy, less a probe's accuracy on the domain beyond the "
+        "best selection score on the first seed: balanced accuracy, less a probe's accuracy on the domain beyond the "
         f"majority rate and an allowance of {ALLOWED_LEAK}. One that costs much validation accuracy is passed over."
     )
     audited = runs[runs.groupby("label")["leak"].transform("count") > 0]
@@ -340,7 +340,8 @@ def _pick(chosen: pd.DataFrame, task: _Task) -> Iterator[Pick]:
     own = matching(chosen, label=ranking.lead.method)
     remark = f"{ranking.lead.method} against λ = 0: {_verdict(own)}."
     breaks = f"A probe still predicts the domain at {fixed(own[_DOMAIN.column].mean())}."
-    yield ranking.pick("loss", breaks, remark, recommended=_verdict(own) == BETTER)
+    cost = ranking.cost(chosen, "a training step", "seconds_per_step")
+    yield ranking.pick("loss", breaks, remark, recommended=_verdict(own) == BETTER, cost=cost)
 
 
 def _effects(chosen: pd.DataFrame, task: _Task, name: str) -> list[Picture]:

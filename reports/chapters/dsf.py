@@ -143,7 +143,8 @@ def chapter(run: Run) -> Chapter:
             own = matching(chosen, label=ranking.lead.method)
             scores = f"Without noise, its y is {_mean(own, _MEAN.y)} and s {_mean(own, _MEAN.s)}."
             breaks = f"Guessing s gives {_mean(own, 's_majority')}. A stronger probe may find more."
-            found.picks.append(ranking.pick("loss", breaks, scores))
+            cost = ranking.cost(chosen, "a training step", "seconds_per_step")
+            found.picks.append(ranking.pick("loss", breaks, scores, cost=cost))
             found.findings.append(ranking.finding(f"The leader is {ranking.lead.method}.", scores, breaks))
         found.findings += [*_best_model(chosen, title), *_label_alone(chosen, title)]
         if task not in _STAND_INS:

@@ -188,7 +188,8 @@ def _pick(offered: pd.DataFrame, outcomes: pd.DataFrame) -> Iterator[Pick]:
     missed = list(own.loc[~own["holds"], "problem"])
     breaks = f"Does not hold on {a_few(missed)}." if missed else "On no task of this run."
     held = f"Holds on {own['holds'].sum()} of {counted(len(own), 'task')}."
-    yield ranking.pick("loss", breaks, held, recommended=bool(own["holds"].any()))
+    cost = ranking.cost(offered, "a training step", "step_seconds")
+    yield ranking.pick("loss", breaks, held, recommended=bool(own["holds"].any()), cost=cost)
 
 
 def _where_it_holds(outcomes: pd.DataFrame) -> Iterator[Finding]:

@@ -86,7 +86,7 @@ _OF_A_ROUND = (
 )
 _OF_A_FOLD = (
     *("majority_rate", "deo_undefined", "positives_0", "positives_1", "rule_applied", "seconds_per_step"),
-    *("stale_batches", "incomplete_batches", "leak"),
+    *("stale_batches", "incomplete_batches", "leak", "seconds"),
 )
 _COLUMNS = Columns(
     params=("criterion", "balanced", "lambda", "batch", "rounds"),
@@ -360,7 +360,9 @@ def _judged(trade_off: TradeOff, ranking: Ranking) -> tuple[Pick, Finding]:
     breaks = "One small network was tried; the scores may still show the attribute."
     if best is not None and leader != best:
         breaks = f"{leader} is a baseline, not a loss. Of the losses, validation picks {best}: {ranking.score(best)}."
-    return ranking.pick("loss", breaks), finding
+    cost = ranking.cost(trade_off.runs, "a training step", "seconds_per_step")
+    cost = cost or ranking.cost(trade_off.runs, "a fit")
+    return ranking.pick("loss", breaks, cost=cost), finding
 
 
 def _evidence(trade_off: TradeOff) -> Iterator[str]:

@@ -6,8 +6,9 @@ quadrature; and the information that an echo sum holds beyond its rate when it i
 
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ from depbench.reports.blocks import (
     Finding,
     Picture,
     Section,
+    Show,
     Table,
+    View,
     counted,
     duration,
     fixed,
@@ -28,6 +31,7 @@ from depbench.reports.blocks import (
     number,
     percent,
     setting,
+    whole,
 )
 from depbench.reports.chapters import accuracy
 from depbench.reports.chapters.accuracy import Part, at_main_size, rank_by_error
@@ -38,12 +42,13 @@ from depbench.reports.leaderboard import (
     as_rate,
     interval_plot,
     leaderboard,
+    opening,
     panel_of,
     ranking_table,
     root_mean_square,
 )
 from depbench.reports.statistics import log_slope, rms
-from depbench.reports.style import by_label, in_order, log_axes, look, panels, plain, shared_legend
+from depbench.reports.style import GUIDE, by_label, in_order, log_axes, look, panels, plain, shared_legend
 
 NEEDS = {"truth": accuracy.NEEDS, "truncation": ("estimate", "measured", "truth")}
 MIN_RHO = 0.3  # Relative error means little near independence, so rankings start here.
@@ -98,7 +103,7 @@ def chapter(run: Run) -> Chapter:
     ranked = runs[~runs["is_gaussian"] | runs["rho"].between(MIN_RHO, _MAX_RHO)]
     parts = {access: Part(own, "task", rank_by_error) for access, own in ranked.groupby("access")}
 
-    found = Chapter()
+    found = Chapter(opening=_opening(gaussians))
     proposals = list(_proposal_findings(at_main_size(gaussians)))
     found.findings += proposals[-1:]  # The widest first: there the proposal matters most.
     if "samples" in parts:
@@ -119,6 +124,54 @@ def chapter(run: Run) -> Chapter:
         Section("Error against time", "", _error_against_time(matching(ranked, is_gaussian=True))),
     ]
     return found
+
+
+def _opening(gaussians: pd.DataFrame, usual_rho: float = 0.7) -> View | None:
+    """Convergence, bias and time of each method's usual form, on the fewest columns and at one ρ."""
+    runs = matching(gaussians[gaussians["relative"].notna()], access="samples")
+    runs = runs[runs["label"] == runs["method"]]
+    if runs["size"].nunique() < 2:
+        return None
+    runs = matching(runs, dim=runs["dim"].min())
+    runs = matching(runs, rho=min(runs["rho"].unique(), key=lambda rho: abs(rho - usual_rho)))
+    main = at_main_size(runs)
+    scores = [
+        f"{label} {percent(rms(own['relative']))} in {duration(own['seconds'].median())}"
+        for label, own in by_label(main)
+    ]
+    text = (
+        f"On Gaussians with a closed-form truth (D = {runs['dim'].iloc[0]:g}, ρ = {runs['rho'].iloc[0]:g}), the error "
+        f"and time of an estimate from {counted(main['size'].iloc[0], 'row')} are: {'; '.join(scores)}."
+    )
+    caption = (
+        f"Each estimator against the truth of its own measure, over {counted(runs['seed'].nunique(), 'seed')}. "
+        "Time is for one thread."
+    )
+    drawings = [
+        partial(_draw_against_rows, runs, "Convergence", "relative RMSE (← better)", "relative", rms, percent),
+        partial(_draw_against_rows, runs, "Bias", "relative bias (0 is best)", "relative", np.mean, percent),
+        partial(_draw_against_rows, runs, "Time", "time (← better)", "seconds", np.median, duration),
+    ]
+    return opening("gaussians", drawings, caption, text, height=2.1)
+
+
+def _draw_against_rows(
+    runs: pd.DataFrame, title: str, axis: str, column: str, summary: Callable[..., Any], show: Show, axes: Axes
+) -> None:
+    """A signed score gets a line at 0, and any other a logarithmic axis."""
+    curves = {label: own.groupby("size")[column].apply(summary) for label, own in by_label(runs)}
+    for label, curve in curves.items():
+        axes.plot(curve, label=plain(label), **look(label))
+    if any((curve <= 0).any() for curve in curves.values()):
+        axes.axhline(0, **GUIDE)
+    else:
+        log_axes(axes, "y")
+    log_axes(axes, "x")
+    sizes = sorted(runs["size"].unique())
+    axes.set_xticks(sizes, map(whole, sizes))
+    axes.yaxis.set_major_formatter(lambda value, _: show(value))
+    axes.set(xlabel="rows", ylabel=axis)
+    axes.set_title(title, loc="left", weight="bold")
 
 
 def _leaderboard(part: Part, access: str) -> Section:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from depbench.harness.store import Record, Run
 from depbench.reports.blocks import (
@@ -19,6 +20,7 @@ from depbench.reports.blocks import (
     Picture,
     Section,
     Table,
+    View,
     duration,
     fixed,
     listed,
@@ -28,9 +30,9 @@ from depbench.reports.blocks import (
     whole,
 )
 from depbench.reports.frames import Columns, cell_frame, matching
-from depbench.reports.leaderboard import Metric, leaderboard
+from depbench.reports.leaderboard import Metric, leaderboard, opening
 from depbench.reports.statistics import log_slope
-from depbench.reports.style import by_label, log_axes, look, panels, plain, shared_legend
+from depbench.reports.style import by_label, label_rows, log_axes, look, panels, plain, shared_legend
 
 _ESTIMATE = "timing-estimate"
 _PENALTY = "timing-penalty"
@@ -139,6 +141,7 @@ def chapter(run: Run) -> Chapter:
     found = Chapter()
     if not machines:
         return found
+    found.opening = _opening(machines[0])
     for place, machine in enumerate(machines, 1):
         blocks: list[Table | Picture] = [*_tables(machine.runs), *_growth_figure(machine, f"timing-growth-{place}")]
         found.sections.append(Section(f"On {machine.name}", machine.conditions, blocks))
@@ -258,15 +261,44 @@ def _against_baselines(machine: _Machine) -> Iterator[Finding]:
         yield f"On {machine.where}, depbench is the faster in {faster}.", f"The speed-ups: {ratios}."
 
 
-def _fastest(machine: _Machine) -> Iterator[Finding]:
-    """At the usual size, and on the fewest columns, which every method takes."""
+def _at_usual_size(machine: _Machine) -> dict[str, pd.Series]:
+    """For estimates and for penalties: each method's time, the fastest first. Every method takes the fewest columns."""
+    found = {}
     for kind, (size, _) in _USUAL.items():
         runs = matching(_by_size(machine.runs, kind), size=size)
-        runs = matching(runs, dim=runs["dim"].min()).sort_values("seconds")
+        runs = matching(runs, dim=runs["dim"].min())
         if len(runs) > 1:
-            first, *others = (f"{run.label}, in {duration(run.seconds)}" for run in runs.itertuples())
             work = f"{_WORKS[kind]} on {size:,} rows at d = {runs['dim'].iloc[0]}"
-            yield f"On {machine.where}, the fastest {work} is {first}.", f"The others: {'; '.join(others)}."
+            found[work] = runs.set_index("label")["seconds"].sort_values()
+    return found
+
+
+def _fastest(machine: _Machine) -> Iterator[Finding]:
+    for work, seconds in _at_usual_size(machine).items():
+        first, *others = (f"{label}, in {duration(time)}" for label, time in seconds.items())
+        yield f"On {machine.where}, the fastest {work} is {first}.", f"The others: {'; '.join(others)}."
+
+
+def _opening(machine: _Machine) -> View | None:
+    by_work = _at_usual_size(machine)
+    if not by_work:
+        return None
+    text = " ".join(headline for headline, _ in _fastest(machine))
+    drawings = [partial(_draw_times, work, seconds) for work, seconds in by_work.items()]
+    height = 0.8 + 0.16 * max(map(len, by_work.values()))
+    return opening("timing-fastest", drawings, f"The fastest is at the top. On {machine.name}.", text, height)
+
+
+def _draw_times(work: str, seconds: pd.Series, axes: Axes) -> None:
+    for row, (label, time) in enumerate(seconds.items()):
+        axes.plot(time, row, **look(label, linestyle="none"))
+        axes.annotate(duration(time), (time, row), (7, 0), textcoords="offset points", va="center", fontsize=8)
+    label_rows(axes, list(seconds.index))
+    axes.set(xscale="log", xlabel="time (← better)")
+    axes.set_xlim(right=seconds.max() * max(2, (seconds.max() / seconds.min()) ** 0.3))  # Room for the last label.
+    axes.xaxis.set_major_formatter(lambda value, _: duration(value))
+    axes.xaxis.set_minor_formatter("")
+    axes.set_title(f"One {work}", loc="right", fontsize=9, weight="bold")
 
 
 def _growth_figure(machine: _Machine, name: str) -> list[Picture]:

@@ -29,7 +29,7 @@ class Built:
 
     @property
     def picks(self):
-        return [row for row in self.table("which-method-to-use") if row["For"] != "–"]
+        return self.table("which-method-to-use")
 
     def table(self, ending):
         """The rows of the one table whose file name has this ending. Headings lose their arrows."""

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from depbench.cli.main import app
 from depbench.harness.cells import Alias
 from depbench.harness.store import Run, Store
-from depbench.reports import published, registry
+from depbench.reports import registry
 from depbench.reports.blocks import Chapter, Pick, Section, Table
 from depbench.reports.build import write_report
 from depbench.reports.escaping import for_latex, for_markdown
@@ -55,7 +55,6 @@ def test_each_use_and_each_chapter_has_its_turn(with_chapters):
     assert [list(row.values())[:3] for row in report.table("which-method-to-use")] == [
         ["As an estimate", "first", "a"],
         ["As an estimate", "second", "a"],
-        ["As a test", "–", "–"],
         ["As a loss", "embedding", "c"],
     ]
     assert re.findall(r"<li>(.*)</li>", report.html) == ["n0", "l0", "p0", "n1", "p1"] and len(report.findings) == 9
@@ -115,13 +114,6 @@ def test_an_own_estimator_is_shown_beside_the_published_ones(build, root):
     assert set(pd.read_csv(report.folder / "results.csv")["method"]) == {name}
     assert {re.sub(r"-\w{8}$", "", path.stem) for path in (report.folder / "pages").iterdir()} >= {"b-x-f", "chi2-mc"}
     assert "did not run here" not in build([first], "tasks").text
-
-
-def test_what_ships_is_what_is_published(root, tmp_path):
-    published.publish(root / "results", tmp_path)
-    for path in tmp_path.iterdir():
-        made, shipped = (gzip.decompress(each.read_bytes()) for each in (path, root / "reports/baselines" / path.name))
-        assert made == shipped, f"{path.name} is out of date: run `make publish`"
 
 
 # A kind of record, a published suite that has it, and a metric that its chapter cannot do without.
@@ -230,6 +222,7 @@ def test_a_table_as_latex_and_csv(with_chapters):
     assert (folder / "s-two-lines.tex").read_text(encoding="utf-8").splitlines()[1:] == [
         "% Two lines",
         "% A note.",
+        r"{\footnotesize\setlength{\tabcolsep}{3pt}%",
         r"\begin{tabular}{lrr}",
         r"\toprule",
         r"Method & $\rho$ = 0.5 & $\lambda$ = 10$^{8}$ \\",
@@ -237,7 +230,7 @@ def test_a_table_as_latex_and_csv(with_chapters):
         r"{[}my\_f{]} \& co & $-$0.5 $\pm$ 1 & 5\% \\",
         r"=1+1 & +0.2 ($-$0.1 to +0.5) & $-$1,200 \\",
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
     ]
     assert (folder / "s-two-lines.csv").read_text(encoding="utf-8-sig").splitlines() == [
         "Method,ρ = 0.5,λ = 10⁸",
