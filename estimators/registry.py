@@ -37,6 +37,7 @@ REGISTRY: dict[str, dict[Role, str]] = {
         "test": "auto.test:AutoTest",
         "penalty": "auto.penalty:AutoPenalty",
     },
+    "adversary": {"penalty": "adversary:AdversaryPenalty"},
     "score": {"test": "testing.score:ScoreTest"},
 }
 

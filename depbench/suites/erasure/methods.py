@@ -207,44 +207,6 @@ def train(setting: Setting, loss: Loss, weights: Sequence[float], pool: Rows, st
         descend(optimizer, total.sum())
 
 
-# The usual baseline: a network that learns to predict s, and an encoder that learns to stop it
-
-_BANDS = 8  # Of a continuous s, as classes.
-_ADVERSARY_RATE = 5e-3
-_MOMENTS = (0.5, 0.99)  # The short memories that are usual in adversarial training.
-_ADVERSARY_STEPS = 2  # For each of the encoder's.
-
-
-class Adversary:
-    """One classifier for each model of a stack, as wide as the encoder, on the whitened embedding and z.
-
-    The penalty is its log-likelihood, as in gradient reversal (Ganin and Lempitsky, 2015).
-    """
-
-    def __init__(self, stack: int, levels: Levels) -> None:
-        self._stack = stack
-        self._levels = levels
-        self._network: Perceptrons | None = None
-
-    def step(self, embedding: Tensor, rows: Rows) -> Tensor:
-        """Train on an embedding (stack, n, d), and return its penalty (stack,)."""
-        inputs = whiten(embedding)
-        if rows.z is not None:
-            given = as_columns(rows.z, self._levels["z"])
-            inputs = torch.cat([inputs, given.expand(self._stack, -1, -1)], -1)
-        labels = bands(rows.s, _BANDS) if rows.s.is_floating_point() else rows.s
-        if self._network is None:
-            self._network = Perceptrons(self._stack, inputs.shape[-1], self._levels["s"] or _BANDS).to(embedding.device)
-            self._optimizer = torch.optim.Adam(self._network.parameters(), _ADVERSARY_RATE, _MOMENTS, fused=True)
-        for _ in range(_ADVERSARY_STEPS):
-            descend(self._optimizer, _log_loss(self._network(inputs.detach()), labels).sum())
-        return -_log_loss(self._network(inputs), labels)
-
-
-def _log_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(logits.mT, labels.expand(len(logits), -1), reduction="none").mean(1)
-
-
 # The closed-form erasers of the concept-erasure package
 
 # From x (n, d) and s (n,) to the edited x.

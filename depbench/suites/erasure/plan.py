@@ -94,7 +94,7 @@ _COMPARED = _CODES[:1] + _REAL + _scenarios("edit", "circle")  # The main baseli
 _WIDE = _scenarios("edit", "wide")
 _REPEATED = _CODES + [scenario for scenario in _EDITS if scenario.origin == "held-out" and scenario not in _WIDE]
 
-_BASELINES = (NO_PENALTY, "adversary", *CLOSED_FORMS)
+_BASELINES = (NO_PENALTY, *CLOSED_FORMS)
 _METHODS = (*registry.PENALTIES, *_BASELINES)
 _MAIN_BASELINES = ("hsic", "adversary")
 
@@ -130,7 +130,10 @@ class _Grid:
 _SMOKE_SCENARIOS = _scenarios("edit", "moments", "continuous") + _scenarios("code", "moments") + _FAIRNESS
 _GRIDS = {
     "smoke": _Grid(
-        [Round(["auto", "hsic", NO_PENALTY], _SMOKE_SCENARIOS, [0]), Round(_BASELINES, _SMOKE_SCENARIOS[:1], [0])],
+        [
+            Round(["auto", "hsic", NO_PENALTY], _SMOKE_SCENARIOS, [0]),
+            Round(["adversary", *_BASELINES], _SMOKE_SCENARIOS[:1], [0]),
+        ],
         weights=(4.0, 64.0),
         steps=20,
         train_rows=2048,

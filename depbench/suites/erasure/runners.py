@@ -12,8 +12,6 @@ from depbench.harness.timing import timed
 from depbench.suites.erasure.methods import (
     CLOSED_FORMS,
     SETTINGS,
-    Adversary,
-    Levels,
     Loss,
     NoLoss,
     PenaltyLoss,
@@ -37,8 +35,6 @@ from depbench.tasks.erasure import Rows, erasure_task
 
 Eraser = Callable[[Rows], Views]
 
-# The losses that are not penalties, each made from the size of the stack and the levels.
-_BASELINES: dict[str, Callable[[int, Levels], Loss]] = {NO_PENALTY: lambda *_: NoLoss(), "adversary": Adversary}
 _DIGITS = 4  # Of the numbers that only a figure needs.
 
 
@@ -95,9 +91,8 @@ def _fitted(cell: Cell, problem: Problem) -> Eraser:
     weights = cell.params["weights"]
     stack = len(weights)
     setting = SETTINGS[cell.params["setting"]](stack, problem.train.x.shape[1], problem.levels).to(cell.device)
-    if cell.method in _BASELINES:
-        loss = _BASELINES[cell.method](stack, problem.levels)
-    else:
+    loss: Loss = NoLoss()
+    if cell.method != NO_PENALTY:
         loss = PenaltyLoss(cell.method, cell.params["options"], stack, problem.levels, cell.device)
     train(setting, loss, weights, problem.train.to(cell.device), cell.params["steps"])
 
