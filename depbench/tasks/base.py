@@ -77,7 +77,8 @@ class Task(ABC):
             seed: Fixes them. None draws a fresh one.
 
         Returns:
-            ``(x, y)`` as arrays of shape (n, dim), or ``(x, y, z)`` for a conditional task.
+            ``(x, y)`` as arrays of shape (n, dim), or ``(x, y, z)`` for a conditional task. The tables of the ``hard``
+            suite give data frames of numbers, in which categorical columns have the dtype ``category``.
 
         Example:
             >>> import depbench
@@ -109,10 +110,9 @@ class Task(ABC):
             5.0
         """
         check_choice("measure", measure, MEASURES)
-        if measure == "chi2":
-            return float(self._chi2())
-        if measure == "mi":
-            return float(self._mi())
+        if measure in INFORMATION_MEASURES:
+            value = float(self._mi() if measure == "mi" else self._chi2())
+            return 0.0 if abs(value) < ROUNDING else value
         if bandwidth is not None:
             check_between("bandwidth", bandwidth)
         if abs(self._mi()) < ROUNDING:  # Under independence every measure is 0, whatever its kernel.

@@ -4,8 +4,8 @@ from depbench.suites.suite import Suite
 
 SUITE = Suite(
     name="hard",
-    summary="Estimators of mi and chi2 on 30 families beyond BMI, a third of them held out.",
-    kinds=("hard",),
+    summary="Estimators of mi and chi2 on mixed tables, real data and hard distributions, some held out.",
+    kinds=("hard", "coefficient"),
     planner="depbench.suites.hard.plan:hard_plan",
-    presets=("smoke", "development", "cpu", "paper"),
+    presets=("smoke", "development", "held-out", "cpu", "paper"),
 )

@@ -48,6 +48,16 @@ HELD_OUT = (
     *("compas_x", "crime_x", "adult_z", "mnist_pcs", "yale_pcs", "yale_pixels"),
 )
 
+# The sample sizes of the kinds that do not run at 1,000 and 5,000 rows. Some real data sets have no more than 1,000.
+_ROWS = {
+    "counts and zeros": (300, 1000, 5000),
+    "censoring": (300, 1000),
+    "rating scales": (300, 1000),
+    "heavy-tailed x": (300, 1000, 5000),
+    "real x": (300, 1000),
+    "objects and faces": (300, 1000),
+}
+
 Variants = Mapping[str, Callable[[], Task]]
 
 
@@ -62,6 +72,11 @@ class Family:
     @property
     def is_held_out(self) -> bool:
         return self.name in HELD_OUT
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """The sample sizes that its tasks are run at."""
+        return _ROWS.get(self.kind, (1000, 5000))
 
     @property
     def path(self) -> str:

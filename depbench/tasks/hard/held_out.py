@@ -1,7 +1,7 @@
 """The held-out families of the ``hard`` suite. Develop no estimator on them: run them to publish.
 
 Each family is a table with its name in capitals, which maps each variant to a function that makes the task. A made-up
-table is one fixed population, whose columns are tied together by a few hidden traits. A variant ``0`` has no dependence.
+table is one fixed population, whose columns a few hidden traits tie together. A variant ``0`` has no dependence.
 """
 
 from dataclasses import dataclass, replace
@@ -326,6 +326,6 @@ def _yale_lights() -> Task:
     return sides.where((azimuth.abs() <= 10) | azimuth.abs().between(35, 95)).pairs()
 
 
-MNIST_PCS = {"0.3": partial(_mnist_components, 20, 0.53, 1), "7": partial(_mnist_components, 10, 0.0, 5)}
+MNIST_PCS = {"0.3": partial(_mnist_components, 20, 0.51, 1), "7": partial(_mnist_components, 16, 0.0, 5)}
 YALE_PCS = {"3.6": _yale_people}
 YALE_PIXELS = {"1.1": _yale_lights}

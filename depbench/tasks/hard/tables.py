@@ -1,7 +1,7 @@
 """The development families of the ``hard`` suite that are tables: made-up ones of mixed types, and real ones.
 
 Each family is a table with its name in capitals, which maps each variant to a function that makes the task. A made-up
-table is one fixed population, whose columns are tied together by a few hidden traits. A variant ``0`` has no dependence.
+table is one fixed population, whose columns a few hidden traits tie together. A variant ``0`` has no dependence.
 """
 
 from functools import cache, partial
@@ -119,7 +119,7 @@ def _grades() -> Task:
 GRADES = {"6": _grades}
 
 
-# Rare labels: a disease in one patient of twenty, from skewed laboratory values.
+# Rare labels: a disease in one patient of sixteen, from skewed laboratory values.
 
 
 @cache
