@@ -24,7 +24,17 @@ MACHINE_VARIABLE = "DEPBENCH_MACHINE"
 # Any cell's numbers may depend on these distributions.
 _NUMERICAL = ("torch", "numpy", "scipy", "pandas", "scikit-learn", "numba")
 # These packages hold baselines, and count only for the cells that use them.
-_BASELINES = ("fairlearn", "hyppo", "dcor", "maxcorr", "causallearn", "concept_erasure", "tigramite", "transformers")
+_BASELINES = (
+    "fairlearn",
+    "hyppo",
+    "dcor",
+    "maxcorr",
+    "causallearn",
+    "concept_erasure",
+    "pgmpy",
+    "tigramite",
+    "transformers",
+)
 
 
 def provenance(device: str, libraries: Iterable[str] = _NUMERICAL) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def accuracy(cell: Cell) -> Outcome:
     if result.doubts:
         labels["doubts"] = " ".join(dict.fromkeys(doubt.code for doubt in result.doubts))
     notes = () if result.reliable else result.warnings
-    return Outcome(metrics | _claims(result) | shape, notes, labels=labels)
+    return Outcome(metrics | _claims(result) | shape, notes, problem.checksum(), labels)
 
 
 def size_unit(method: Estimator, access: str) -> str:

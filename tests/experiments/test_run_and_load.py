@@ -168,7 +168,7 @@ def test_a_plug_in_is_scored_for_what_it_returns(quickly, suite):
 
 
 def test_a_coefficient_without_a_truth_is_stored_beside_the_true_mi(quickly):
-    names = ["1v1-additive-0.1", "1v1-additive-0.75", "independent-1v1-normal-0.75"]
+    names = ["1v1-additive-0.1", "1v1-additive-0.75", "independent-student-identity-2-2-1"]
     cells = quickly("tasks", "smoke", estimators="own_things:xi", tasks=names).query("kind == 'coefficient'")
     assert list(cells.sort_values("estimate", ascending=False)["task"]) == names
     assert list(cells["true_mi"]) == pytest.approx([depbench.task(name).truth("mi") for name in cells["task"]])
