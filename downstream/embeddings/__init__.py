@@ -1,0 +1,1 @@
+"""Erasing an attribute from pretrained embeddings: ``encoders``, ``datasets``, ``baselines`` and the ``protocol``."""
