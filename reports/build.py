@@ -84,6 +84,8 @@ def _report(run: Run, baselines: Sequence[Record]) -> Report:
         own = [record for record in finished if record["kind"] in reader.kinds]
         if own:
             others = [record for record in finished if record["kind"] in reader.beside]
+            if reader.takes_unfinished:
+                own = [record for record in run.records if record["kind"] in reader.kinds]
             by_title[reader.title] = reader.write(replace(run, records=[*own, *others]))
     chapters = list(by_title.values())
     known = {kind for reader in registry.READERS for kind in reader.kinds}

@@ -274,12 +274,13 @@ class Ranking:
 
 def rank(table: pd.DataFrame, metric: Metric, subject: str, scope: str, unit: str = "seed", **options: Any) -> Ranking:
     """Rank the methods in the metric's direction. ``table``, ``unit`` and ``options`` are as for ``margins.lead``."""
-    table = table.dropna()
+    partial = table.count()[table.count() < table.count().max()].drop(options.get("leader"), errors="ignore")
+    table = table.rename(columns={label: f"{label} ({met} of {len(table)} {unit}s)" for label, met in partial.items()})
     found = lead(table, unit, metric.better == "higher", metric.by_ratio, **options)
     scores = found.scores
     if metric.is_proportion:
         scores = {label: share_interval(table[label]) for label in scores}
-    elif metric.better == "lower" and (table >= 0).all(axis=None):  # A t interval over few repeats can reach below 0.
+    elif metric.better == "lower" and table.min(axis=None) >= 0:  # A t interval over few repeats can reach below 0.
         scores = {label: Mean(*np.maximum(score, 0)) for label, score in scores.items()}
     return Ranking(metric, subject, scope, found._replace(scores=scores))
 

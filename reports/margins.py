@@ -3,6 +3,9 @@
 Methods are compared on the repeats that all of them met. The leader has the best mean score. It is significantly better
 than another method if the 95% t interval of their paired differences excludes 0. That is a paired t test at the 5%
 level, and it is not corrected for the number of methods.
+
+A user's own method never narrows those repeats, so adding one changes no other's score. If it met only some of them, it
+is scored and paired on those, and cannot lead.
 """
 
 from collections.abc import Mapping, Sequence
@@ -51,8 +54,8 @@ def lead(
     """Compare methods by their paired differences.
 
     Args:
-        table: A column for each method's label, and a row for each independent repeat. A row with a gap is left out.
-            Of two equal means, the earlier column leads.
+        table: A column for each method's label, and a row for each independent repeat. Each is scored on its own
+            rows, and only one with the most rows can lead. Of two equal means, the earlier column leads.
         unit: What a row is: ``"seed"``, ``"task"``.
         by_ratio: The scores are errors, and are compared by their logarithms. One wild run would otherwise hide a
             consistent gap.
@@ -63,8 +66,8 @@ def lead(
         >>> lead(pd.DataFrame({"a": [0.50, 0.61, 0.55], "b": [0.10, 0.20, 0.16]}), "seed").margin
         'Significantly better than a.'
     """
-    table = table.dropna()
-    ranking = list(table.mean().sort_values(ascending=not higher_is_better, kind="stable").index)
+    by_mean = table.mean().sort_values(ascending=not higher_is_better, kind="stable").index
+    ranking = sorted(by_mean, key=lambda label: table[label].count() < table.count().max())
     leader = leader or ranking[0]
     others = [label for label in ranking if label != leader]
     scores = {label: mean_interval(table[label], overlap) for label in (leader, *others)}
@@ -103,6 +106,8 @@ def _margin(gains: Mapping[str, Mean], unit: str) -> str:
 def common_ground(runs: pd.DataFrame, column: str, repeats: Sequence[str], min_coverage: float = 0.0) -> pd.DataFrame:
     """A table for ``lead``: the largest set of methods that met in some repeat, on every repeat where they all did.
 
+    A user's own methods have no say in that, and may have gaps.
+
     Args:
         runs: A frame of cells. Those of one repeat and label are averaged.
         column: The score.
@@ -113,13 +118,23 @@ def common_ground(runs: pd.DataFrame, column: str, repeats: Sequence[str], min_c
     table = runs.pivot_table(column, list(repeats), "label")
     if table.empty:
         return table
-    coverage = table.count() / table.count().max()
-    table = table[[label for label in table if coverage[label] >= min_coverage or is_own(label)]]
-    present = table.notna()
+    coverage = table.count() / table[_deciding(table)].count().max()
+    present = table[[label for label in _deciding(table) if coverage[label] >= min_coverage]].notna()
     entrants = present.sum(axis="columns")
     fullest = present[entrants == entrants.max()]
     commonest = fullest.value_counts().idxmax()
-    return table.loc[:, list(commonest)].dropna()
+    shared = present.columns[list(commonest)]
+    return without_gaps(table[[label for label in table if label in shared or is_own(label)]])
+
+
+def without_gaps(table: pd.DataFrame) -> pd.DataFrame:
+    """The repeats that every built-in method met, and the methods that met any of them."""
+    return table.dropna(subset=_deciding(table)).dropna(axis="columns", how="all")
+
+
+def _deciding(table: pd.DataFrame) -> list[str]:
+    """The built-in methods, or without any the user's own."""
+    return [label for label in table if not is_own(label)] or list(table)
 
 
 def change_from(runs: pd.DataFrame, baseline: str, column: str) -> pd.Series:

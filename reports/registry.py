@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from depbench.harness.store import Run
 from depbench.reports.blocks import Chapter, Section, Use, counted
@@ -30,6 +31,7 @@ class Reader:
         title: Where a report has several chapters, it heads this one in the contents.
         needs: By kind, the metrics without which a record is reported as a failure. ``"a or b"`` needs either.
         beside: Kinds of other chapters that ``write`` gets too, for comparison.
+        takes_unfinished: ``write`` gets the skipped and failed records of its kinds too.
     """
 
     kinds: tuple[str, ...]
@@ -37,6 +39,7 @@ class Reader:
     title: str
     needs: Mapping[str, Sequence[str]] = field(default_factory=dict)
     beside: tuple[str, ...] = ()
+    takes_unfinished: bool = False
 
 
 def declared(kind: str, title: str, use: Use, subject: str, metrics: Sequence[Metric]) -> Reader:
@@ -67,14 +70,14 @@ def declared(kind: str, title: str, use: Use, subject: str, metrics: Sequence[Me
     return Reader((kind,), write, title, {kind: [main.column]})
 
 
-def _reader(title: str, write: Callable[[Run], Chapter], needs: Mapping[str, Sequence[str]]) -> Reader:
-    return Reader(tuple(needs), write, title, needs)
+def _reader(title: str, write: Callable[[Run], Chapter], needs: Mapping[str, Sequence[str]], **more: Any) -> Reader:
+    return Reader(tuple(needs), write, title, needs, **more)
 
 
 READERS = (
     Reader(("coefficient",), coefficients.chapter, "Coefficients", coefficients.NEEDS, coefficients.BESIDE),
-    _reader("Estimates on named tasks", accuracy.tasks_chapter, {"accuracy": accuracy.NEEDS}),
-    _reader("Estimates on hard tasks", accuracy.hard_chapter, {"hard": accuracy.NEEDS}),
+    _reader("Estimates on named tasks", accuracy.tasks_chapter, {"accuracy": accuracy.NEEDS}, takes_unfinished=True),
+    _reader("Estimates on hard tasks", accuracy.hard_chapter, {"hard": accuracy.NEEDS}, takes_unfinished=True),
     _reader("Convergence to a known truth", gaussian.chapter, gaussian.NEEDS),
     _reader("Tests of independence", independence.chapter, independence.NEEDS),
     _reader("Losses on a linear representation", penalties.chapter, penalties.NEEDS),

@@ -46,6 +46,7 @@ from depbench.reports.leaderboard import (
     rank,
     with_deviation,
 )
+from depbench.reports.margins import without_gaps
 from depbench.reports.statistics import Mean, mean_interval
 from depbench.reports.style import GUIDE, by_label, in_order, is_own, look, plain, shared_legend, wrapped_panels
 
@@ -273,7 +274,7 @@ class TradeOff:
         if self.best_penalty(self.limit) is None:
             return None
         scores = self.at(self.limit).drop(columns=_READS_ATTRIBUTE, errors="ignore")
-        table = scores[[label for label in scores if label in self.complete or is_own(label)]].dropna()
+        table = without_gaps(scores[[label for label in scores if label in self.complete or is_own(label)]])
         if table.empty:  # A run that is not finished may have no split that all of them have.
             return None
         scope = f"{counted(len(table), 'split')} at {self.gap.name} {setting(self.limit)}"

@@ -1,5 +1,7 @@
 """A user's method beside the stored baselines, and a coefficient that has no truth."""
 
+import re
+
 import pytest
 from scipy.stats import spearmanr
 
@@ -27,6 +29,19 @@ def test_every_suite_shows_an_own_method_beside_its_baselines(build, root, suite
     assert own and "did not run here" in report.text
     assert "my:f" in report.summary and method in tables
     assert "did not run here" not in build(own, suite, preset="smoke").text
+
+
+def test_an_own_method_that_covers_less_changes_no_other_score_and_cannot_lead(build, root):
+    published = Store(root / "results" / "erasure").load().records
+    exact = {"advantage": 0.0, "error_ratio": 1.0}
+    (own,) = (record for record in published if (record["task"], record["method"]) == ("skew", "hsic"))
+    own = own | {"method": "my:f", "metrics": own["metrics"] | exact}
+    before, after = build(published, "erasure"), build([*published, own], "erasure")
+    assert before.picks[0]["Method"] == after.picks[0]["Method"] != "my:f"
+    assert before.picks[0]["How sure"].split(". ")[0] == after.picks[0]["How sure"].split(". ")[0]
+    assert re.fullmatch(r"my:f \(1 of \d+ tasks\)", after.first_screen_rows()[0][-1].replace("\n", " "))
+    means = [report.column("all-losses-on-the-same-tasks", "Loss", "Mean advantage") for report in (before, after)]
+    assert means[1] == means[0] | {"my:f": "0.000"}
 
 
 def test_a_coefficient_is_scored_by_how_it_ranks_the_true_information(build, estimate, record):
