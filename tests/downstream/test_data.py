@@ -19,6 +19,7 @@ import depbench
 from depbench import InputError
 from depbench.cli.main import app
 from depbench.downstream.data.catalog import FILES, DataFile, data_folder, ensure, read_checked
+from depbench.downstream.data.frames import load_frame
 from depbench.downstream.data.tabular import LOADERS, load
 from depbench.downstream.fairness.splits import make_split
 
@@ -139,6 +140,27 @@ def test_published_counts(real_data):
     assert np.bincount(drug.sensitive).tolist() == [1720, 165] and drug.target.mean() == pytest.approx(0.851, abs=5e-4)
     assert crime.features.shape == (1994, 121) and crime.is_regression
     assert (crime.target.mean(), crime.sensitive.mean()) == pytest.approx((0.24, 0.18), abs=0.005)
+
+
+def test_frames_are_typed_copies(real_data):
+    adult = load_frame("adult")
+    assert list(adult.select_dtypes("number")) == [
+        *("age", "fnlwgt", "education_years", "capital_gain", "capital_loss", "hours")
+    ]
+    assert adult.select_dtypes("category").shape == (45222, 9)
+    adult["age"] = 0
+    assert load_frame("adult")["age"].min() == 17
+    with pytest.raises(InputError, match="Did you mean 'chamber'"):
+        load_frame("chambre")
+
+
+def test_cebab_and_the_light_tunnel_have_their_published_counts(real_data):
+    reviews = load_frame("cebab")
+    assert (len(reviews), reviews["original_id"].nunique()) == (15090, 2299)
+    assert reviews.groupby("original_id")["split"].nunique().max() == 1
+    assert reviews["rating"].groupby(reviews["food"] == "Positive").mean().diff().iloc[-1] > 1
+    tunnel = load_frame("chamber")
+    assert tunnel.shape == (10000, 20) and tunnel["pol_1"].corr(tunnel["angle_1"]) > 0.99
 
 
 @pytest.mark.parametrize("name", ["adult", "compas", "german", "drug", "crime"])
