@@ -4,13 +4,16 @@ Each estimator is scored against the truth of its own measure, so measures never
 
 - An estimate is *good* within 25% of the truth, or within 0.03 of a truth of 0.
 - It is *bad* beyond 50% and beyond 0.05. Any finite estimate of an infinite truth is bad.
-- A *task* is within 25% if the median relative error over its seeds is. Only finite truths above 0 count.
+- A *problem* is a task at one size. It is within 25% if the median relative error over its seeds is. Only finite
+  truths above 0 count.
+- An estimator is scored on the problems that it finished, whichever others ran. Those that it skipped are counted.
 
 A suite divides its runs into ``Part``s, such as the held-out tasks. Each part has the same tables, findings and picks.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,10 +21,12 @@ import pandas as pd
 from depbench.harness.store import Record, Run
 from depbench.reports.blocks import (
     Chapter,
+    Direction,
     Finding,
     Pick,
     Picture,
     Section,
+    Show,
     Table,
     a_few,
     counted,
@@ -29,9 +34,10 @@ from depbench.reports.blocks import (
     listed,
     percent,
     slug,
+    span_of,
     whole,
 )
-from depbench.reports.chapters.accuracy_figures import USUALLY, against_truth, heat_map
+from depbench.reports.chapters.accuracy_figures import USUALLY, against_truth, calibration, heat_maps
 from depbench.reports.chapters.sweeps import sweep_sections
 from depbench.reports.frames import Columns, cell_frame, known_first, matching, with_settings
 from depbench.reports.leaderboard import (
@@ -46,6 +52,7 @@ from depbench.reports.leaderboard import (
     root_mean_square,
 )
 from depbench.reports.margins import common_ground
+from depbench.reports.statistics import share_interval
 from depbench.reports.style import in_order
 
 NEEDS = ("estimate", "truth")
@@ -75,6 +82,19 @@ _COLUMNS = Columns(
     defaults={"access": "samples", "size_unit": "rows", "measure": "unknown"},
 )
 
+_PROBLEM = ["label", "problem", "size"]  # The runs of one estimator that differ by their seed alone.
+
+
+def _counted_rate(flags: pd.Series, show: Show) -> str:
+    """``17 of 17 (100%; 82–100%)``, with the 95% Wilson interval."""
+    share, low, high = map(show, share_interval(flags))
+    return f"{flags.sum():,.0f} of {flags.count():,} ({share}; {low.removesuffix('%')}–{high})"
+
+
+def _rate(column: str, title: str, better: Direction, **where: object) -> Metric:
+    return Metric(column, title, better, show=percent, summary=_counted_rate, where=where)
+
+
 WITHIN_25 = Metric("is_hit", "Share of tasks within 25%", "higher", show=percent, summary=out_of)
 MEAN_ERROR = Metric("off", "Mean relative error", "lower", show=percent, by_ratio=True)
 BIAS = Metric("error", "Bias")
@@ -82,25 +102,32 @@ SPREAD = Metric("estimate", "Spread", "lower", summary="std")
 RMSE = Metric("error", "RMSE", "lower", summary=root_mean_square)
 _TRUTH = Metric("truth", "Truth", summary="median")
 _TIME = Metric("seconds", "Median time", "lower", show=duration, summary="median")
-_COVERED = Metric("covered", "Interval holds the truth", "higher", show=percent, summary=out_of)
-_MISLEADING = Metric("misleads", "Reliable, yet over 25% off and missed", "lower", show=percent, summary=out_of)
+_COVERED = _rate("covered", "Interval holds the truth", "higher")
+_MISLEADING = _rate("misleads", "Reliable, yet over 25% off and missed", "lower")
 _FLAGGED = Metric("flagged", "Marked unreliable", show=percent)
 _ACCURACY = (
-    Metric("problem", "Tasks", show=whole, summary="nunique"),
+    Metric("is_first", "Problems", show=whole, summary="sum"),
+    Metric("skipped", "Skipped", show=whole, summary="sum"),
+    Metric("failed", "Failed", show=whole, summary="sum"),
     SEEDS,
-    WITHIN_25,
-    WITHIN_25.at("BMI tasks within 25%", is_bmi=True),
-    Metric("is_close", "Within 10%", "higher", show=percent, summary=out_of),
+    _rate("is_hit", "Within 25%", "higher"),
+    _rate("is_hit", "BMI tasks within 25%", "higher", is_bmi=True),
+    _rate("is_close", "Within 10%", "higher"),
     Metric("task_error", "Median relative error", "lower", show=percent, summary="median"),
-    Metric("good", "Zero within 0.03", "higher", show=percent, summary=out_of, where={"is_null": True}),
+    _rate("good", "Zero within 0.03", "higher", is_null=True),
     _TIME,
     Metric("seconds", "Longest time", "lower", show=duration, summary="max"),
 )
 _CALIBRATION = (
-    Metric("bounded", "Lower end at or below the truth", "higher", show=percent, summary=out_of),
     _COVERED,
+    Metric("width", "Median width over truth", "lower", summary="median"),
     _MISLEADING,
-    Metric("reliable", "Good, and still reliable", "higher", show=percent, summary=out_of, where={"good": True}),
+    _rate("reliable", "Good, and still reliable", "higher", good=True),
+    _rate("flagged", "Infinite truth flagged", "higher", truth=math.inf),
+)
+_FURTHER_CALIBRATION = (
+    _rate("bounded", "Lower end at or below the truth", "higher"),
+    Metric("is_open", "Upper end infinite", show=percent),
     Metric("bad", "Reliable ones that are bad", "lower", show=percent, where={"reliable": 1}),
     Metric("reliable", "Bad ones marked reliable", "lower", show=percent, where={"bad": True}),
 )
@@ -111,7 +138,7 @@ BY_TASK = (
     RMSE,
     Metric("miss", "Median error", "lower", summary="median"),
     Metric("off", "Median relative error", "lower", show=percent, summary="median"),
-    _COVERED,
+    replace(_COVERED, summary=out_of),
     _FLAGGED,
     _TIME,
     SEEDS,
@@ -125,30 +152,47 @@ _RULES = (
     "estimate of an infinite truth is bad. For hsic, 0.03 and 0.05 are divided by 100."
 )
 _ACCURACY_NOTE = (
-    "A task's error is its median over seeds. Relative errors are of the tasks that an estimator covers and whose "
-    "truth is finite and above 0. Time is that of one estimate, on one thread."
+    "A problem is a task at one size, and its error is the median over seeds. Each estimator is scored on the problems "
+    "that it finished; relative errors are of those whose truth is finite and above 0. A share has its 95% Wilson "
+    "interval. Time is that of one estimate, on one thread."
 )
 _CALIBRATION_NOTE = (
-    "Counts are of runs. Intervals are judged where the truth is finite. A built-in estimator's interval covers "
-    "sampling noise, and perhaps a learned model's fitting error, but no dependence that its model cannot see. "
-    "“Missed” means that the interval misses the truth or is lacking. A bare number is marked neither reliable nor "
-    "unreliable."
+    "Counts are of runs, with 95% Wilson intervals that take the runs as independent. An estimator's interval is "
+    "judged where the truth is finite, and an infinite upper end makes its width infinite. “Missed” means that the "
+    "interval misses the truth or is lacking. A bare number is marked neither reliable nor unreliable."
 )
 
 
 def accuracy_runs(records: Sequence[Record]) -> pd.DataFrame:
     """The scored runs of named tasks. ``problem`` and ``label`` spell out every setting, since a user may sweep any."""
-    runs = scored_runs(records, ("accuracy", "hard"))
+    return _named(scored_runs(records, ("accuracy", "hard")))
+
+
+def _named(runs: pd.DataFrame) -> pd.DataFrame:
     problems = [with_settings(run.task, run.params["parameters"]) for run in runs.itertuples()]
     labels = [with_settings(run.method, run.options) for run in runs.itertuples()]
     return runs.assign(problem=problems, label=labels)
 
 
+def _unscored(records: Sequence[Record], runs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each estimator and problem with cells but none of these ``runs``: ``skipped`` or ``failed``."""
+    unfinished = [record for record in records if record["status"] != "ok"]
+    blanks = [record | {"status": "ok", "metrics": {}} for record in unfinished]  # cell_frame reads no others.
+    cells = _named(cell_frame(blanks, ("accuracy", "hard"), _COLUMNS)).drop(columns="seed")
+    cells.index += len(records)  # They sort after the runs.
+    cells["skipped"] = [1.0 if record["status"] == "skipped" else math.nan for record in unfinished]
+    cells["failed"] = [1.0 if record["status"] == "failed" else math.nan for record in unfinished]
+    cells["measure"] = cells["label"].map(runs.groupby("label")["measure"].first()).fillna("–")
+    is_scored = cells.set_index(_PROBLEM).index.isin(runs.set_index(_PROBLEM).index)
+    return cells[~is_scored].drop_duplicates(_PROBLEM)
+
+
 def scored_runs(records: Sequence[Record], kinds: Sequence[str], zero_below: float = 0.0) -> pd.DataFrame:
     """One row an estimate, by measure. A truth up to ``zero_below`` is 0 with rounding.
 
-    ``relative`` and its size ``off`` are NaN where the truth is 0 or infinite; ``covered`` and ``bounded`` without an
-    interval or a finite truth; and ``reliable`` and ``flagged`` where the estimator did not judge itself.
+    ``relative``, its size ``off`` and the interval's relative ``width`` are NaN where the truth is 0 or infinite;
+    ``covered``, ``bounded`` and ``is_open`` without an interval or a finite truth; and ``reliable`` and ``flagged``
+    where the estimator did not judge itself.
     """
     runs = cell_frame(records, kinds, _COLUMNS)
     order = known_first(runs["measure"], MEASURES)
@@ -169,6 +213,8 @@ def scored_runs(records: Sequence[Record], kinds: Sequence[str], zero_below: flo
         bad=error.abs() > np.fmax(_BAD * scale, floor),
         covered=covered.astype(float).where(is_judged),
         bounded=(runs["low"] <= truth).astype(float).where(is_judged),
+        is_open=np.isinf(runs["high"]).astype(float).where(is_judged),
+        width=(runs["high"] - runs["low"]) / scale,
         flagged=1 - runs["reliable"],
         misleads=(~good & ~covered).astype(float).where(runs["reliable"] == 1),
         is_null=truth.abs() <= zero_below,
@@ -183,26 +229,27 @@ def at_main_size(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_task_scores(runs: pd.DataFrame) -> pd.DataFrame:
-    """With the scores of each task over its seeds. They stand in its first run alone, so that a task counts once."""
-    keys = ["label", "problem", "size"]
-    error = runs.groupby(keys)["off"].transform("median").mask(runs.duplicated(keys))
+    """With the scores of each problem over its seeds. They stand in its first run alone, so that it counts once."""
+    is_first = ~runs.duplicated(_PROBLEM)
+    error = runs.groupby(_PROBLEM)["off"].transform("median").where(is_first)
     within = {"is_hit": _GOOD, "is_close": _CLOSE}
     flags = {name: (error <= limit).astype(float).where(error.notna()) for name, limit in within.items()}
-    return runs.assign(task_error=error, **flags)
+    return runs.assign(is_first=is_first.astype(float), task_error=error, skipped=math.nan, failed=math.nan, **flags)
 
 
 def _scope(runs: pd.DataFrame, noun: str) -> str:
-    """``17 tasks at 5,000 rows``."""
-    sizes = runs[["size", "size_unit"]].drop_duplicates().itertuples(index=False)
-    return f"{counted(runs['problem'].nunique(), noun)} at {' or '.join(f'{size:,} {unit}' for size, unit in sizes)}"
+    """``17 tasks at 5,000 rows``, or ``at 300 to 5,000 rows``."""
+    spans = [f"{span_of(sizes)} {unit}" for unit, sizes in runs.groupby("size_unit", sort=False)["size"]]
+    return f"{counted(runs['problem'].nunique(), noun)} at {' or '.join(spans)}"
 
 
 def rank_by_hits(runs: pd.DataFrame, subject: str, noun: str) -> Ranking:
-    """By the share of tasks within 25%, which no wild error on one task can decide. A tie goes to the smaller error."""
-    hits = common_ground(runs, WITHIN_25.column, ["problem"], min_coverage=0.75)
-    shared = runs[runs["problem"].isin(hits.index) & runs["label"].isin(hits.columns)]
-    by_error = shared.groupby("label")["off"].mean().sort_values().index
-    return rank(hits[by_error], WITHIN_25, subject, _scope(shared, noun), "task")
+    """By the share within 25%, which no wild error on one task can decide. A tie goes to the smaller error."""
+    hits = runs.pivot_table(WITHIN_25.column, ["problem", "size"], "label")
+    by_error = runs.groupby("label")["off"].mean().sort_values().index
+    unit = "problem" if runs["size"].nunique() > 1 else "task"
+    metric = replace(WITHIN_25, title=f"Share of {unit}s within 25%")
+    return rank(hits[by_error], metric, subject, _scope(runs, noun), unit)
 
 
 def rank_by_error(runs: pd.DataFrame, subject: str, noun: str) -> Ranking:
@@ -218,16 +265,26 @@ class Part:
     Attributes:
         noun: What one of its tasks is called: ``"held-out task"``.
         runs: At every size.
-        main: Those at the main size, which the findings and picks are of.
+        main: Those that the findings and picks are of: all if the part ``pools_sizes``, or else those at the main size.
+        cells: ``main``, and then the ``unscored`` problems of those sizes, which were skipped or failed.
         rankings: One for each measure, that with the most estimators first.
     """
 
     def __init__(
-        self, runs: pd.DataFrame, noun: str, rank_by: Callable[[pd.DataFrame, str, str], Ranking] = rank_by_hits
+        self,
+        runs: pd.DataFrame,
+        noun: str,
+        rank_by: Callable[[pd.DataFrame, str, str], Ranking] = rank_by_hits,
+        unscored: pd.DataFrame | None = None,
+        pools_sizes: bool = False,
     ) -> None:
         self.noun = noun
         self.runs = _with_task_scores(runs)
-        self.main = at_main_size(self.runs)
+        self.main = self.runs if pools_sizes else at_main_size(self.runs)
+        self.cells = self.main
+        if unscored is not None and len(unscored):
+            shown = unscored[pools_sizes | unscored["size"].isin(self.main["size"])]
+            self.cells = pd.concat([self.main, shown.dropna(axis="columns", how="all")])
         by_measure = self.main[self.main["relative"].notna()].groupby("measure", sort=False)
         rankings = [rank_by(own, MEASURES.get(measure, measure), noun) for measure, own in by_measure]
         self.rankings = sorted(rankings, key=lambda ranking: -len(ranking.lead.scores))
@@ -240,8 +297,9 @@ class Part:
         good = Metric("good", "Good estimates", show=percent, summary=out_of)
         models = Metric("model", "Runs", show=whole, summary="count")
         tables = [
-            leaderboard(f"Accuracy on {scope}", main, _ACCURACY, _ESTIMATORS, _ACCURACY_NOTE),
+            leaderboard(f"Accuracy on {scope}", self.cells, _ACCURACY, _ESTIMATORS, _ACCURACY_NOTE),
             leaderboard(f"Intervals and reliability on {scope}", main, _CALIBRATION, _ESTIMATORS, _CALIBRATION_NOTE),
+            leaderboard("Interval ends and bad estimates", main, _FURTHER_CALIBRATION, _ESTIMATORS, folded=True),
             ranking_table("Who leads", self.rankings, folded=True),
             leaderboard(f"Good estimates by {group_title}", finite, good.across(finite, group), _ESTIMATORS),
         ]
@@ -249,7 +307,7 @@ class Part:
         if len(chosen):
             by_model = _ESTIMATORS | {"model": "Model"}
             tables.append(leaderboard("Which model answered", chosen, [models], by_model, folded=True))
-        if len(main) < len(self.runs):
+        if self.runs["size"].nunique() > 1:
             by_size = _ESTIMATORS | {"size": "Size"}
             tables.append(leaderboard("At every size", self.runs, [*_ACCURACY, *_CALIBRATION], by_size, folded=True))
         return tables
@@ -263,7 +321,7 @@ class Part:
         if judged.empty:
             return
         rates = judged.groupby("label")["misleads"].mean().sort_values(kind="stable")
-        counts = "; ".join(f"{label} {_MISLEADING.of(matching(judged, label=label))}" for label in rates.index)
+        counts = "; ".join(f"{label} {out_of(matching(judged, label=label)['misleads'])}" for label in rates.index)
         yield (
             f"On {_scope(self.main, self.noun)}, {(rates <= tolerable).sum()} of {counted(len(rates), 'estimator')} "
             "kept to at most one in ten reliable answers that were over 25% off with an interval that missed.",
@@ -273,7 +331,8 @@ class Part:
     def picks(self) -> Iterator[Pick]:
         for ranking in self.rankings:
             tasks = matching(self.main, label=ranking.lead.method).dropna(subset="task_error")
-            yield ranking.pick("number", _breaks(tasks), recommended=bool(tasks["is_hit"].any()))
+            cost = ranking.cost(self.main, "an estimate")
+            yield ranking.pick("number", _breaks(tasks), recommended=bool(tasks["is_hit"].any()), cost=cost)
 
 
 def _breaks(tasks: pd.DataFrame) -> str:
@@ -282,26 +341,36 @@ def _breaks(tasks: pd.DataFrame) -> str:
         worst = tasks.loc[tasks["task_error"].idxmax()]
         return f"Nowhere here: at worst {percent(worst['task_error'])} off, on {worst['problem']}."
     families = a_few([f"“{family}”" for family in missed["family"].value_counts().index])
-    return f"Over 25% off on {len(missed)} of its {counted(len(tasks), 'task')}, in {families}."
+    return f"Over 25% off on {len(missed)} of its {counted(len(tasks), 'problem')}, in {families}."
 
 
-def _heat_map(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
-    if runs.empty:
+def _heat_maps(cells: pd.DataFrame, name: str, subject: str) -> list[Picture]:
+    """A row for each problem, family by family and task by task."""
+    if cells.empty:
         return []
-    columns = {label: _by_problem(own) for label, own in _by_estimator(runs)}
-    families = runs.sort_index().groupby("problem", sort=False)["family"].first()
-    return [heat_map(columns, families, name, f"{subject}, at {runs['size'].iloc[0]:,} rows")]
+    cells = cells.sort_index(kind="stable")
+    family_order = pd.factorize(cells["family"])[0]
+    task_order = pd.factorize(cells["problem"])[0]
+    rows = cells["problem"].str.removeprefix("hard-")
+    if cells["size"].nunique() > 1:
+        rows += cells["size"].map(", n = {:,}".format)
+    cells = cells.assign(problem=rows)
+    ordered = cells.iloc[np.lexsort((cells["size"], task_order, family_order))]
+    families = ordered.groupby("problem", sort=False)["family"].first()
+    columns = {label: _by_problem(own) for label, own in _by_estimator(cells)}
+    return heat_maps(columns, families, name, f"{subject}, at {span_of(cells['size'])} rows")
 
 
 def _by_estimator(runs: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    for _, part in runs.groupby("measure", sort=False):
+    for measure in known_first(runs["measure"], MEASURES):
+        part = matching(runs, measure=measure)
         for label in in_order(part["label"]):
             yield label, matching(part, label=label)
 
 
 def _by_problem(runs: pd.DataFrame) -> pd.DataFrame:
     """Of one estimator at one size: a row for each problem, over its seeds."""
-    summaries = dict.fromkeys(("measure", "family", "truth"), "first")
+    summaries = dict.fromkeys(("measure", "family", "truth", "skipped", "failed"), "first")
     summaries |= {"estimate": "median", "off": "median", "bad": "mean", "flagged": "mean"}
     return runs.groupby("problem", sort=False).agg(summaries)
 
@@ -310,11 +379,12 @@ def _by_problem(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def tasks_chapter(run: Run) -> Chapter:
-    part = Part(accuracy_runs(run.records), "task")
-    is_bmi = part.main["is_bmi"]
+    runs = accuracy_runs(run.records)
+    part = Part(runs, "task", unscored=_unscored(run.records, runs))
+    is_bmi = part.cells["family"].isin(_BMI_FAMILIES)
     pictures = [
-        *_heat_map(part.main[is_bmi], "leaderboard-bmi", "The tasks of BMI"),
-        *_heat_map(part.main[~is_bmi], "leaderboard-other", "Tasks outside BMI"),
+        *_heat_maps(part.cells[is_bmi], "leaderboard-bmi", "The tasks of BMI"),
+        *_heat_maps(part.cells[~is_bmi], "leaderboard-other", "Tasks outside BMI"),
     ]
     sweeps = sweep_sections(part.runs) if run.preset == "own" else []  # A built-in suite has too many tasks to plot.
     sections = [*sweeps, Section("Leaderboard", _RULES, [*part.tables(), *pictures]), *_breakdowns(part)]
@@ -377,7 +447,7 @@ _HARD_PARTS = {
         "hard-set-aside",
         "held-out task",
         "Held-out families",
-        "One family of each kind was held out by a seeded draw. No built-in estimator was developed on them.",
+        "A seeded draw held these families out, and no built-in estimator was developed on them.",
     ),
     False: (
         "hard-development",
@@ -387,32 +457,41 @@ _HARD_PARTS = {
     ),
 }
 _LIBRARIES_TEXT = (
-    "Every estimator of mi, on the very rows that the other libraries had. Options beside a library's name scale it "
-    "down from its defaults, at which it may do better."
+    "Every estimator of mi, on the very rows that the other libraries had. Any options beside a library's name scale "
+    "it down from its defaults, at which it may do better."
 )
+_IMAGE_KINDS = ("handwritten digits", "objects and faces")
+_IMAGES_TEXT = "For pairs of real images the truth is that of their classes: an upper bound where classes overlap."
 
 
 def hard_chapter(run: Run) -> Chapter:
+    """Each family has sample sizes of its own, so the scores pool them all."""
     runs = accuracy_runs(run.records)
+    unscored = _unscored(run.records, runs)
     chapter = Chapter()
     for is_held_out, (name, noun, title, text) in _HARD_PARTS.items():
         own = matching(runs, set_aside=is_held_out)
         if own.empty:
             continue
-        part = Part(own, noun)
-        built_in = part.main[~part.main["method"].isin(OTHER_LIBRARIES)]
-        pictures = _heat_map(built_in.assign(family=built_in["difficulty"]), name, f"The {noun}s")
-        chapter.sections.append(Section(title, f"{text} {_RULES}", [*pictures, *part.tables("difficulty", "kind")]))
+        part = Part(own, noun, unscored=matching(unscored, set_aside=is_held_out), pools_sizes=True)
+        built_in = part.cells[~part.cells["method"].isin(OTHER_LIBRARIES)]
+        blocks: list[Table | Picture] = [
+            *_heat_maps(built_in.assign(family=built_in["difficulty"]), name, f"The {noun}s"),
+            *calibration(own, f"{name}-calibration", f"The {noun}s"),
+            *part.tables("difficulty", "kind"),
+        ]
+        caveats = [_IMAGES_TEXT] if own["difficulty"].isin(_IMAGE_KINDS).any() else []
+        chapter.sections.append(Section(title, " ".join([text, _RULES, *caveats]), blocks))
         chapter.findings += part.findings()
         chapter.picks = chapter.picks or list(part.picks())
 
         shared = _beside_libraries(part.main)
         if len(shared):
-            part = Part(shared, noun)
+            part = Part(shared, noun, pools_sizes=True)
             table = leaderboard(
                 f"Accuracy on {_scope(shared, noun)}", part.main, _ACCURACY, _ESTIMATORS, _ACCURACY_NOTE
             )
-            pictures = _heat_map(shared, f"{name}-peers", "The tasks that other libraries ran")
+            pictures = _heat_maps(shared, f"{name}-peers", "The tasks that other libraries ran")
             chapter.sections.append(Section(f"Other libraries, on {noun}s", _LIBRARIES_TEXT, [table, *pictures]))
             chapter.findings += [ranking.finding() for ranking in part.rankings]
     return chapter
@@ -421,5 +500,5 @@ def hard_chapter(run: Run) -> Chapter:
 def _beside_libraries(runs: pd.DataFrame) -> pd.DataFrame:
     """The estimates of mi from the very rows that every other library in the run had."""
     libraries = runs["method"].where(runs["method"].isin(OTHER_LIBRARIES))
-    present = libraries.groupby([runs["problem"], runs["seed"]]).transform("nunique")
+    present = libraries.groupby([runs["problem"], runs["size"], runs["seed"]]).transform("nunique")
     return runs[(present > 0) & (present == libraries.nunique()) & (runs["measure"] == "mi")]
