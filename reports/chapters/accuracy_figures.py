@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, PercentFormatter
+from scipy.stats import gmean
 
 from depbench.reports.blocks import Picture, whole
 from depbench.reports.frames import matching
@@ -147,9 +148,9 @@ def _edges(groups: pd.Series) -> np.ndarray:
 # Calibration
 
 _NOMINAL = 0.95
-# Relative widths are drawn within this range, and infinite ones in a column of their own beyond it.
-_WIDTH_RANGE = (0.01, 10)
-_INFINITE_WIDTH = 30
+# Relative widths are drawn within this range, and infinite ones side by side in a band beyond it.
+_WIDTH_RANGE = (0.02, 5)
+_INFINITE_BAND = (8, 80)
 _MAX_BIAS = 1.0  # No estimate that is 0 or more can be lower than −100%, and a wild one must not flatten the rest.
 
 
@@ -158,7 +159,7 @@ def calibration(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     measures = {measure: own for measure, own in runs.groupby("measure", sort=False) if own["relative"].notna().any()}
     if not measures:
         return []
-    legend_inches = 0.18 * math.ceil(runs["label"].nunique() / 3)
+    legend_inches = 0.18 * math.ceil(runs["label"].nunique() / 2)
     figure = Figure((_TEXT_INCHES, 2.6 * len(measures) + legend_inches), layout="constrained")
     grid = figure.subplots(len(measures), 2, squeeze=False)
     for (left, right), (measure, own) in zip(grid, measures.items(), strict=True):
@@ -169,7 +170,8 @@ def calibration(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     shared_legend(figure)
     caption = (
         f"{subject}. Left: the share of runs whose 95% interval holds a finite truth, with its Wilson interval, "
-        "against the median width. An estimator without intervals is absent. Right: the median over tasks of "
+        "against the median width. Infinite widths stand side by side in the grey band, and an estimator without "
+        "intervals is absent. Right: the median over tasks of "
         "(estimate − truth) / truth. Each line joins two sizes on the tasks that the estimator finished at both, so "
         "its slope is not due to a change of tasks. Biases beyond ±100% are drawn there."
     )
@@ -177,18 +179,19 @@ def calibration(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
 
 
 def _draw_coverage(axes: Axes, runs: pd.DataFrame) -> None:
-    for label, own in by_label(runs):
-        if own["width"].isna().all():
-            continue
-        width = own["width"].median()
-        place = _INFINITE_WIDTH if math.isinf(width) else np.clip(width, *_WIDTH_RANGE)
-        coverage = share_interval(own["covered"])
+    widths = runs.groupby("label", sort=False)["width"].median().dropna()
+    is_infinite = np.isinf(widths)
+    places = widths.clip(*_WIDTH_RANGE)
+    places[is_infinite] = np.geomspace(*_INFINITE_BAND, is_infinite.sum() + 2)[1:-1]
+    for label, place in places.items():
+        coverage = share_interval(matching(runs, label=label)["covered"])
         style = look(label, linestyle="none")
         axes.plot([place, place], [coverage.low, coverage.high], color=style["color"], linewidth=1, alpha=0.5)
         axes.plot(place, coverage.value, clip_on=False, **style)
     axes.axhline(_NOMINAL, **GUIDE)
-    axes.set(xscale="log", xlim=(0.7 * _WIDTH_RANGE[0], 1.5 * _INFINITE_WIDTH), ylim=(-0.03, 1.03))
-    axes.set_xticks([0.01, 0.1, 1, 10, _INFINITE_WIDTH], ["0.01", "0.1", "1", "10", "∞"])
+    axes.set(xscale="log", xlim=(0.7 * _WIDTH_RANGE[0], _INFINITE_BAND[1]), ylim=(-0.03, 1.03))
+    axes.axvspan(*_INFINITE_BAND, color="#eeeeee", zorder=1)
+    axes.set_xticks([0.02, 0.1, 0.5, 2, gmean(_INFINITE_BAND)], ["0.02", "0.1", "0.5", "2", "∞"])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel="median width / truth (← better)", ylabel="coverage (95% is right)")
@@ -204,7 +207,7 @@ def _draw_bias(axes: Axes, runs: pd.DataFrame) -> None:
         for tasks in [*steps, *points]:
             axes.plot(tasks.median().clip(-_MAX_BIAS, _MAX_BIAS), label=plain(label), **look(label, linewidth=1))
     axes.axhline(0, **GUIDE)
-    axes.set(xscale="log", xlabel="rows (more →)", ylabel="median bias (0% is best)")
+    axes.set(xscale="log", xlabel="rows", ylabel="median bias (0% is best)")
     axes.set_xticks(sizes, map(whole, sizes))
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(FuncFormatter(lambda bias, _: f"{bias:+z.0%}" if bias else "0%"))

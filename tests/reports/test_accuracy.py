@@ -7,9 +7,15 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from depbench.harness.store import Run
 from depbench.reports.evidence import evidence_table
+
+
+def counts(row):
+    """An estimator's scores, without the shares and intervals that follow a count."""
+    return [cell.partition(" (")[0] for cell in list(row.values())[2:]]
 
 
 def test_scores_by_hand(build, estimate):
@@ -28,13 +34,10 @@ def test_scores_by_hand(build, estimate):
         draw=True,
     )
     (accuracy,) = report.table("accuracy-on-9-tasks-at-5-000-rows")
-    assert list(accuracy.values())[2:] == [
-        *("9", "1", "2 of 5 (40%)", "2 of 4 (50%)", "1 of 5 (20%)", "40%", "1 of 2 (50%)", "2 s", "2 s")
-    ]
+    assert counts(accuracy) == ["9", "1", "2 of 5", "2 of 4", "1 of 5", "40%", "1 of 2", "2 s", "2 s"]
     (reliability,) = report.table("reliability-on-9-tasks-at-5-000-rows")
-    assert list(reliability.values())[2:] == [
-        *("2 of 2 (100%)", "1 of 2 (50%)", "4 of 6 (67%)", "2 of 4 (50%)", "33%", "67%")
-    ]
+    assert counts(reliability) == ["1 of 2", "0.325", "4 of 6", "2 of 4", "2 of 2"]
+    assert counts(*report.table("interval-ends-and-bad-estimates")) == ["2 of 2", "0%", "33%", "67%"]
     assert {row["Task"] for row in report.table("bad-in-half-the-runs-or-more")} == {"bad", "infinite", "not zero"}
 
 
@@ -42,7 +45,7 @@ def test_a_task_counts_once_by_its_median_over_seeds(build, estimate):
     values = {"one": (1, 1.1, 9), "two": (1, 2, 3)}
     report = build(estimate(task, "a", 1, value, seed) for task in values for seed, value in enumerate(values[task]))
     (row,) = report.table("accuracy-on-2-tasks-at-5-000-rows")
-    assert (row["Share of tasks within 25%"], row["Median relative error"]) == ("1 of 2 (50%)", "55%")
+    assert (row["Within 25%"], row["Median relative error"]) == ("1 of 2 (50%; 9.5–91%)", "55%")
     assert "50%, on 2 tasks" in report.picks[0]["How sure"]
 
 
@@ -69,10 +72,21 @@ def test_options_and_parameters_may_have_any_name(build, estimate):
     assert report.table("accuracy-on-1-task-at-5-000-rows")[0]["Median relative error"] == "10%"
 
 
-def test_a_narrow_estimator_does_not_narrow_the_ranking_unless_it_is_the_users(build, estimate):
-    wide = [estimate(f"task {place}", "wide", 1, 1) for place in range(8)]
-    assert "on 8 tasks" in build([*wide, estimate("task 0", "narrow", 1, 1)]).picks[0]["How sure"]
-    assert build([*wide, estimate("task 0", "my:narrow", 1, 9)]).first_screen_rows() == [["wide", "my:narrow"]]
+@pytest.mark.parametrize("newcomer", ["narrow", "my:narrow"])
+def test_adding_a_method_changes_no_others_score_and_a_narrow_one_cannot_lead(build, estimate, newcomer):
+    wide = [estimate(f"task {place}", "wide", 1, 1 + place / 10) for place in range(8)]
+    alone = build(wide)
+    joined = build([*wide, *(estimate(f"task {place}", newcomer, 1, 1) for place in range(1, 8))])
+    assert joined.picks[0]["Method"] == "wide" and "38%, on 8 tasks" in joined.picks[0]["How sure"]
+    assert alone.table("accuracy-on-8-tasks-at-5-000-rows")[0] in joined.table("accuracy-on-8-tasks-at-5-000-rows")
+
+
+def test_a_whole_share_has_an_interval_with_a_width(build, estimate):
+    (row,) = build(estimate(f"task {place}", "a", 1, 1) for place in range(17)).table(
+        "accuracy-on-17-tasks-at-5-000-rows"
+    )
+    low = stats.binomtest(17, 17).proportion_ci(method="wilson").low
+    assert row["Within 25%"] == f"17 of 17 (100%; {100 * low:.0f}–100%)"
 
 
 @pytest.fixture
@@ -100,12 +114,60 @@ def test_held_out_tasks_are_the_headline_and_other_libraries_meet_on_their_own_r
     assert pick["Method"] == "a" and "50%, on 4 held-out tasks" in pick["How sure"]
     assert "“misleading”" in pick["Where it breaks"]
     reliability = report.table("reliability-on-6-held-out-tasks-at-5-000-rows")[0]
-    assert list(reliability.values())[2:6] == ["4 of 5 (80%)", "2 of 5 (40%)", "2 of 5 (40%)", "2 of 3 (67%)"]
+    assert counts(reliability) == ["2 of 5", "0.2", "2 of 5", "2 of 3"]
     assert report.column("held-out-families-good-estimates-by-kind", "Estimator", "wide")["a"] == "3 of 6 (50%)"
-    within = "Share of tasks within 25%"
-    shared = report.column("accuracy-on-1-held-out-task-at-5-000-rows", "Estimator", within)
-    assert (shared["a"], shared["latentmi"]) == ("1 of 1 (100%)", "0 of 1 (0%)")
-    assert report.column("accuracy-on-1-development-task-at-5-000-rows", "Estimator", within) == {"a": "1 of 1 (100%)"}
+    shared = report.column("accuracy-on-1-held-out-task-at-5-000-rows", "Estimator", "Within 25%")
+    assert shared["a"].startswith("1 of 1") and shared["latentmi"].startswith("0 of 1")
+    assert [row["Estimator"] for row in report.table("accuracy-on-1-development-task-at-5-000-rows")] == ["a"]
+
+
+@pytest.fixture
+def sized(estimate):
+    def made(task, method, size, value, **claims):
+        params = {"family": task, "difficulty": "wide", "set_aside": True, "size": size}
+        return estimate(task, method, 2, value, params=params, kind="hard", **claims)
+
+    return made
+
+
+@pytest.mark.filterwarnings("error")
+def test_sizes_are_pooled_and_the_calibration_picture_shows_what_the_table_does(build, sized):
+    records = [
+        sized("small", "a", 300, 1.0, low=0.8, high=1.4),
+        sized("small", "a", 1000, 1.6, low=1.4, high=2.2),
+        sized("large", "a", 1000, 0.2, low=0, high=2.1),
+        sized("large", "a", 5000, 1.8, low=1.7, high=2.1),
+        sized("small", "open", 300, 1.0, low=0.5, high="inf", reliable=0),
+    ]
+    report = build(records, draw=True)
+    rows = report.table("reliability-on-2-held-out-tasks-at-300-to-5-000-rows")
+    assert [counts(row)[:2] for row in rows] == [["3 of 4", "0.35"], ["1 of 1", "∞"]]
+    assert ",high,inf," in (report.folder / "results.csv").read_text()
+
+    heat, calibration = report.figures[:2]
+    assert heat.get_figwidth() == calibration.get_figwidth() == 6.5
+    coverage, bias = calibration.axes
+    finite, infinite = (line.get_xydata()[0] for line in coverage.lines if len(line.get_xydata()) == 1)
+    assert finite == pytest.approx([0.35, 0.75]) and infinite == pytest.approx([coverage.get_xticks()[-1], 1])
+    drawn = np.vstack([line.get_xydata() for line in bias.lines if line.get_label() == "a"])
+    assert drawn == pytest.approx(np.array([[300, -0.5], [1000, -0.2], [1000, -0.9], [5000, -0.1]]))
+
+
+def test_skipped_and_failed_problems_are_counted_and_drawn(build, sized):
+    def unfinished(task, method, status):
+        return sized(task, method, 300, 2) | {"status": status, "metrics": {}, "labels": {}, "notes": ["Why."]}
+
+    records = [sized("one", "a", 300, 1), unfinished("two", "a", "skipped"), unfinished("three", "a", "failed")]
+    report = build([*records, unfinished("one", "b", "skipped"), unfinished("one", "a", "failed") | {"seed": 1}])
+    rows = report.table("accuracy-on-1-held-out-task-at-300-rows")
+    assert [counts(row)[:4] for row in rows] == [["1", "1", "1", "1"], ["–", "1", "–", "–"]]
+    assert [text.get_text() for text in report.figures[0].axes[0].texts] == ["50", "–", "×", "–"]
+
+
+def test_a_heat_map_of_many_problems_takes_several_pages(build, sized):
+    report = build([sized(f"task {place}", "a", 300, 2) for place in range(100)])
+    assert [len(figure.axes[0].texts) for figure in report.figures[:3]] == [34, 33, 33]
+    assert max(figure.get_figheight() for figure in report.figures[:3]) < 9
 
 
 def test_the_evidence_is_of_built_in_estimators_at_their_defaults(hard):
