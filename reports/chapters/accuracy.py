@@ -53,7 +53,7 @@ from depbench.reports.leaderboard import (
 )
 from depbench.reports.margins import common_ground
 from depbench.reports.statistics import share_interval
-from depbench.reports.style import in_order
+from depbench.reports.style import in_order, is_own
 
 NEEDS = ("estimate", "truth")
 OTHER_LIBRARIES = ("latentmi", "diffusion-mi")
@@ -243,13 +243,19 @@ def _scope(runs: pd.DataFrame, noun: str) -> str:
     return f"{counted(runs['problem'].nunique(), noun)} at {' or '.join(spans)}"
 
 
-def rank_by_hits(runs: pd.DataFrame, subject: str, noun: str) -> Ranking:
-    """By the share within 25%, which no wild error on one task can decide. A tie goes to the smaller error."""
+def rank_by_hits(runs: pd.DataFrame, subject: str, noun: str, min_coverage: float = 0.75) -> Ranking:
+    """By the share within 25%, which no wild error on one task can decide. A tie goes to the smaller error.
+
+    A built-in estimator that finished under ``min_coverage`` of the problems is in the tables alone: on its few, no
+    difference from the leader could be significant.
+    """
     hits = runs.pivot_table(WITHIN_25.column, ["problem", "size"], "label")
     by_error = runs.groupby("label")["off"].mean().sort_values().index
+    coverage = hits.count() / hits.count().max()
+    entrants = [label for label in by_error if coverage[label] >= min_coverage or is_own(label)]
     unit = "problem" if runs["size"].nunique() > 1 else "task"
     metric = replace(WITHIN_25, title=f"Share of {unit}s within 25%")
-    return rank(hits[by_error], metric, subject, _scope(runs, noun), unit)
+    return rank(hits[entrants], metric, subject, _scope(runs, noun), unit)
 
 
 def rank_by_error(runs: pd.DataFrame, subject: str, noun: str) -> Ranking:
@@ -351,7 +357,7 @@ def _heat_maps(cells: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     cells = cells.sort_index(kind="stable")
     family_order = pd.factorize(cells["family"])[0]
     task_order = pd.factorize(cells["problem"])[0]
-    rows = cells["problem"].str.removeprefix("hard-")
+    rows = cells["problem"].str.replace("^hard-|multinormal-", "", regex=True)  # The names are clear without them.
     if cells["size"].nunique() > 1:
         rows += cells["size"].map(", n = {:,}".format)
     cells = cells.assign(problem=rows)

@@ -33,7 +33,7 @@ _MAX_ROWS = 44  # So many fit on a page, with the names of the columns and a cap
 _POINTS = 7
 # Of text of that size.
 _LETTER_INCHES = 0.053
-_SQUARE_INCHES = (0.25, 0.145)
+_SQUARE_INCHES = (0.235, 0.145)
 
 
 def heat_maps(estimators: Mapping[str, pd.DataFrame], families: pd.Series, name: str, subject: str) -> list[Picture]:
@@ -109,7 +109,7 @@ def _square(problem: pd.Series) -> tuple[float, str]:
 def _short(value: float) -> str:
     """A square has room for about three digits: ``.04``, ``2.5``, ``310``."""
     if abs(value) >= 1000:
-        return ">999" if value > 0 else "<0"
+        return ">1k" if value > 0 else "≪0"
     if isinstance(value, int) or abs(value) >= 10:
         return whole(value)
     return f"{value:.1f}" if abs(value) >= 1 else f"{value:z.2f}".replace("0.", ".")
@@ -159,8 +159,7 @@ def calibration(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
     measures = {measure: own for measure, own in runs.groupby("measure", sort=False) if own["relative"].notna().any()}
     if not measures:
         return []
-    legend_inches = 0.18 * math.ceil(runs["label"].nunique() / 2)
-    figure = Figure((_TEXT_INCHES, 2.6 * len(measures) + legend_inches), layout="constrained")
+    figure = Figure((_TEXT_INCHES, 2.6 * len(measures)), layout="constrained")
     grid = figure.subplots(len(measures), 2, squeeze=False)
     for (left, right), (measure, own) in zip(grid, measures.items(), strict=True):
         _draw_coverage(left, own)
@@ -168,6 +167,8 @@ def calibration(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
         left.set_title(plain(f"{measure}: coverage against width"))
         right.set_title(plain(f"{measure}: bias against rows"))
     shared_legend(figure)
+    (legend,) = figure.legends
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
     caption = (
         f"{subject}. Left: the share of runs whose 95% interval holds a finite truth, with its Wilson interval, "
         "against the median width. Infinite widths stand side by side in the grey band, and an estimator without "
@@ -207,7 +208,7 @@ def _draw_bias(axes: Axes, runs: pd.DataFrame) -> None:
         for tasks in [*steps, *points]:
             axes.plot(tasks.median().clip(-_MAX_BIAS, _MAX_BIAS), label=plain(label), **look(label, linewidth=1))
     axes.axhline(0, **GUIDE)
-    axes.set(xscale="log", xlabel="rows", ylabel="median bias (0% is best)")
+    axes.set(xscale="log", xlim=(sizes[0] / 1.2, sizes[-1] * 1.2), xlabel="rows", ylabel="median bias (0% is best)")
     axes.set_xticks(sizes, map(whole, sizes))
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(FuncFormatter(lambda bias, _: f"{bias:+z.0%}" if bias else "0%"))

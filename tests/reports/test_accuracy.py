@@ -140,7 +140,7 @@ def test_sizes_are_pooled_and_the_calibration_picture_shows_what_the_table_does(
         sized("small", "open", 300, 1.0, low=0.5, high="inf", reliable=0),
     ]
     report = build(records, draw=True)
-    rows = report.table("reliability-on-2-held-out-tasks-at-300-to-5-000-rows")
+    rows = report.table("reliability-on-2-held-out-tasks-*")
     assert [counts(row)[:2] for row in rows] == [["3 of 4", "0.35"], ["1 of 1", "∞"]]
     assert ",high,inf," in (report.folder / "results.csv").read_text()
 
