@@ -8,6 +8,9 @@ that are closer than that in x alone and in y alone, the row itself included. Wi
 Given z, the counts are taken in (x, z), (y, z) and z. Rows of different categories are infinitely far apart. Nothing is
 fitted, so the method is accurate in a few columns. In many, the neighbours are not near, and the estimate is too low.
 
+That bias grows with a neighbourhood's radius, which in d columns is (k / n)^(1/d). So the estimate is made with 4k
+neighbours too, and the change is extrapolated to a radius of 0. The interval reaches further by that much.
+
 Example:
     >>> import depbench
     >>> task = depbench.task("gaussian", rho=0.8)
@@ -17,7 +20,7 @@ Example:
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -30,6 +33,7 @@ from torch import Tensor
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.options import check_choice, check_count
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
@@ -52,6 +56,14 @@ FAR_NEIGHBOURS = Doubt(
     "so they are not near, and the estimate is biased. It needs far more rows.",
     threshold=0.4,
 )
+
+# Of the extrapolated bias as a share of the value, if it is not negligible in itself.
+DRIFTING = Doubt(
+    "drifting", "The estimate changes with the number of neighbours, so it may be off by {bias:.2g}.", threshold=0.5
+)
+_NEGLIGIBLE_NATS = 0.1
+# The bias is read from an estimate with so many times the neighbours.
+_WIDER = 4
 
 # Noise of this size is added to z-scores, since no two distances may tie.
 _JITTER = 1e-10
@@ -133,7 +145,7 @@ class Ksg(Estimator):
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         x, y, z = self._spaces(data, random)
         joint = x.joined(y).joined(z)
-        terms = self._terms(x, y, z)
+        terms, wider_terms = _terms(x, y, z, [self.neighbours, _WIDER * self.neighbours])
         variance = float(terms.var()) / len(data)
         if joint.width == 0:  # Near independence a table's terms vanish, and its noise does not.
             freedom = (x.levels - 1) * (y.levels - 1) * z.levels
@@ -141,20 +153,19 @@ class Ksg(Estimator):
 
         value = float(terms.mean())
         margin = Z_95 * math.sqrt(variance)
-        result = Estimate(value, "mi", (value - margin, value + margin))
-        return result.doubted(self._rare_labels(joint) or self._far_neighbours(joint), saturation(data, random))
+        bias = _extrapolated_bias(value, float(wider_terms.mean()), joint.width)
+        result = Estimate(value, "mi", (value - margin - max(0.0, bias), value + margin + max(0.0, -bias)))
+        drifting = DRIFTING.when(abs(bias) > max(_NEGLIGIBLE_NATS, DRIFTING.limit * value), bias=abs(bias))
+        misfit = self._rare_labels(joint) or self._far_neighbours(joint) or drifting
+        return result.doubted(misfit, saturation(data, random))
 
     def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         x, y, z = self._spaces(data, random)
 
         def statistic(order: Tensor) -> float:
-            return float(self._terms(x, y.take(order.cpu().numpy()), z).mean())
+            return float(_terms(x, y.take(order.cpu().numpy()), z, [self.neighbours]).mean())
 
         return data, statistic
-
-    def _terms(self, x: Space, y: Space, z: Space) -> np.ndarray:
-        joint, with_x, with_y, in_z = map(digamma, counts(x, y, z, self.neighbours))
-        return joint + in_z - with_x - with_y
 
     def _spaces(self, data: Samples, random: Random) -> list[Space]:
         if len(data) <= self.neighbours:
@@ -188,32 +199,48 @@ class Ksg(Estimator):
         return FAR_NEIGHBOURS.if_above(reach, reach=reach, columns=joint.width)
 
 
-def counts(x: Space, y: Space, z: Space, k: int) -> tuple[np.ndarray, ...]:
+def _terms(x: Space, y: Space, z: Space, ks: Sequence[int]) -> np.ndarray:
+    """Each row's term of the estimate, for each number of neighbours: shape (ks, n)."""
+    joint, with_x, with_y, in_z = digamma(counts(x, y, z, ks))
+    return joint + in_z - with_x - with_y
+
+
+def _extrapolated_bias(value: float, wider_value: float, columns: int) -> float:
+    """If it is proportional to the radius, as at an edge of the density. On a smooth density it is less."""
+    if columns == 0:
+        return 0.0
+    return (wider_value - value) / (_WIDER ** (1 / columns) - 1)
+
+
+def counts(x: Space, y: Space, z: Space, ks: Sequence[int]) -> np.ndarray:
     """For each row, the rows closer than its k-th neighbour in (x, y, z): there, in (x, z), in (y, z) and in z.
 
     A row counts itself. One that has no k-th neighbour, or no continuous column, counts all that share its labels.
+
+    Returns:
+        Shape (4, ks, n).
     """
     joint = x.joined(y).joined(z)
     margins = (x.joined(z), y.joined(z), z)
     if joint.width == 0:
-        return tuple(space.sizes() for space in (joint, *margins))
-    own = np.minimum(joint.sizes(), k)
+        return np.array([[space.sizes()] * len(ks) for space in (joint, *margins)])
+    own = [np.minimum(joint.sizes(), k) for k in ks]
     if joint.width > _TREE_COLUMNS:
         _check_scannable(joint)
-        return own, *_scanned(x, y, z, k)
-    radius = _radius(joint, k)
-    return own, *(_closer(space, radius) for space in margins)
+        return np.array([own, *_scanned(x, y, z, ks)])
+    radii = _radii(joint, ks)
+    return np.array([own, *([_closer(space, radius) for radius in radii] for space in margins)])
 
 
-def _radius(joint: Space, k: int) -> np.ndarray:
-    """Each row's distance to its k-th neighbour, or infinity."""
-    radius = np.full(len(joint), np.inf)
-    for group in joint.groups(more_than=k):
+def _radii(joint: Space, ks: Sequence[int]) -> np.ndarray:
+    """Each row's distance to its k-th neighbour, or infinity: shape (ks, n)."""
+    radii = np.full((len(ks), len(joint)), np.inf)
+    for group in joint.groups(more_than=min(ks)):
         tree = KDTree(joint.points[group], balanced_tree=False)
         # In the tree's own order, one query finds the last one's nodes in the cache.
-        distances, _ = tree.query(tree.data[tree.indices], [k + 1], p=np.inf)
-        radius[group[tree.indices]] = distances[:, 0]
-    return radius
+        distances, _ = tree.query(tree.data[tree.indices], [k + 1 for k in ks], p=np.inf)
+        radii[:, group[tree.indices]] = distances.T
+    return radii
 
 
 def _closer(space: Space, radius: np.ndarray) -> np.ndarray:
@@ -247,21 +274,22 @@ def _check_scannable(joint: Space) -> None:
         )
 
 
-def _scanned(x: Space, y: Space, z: Space, k: int) -> tuple[np.ndarray, ...]:
-    """The counts in (x, z), in (y, z) and in z, from all distances, a few rows at a time."""
+def _scanned(x: Space, y: Space, z: Space, ks: Sequence[int]) -> np.ndarray:
+    """The counts in (x, z), in (y, z) and in z, from all distances, a few rows at a time: shape (3, ks, n)."""
     rows = len(x)
-    result = np.stack([x.joined(z).sizes(), y.joined(z).sizes(), z.sizes()])
-    if rows <= k:
-        return tuple(result)
+    result = np.array([[space.sizes()] * len(ks) for space in (x.joined(z), y.joined(z), z)])
+    reachable = [(place, k) for place, k in enumerate(ks) if k < rows]
     step = max(1, _TILE_ELEMENTS // rows)
-    for start in range(0, rows, step):
+    for start in steps(range(0, rows, step), "comparing rows"):
         part = slice(start, start + step)
         in_z = _distances(z, part)
         in_xz = np.maximum(_distances(x, part), in_z)
         in_yz = np.maximum(_distances(y, part), in_z)
-        radius = np.partition(np.maximum(in_xz, in_yz), k, axis=1)[:, k, None]
-        result[:, part] = [np.count_nonzero(distances < radius, axis=1) for distances in (in_xz, in_yz, in_z)]
-    return tuple(result)
+        joint = np.maximum(in_xz, in_yz)
+        for place, k in reachable:
+            radius = np.partition(joint, k, axis=1)[:, k, None]
+            result[:, place, part] = [np.count_nonzero(each < radius, axis=1) for each in (in_xz, in_yz, in_z)]
+    return result
 
 
 def _distances(space: Space, part: slice) -> np.ndarray:
