@@ -274,7 +274,7 @@ class Ranking:
 
 def rank(table: pd.DataFrame, metric: Metric, subject: str, scope: str, unit: str = "seed", **options: Any) -> Ranking:
     """Rank the methods in the metric's direction. ``table``, ``unit`` and ``options`` are as for ``margins.lead``."""
-    partial = table.count()[table.count() < table.count().max()].drop(options.get("leader"), errors="ignore")
+    partial = table.count()[table.count() < table.count().max()].drop([options.get("leader")], errors="ignore")
     table = table.rename(columns={label: f"{label} ({met} of {len(table)} {unit}s)" for label, met in partial.items()})
     found = lead(table, unit, metric.better == "higher", metric.by_ratio, **options)
     scores = found.scores
