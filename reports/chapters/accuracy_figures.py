@@ -31,9 +31,7 @@ _DARK_SHADE = 1.3  # On a deeper one, black text cannot be read.
 _MAX_LETTERS = 60  # A longer name would leave no room for the squares.
 _MAX_ROWS = 44  # So many fit on a page, with the names of the columns and a caption.
 _POINTS = 7
-# Of text of that size.
-_LETTER_INCHES = 0.053
-_SQUARE_INCHES = (0.235, 0.145)
+_SQUARE_INCHES = (0.235, 0.145)  # Room for three digits of that size, and a mark.
 
 
 def heat_maps(estimators: Mapping[str, pd.DataFrame], families: pd.Series, name: str, subject: str) -> list[Picture]:
@@ -59,16 +57,20 @@ def _heat_map(estimators: Mapping[str, pd.DataFrame], families: pd.Series) -> Fi
     measures = pd.Series({label: problems["measure"].iloc[0] for label, problems in estimators.items()})
     titles = [_shortened(label) for label in estimators]
     problems = [_shortened(problem) for problem in families.index]
-    square_width, square_height = _SQUARE_INCHES
-    width = _LETTER_INCHES * max(map(len, problems)) + square_width * len(titles) + 0.3
-    height = _LETTER_INCHES * max(map(len, titles)) + square_height * max(4, len(problems)) + 1.0
-    figure = Figure((max(_TEXT_INCHES, width), height), layout="constrained")
+    figure = Figure(layout="constrained")
     axes = figure.subplots()
     shades = _write_squares(axes, estimators, families.index)
     image = axes.imshow(shades, cmap="RdBu_r", vmin=-_REACH, vmax=_REACH, aspect="auto")
     axes.set_xticks(range(len(titles)), map(plain, titles), rotation=90, fontsize=_POINTS)
     axes.set_yticks(range(len(problems)), map(plain, problems), fontsize=_POINTS)
     _frame_squares(axes, measures, families)
+
+    row_names = max(text.get_window_extent().width for text in axes.get_yticklabels())
+    column_names = max(text.get_window_extent().height for text in axes.get_xticklabels())
+    square_width, square_height = _SQUARE_INCHES
+    width = row_names / figure.dpi + square_width * max(6, len(titles)) + 0.2
+    height = column_names / figure.dpi + square_height * max(4, len(problems)) + 0.9
+    figure.set_size_inches(max(_TEXT_INCHES, width), height)
     bar = figure.colorbar(image, location="bottom", shrink=0.7, aspect=40, pad=0.05 / height)
     bar.set_ticks([-2, -1, 0, 1, 2], labels=["≤ 25: too low", "50", "100", "200", "≥ 400: too high"], fontsize=_POINTS)
     return figure

@@ -131,7 +131,7 @@ POPULATION = 50_000
 
 
 def categories(
-    generator: np.random.Generator, levels: int, trait: ArrayLike = 0.0, skew: float = 0.5
+    generator: np.random.Generator, levels: int, trait: np.ndarray | float = 0.0, skew: float = 0.5
 ) -> pd.Categorical:
     """A column whose k-th commonest level has a share of about k^−skew. Each level leans its own way with ``trait``."""
     popularity = -skew * np.log(1 + generator.permutation(levels))
@@ -144,5 +144,5 @@ def ratings(generator: np.random.Generator, levels: int, trait: np.ndarray) -> n
     return np.digitize(generator.normal(trait), np.linspace(-1.8, 1.8, levels - 1)) + 1
 
 
-def flags(generator: np.random.Generator, log_odds: ArrayLike) -> pd.Categorical:
+def flags(generator: np.random.Generator, log_odds: np.ndarray | float) -> pd.Categorical:
     return pd.Categorical(generator.logistic(log_odds, size=POPULATION) > 0)

@@ -12,7 +12,7 @@ from depbench.tasks.base import Task
 PREFIX = "hard-"
 
 # The families of each kind, under the module that holds those of them that are not held out.
-REGISTRY = {
+REGISTRY: dict[str, dict[str, tuple[str, ...]]] = {
     "synthetic": {
         "high information": ("bent", "sheared", "uneven"),
         "tails and edges": ("copula", "skewed", "slab"),
