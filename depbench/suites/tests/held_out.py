@@ -1,6 +1,6 @@
-"""The held-out scenarios. Do not read or run them while you develop a test.
+"""The held-out scenarios and graphs. Do not read or run them while you develop a test.
 
-The scenarios of each kind were named first, and ``held_out_names`` drew half of them. Effects are sized as in
+Those of each kind were named first, and ``held_out_names`` drew half of them. Effects are sized as in
 ``development``, without running ``auto``. Once a scenario has decided anything about a method, move it there.
 """
 
@@ -19,6 +19,7 @@ from depbench.suites.tests.covariates import (
     real_rows,
     standardised,
 )
+from depbench.suites.tests.graphs import Graph, unordered_classes
 from depbench.tasks.scenarios import Draw, Scenario, as_text, coin, correlated
 
 _KINDS = (
@@ -29,6 +30,8 @@ _KINDS = (
     ("factors-20", "flags-30"),
     ("ripple-real", "wave-2"),
     ("spread-label", "spread-real"),
+    ("graph-additive", "graph-bent", "graph-products", "graph-spreads"),
+    ("graph-classes", "graph-counts"),
 )
 
 
@@ -149,3 +152,37 @@ _SCENARIOS = {
     "spread-label": Scenario("beyond-mean", spread_label, 0.35, rows=400),
 }
 HELD_OUT = {name: replace(scenario, held_out=True) for name, scenario in _SCENARIOS.items()}
+
+
+def graph_bent(random: Generator, parents: pd.DataFrame) -> np.ndarray:
+    """A sum of curves of the parents, plus skewed noise, goes through a monotone bend."""
+    inner = additive(random, parents) + 0.55 * random.gumbel(size=len(parents))
+    bend = (np.arcsinh, lambda values: np.exp(values / 3), lambda values: values + 0.1 * values**3)[random.integers(3)]
+    return bend(standardised(inner))
+
+
+def graph_products(random: Generator, parents: pd.DataFrame) -> np.ndarray:
+    """Curves of the parents, and a bounded product of the first two, under uniform noise."""
+    mean = additive(random, parents)
+    if parents.shape[1] > 1:
+        first, second = (standardised(parents.iloc[:, place].to_numpy()) for place in (0, 1))
+        mean += np.tanh(first * second)
+    return mean + random.uniform(-1.3, 1.3, len(parents))
+
+
+def graph_counts(random: Generator, parents: pd.DataFrame) -> np.ndarray:
+    """Each variable is a number, a count, a rating from 0 to 4, or one of three unordered classes."""
+    kind = random.choice(["number", "count", "rating", "class"])
+    if kind == "class":
+        return unordered_classes(random, parents, 3)
+    if kind == "count":
+        return random.poisson(np.exp(1.5 + 0.5 * additive(random, parents).clip(-3, 3)))
+    number = additive(random, parents) + 0.7 * random.normal(size=len(parents))
+    return np.digitize(number, [-1.2, -0.4, 0.4, 1.2]) if kind == "rating" else number
+
+
+HELD_OUT_GRAPHS = {
+    "graph-bent": Graph(graph_bent, held_out=True),
+    "graph-products": Graph(graph_products, held_out=True),
+    "graph-counts": Graph(graph_counts, held_out=True),
+}

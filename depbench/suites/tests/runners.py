@@ -4,25 +4,26 @@ Under independence that share is the test's level, and otherwise its power. A ta
 its number alone, so methods are paired.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from statistics import median
-from types import ModuleType
 
 import numpy as np
-import pandas as pd
 
-from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import derive_seed
+from depbench.downstream.data.catalog import checksum
 from depbench.estimators.testing.api import independence_test
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
 from depbench.suites.problems import Problem
-from depbench.tasks.scenarios import SCENARIOS, Draw
+from depbench.suites.tests import tunnel
+from depbench.suites.tests.baselines import BASELINES
+from depbench.suites.tests.development import DEVELOPMENT
+from depbench.suites.tests.held_out import HELD_OUT
+from depbench.tasks.scenarios import Draw
 
+ALL_SCENARIOS = HELD_OUT | DEVELOPMENT
 # A test rejects at or below this p-value.
 LEVEL = 0.05
 # A first test loads libraries, and is not timed. On fewer rows, a scenario's columns might be read as other types.
@@ -32,15 +33,32 @@ _WARM_UP_ROWS = 500
 def scenario_rates(cell: Cell) -> Outcome:
     """Tests on ``draws`` tables of a scenario, with or without dependence, and their p-values."""
     params = cell.params
-    scenario = SCENARIOS[cell.task]
-    _trial(cell, scenario.sample(0, params["dependent"], _WARM_UP_ROWS), 0)
+    scenario = ALL_SCENARIOS[cell.task]
+    trial(cell, scenario.sample(0, params["dependent"], _WARM_UP_ROWS), 0)
     trials = []
     for number in range(params["draws"]):
         seed = derive_seed("tests", cell.task, params["dependent"], params["rows"], cell.seed, number)
-        trials.append(_trial(cell, scenario.sample(seed, params["dependent"], params["rows"]), seed))
+        trials.append(trial(cell, scenario.sample(seed, params["dependent"], params["rows"]), seed))
     labels = {"family": scenario.family, "description": scenario.description}
-    pvalues = [float(f"{trial.pvalue:.4g}") for trial in trials]
-    return Outcome(_rates(trials) | {"held_out": scenario.held_out}, labels=labels, arrays={"pvalues": pvalues})
+    data = checksum(scenario.data_set) if scenario.data_set else None
+    metrics = _rates(trials) | {"held_out": scenario.held_out}
+    return Outcome(metrics, data=data, labels=labels, arrays={"pvalues": _pvalues(trials)})
+
+
+def tunnel_rates(cell: Cell) -> Outcome:
+    """Tests of ``draws`` of the light tunnel's edges, or of its known independences, in a random order."""
+    params = cell.params
+    known = tunnel.questions(cell.task, params["dependent"])
+    order = np.random.default_rng(derive_seed("tests", cell.task, cell.seed)).permutation(len(known))
+    asked = [known[place] for place in order[: params["draws"]]]
+    trial(cell, asked[0].sample(0, _WARM_UP_ROWS), 0)
+    trials = []
+    for question in asked:
+        seed = derive_seed("tests", cell.task, question.x, question.y, cell.seed)
+        trials.append(trial(cell, question.sample(seed, params["rows"]), seed))
+    arrays = {"pvalues": _pvalues(trials), "pairs": [f"{question.x} {question.y}" for question in asked]}
+    labels = {"description": tunnel.DESCRIPTIONS[cell.task]}
+    return Outcome(_rates(trials), data=checksum("chamber"), labels=labels, arrays=arrays)
 
 
 def task_rates(cell: Cell) -> Outcome:
@@ -56,29 +74,35 @@ def task_rates(cell: Cell) -> Outcome:
     for repeat in range(repeats):
         draw = Draw(*task.sample(cell.params["size"], problem.seed(cell.seed, "test data", repeat)))
         stop_above = None if repeat == repeats - 1 else LEVEL
-        trials.append(_trial(cell, draw, problem.seed(cell.seed, "test", repeat), stop_above))
+        trials.append(trial(cell, draw, problem.seed(cell.seed, "test", repeat), stop_above))
     return Outcome(_rates(trials) | {"independent": is_independent, "seconds": trials[-1].seconds})
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
     pvalue: float
     is_doubted: bool
     seconds: float
 
 
-def _rates(trials: Sequence[_Trial]) -> dict[str, float]:
+def _rates(trials: Sequence[Trial]) -> dict[str, float]:
     return {
-        "rejected": sum(trial.pvalue <= LEVEL for trial in trials),
-        "doubted": sum(trial.is_doubted for trial in trials),
-        "seconds": median(trial.seconds for trial in trials),
+        "rejected": sum(each.pvalue <= LEVEL for each in trials),
+        "doubted": sum(each.is_doubted for each in trials),
+        "seconds": median(each.seconds for each in trials),
     }
 
 
-def _trial(cell: Cell, draw: Draw, seed: int, stop_above: float | None = None) -> _Trial:
+def _pvalues(trials: Sequence[Trial]) -> list[float]:
+    return [float(f"{each.pvalue:.4g}") for each in trials]
+
+
+def trial(cell: Cell, draw: Draw, seed: int, stop_above: float | None = None) -> Trial:
+    """The cell's test on one table."""
     if cell.method in BASELINES:
-        pvalue, seconds = timed(partial(BASELINES[cell.method].test, draw, seed), cell.device)
-        return _Trial(1.0 if math.isnan(pvalue) else pvalue, False, seconds)  # Their approximations can fail.
+        baseline = partial(BASELINES[cell.method].test, draw, seed, cell.params["permutations"])
+        pvalue, seconds = timed(baseline, cell.device)
+        return Trial(pvalue, False, seconds)
     settings = {
         "permutations": cell.params["permutations"],
         "seed": seed,
@@ -91,64 +115,4 @@ def _trial(cell: Cell, draw: Draw, seed: int, stop_above: float | None = None) -
     result, seconds = timed(test, cell.device)
     if not 0 <= result.pvalue <= 1:  # Counted as no rejection, a NaN would pass for a good level.
         raise FloatingPointError(f"{cell.method} gave the p-value {result.pvalue}.")
-    return _Trial(result.pvalue, not result.reliable, seconds)
-
-
-# Other libraries' tests, called as their documentation shows, with their own defaults
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """A test of another library.
-
-    Attributes:
-        package: What to install.
-        module: What to import.
-        pvalue: From that module and the matrices of x, y and z. Without a z, its matrix has no columns.
-    """
-
-    package: str
-    module: str
-    pvalue: Callable[..., float]
-
-    def test(self, draw: Draw, seed: int) -> float:
-        try:
-            module = import_module(self.module)
-        except ImportError as error:
-            raise UnsupportedError(
-                f"{self.package} is not installed: run pip install '.[peers]' in the checkout."
-            ) from error
-        z = np.empty((len(draw.x), 0)) if draw.z is None else _matrix(draw.z)
-        # These libraries draw from NumPy's global generator. A cell has its process to itself.
-        np.random.seed(seed)  # noqa: NPY002
-        return float(self.pvalue(module, _matrix(draw.x), _matrix(draw.y), z))
-
-
-def _matrix(values: np.ndarray) -> np.ndarray:
-    """Numbers as they are, and text as indicators."""
-    return pd.get_dummies(pd.DataFrame(values)).to_numpy(float)
-
-
-def _hyppo(module: ModuleType, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
-    if z.shape[1]:
-        raise UnsupportedError("hyppo's Hsic takes no z.")
-    return module.Hsic().test(x, y).pvalue
-
-
-def _kci(module: ModuleType, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
-    if z.shape[1]:
-        return module.KCI_CInd().compute_pvalue(x, y, z)[0]
-    return module.KCI_UInd().compute_pvalue(x, y)[0]
-
-
-def _rcit(module: ModuleType, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
-    if z.shape[1]:
-        return module.RCIT().compute_pvalue(x, y, z)[0]
-    return module.RIT().compute_pvalue(x, y)[0]
-
-
-BASELINES = {
-    "hyppo": Baseline("hyppo", "hyppo.independence", _hyppo),
-    "kci": Baseline("causal-learn", "causallearn.utils.KCI.KCI", _kci),
-    "rcit": Baseline("causal-learn", "causallearn.utils.RCIT.RCIT", _rcit),
-}
+    return Trial(result.pvalue, not result.reliable, seconds)
