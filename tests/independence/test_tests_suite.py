@@ -71,7 +71,7 @@ def test_xi_finds_a_wave_and_takes_only_scalars(r):
 def test_the_neighbours_statistic_is_tigramites(r):
     cmiknn = pytest.importorskip("tigramite.independence_tests.cmiknn")
     table = r.normal(size=(120, 4)) + r.normal(size=(120, 1))
-    x, y, z = (rank_distances(part) for part in np.split(table, [1, 2], axis=1))
+    x, y, z = (rank_distances(part, r) for part in np.split(table, [1, 2], axis=1))
     expected = cmiknn.CMIknn(knn=12, workers=1).get_dependence_measure(table.T, np.array([0, 1, 2, 2]))
     assert conditional_information(np.maximum(x, z), y, z, 12) == pytest.approx(expected)
 

@@ -11,7 +11,7 @@
 ============ =====================================================================================================
 
 Categories become indicators. The first two take scalars, so they test each pair of columns, with Bonferroni's
-correction. tigramite's ``CMIknn`` takes about a second for a test on 400 rows, so ``cmi-knn`` computes the same
+correction. tigramite's ``CMIknn`` takes twenty times as long for a test on 150 rows, so ``cmi-knn`` computes the same
 statistic from distance matrices that its permutations share.
 """
 
@@ -24,7 +24,6 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.special import digamma
-from scipy.stats import rankdata
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
@@ -143,12 +142,11 @@ def _cmi_knn(question: Question, neighbour_share: float = 0.1, local: int = 5, m
     if rows > max_rows:
         raise UnsupportedError(f"cmi-knn keeps all distances, so it takes at most {max_rows:,} rows.")
     random = np.random.default_rng(question.seed)
-    x, y = (rank_distances(part, random) for part in (question.x, question.y))
-    z = rank_distances(question.z)
+    x, y, z = (rank_distances(part, random) for part in (question.x, question.y, question.z))
     xz = np.maximum(x, z)
     neighbours = max(1, int(neighbour_share * rows))
     observed = conditional_information(xz, y, z, neighbours)
-    nearest = np.argpartition(z + random.uniform(size=z.shape), local, axis=1)[:, :local]  # Ties are broken at random.
+    nearest = np.argpartition(z, local, axis=1)[:, :local]
     as_large = 0
     for drawn in range(1, question.permutations + 1):
         order = _local_permutation(nearest, random) if question.z.size else random.permutation(rows)
@@ -158,13 +156,9 @@ def _cmi_knn(question: Question, neighbour_share: float = 0.1, local: int = 5, m
     return (as_large + 1) / (question.permutations + 1)
 
 
-def rank_distances(values: np.ndarray, random: np.random.Generator | None = None) -> np.ndarray:
-    """(rows, rows): the largest difference in ranks over the columns. ``random`` breaks ties, which otherwise stay."""
-    if random is None:
-        ranks = rankdata(values, axis=0)
-    else:
-        shuffled = random.permutation(len(values))
-        ranks = rankdata(values[shuffled], "ordinal", axis=0)[shuffled.argsort()]
+def rank_distances(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """(rows, rows): the largest difference in ranks over the columns, each with its ties broken at random."""
+    ranks = np.lexsort((random.uniform(size=values.shape), values), axis=0).argsort(axis=0)
     return cdist(ranks, ranks, "chebyshev").astype(np.int16)
 
 
