@@ -51,7 +51,8 @@ def test_counts_without_pvalues_are_judged_by_the_same_rule(build, record, rejec
     test = binomtest(rejected, 100, 0.05, alternative="greater")
     assert (test.pvalue < 0.001) == breaks == ("breaks its level in 1" in report.findings[0])
     power = binomtest(60, 100).proportion_ci(method="wilson")
-    assert report.table("development-scenarios")[0]["Power"] == f"60% ({power.low:.0%} to {power.high:.0%})"
+    expected = None if breaks else f"60% ({power.low:.0%} to {power.high:.0%})"
+    assert report.table("development-scenarios")[0].get("Power") == expected
 
 
 def test_power_is_compared_only_with_tests_that_hold_their_level(build, rates):
