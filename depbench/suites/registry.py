@@ -20,6 +20,7 @@ _FOLDERS = (
     "tests",
     "penalties",
     "erasure",
+    "embeddings",
     "timing",
     "fairness",
     "dsf",

@@ -56,13 +56,17 @@ class Embedded(NamedTuple):
     groups: np.ndarray
     checksum: str
 
+    def take(self, rows: np.ndarray) -> "Embedded":
+        """These rows, with the classes that they hold numbered afresh."""
+        return Embedded(self.x[rows], numbered(self.s[rows]), numbered(self.y[rows]), self.groups[rows], self.checksum)
+
 
 def _cebab(model: str) -> Embedded:
     """The reviews whose raters agreed on the rating and on the food. An original and its edits are one group."""
     reviews = load_frame("cebab")
     reviews = reviews[reviews["food"].isin(["Negative", "Positive"]) & reviews["rating"].notna()]
     x = embed_texts(model, list(reviews["text"]))
-    labels = (_codes(reviews[column]) for column in ("food", "rating", "original_id"))
+    labels = (numbered(reviews[column]) for column in ("food", "rating", "original_id"))
     return Embedded(x, *labels, _checksum(catalog.checksum("cebab"), revision(model)))
 
 
@@ -82,9 +86,9 @@ def _words(model: str, per_gender: int = 3000, stem_letters: int = 5) -> Embedde
     kept = words[chosen].tolist()
     return Embedded(
         x=embed_words(model, kept),
-        s=_codes(leanings[chosen] > np.median(leanings)),
-        y=_codes([next(form for form in _WORD_FORMS if re.fullmatch(form, word)) for word in kept]),
-        groups=_codes([word.lower()[:stem_letters] for word in kept]),
+        s=numbered(leanings[chosen] > np.median(leanings)),
+        y=numbered([next(form for form in _WORD_FORMS if re.fullmatch(form, word)) for word in kept]),
+        groups=numbered([word.lower()[:stem_letters] for word in kept]),
         checksum=_checksum(revision(MINILM), revision(model)),
     )
 
@@ -107,7 +111,8 @@ def _images(model: str, images: Images, checksum: str) -> Embedded:
     )
 
 
-def _codes(labels: object) -> np.ndarray:
+def numbered(labels: object) -> np.ndarray:
+    """Each label's place among the sorted labels, or −1 for a missing one."""
     return np.asarray(pd.factorize(np.asarray(labels), sort=True)[0], dtype=np.int64)
 
 
