@@ -16,7 +16,7 @@ Example:
     >>> x, y = task.sample(100)
     >>> x.shape, y.shape, x["town"].dtype.name
     ((100, 2), (100, 1), 'category')
-    >>> 0 < task.truth("mi") < np.log(2)
+    >>> 0 < task.truth("mi") < 0.693  # The entropy of a fair coin.
     True
 """
 
