@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from depbench.estimators.budget import Budget
     from depbench.estimators.conformance import CheckResult, check
     from depbench.estimators.echo.channel import EchoChannel
+    from depbench.estimators.eraser.eraser import Eraser
     from depbench.estimators.penalty import Penalty, Stratum
     from depbench.estimators.probes.audit import Audit
     from depbench.estimators.registry import penalty
@@ -40,6 +41,7 @@ __all__ = [
     "DepbenchWarning",
     "Doubt",
     "EchoChannel",
+    "Eraser",
     "Estimate",
     "Estimator",
     "InputError",
@@ -85,6 +87,7 @@ _HOMES = {
     "estimators.base": ("Estimator",),
     "estimators.conformance": ("CheckResult", "check"),
     "estimators.echo.channel": ("EchoChannel",),
+    "estimators.eraser.eraser": ("Eraser",),
     "estimators.penalty": ("Penalty", "Stratum"),
     "estimators.registry": ("penalty",),
     "estimators.probes.audit": ("Audit",),
