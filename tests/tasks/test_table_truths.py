@@ -105,10 +105,11 @@ def ratios(task):
 @ratios.register
 def _(task: Regression):
     _, y, scores = whole_samples(task)
-    others = scores[np.lexsort(scores.T)][midpoints(0, len(scores), 400).astype(int)]
+    others, counts = np.unique(scores, axis=0, return_counts=True)
     y, scores = y[:ROWS], scores[:ROWS]
     distinct, place = np.unique(y, axis=0, return_inverse=True)
-    margin = density(task.response, distinct[:, None], others[None]).mean(1)
+    blocks = np.array_split(distinct[:, None], 20)  # So that they fit in memory.
+    margin = np.hstack([np.average(density(task.response, block, others[None]), 1, counts) for block in blocks])
     return density(task.response, y, scores) / margin[place.ravel()]
 
 
