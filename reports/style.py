@@ -22,6 +22,7 @@ from depbench.reports.escaping import printable
 # The colour and marker of the published methods, in the order of tables and legends. Any other gets a spare look.
 _LOOKS = {
     NO_PENALTY: ("#000000", "*"),
+    "eraser": ("#000000", "o"),
     "auto": ("#BB0000", "8"),
     "chi2-mc": ("#0072B2", "o"),
     "chi2-quad": ("#56B4E9", "s"),
@@ -48,6 +49,10 @@ _LOOKS = {
     "adversary": ("#004488", "*"),
     "leace": ("#117733", "s"),
     "qleace": ("#7F5A00", "D"),
+    "inlp": ("#999933", "p"),
+    "probe-gradient": ("#E69F00", "^"),
+    "echo-channel": ("#44AA99", "D"),
+    "predicted-label": ("#666666", "X"),
     "chi2-eq11": ("#56B4E9", "s"),
     "classifier": ("#666666", "X"),
     "svm": ("#666666", "X"),

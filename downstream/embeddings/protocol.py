@@ -30,6 +30,7 @@ from depbench.estimators.probes.advantage import score_probes
 Erase = Callable[[np.ndarray], np.ndarray]
 
 _AUDIT_PROBES = ("linear", "quadratic", "trees", "neighbours", "network")
+_MAX_MAJORITY = 0.8  # If one class of y has a larger share, accuracy says little, and balanced accuracy stands for it.
 
 
 class Sets(NamedTuple):
@@ -71,7 +72,10 @@ def evaluate(data: Embedded, sets: Sets, erase: Erase, seed: int) -> Evaluation:
     leaks["kernel"] = _advantage(_kernel_predicted(erased[probe], s[probe], erased[score]), s[score])
     strongest = max(leaks, key=leaks.__getitem__)
     flawed = _predicted(classifiers.network, erased[fit], s[fit], erased[score], seed, equal_classes=True)
-    label = _predicted(classifiers.linear, erased[probe], y[probe], erased[score], seed)
+    is_balanced = np.bincount(data.y).max() > _MAX_MAJORITY * len(data.y)
+    label = _predicted(classifiers.linear, erased[probe], y[probe], erased[score], seed, equal_classes=is_balanced)
+    accuracy = _balanced_accuracy if is_balanced else _accuracy
+    commonest = np.full_like(label, np.bincount(y[score]).argmax())
 
     original = data.x[sets.score]
     metrics = {
@@ -79,8 +83,8 @@ def evaluate(data: Embedded, sets: Sets, erase: Erase, seed: int) -> Evaluation:
         "leak_error": honest.get(strongest, honest["network"]).error,
         **{f"{name}_leak": leak for name, leak in leaks.items()},
         "flawed_leak": _advantage(flawed, s[score]),
-        "label_accuracy": np.mean(label == y[score]),
-        "label_majority": np.bincount(y[score]).max() / len(score),
+        "label_accuracy": accuracy(label, y[score]),
+        "label_chance": accuracy(commonest, y[score]),
         "neighbours_kept": neighbours_kept(original, erased[score]),
     }
     if erased.shape[1] == original.shape[1]:
@@ -111,9 +115,16 @@ def _checked(output: object, rows: int) -> np.ndarray:
     return erased
 
 
+def _accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(predicted == labels))
+
+
+def _balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean([np.mean(predicted[labels == label] == label) for label in np.unique(labels)]))
+
+
 def _advantage(predicted: np.ndarray, s: np.ndarray) -> float:
-    labels = np.unique(s)
-    return float(np.mean([np.mean(predicted[s == label] == label) for label in labels]) - 1 / len(labels))
+    return _balanced_accuracy(predicted, s) - 1 / len(np.unique(s))
 
 
 def _predicted(

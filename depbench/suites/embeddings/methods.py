@@ -103,7 +103,7 @@ def _penalty(name: str, weakest: float = 0.3, strongest: float = 300.0, **option
 def _eraser(job: Job, limit: float, keep: bool = False) -> Fitted:
     eraser = load(ERASER)(limit=limit, seed=job.seed, device=job.device)
     eraser.fit(job.rows.x, job.rows.s, keep=job.rows.y if keep else None, groups=_groups(job.rows))
-    return Fitted(eraser.transform, {"claimed_leak": eraser.audit_.advantage})
+    return Fitted(eraser.transform, {"claimed_leak": eraser.audit_.advantage} if eraser.audit_ else {})
 
 
 def _groups(rows: Embedded) -> np.ndarray | None:
