@@ -115,16 +115,17 @@ def _quadratic(inputs: Tensor) -> Tensor:
 
 def _radial(inputs: Tensor, count: int, random: Random) -> Tensor:
     """Gaussian bumps at k-means centres, each as wide as the distance to its second neighbour."""
-    centres = _cluster_centres(inputs[random.permutation(len(inputs))[:_CLUSTERED_ROWS]], count)
+    points = inputs[random.permutation(len(inputs))[:_CLUSTERED_ROWS]]
+    centres = cluster_centres(points, points[:count])
     widths = torch.cdist(centres, centres).kthvalue(3, dim=1).values.clamp(min=_MIN_BUMP_WIDTH)
     exponents = -0.5 * (torch.cdist(inputs, centres) / widths).square()
     bumps = exponents.clamp(min=_MIN_EXPONENT).exp()
     return 2 * (bumps - bumps.mean(0))  # Doubled, to be near the size of the scores that share their ridge.
 
 
-def _cluster_centres(points: Tensor, count: int) -> Tensor:
-    centres = points[:count]
-    clusters = torch.arange(count, device=points.device)
+def cluster_centres(points: Tensor, centres: Tensor) -> Tensor:
+    """A few rounds of k-means on (n, d), from these first ``centres`` (k, d)."""
+    clusters = torch.arange(len(centres), device=points.device)
     for _ in range(_CLUSTER_ROUNDS):
         nearest = torch.cdist(points, centres).argmin(1)
         members = (nearest[:, None] == clusters).to(points)
@@ -138,5 +139,7 @@ def with_ties_of(columns: Tensor, projected: Tensor) -> Tensor:
     A matrix product rounds a row by its place in the matrix. Ranks would turn that into a code for the row's number,
     which x and y share, so independent variables would seem dependent.
     """
+    if len(columns[:, 0].unique()) == len(columns):  # Measurements seldom tie, and one column shows that soonest.
+        return projected
     _, firsts, ties = np.unique(columns.cpu().numpy(), axis=0, return_index=True, return_inverse=True)
     return projected[torch.as_tensor(firsts[ties.ravel()], device=projected.device)]

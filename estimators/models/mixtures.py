@@ -55,8 +55,8 @@ class MixtureRatio:
         self.x = x
         self.y = y
         columns = list(range(model.means.shape[1]))
-        self.x_margin = model.marginal(columns[: x.shape[1]]).log_prob(x)
-        self.y_margin = model.marginal(columns[x.shape[1] :]).log_prob(y)
+        self.x_margin = model.marginal(columns[: x.shape[1]])
+        self.y_margin = model.marginal(columns[x.shape[1] :])
 
     def __call__(self, blocks: Tensor) -> Tensor:
         """From row numbers (blocks, size) to (blocks, size, size): x of the i-th row against y of the j-th."""
@@ -70,10 +70,12 @@ class MixtureRatio:
         width = self.x.shape[1]
         whiteners = self.model.whiteners.to(self.x)
         means = self.model.means.to(self.x)[:, None]
-        a = (self.x[rows] - means[..., :width]) @ whiteners[:, :width]
-        b = (self.y[rows] - means[..., width:]) @ whiteners[:, width:]
-        x_alone = self.model.log_peaks.to(self.x)[:, None] - 0.5 * a.square().sum(2) - self.x_margin[rows]
-        y_alone = -0.5 * b.square().sum(2) - self.y_margin[rows]
+        x = self.x[rows]
+        y = self.y[rows]
+        a = (x - means[..., :width]) @ whiteners[:, :width]
+        b = (y - means[..., width:]) @ whiteners[:, width:]
+        x_alone = self.model.log_peaks.to(self.x)[:, None] - 0.5 * a.square().sum(2) - self.x_margin.log_prob(x)
+        y_alone = -0.5 * b.square().sum(2) - self.y_margin.log_prob(y)
         ones = torch.ones_like(x_alone)[..., None]
         left = torch.cat([-a, x_alone[..., None], ones], 2)
         right = torch.cat([b, ones, y_alone[..., None]], 2)

@@ -75,11 +75,16 @@ class Folds(list[Fold]):
         """The same blocks, each given to a fold that trained on it."""
         return _in_blocks([fold.seen for fold in self], size, max_rows)
 
-    def for_selection(self, enough_rows: int = 800) -> list[Fold]:
+    def for_selection(self, enough_rows: int = 800) -> "Folds":
         """As few folds as hold enough rows to tell models apart. Grouped rows tell less, so then it takes all."""
         if self.groups is not None:
             return self
-        return self[: math.ceil(enough_rows / len(self[0].test))]
+        return Folds(self[: math.ceil(enough_rows / len(self[0].test))], None)
+
+    def thinned(self, share: float) -> "Folds":
+        """The same held-out rows, with the first ``share`` of the training rows: a point on the learning curve."""
+        folds = [replace(fold, train=fold.train[: math.ceil(share * len(fold.train))]) for fold in self]
+        return Folds(folds, self.groups)
 
 
 def _in_blocks(parts: Sequence[Tensor], size: int, max_rows: float) -> Tensor:

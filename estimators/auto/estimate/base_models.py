@@ -1,22 +1,24 @@
-"""The base models. Each family is a function from a screening to the fitted models that suit it.
+"""The base models. Each family is a function from a screening to the models that suit it.
 
-===================  ===========================================================  ================================
-Family               Fitted to                                                    Suits
-===================  ===========================================================  ================================
-``gaussians``        The best views                                               Many nats, many columns
-``grids``            Each separate dependent pair of columns                      Curves, boards, counts, tables
-``mixtures``         Narrow views, or the canonical variates                      Clusters, thin curves
-``trees``            The columns of x, for a categorical y                        Thresholds, interactions
-``networks``         Up to two views, then the directions that the best one uses  Tails, spirals, rotations
-``kernel_networks``  Kernel canonical variates                                    Images
-===================  ===========================================================  ================================
+==================  ===========================================================  ==================================
+Family              Fitted to                                                    Suits
+==================  ===========================================================  ==================================
+``gaussians``       The best views                                               Many nats, many columns
+``grids``           Each separate dependent pair of columns                      Curves, boards, counts, tables
+``additive``        The columns of x, for each of a few columns of y             Mixed tables, few rows
+``mixtures``        Narrow views, or the canonical variates                      Clusters, thin curves
+``trees``           The columns of x, for a categorical y                        Thresholds, interactions
+``networks``        Up to two views, then the directions that the best one uses  Tails, spirals, rotations
+``latent_classes``  Kernel canonical variates of each pair of independent parts  Images, embeddings
+==================  ===========================================================  ==================================
 
 A family only decides where its time is worth spending. Held-out scores alone decide what the ensemble keeps.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -25,53 +27,97 @@ from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable, joint_codes
-from depbench.estimators.auto.estimate.ensemble import BaseModel, Product, infonce_terms
+from depbench.estimators.auto.estimate.additive import Cells, Conditional, Design, Probit, fit_classes, fit_hurdle
+from depbench.estimators.auto.estimate.ensemble import BaseModel, Product, infonce_terms, race_folds
 from depbench.estimators.auto.estimate.grids import fit_grid
-from depbench.estimators.auto.estimate.screening import GaussianFit, Pair, Screening
-from depbench.estimators.auto.estimate.views import (
-    MAX_Z_SCORE,
-    View,
-    centred_scores,
-    common_categories,
-    principal_axes,
+from depbench.estimators.auto.estimate.latent import (
+    fit_latent_classes,
+    independent_parts,
+    kernel_features,
+    kernel_variates,
+    whitened,
 )
-from depbench.estimators.models.gaussian import LowRankGaussian
+from depbench.estimators.auto.estimate.networks import MIN_FOCUSED_WIDTH, FoldInputs, Network, fit_focused, fit_networks
+from depbench.estimators.auto.estimate.screening import Pair, Screening
+from depbench.estimators.auto.estimate.views import View, centred_scores, common_categories
 from depbench.estimators.models.mixtures import MixtureRatio, affordable_sizes, fit_mixture, search_mixtures
-from depbench.estimators.models.validation import Folds, Trial
-from depbench.estimators.neural.bounds import Contrastive
-from depbench.estimators.neural.critics import Separable
-from depbench.estimators.neural.fitting import BATCH, fit, training
-from depbench.estimators.preprocessing import z_scores
+from depbench.estimators.models.validation import Fold, Folds, Trial
 
 Family = Callable[[Screening, Random], Iterator[BaseModel]]
-# For each fold, its inputs x and y of all rows.
-FoldInputs = Sequence[tuple[Tensor, Tensor]]
 
-# Fewer training rows leave a network nothing to learn that its Gaussian start lacks.
-_MIN_NETWORK_ROWS = 150
+# Fewer training rows leave a network or a kernel nothing to learn that the Gaussian lacks.
+_MIN_FLEXIBLE_ROWS = 150
 # A Gaussian with a lower bound, in nats, is no guide to where a network should look.
 _NEGLIGIBLE_NATS = 0.05
-# A network with fewer inputs gains nothing from dropping some.
-_MIN_FOCUSED_WIDTH = 8
+# Trees and the additive model fit something for each class, so rarer classes are merged.
+MAX_CLASSES = 10
 
 
 def gaussians(screening: Screening, random: Random) -> Iterator[BaseModel]:
-    """The Gaussian copula of low rank, which the screening has fitted already."""
+    """The Gaussian copula of low rank, on the views that the screening chose for it."""
     yield screening.gaussian.model
 
 
-def grids(screening: Screening, random: Random) -> Iterator[BaseModel]:
-    """One for each separate pair of columns, and one for the categories of each variable taken together."""
+def grids(screening: Screening, random: Random, max_unraced: int = 4) -> Iterator[BaseModel]:
+    """One for each separate pair of columns, and one for the categories of each variable taken together.
+
+    A grid blends its tables best on all held-out rows at once, so a few are fitted to all folds without a race.
+    """
     both = screening.search.views
     pairs = screening.search.separate
     if not pairs and both.x.width == both.y.width == 1:
         pairs = [Pair(0, 0, 0.0)]
-    for pair in pairs:
-        name = f"grid on {both.name} {pair.x} and {pair.y}"
-        yield fit_grid(name, both.x.columns[:, pair.x], both.y.columns[:, pair.y], screening.folds, random)
+    columns = {f"grid on {both.name} {x} and {y}": (both.x.columns[:, x], both.y.columns[:, y]) for x, y, _ in pairs}
     if both.x.codes.shape[1] * both.y.codes.shape[1] > 1:
         x_codes, y_codes = (common_categories(joint_codes(view.codes)) for view in both)
-        yield fit_grid("table of all categories", x_codes, y_codes, screening.folds, random)
+        columns["table of all categories"] = (x_codes, y_codes)
+    for name, (x, y) in columns.items():
+        model = BaseModel(name, partial(fit_grid, x, y, random=random))
+        if len(columns) <= max_unraced:
+            model.critics(screening.folds)
+        yield model
+
+
+def additive(
+    screening: Screening, random: Random, max_responses: int = 3, max_width: int = 128, max_cells: int = 3_000_000
+) -> Iterator[BaseModel]:
+    """Regressions of each column of y on a table x. Its terms take about 100 bytes a cell, hence ``max_cells``."""
+    x = screening.x_as_given
+    y = screening.y
+    if y.width > max_responses or x.width > max_width or x.width * len(x.continuous) > max_cells:
+        return
+    design = Design.of(x)
+    is_ordered = [True] * y.continuous.shape[1] + (~y.is_text).tolist()
+    for place, column in enumerate(y.columns().T):
+        name = "additive model" if y.width == 1 else f"additive model of column {place}"
+        cells = Cells.of(column)
+        if is_ordered[place] or len(cells.shares) == 2:
+            yield from _ordered_models(name, design, cells, screening.folds, random)
+        is_categorical = place >= y.continuous.shape[1]
+        if is_categorical and len(cells.shares) > 2 and (len(cells.shares) <= MAX_CLASSES or not is_ordered[place]):
+            classes = Cells.of(common_categories(cells.codes, MAX_CLASSES))
+            yield BaseModel.by_fold(f"{name} by class", partial(_on_rows, fit_classes, design, classes))
+
+
+def _ordered_models(
+    name: str, design: Design, cells: Cells, folds: Folds, random: Random, min_mass: float = 0.15
+) -> Iterator[BaseModel]:
+    """One regression; the same with boosted trees; and, if the lowest value holds ``min_mass`` of the rows, a hurdle."""
+    regression = cache(partial(_on_rows, Probit.fit, design, cells))
+
+    def boosted(fold: Fold) -> Conditional:
+        return Conditional(regression(fold).boosted(design, cells, fold.train, random).probabilities, cells)
+
+    yield BaseModel.by_fold(name, lambda fold: Conditional(regression(fold).probabilities, cells))
+    if folds.train_size >= _MIN_FLEXIBLE_ROWS and design.columns.shape[1] > 1:
+        yield BaseModel.by_fold(f"boosted {name}", boosted)
+    has_mass = len(cells.shares) > 2 and cells.shares.max() > min_mass and cells.shares.argmax() == 0
+    if has_mass and folds.train_size * (1 - cells.shares.max()) >= 50:
+        yield BaseModel.by_fold(f"{name} with a hurdle", partial(_on_rows, fit_hurdle, design, cells))
+
+
+def _on_rows(fit: Callable, design: Design, cells: Cells, fold: Fold, max_rows: int = 12_000):
+    return fit(design, cells, fold.train[:max_rows])
 
 
 def mixtures(screening: Screening, random: Random, max_columns: int = 12) -> Iterator[BaseModel]:
@@ -82,62 +128,55 @@ def mixtures(screening: Screening, random: Random, max_columns: int = 12) -> Ite
     if not any(view.numbers.shape[1] for view in screening.plain):
         return
     folds = screening.folds
-    for both in (screening.search.views, screening.screened or screening.gaussian_views):
-        if both.x.inputs.shape[1] + both.y.inputs.shape[1] <= max_columns:
-            yield from _fit_mixture(both.name, [(both.x.inputs, both.y.inputs)] * len(folds), folds, random)
-            return
-    fits = screening.gaussian.folds
-    rank = min(max_columns // 2, *(len(each.correlations) for each in fits))
-    if rank:
-        variates = [(each.x[:, :rank], each.y[:, :rank]) for each in fits]
-        yield from _fit_mixture(f"canonical variates of {screening.gaussian_views.name}", variates, folds, random)
+    choices = [screening.search.views, screening.screened or screening.gaussian.views]
+    narrow = [both for both in choices if both.x.inputs.shape[1] + both.y.inputs.shape[1] <= max_columns]
+    rank = min(max_columns // 2, len(screening.gaussian.of_fold(folds[0]).correlations))
+    if narrow:
+        yield from _mixture(narrow[0].name, lambda fold: (narrow[0].x.inputs, narrow[0].y.inputs), folds, random)
+    elif rank:
+        name = f"canonical variates of {screening.gaussian.views.name}"
+        yield from _mixture(name, partial(screening.gaussian.variates, rank=rank), folds, random)
 
 
-def _fit_mixture(
-    view_name: str, inputs: FoldInputs, folds: Folds, random: Random, max_rows: int = 12_000
-) -> list[BaseModel]:
+def _mixture(view_name: str, inputs: FoldInputs, folds: Folds, random: Random, max_rows: int = 12_000) -> list[BaseModel]:
     """The mixture whose size does best on the first fold; none if the rows are too few for any."""
 
-    def fitted(fold: int, size: int) -> MixtureRatio:
-        x, y = inputs[fold]
-        scores = torch.cat([x, y], 1)[folds[fold].train[:max_rows]]
-        return MixtureRatio(fit_mixture(scores, size, random), x, y)
+    @cache
+    def fitted(size: int, fold: Fold) -> MixtureRatio:
+        x, y = inputs(fold)
+        rows = fold.train[:max_rows]
+        return MixtureRatio(fit_mixture(torch.cat([x[rows], y[rows]], 1), size, random), x, y)
 
-    def tried(size: int) -> Trial[MixtureRatio]:
-        critic = fitted(0, size)
-        return Trial(critic, infonce_terms(critic(folds.test_blocks(160, max_rows=8000)[0])))
+    def tried(size: int) -> Trial[int]:
+        return Trial(size, infonce_terms(fitted(size, folds[0])(folds.test_blocks(160, max_rows=8000)[0])))
 
-    width = sum(part.shape[1] for part in inputs[0])
+    width = sum(part.shape[1] for part in inputs(folds[0]))
     sizes = affordable_sizes((2, 5, 12, 28), folds.train_size, width, rows_per_parameter=3)
     if not sizes:
         return []
-    first = search_mixtures(tried, sizes, patience=2).model
-    others = [fitted(fold, len(first.model.weights)) for fold in range(1, len(folds))]
-    return [BaseModel(f"mixture on {view_name}", [first, *others])]
+    size = search_mixtures(tried, sizes, patience=2).model
+    return [BaseModel.by_fold(f"mixture on {view_name}", partial(fitted, size))]
 
 
-def trees(screening: Screening, random: Random, max_classes: int = 10, min_class_rows: int = 20) -> Iterator[BaseModel]:
-    """For a categorical y, T = log q(y | x) / p(y): on the plain columns of x, and on those that were screened.
-
-    A round of boosting grows a tree for each class, so the classes are few. Each needs some training rows in every
-    fold, so that a part of them can decide when to stop.
-    """
+def trees(screening: Screening, random: Random) -> Iterator[BaseModel]:
+    """For a categorical y, T = log q(y | x) / p(y): on the plain columns of x, and on those that were screened."""
     if not screening.y.is_discrete:
         return
-    classes = common_categories(screening.y.codes(), max_classes)
+    classes = common_categories(screening.y.codes(), MAX_CLASSES)
     indicators = torch.nn.functional.one_hot(classes).float()
-    class_rows = torch.stack([indicators[fold.train].sum(0) for fold in screening.folds])
-    is_learned = (class_rows >= min_class_rows).all(0)
-    if is_learned.sum() < 2:
-        return
-    for view in dict.fromkeys([screening.plain.x, (screening.screened or screening.plain).x]):
-        critics = [_fit_trees(view.columns, indicators[:, is_learned], fold.train, random) for fold in screening.folds]
-        yield BaseModel(f"trees on {view.name}", critics)
+    inputs = {"columns": screening.plain.x.columns[:, screening.strongest_columns]}
+    if screening.screened and screening.screened.x is not screening.plain.x:
+        inputs[screening.screened.x.name] = screening.screened.x.columns
+    for name, x in inputs.items():
+        yield BaseModel.by_fold(f"trees on {name}", partial(_fit_trees, x, indicators, random=random))
 
 
-def _fit_trees(x: Tensor, indicators: Tensor, train: Tensor, random: Random) -> Product:
-    """From columns (n, d) and the indicators (n, classes) of the classes to learn. A row may have none of them."""
-    rows = train[indicators[train].any(1)]
+def _fit_trees(x: Tensor, indicators: Tensor, fold: Fold, random: Random, min_class_rows: int = 20) -> Product:
+    """From columns (n, d) and indicators (n, classes). A class needs some rows, so that a part can say when to stop."""
+    indicators = indicators[:, indicators[fold.train].sum(0) >= min_class_rows]
+    if indicators.shape[1] < 2 or x.shape[1] == 0:
+        return Product(x[:, :0], x[:, :0])
+    rows = fold.train[indicators[fold.train].any(1)]
     rounds = min(120, 240 // indicators.shape[1])
     model = HistGradientBoostingClassifier(
         learning_rate=min(0.3, 12 / rounds),
@@ -150,32 +189,44 @@ def _fit_trees(x: Tensor, indicators: Tensor, train: Tensor, random: Random) -> 
         random_state=random.seed(),
     )
     model.fit(x[rows].numpy(), indicators[rows].argmax(1).numpy())
-    probabilities = torch.from_numpy(model.predict_proba(x.numpy()).astype(np.float32))
+    # The fold's other training rows are never scored.
+    scored = torch.cat([fold.test, fold.seen])
+    probabilities = torch.ones_like(indicators)
+    probabilities[scored] = torch.from_numpy(model.predict_proba(x[scored].numpy()).astype(np.float32))
     log_ratios = probabilities.clamp(min=1 / len(x) ** 2).log() - indicators[rows].mean(0).log()
     return Product(log_ratios, indicators)
 
 
-def networks(screening: Screening, random: Random, max_count: int = 2) -> Iterator[BaseModel]:
-    """Separable critics, T = f(x) · g(y): on the views that suit a Gaussian, the compact ones or the screened ones.
-
-    If the best of them clearly beats the Gaussian, it is trained again on the few directions that it uses.
-    """
-    folds = screening.folds
-    if folds.train_size < _MIN_NETWORK_ROWS:
+def networks(screening: Screening, random: Random, max_count: int = 2, max_width: int = 128) -> Iterator[BaseModel]:
+    """On the views that suit a Gaussian, the compact ones or the screened ones. A wider one is slow, and memorises."""
+    if screening.folds.train_size < _MIN_FLEXIBLE_ROWS:
         return
     choices = [screening.compact, screening.screened or screening.compact]
     if screening.gaussian.bound > _NEGLIGIBLE_NATS:
-        choices.insert(0, screening.gaussian_views)
-    trained = []
-    for both in list(dict.fromkeys(choices))[:max_count]:
-        inputs = [(_with_radius(both.x), _with_radius(both.y))] * len(folds)
-        trained.append(_Network.fit(f"network on {both.name}", inputs, folds, random))
-        yield trained[-1].model
+        choices.insert(0, screening.gaussian.views)
+    narrow = [both for both in dict.fromkeys(choices) if max(both.x.width, both.y.width) <= max_width]
+    for both in narrow[:max_count]:
+        yield _network(f"network on {both.name}", _with_radius(both.x), _with_radius(both.y), random)
 
-    best = max(trained, key=lambda network: network.bound)
-    is_nonlinear = best.bound > 0.01 + 1.03 * screening.gaussian.bound
-    if is_nonlinear and max(best.x.shape[2], best.y.shape[2]) >= _MIN_FOCUSED_WIDTH:
-        yield _Network.fit(f"focused {best.model.name}", best.focused_inputs(folds), folds, random).model
+
+def _network(name: str, x: Tensor, y: Tensor, random: Random) -> BaseModel:
+    return BaseModel(name, partial(fit_networks, lambda fold: (x, y), random=random))
+
+
+def focused_networks(
+    models: Sequence[BaseModel], screening: Screening, random: Random, min_share: float = 0.9
+) -> Iterator[BaseModel]:
+    """The best network again, on the few directions that it uses, if it beats the Gaussian and nears the leader."""
+    folds = race_folds(screening.folds)
+    critics = {model: model.critics(folds)[0] for model in models}
+    widths = {model: critic.width for model, critic in critics.items() if isinstance(critic, Network)}
+    if not widths:
+        return
+    bounds = {model: model.held_out_bound(folds) for model in models}
+    best = max(widths, key=bounds.__getitem__)
+    needed = max(0.01 + 1.03 * screening.gaussian.bound, min_share * max(bounds.values()))
+    if bounds[best] > needed and widths[best] >= MIN_FOCUSED_WIDTH:
+        yield BaseModel(f"focused {best.name}", lambda some: fit_focused(best.critics(some), some, random))
 
 
 def _with_radius(view: View) -> Tensor:
@@ -185,123 +236,47 @@ def _with_radius(view: View) -> Tensor:
     return torch.cat([view.inputs, centred_scores(view.numbers.square().sum(1, keepdim=True))], 1)
 
 
-@dataclass(frozen=True)
-class _Network:
-    """One critic for each fold, with that fold's inputs ``x`` and ``y`` of all rows, and their held-out ``bound``."""
-
-    critic: Separable
-    weights: Tensor
-    x: Tensor
-    y: Tensor
-    model: BaseModel
-    bound: float
-
-    @classmethod
-    def fit(
-        cls, name: str, inputs: FoldInputs, folds: Folds, random: Random, epochs: int = 20, max_steps: int = 2000
-    ) -> "_Network":
-        """It starts at the inputs' Gaussian, and some training rows decide when it stops."""
-        steps = min(max_steps, math.ceil(epochs * folds.train_size / BATCH))
-        with training():
-            x, y = (torch.stack(part) for part in zip(*inputs, strict=True))
-            critic = Separable(x.shape[2], y.shape[2])
-            trains = [fold.train + index * x.shape[1] for index, fold in enumerate(folds)]
-            weights = fit(critic, Contrastive(), x.flatten(0, 1), y.flatten(0, 1), trains, steps, True, random).weights
-        model = BaseModel(name, list(map(Product, *critic.embed(weights, x, y))))
-        return cls(critic, weights, x, y, model, model.held_out_bound(folds))
-
-    def focused_inputs(self, folds: Folds, max_rows: int = 800) -> FoldInputs:
-        """Each fold's inputs along the few directions that its score depends on: their active subspace.
-
-        A network on many columns spends most of its rows on learning which to ignore. A second one is spared that.
-        """
-        count = min(max_rows, folds.train_size)
-        with training():
-            rows = torch.stack([fold.train[:count, None] for fold in folds])
-            x = self.x.take_along_dim(rows, 1).requires_grad_()
-            y = self.y.take_along_dim(rows, 1).requires_grad_()
-            left, right = self.critic.embed(self.weights.clone(), x, y)
-            slopes = torch.autograd.grad((left @ right.mT).log_softmax(2).diagonal(dim1=1, dim2=2).sum(), [x, y])
-        return list(zip(_along(self.x, slopes[0]), _along(self.y, slopes[1]), strict=True))
-
-
-def _along(inputs: Tensor, slopes: Tensor, min_share: float = 0.08, max_count: int = 6) -> Tensor:
-    """Inputs (folds, n, d), with unit spread, on the axes whose squared slope is ``min_share`` of the steepest's."""
-    if inputs.shape[2] < _MIN_FOCUSED_WIDTH:
-        return inputs
-    sizes, axes = torch.linalg.eigh(slopes.double().mT @ slopes.double())
-    sizes = sizes.mean(0)
-    count = int((sizes >= min_share * sizes[-1]).sum())
-    projected = inputs @ axes[..., -min(count, max_count) :].float()
-    return torch.nn.functional.normalize(projected, dim=1) * math.sqrt(inputs.shape[1])
-
-
-def kernel_networks(screening: Screening, random: Random, max_rows: int = 100_000) -> Iterator[BaseModel]:
-    """A network on kernel canonical variates (Bach and Jordan 2002), for a variable whose many columns move together.
-
-    They find the classes of images, which no few linear directions separate. The network is trained only if their
-    Gaussian comes near the best one. Their features take 3 kB a row and variable, hence ``max_rows``.
-    """
+def latent_classes(
+    screening: Screening, random: Random, min_width: int = 6, max_rows: int = 100_000
+) -> Iterator[BaseModel]:
+    """For a wide x, and a y that is wide or categorical. Their features take 2 kB a row and part, hence ``max_rows``."""
     folds = screening.folds
-    has_components = screening.compact != screening.plain
-    if not has_components or folds.train_size < _MIN_NETWORK_ROWS or len(screening.x.continuous) > max_rows:
+    x = screening.x
+    y = screening.y
+    is_suited = x.continuous.shape[1] >= min_width and (y.is_discrete or y.continuous.shape[1] >= min_width)
+    if not is_suited or folds.train_size < _MIN_FLEXIBLE_ROWS or len(x.continuous) > max_rows:
         return
-    x = _kernel_features(screening.x, screening.plain.x, random)
-    y = _kernel_features(screening.y, screening.plain.y, random)
-    gaussian = GaussianFit.of("kernel variates", _kernel_variates(x, y, folds), folds)
-    if gaussian.bound > max(_NEGLIGIBLE_NATS, 0.8 * screening.gaussian.bound):
-        inputs = [(each.x, each.y) for each in gaussian.folds]
-        yield _Network.fit("network on kernel variates", inputs, folds, random).model
+    x_parts = _features_of_parts(x, screening.plain.x, random)
+    y_parts = _features_of_parts(y, screening.plain.y, random)
+    for (x_place, x_part), (y_place, y_part) in itertools.product(enumerate(x_parts), enumerate(y_parts)):
+        rank = _shared_rank(x_part, y_part, race_folds(folds))
+        if rank:
+            name = "latent classes" + (f" of parts {x_place} and {y_place}" if len(x_parts) * len(y_parts) > 1 else "")
+            yield BaseModel.by_fold(name, partial(_fit_latent_classes, x_part, y_part, rank, random=random))
 
 
-def _kernel_features(
-    variable: Variable, view: View, random: Random, max_landmarks: int = 800, max_components: int = 32
-) -> Tensor:
-    """Nearly white features (n, landmarks): Gaussian kernels at random rows, along the leading principal axes."""
-    points = view.inputs
-    if not variable.is_discrete:
-        points = z_scores(variable.continuous).clamp(-MAX_Z_SCORE, MAX_Z_SCORE).float()
-    points = points - points.mean(0)
-    points = points @ principal_axes(points)[1][:, :max_components].float()
-    count = min(max_landmarks, len(points) // 4)
-    distances = torch.cdist(points, points[random.permutation(len(points))[:count]]).square_()
-    # The bandwidth goes by the squared distance within which a typical row has a tenth of the landmarks.
-    reach = distances[:max_landmarks].quantile(0.1, dim=1).median()
-    squared_bandwidth = 0.35 * reach.clamp(min=1e-5 * float(distances.mean()))
-    features = (-distances / squared_bandwidth).clamp_(min=-30).exp_()
-    features /= features.sum(1, keepdim=True).sqrt()
-    features -= features.mean(0)
-    variances, axes = torch.linalg.eigh(features.T @ features / len(features))
-    # The ridge halves the weight of the feature that is 30% of the way down the spectrum.
-    ridge = variances[-1 - int(0.3 * count)].clamp(min=1e-5 * float(variances[-1]))
-    return features @ (axes / (variances.clamp(min=0) + ridge).sqrt())
+def _features_of_parts(variable: Variable, view: View, random: Random) -> list[Tensor]:
+    if variable.is_discrete:
+        return [whitened(view.inputs, ridge_place=0.9)]
+    parts = independent_parts(view.numbers[:, : variable.continuous.shape[1]])
+    return [kernel_features(variable.continuous[:, part], random) for part in parts]
 
 
-def _kernel_variates(x: Tensor, y: Tensor, folds: Folds, min_share: float = 0.6) -> list[LowRankGaussian]:
-    """Each fold's leading pairs: those whose held-out correlation is ``min_share`` of the best one's."""
-    fits = [_leave_one_out_variates(x, y, fold.train) for fold in folds]
-    held_out = [
-        torch.cosine_similarity(u[fold.test], v[fold.test], 0) for (u, v), fold in zip(fits, folds, strict=True)
-    ]
-    correlations = torch.stack(held_out).mean(0).clamp(0, 0.995)
-    kept = correlations >= min_share * correlations.max()
-    return [LowRankGaussian(u[:, kept], v[:, kept], correlations[kept].double()) for u, v in fits]
+def _shared_rank(x: Tensor, y: Tensor, folds: Folds, max_rank: int = 40, min_share: float = 0.35) -> int:
+    """How many kernel variates correlate on held-out rows: beyond chance, and by ``min_share`` of the best pair."""
+    count = min(max_rank, x.shape[1], y.shape[1])
+    held_out = []
+    for fold in folds:
+        u, v = kernel_variates(x, y, fold.train, count)
+        held_out.append(torch.cosine_similarity(u[fold.test], v[fold.test], 0))
+    correlations = torch.stack(held_out).mean(0)
+    by_chance = 3.5 / math.sqrt(sum(len(fold.test) for fold in folds))
+    return int((correlations > max(by_chance, min_share * float(correlations.max()))).sum())
 
 
-def _leave_one_out_variates(x: Tensor, y: Tensor, train: Tensor, count: int = 12) -> tuple[Tensor, Tensor]:
-    """Canonical variates of white features. A training row gets those that it would have if it were left out."""
-    cross = x[train].T @ y[train] / len(train)
-    squares, right = torch.linalg.eigh(cross.T @ cross)
-    sizes = squares[-count:].flip(0).clamp(min=1e-5).sqrt()
-    right = right[:, -count:].flip(1)
-    u = x @ (cross @ right / sizes)
-    v = y @ right
-    own_of_u = x[train].square().sum(1, keepdim=True) * v[train] / (len(train) * sizes)
-    own_of_v = y[train].square().sum(1, keepdim=True) * u[train] / (len(train) * sizes)
-    u[train] -= own_of_u
-    v[train] -= own_of_v
-    return z_scores(u), z_scores(v)
+def _fit_latent_classes(x: Tensor, y: Tensor, rank: int, fold: Fold, random: Random, max_rows: int = 8000):
+    return fit_latent_classes(*kernel_variates(x, y, fold.train, rank), fold.train[:max_rows], random)
 
 
-ALL_FAMILIES: tuple[Family, ...] = (gaussians, grids, mixtures, trees, networks, kernel_networks)
-QUICK_FAMILIES: tuple[Family, ...] = (gaussians, grids, trees)
+ALL_FAMILIES: tuple[Family, ...] = (gaussians, grids, additive, mixtures, trees, networks, latent_classes)
+QUICK_FAMILIES: tuple[Family, ...] = (gaussians, grids, additive, latent_classes)

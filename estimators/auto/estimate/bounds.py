@@ -31,6 +31,7 @@ from depbench.estimators.auto.estimate.ensemble import (
     Ensemble,
     Product,
     RatioFit,
+    fit_ensemble,
     infonce,
     log_softmax,
     real_pairs,
@@ -72,6 +73,7 @@ class Information(NamedTuple):
     optimism: float
     headroom: float
     block: int
+    raw: dict
 
 
 class _InformationBound(NamedTuple):
@@ -94,8 +96,8 @@ def mutual_information(fit: RatioFit) -> Information:
     size = _block_size(fit.whole, fit.folds)
     blocks = fit.folds.test_blocks(size)
     groups = fit.folds.groups_of(blocks)
-    whole = _information_bound(fit.whole, blocks)
-    given = _information_bound(fit.given, blocks)
+    whole = _information_bound(fit.whole, fit.folds, blocks)
+    given = _information_bound(fit.given, fit.folds, blocks)
     terms = whole.terms - given.terms
     # The ensemble's weights were fitted on the held-out rows, and each gains about this by chance (Akaike 1974).
     bound = float(terms.mean()) - len(fit.whole.models) * variance_inflation(terms, groups) / len(terms)
@@ -109,15 +111,27 @@ def mutual_information(fit: RatioFit) -> Information:
     excess = optimism_given / 2  # What the model of z alone misses, the difference gains.
     shortfall = whole.block_bias + max(optimism / 2, _UNLEARNABLE / fit.effective_rows)
     interval = (bound - noise - excess, bound + noise + shortfall)
-    return Information(value, bound, interval, optimism, whole.ceiling - whole.value, size)
+    rises = _rise(fit.whole, fit.folds, size)
+    rises_given = _rise(fit.given, fit.folds, size)
+    raw = dict(bound=bound, w=whole.value, g=given.value, ow=optimism, og=optimism_given, bw=whole.block_bias, bg=given.block_bias, noise=noise, rw=float(rises.mean()), rg=float(rises_given.mean()), rn=margin_of_mean(rises - rises_given, None), head=whole.ceiling - whole.value)
+    return Information(value, bound, interval, optimism, whole.ceiling - whole.value, size, raw)
+
+
+def _rise(ensemble: Ensemble, folds: Folds, size: int, max_rows: int = 5040) -> Tensor:
+    """What each of some held-out rows gains as the ensemble's training rows grow from a third to all."""
+    folds = folds.for_selection(enough_rows=2000)
+    thinned = folds.thinned(1 / 3)
+    refitted, _ = fit_ensemble(ensemble.models, thinned)
+    blocks = folds.test_blocks(size, max_rows)
+    return _information_bound(ensemble, folds, blocks).terms - _information_bound(refitted, thinned, blocks).terms
 
 
 def _block_size(ensemble: Ensemble, folds: Folds) -> int:
-    scores = next(ensemble.scores(folds.test_blocks(_BLOCK)))
+    scores = next(ensemble.scores(folds, folds.test_blocks(_BLOCK)))
     return _LARGE_BLOCK if infonce(scores) > math.log(_BLOCK) - _NEAR_CEILING else _BLOCK
 
 
-def _information_bound(ensemble: Ensemble, blocks: Tensor, max_pair_share: float = 1 / 30) -> _InformationBound:
+def _information_bound(ensemble: Ensemble, folds: Folds, blocks: Tensor, max_pair_share: float = 1 / 30) -> _InformationBound:
     """InfoNCE, or near its ceiling Donsker and Varadhan's bound, if that is higher.
 
     The latter's ratios are capped where one pair would be ``max_pair_share`` of the sum over all pairs.
@@ -130,7 +144,7 @@ def _information_bound(ensemble: Ensemble, blocks: Tensor, max_pair_share: float
     hit_parts = []
     real_parts = []
     unpaired_parts = []
-    for scores in ensemble.scores(blocks):
+    for scores in ensemble.scores(folds, blocks):
         log_probabilities = log_softmax(scores)
         # This sums to 0. It is what a row adds to the noise as the other rows' y.
         as_negative = log_probabilities.exp().sum(0) - 1
@@ -153,8 +167,8 @@ def _information_bound(ensemble: Ensemble, blocks: Tensor, max_pair_share: float
 def _optimism(ensemble: Ensemble, folds: Folds, size: int, max_rows: int = 5040) -> float:
     if not ensemble.models:
         return 0.0
-    seen = [infonce(scores) for scores in ensemble.scores(folds.seen_blocks(size, max_rows))]
-    unseen = [infonce(scores) for scores in ensemble.scores(folds.test_blocks(size, max_rows))]
+    seen = [infonce(scores) for scores in ensemble.scores(folds, folds.seen_blocks(size, max_rows))]
+    unseen = [infonce(scores) for scores in ensemble.scores(folds, folds.test_blocks(size, max_rows))]
     return max(0.0, (sum(seen) - sum(unseen)) / len(seen))
 
 
@@ -187,8 +201,7 @@ def chi_square(fit: RatioFit, mi: Information, random: Random, extrapolate: bool
     # The rows can check the first cap. Under the second, both they and a simulated Gaussian are precise.
     cap = typical_ratio * math.sqrt(blocks.numel())
     low_cap = typical_ratio * 12
-    groups = fit.folds.groups_of(blocks)
-    confirmed, under_low_cap = _chi_square_bounds(fit.whole, fit.given, blocks, groups, mi.bound, [cap, low_cap])
+    confirmed, under_low_cap = _chi_square_bounds(fit.whole, fit.given, fit.folds, blocks, mi.bound, [cap, low_cap])
     low = confirmed.value - confirmed.margin
     if fit.given.models:
         low = min(low, math.expm1(mi.interval[0]))
@@ -232,13 +245,13 @@ def _bound_of_a_gaussian(
     u = random.normal(rows, len(correlations))
     v = correlations * u + (1 - correlations.square()).sqrt() * random.normal(*u.shape)
     critic = Product(*LowRankGaussian(u, v, correlations).factors())
-    ensemble = Ensemble([BaseModel("true ratio", [critic] * FOLD_COUNT)], [1.0])
-    blocks = make_folds(rows, random, count=FOLD_COUNT).test_blocks(mi.block)
-    return _chi_square_bounds(ensemble, Ensemble(), blocks, None, mi.bound, [cap])[0]
+    ensemble = Ensemble([BaseModel.by_fold("true ratio", lambda fold: critic)], [1.0])
+    folds = make_folds(rows, random, count=FOLD_COUNT)
+    return _chi_square_bounds(ensemble, Ensemble(), folds, folds.test_blocks(mi.block), mi.bound, [cap])[0]
 
 
 def _chi_square_bounds(
-    whole: Ensemble, given: Ensemble, blocks: Tensor, groups: Tensor | None, mi: float, caps: Sequence[float]
+    whole: Ensemble, given: Ensemble, folds: Folds, blocks: Tensor, mi: float, caps: Sequence[float]
 ) -> list[_ChiSquareBound]:
     """One for each cap. Given z, a row meets the others' y in proportion to the ratio that z alone gives them."""
     if not whole.models:
@@ -246,7 +259,7 @@ def _chi_square_bounds(
     # A row's ratios are normalised within its block, if that is likely to hold 30 values of y that suit the row.
     has_neighbours = mi < math.log(blocks.shape[-1] / 30)
     parts: list[list[Tensor]] = [[] for _ in caps]
-    for scores, base in zip(whole.scores(blocks), given.scores(blocks), strict=True):
+    for scores, base in zip(whole.scores(folds, blocks), given.scores(folds, blocks), strict=True):
         weights = log_softmax(base).exp_().fill_diagonal_(0)
         weights /= weights.sum(1, keepdim=True)
         log_ratios = scores - base
@@ -258,7 +271,7 @@ def _chi_square_bounds(
             own.append(_moments(ratios.clamp(_MIN_RATIO, cap), weights))
     pairs = blocks.numel() * blocks.shape[-1]
     moments = [torch.cat(own, 1).double() for own in parts]
-    return [_chi_square_bound(own, groups, cap, pairs) for cap, own in zip(caps, moments, strict=True)]
+    return [_chi_square_bound(own, folds.groups_of(blocks), cap, pairs) for cap, own in zip(caps, moments, strict=True)]
 
 
 def _normalised(log_ratios: Tensor, weights: Tensor) -> Tensor:

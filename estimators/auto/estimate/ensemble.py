@@ -8,11 +8,14 @@ are on the diagonal, and the others stand for draws from p(x) p(y). From those s
 The ensemble is T = Σ w_k T_k with w ≥ 0. The bound is concave in w, so Newton's method finds the best weights. Models
 that saw separate parts of the dependence get a weight of about 1 each, and models that saw the same part share it. A
 model stays only if it gains more than chance would, so on independent data the ensemble is mostly empty.
+
+The models first *race*: each is fitted to as few folds as hold 500 rows out, and only those that add to an ensemble
+there are fitted to the other folds.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -20,8 +23,9 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
+from depbench.core.progress import steps
 from depbench.estimators.groups import variance_inflation
-from depbench.estimators.models.validation import Folds
+from depbench.estimators.models.validation import Fold, Folds
 
 FOLD_COUNT = 4
 # Any function gives a bound, a clamped one too. Beyond this a score only risks overflow, or slow underflow.
@@ -52,18 +56,35 @@ class Product:
 
 @dataclass(frozen=True, eq=False)
 class BaseModel:
-    """One model, with a critic for each fold. Its ``name`` is what ``details`` calls it."""
+    """One model, which is fitted to a fold when that is first scored.
+
+    Attributes:
+        name: What ``details`` calls it.
+        fit: From some folds to their critics.
+        fitted: The critics so far.
+    """
 
     name: str
-    critics: Sequence[Critic]
+    fit: Callable[[Folds], Sequence[Critic]]
+    fitted: dict[Fold, Critic] = field(default_factory=dict)
 
-    def scores(self, blocks: Tensor) -> Tensor:
+    @classmethod
+    def by_fold(cls, name: str, fit: Callable[[Fold], Critic]) -> "BaseModel":
+        return cls(name, lambda folds: [fit(fold) for fold in steps(folds)])
+
+    def critics(self, folds: Folds) -> list[Critic]:
+        missing = Folds([fold for fold in folds if fold not in self.fitted], folds.groups)
+        if missing:
+            self.fitted.update(zip(missing, self.fit(missing), strict=True))
+        return [self.fitted[fold] for fold in folds]
+
+    def scores(self, folds: Folds, blocks: Tensor) -> Tensor:
         """From rows (folds, blocks, size) to (folds × blocks, size, size)."""
-        return torch.cat([_clamped(critic(rows)) for critic, rows in zip(self.critics, blocks, strict=True)])
+        return torch.cat([_clamped(critic(rows)) for critic, rows in zip(self.critics(folds), blocks, strict=True)])
 
     def held_out_bound(self, folds: Folds) -> float:
         """On a part of the rows, for a quick comparison with other models."""
-        return infonce(self.scores(folds.test_blocks(*_LARGE_BLOCKS)))
+        return infonce(self.scores(folds, folds.test_blocks(*_LARGE_BLOCKS)))
 
 
 @dataclass(frozen=True)
@@ -73,19 +94,20 @@ class Ensemble:
     models: Sequence[BaseModel] = ()
     weights: Sequence[float] = ()
 
-    def scores(self, blocks: Tensor) -> Iterator[Tensor]:
+    def scores(self, folds: Folds, blocks: Tensor) -> Iterator[Tensor]:
         """One (size, size) matrix after another, so that memory does not grow with the rows."""
-        for fold, own_blocks in enumerate(blocks):
+        for critic, own_blocks in zip(self.critics(folds), blocks, strict=True):
             for rows in own_blocks:
-                yield self._total(fold, rows[None])[0]
+                yield critic(rows[None])[0]
 
-    def as_base_model(self, name: str) -> BaseModel:
-        return BaseModel(name, [partial(self._total, fold) for fold in range(FOLD_COUNT)])
+    def critics(self, folds: Folds) -> list[Critic]:
+        of_models = [model.critics(folds) for model in self.models]
+        return [partial(self._total, [own[place] for own in of_models]) for place in range(len(folds))]
 
-    def _total(self, fold: int, blocks: Tensor) -> Tensor:
+    def _total(self, critics: Sequence[Critic], blocks: Tensor) -> Tensor:
         total = torch.zeros(*blocks.shape, blocks.shape[-1], dtype=torch.float32)
-        for model, weight in zip(self.models, self.weights, strict=True):
-            total.add_(_clamped(model.critics[fold](blocks)), alpha=weight)
+        for critic, weight in zip(critics, self.weights, strict=True):
+            total.add_(_clamped(critic(blocks)), alpha=weight)
         return total
 
 
@@ -97,7 +119,7 @@ class RatioFit:
         folds: Those that every model was fitted and is scored on.
         whole: The ensemble for y against x and z together.
         given: The ensemble for y against z alone. Without a z, it is empty.
-        bounds: Each base model's held-out bound alone, by its name.
+        bounds: The held-out bound of each base model that survived the race, alone, by its name.
         correlations: The canonical correlations of the best Gaussian. Empty if a variable has categorical columns,
             which have no tails.
         effective_rows: How many independent rows the sample is worth.
@@ -134,7 +156,22 @@ def infonce(scores: Tensor) -> float:
     return float(infonce_terms(scores).mean())
 
 
-def fit_ensemble(models: Sequence[BaseModel], folds: Folds, finalists: int = 3) -> tuple[Ensemble, dict[str, float]]:
+def race_folds(folds: Folds) -> Folds:
+    return folds.for_selection(enough_rows=500)
+
+
+def race(models: Sequence[BaseModel], folds: Folds, min_share: float = 0.008) -> list[BaseModel]:
+    """The models that are worth fitting to all folds: those that add ``min_share`` to the bound on the first ones."""
+    first = race_folds(folds)
+    if len(first) == len(folds):
+        return list(models)
+    leaders, _ = fit_ensemble(models, first, price=1.0, min_share=min_share)
+    return [model for model in models if model in leaders.models or folds[-1] in model.fitted]
+
+
+def fit_ensemble(
+    models: Sequence[BaseModel], folds: Folds, price: float = _PRICE, min_share: float = 0.0, finalists: int = 3
+) -> tuple[Ensemble, dict[str, float]]:
     """The ensemble, with the model that scores best alone in first place; and each model's bound alone.
 
     The weights are fitted on small blocks. If the bound nears their ceiling, the models that have any weight and the
@@ -143,18 +180,19 @@ def fit_ensemble(models: Sequence[BaseModel], folds: Folds, finalists: int = 3) 
     if not models:
         return Ensemble(), {}
     blocks = folds.test_blocks(*_SMALL_BLOCKS)
-    scores, alone, price = _scored(models, blocks, folds)
+    scores, alone, rows = _scored(models, blocks, folds)
+    min_gain = min_share * float(alone.max())
     weights = torch.zeros_like(alone)
     weights[alone.argmax()] = float(alone.max() > 0)
-    weights, bound = _best_weights(scores, weights, price)
+    weights, bound = _best_weights(scores, weights, max(price / rows, min_gain))
 
     large_blocks = folds.test_blocks(*_LARGE_BLOCKS)
     if bound > math.log(blocks.shape[-1]) - _NEAR_CEILING and large_blocks.shape[-1] > blocks.shape[-1]:
         is_finalist = weights > 0
         is_finalist[alone.argsort(descending=True)[:finalists]] = True
         remaining = [model for model, stays in zip(models, is_finalist, strict=True) if stays]
-        scores, alone[is_finalist], price = _scored(remaining, large_blocks, folds)
-        weights[is_finalist], _ = _best_weights(scores, weights[is_finalist], price)
+        scores, alone[is_finalist], rows = _scored(remaining, large_blocks, folds)
+        weights[is_finalist], _ = _best_weights(scores, weights[is_finalist], max(price / rows, min_gain))
 
     kept = [place for place in alone.argsort(descending=True, stable=True).tolist() if weights[place] > 0]
     bounds = {model.name: float(own) for model, own in zip(models, alone, strict=True)}
@@ -162,11 +200,11 @@ def fit_ensemble(models: Sequence[BaseModel], folds: Folds, finalists: int = 3) 
 
 
 def _scored(models: Sequence[BaseModel], blocks: Tensor, folds: Folds) -> tuple[Tensor, Tensor, float]:
-    """The scores (models, blocks, size, size), each model's bound alone, and what a model must add to the bound."""
-    scores = torch.stack([model.scores(blocks) for model in models])
+    """The scores (models, blocks, size, size), each model's bound alone, and how many independent rows were scored."""
+    scores = torch.stack([model.scores(folds, blocks) for model in steps(models)])
     terms = torch.stack([infonce_terms(own) for own in scores])
     inflation = max(variance_inflation(own, folds.groups_of(blocks)) for own in terms)
-    return scores, terms.mean(1), _PRICE * inflation / blocks.numel()
+    return scores, terms.mean(1), blocks.numel() / inflation
 
 
 def _best_weights(

@@ -20,14 +20,15 @@ from torch import Tensor
 
 from depbench.core.doubts import Doubt
 from depbench.core.options import check_choice
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
-from depbench.estimators.auto.estimate.base_models import ALL_FAMILIES, Family
+from depbench.estimators.auto.estimate.base_models import ALL_FAMILIES, MAX_CLASSES, Family, focused_networks
 from depbench.estimators.auto.estimate.bounds import Information, chi_square, mutual_information
-from depbench.estimators.auto.estimate.ensemble import FOLD_COUNT, BaseModel, Ensemble, RatioFit, fit_ensemble
+from depbench.estimators.auto.estimate.ensemble import FOLD_COUNT, BaseModel, Ensemble, RatioFit, fit_ensemble, race
 from depbench.estimators.auto.estimate.screening import Screening, screen
-from depbench.estimators.auto.estimate.views import MAX_CATEGORIES
+from depbench.estimators.auto.estimate.views import MAX_CATEGORIES, with_categories
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics.saturation import (
     mostly_extrapolated,
@@ -112,7 +113,7 @@ class Auto(Estimator):
     def _within(self, data: Samples, random: Random) -> Estimate:
         residuals = without_z(data, random)
         with on_the_cpu():
-            fit = fit_ratio(residuals, ALL_FAMILIES, random)
+            fit = fit_ratio(data, residuals, ALL_FAMILIES, random)
             result = _chi2_estimate(fit, random) if self.measure == "chi2" else _mi_estimate(fit)
         if self.measure == "chi2":
             result = result.doubted(shared_heavy_tails(data, random) or shared_extremes(residuals, random))
@@ -134,35 +135,45 @@ def on_the_cpu() -> Iterator[None]:
         yield
 
 
-def fit_ratio(data: Samples, families: Sequence[Family], random: Random, max_train: int = 40_000) -> RatioFit:
+def fit_ratio(
+    data: Samples, residuals: Samples, families: Sequence[Family], random: Random, max_train: int = 40_000
+) -> RatioFit:
     """Fit these families of base model and their ensembles, in float32. Call it ``on_the_cpu``.
 
-    The variable that plays y is the categorical one, or else the narrower. Each fold trains on at most ``max_train``
-    rows.
+    ``residuals`` is ``data`` with z taken out. Each fold trains on at most ``max_train`` rows.
     """
     random = Random(random.seed(), dtype=torch.float32)
-    if (data.x.is_discrete, -data.x.width) > (data.y.is_discrete, -data.y.width):
+    if _as_response(_joined(data.x)) > _as_response(_joined(data.y)):
         data = data.swapped()
+        residuals = residuals.swapped()
     groups = None if data.groups is None else data.groups.cpu()
     folds = make_folds(len(data), random, groups=groups, count=FOLD_COUNT, max_train=max_train)
-    worth = effective_rows(data)
+    worth = effective_rows(residuals)
     searched_rows = _rows_to_search(len(data), worth, groups, random)
-    y = _joined(data.y)
+    y = _joined(residuals.y)
 
     given = Ensemble()
     if data.z.width:
-        of_z = screen(_joined(data.z), y, folds, searched_rows, random)
-        given, _ = fit_ensemble(_base_models(of_z, families, random), folds)
-    screening = screen(_joined(data.x, data.z), y, folds, searched_rows, random)
-    models = _base_models(screening, families, random)
+        z = _joined(data.z)
+        given, _ = fit_ensemble(_survivors(screen(z, y, z, folds, searched_rows, random), families, random), folds)
+    x = _joined(residuals.x, data.z)
+    screening = screen(x, y, _joined(data.x, data.z) if data.z.width else x, folds, searched_rows, random)
+    models = _survivors(screening, families, random)
     if given.models:
-        models.append(given.as_base_model("z alone"))
+        models.append(BaseModel("z alone", given.critics))
     whole, bounds = fit_ensemble(models, folds)
 
-    correlations = screening.gaussian.folds[0].correlations
+    correlations = screening.gaussian.of_fold(folds[0]).correlations
     if data.x.discrete.shape[1] + data.y.discrete.shape[1]:
         correlations = correlations[:0]
     return RatioFit(folds, whole, given, bounds, correlations, worth)
+
+
+def _as_response(variable: Variable) -> tuple[bool, bool, int]:
+    """How well a variable suits the part of y: one column before several, then a few classes, then the narrower."""
+    has_few_classes = variable.is_discrete and (variable.width > 1 or level_count(variable.codes()) <= MAX_CLASSES)
+    is_long_list = variable.is_discrete and not has_few_classes
+    return variable.width == 1, has_few_classes, -variable.width - is_long_list
 
 
 def _rows_to_search(rows: int, worth: int, groups: Tensor | None, random: Random, max_rows: int = 10_000) -> Tensor:
@@ -173,18 +184,20 @@ def _rows_to_search(rows: int, worth: int, groups: Tensor | None, random: Random
     return thinned[random.permutation(len(thinned))[:max_rows]]
 
 
-def _base_models(screening: Screening, families: Sequence[Family], random: Random) -> list[BaseModel]:
-    return [model for family in families for model in family(screening, random)]
+def _survivors(screening: Screening, families: Sequence[Family], random: Random) -> list[BaseModel]:
+    models = [model for family in steps(families, "choosing models") for model in family(screening, random)]
+    models += list(focused_networks(models, screening, random))
+    return race(models, screening.folds)
 
 
 def _joined(*variables: Variable) -> Variable:
-    """BatchVariable by side, on the CPU."""
+    """Side by side, on the CPU."""
     joined = Variable(
         torch.cat([each.continuous for each in variables], 1).cpu().double(),
         torch.cat([each.discrete for each in variables], 1).cpu(),
         torch.cat([each.discrete_values for each in variables], 1).cpu().double(),
     )
-    return with_few_indicators(joined)
+    return with_categories(with_few_indicators(joined))
 
 
 def _mi_estimate(fit: RatioFit) -> Estimate:

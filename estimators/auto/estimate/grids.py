@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.randomness import Random
-from depbench.estimators.auto.estimate.ensemble import BaseModel
+from depbench.estimators.auto.estimate.ensemble import Critic
 from depbench.estimators.groups import group_totals
 from depbench.estimators.models.mixtures import fit_mixture
 from depbench.estimators.models.validation import Folds
@@ -37,8 +37,8 @@ _MIN_RATIO = 1e-5
 _MIN_EXPONENT = -30
 
 
-def fit_grid(name: str, x: Tensor, y: Tensor, folds: Folds, random: Random) -> BaseModel:
-    """Of two columns (n,), of any kind."""
+def fit_grid(x: Tensor, y: Tensor, folds: Folds, random: Random) -> list[Critic]:
+    """Each fold's critic of two columns (n,), of any kind."""
     grid = _Grid(_Axis.of(x), _Axis.of(y), folds)
     tables = [grid.copula(), torch.ones_like(grid.shares), grid.cosine_series()]
     tables += [grid.kernel_smoothed(bandwidth) for bandwidth in _BANDWIDTHS]
@@ -46,7 +46,7 @@ def fit_grid(name: str, x: Tensor, y: Tensor, folds: Folds, random: Random) -> B
     blend = grid.blended(tables)
     if grid.is_worth_a_mixture(blend):
         blend = grid.blended([*tables, grid.mixture(random)])
-    return BaseModel(name, [_Lookup(table.log(), grid.x.cells, grid.y.cells) for table in blend])
+    return [_Lookup(table.log(), grid.x.cells, grid.y.cells) for table in blend]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class _Axis(NamedTuple):
 class _Grid:
     """Each smoother gives ratios (folds, x's cells, y's cells), from the ``shares`` of each fold's training rows."""
 
-    def __init__(self, x: _Axis, y: _Axis, folds: Folds) -> None:
+    def __init__(self, x: _Axis, y: _Axis, folds: Folds, max_held_out: int = 10_000) -> None:
         self.x = x
         self.y = y
         self.folds = folds
@@ -101,9 +101,10 @@ class _Grid:
         shares = [self.cells[fold.train].bincount(minlength=self.margins.numel()) / len(fold.train) for fold in folds]
         self.shares = torch.stack(shares).view(len(folds), *self.margins.shape).float()
         # Where each held-out row lies in a flattened stack of the folds' tables.
-        places = [index * self.margins.numel() + self.cells[fold.test] for index, fold in enumerate(folds)]
+        tests = [fold.test[:max_held_out] for fold in folds]
+        places = [index * self.margins.numel() + self.cells[test] for index, test in enumerate(tests)]
         self.held_out = torch.cat(places)
-        self.held_out_groups = folds.groups_of(torch.cat([fold.test for fold in folds]))
+        self.held_out_groups = folds.groups_of(torch.cat(tests))
 
     def copula(self, max_correlation: float = 0.9995) -> Tensor:
         u = torch.special.ndtri(self.x.places)[:, None]

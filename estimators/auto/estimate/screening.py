@@ -12,20 +12,23 @@ score is negligible.
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from scipy.stats import chi2, norm
 from torch import Tensor
 
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
-from depbench.estimators.auto.estimate.ensemble import BaseModel, Product
+from depbench.estimators.auto.estimate.ensemble import BaseModel, Product, race_folds
 from depbench.estimators.auto.estimate.views import View, centred_scores, views
 from depbench.estimators.models.features import rank_cosines
 from depbench.estimators.models.gaussian import LowRankGaussian
-from depbench.estimators.models.validation import Folds
+from depbench.estimators.models.validation import Fold, Folds
 from depbench.estimators.preprocessing import z_scores
 
 # Each search is a test at this level, corrected for all that it tries.
@@ -78,16 +81,25 @@ class Interaction(NamedTuple):
 
 
 class GaussianFit(NamedTuple):
-    """Each fold's Gaussian, the base model that they make, and its held-out bound."""
+    """The Gaussian of two ``views``: each fold's, the base model that they make, and its bound in the race."""
 
-    folds: list[LowRankGaussian]
+    views: Views
+    of_fold: Callable[[Fold], LowRankGaussian]
     model: BaseModel
     bound: float
 
     @classmethod
-    def of(cls, view_name: str, fits: list[LowRankGaussian], folds: Folds) -> "GaussianFit":
-        model = BaseModel(f"Gaussian on {view_name}", [Product(*fit.factors()) for fit in fits])
-        return cls(fits, model, model.held_out_bound(folds))
+    def of(cls, both: Views, folds: Folds) -> "GaussianFit":
+        of_fold = cache(lambda fold: LowRankGaussian.fit(both.x.inputs, both.y.inputs, fold.train))
+        model = BaseModel.by_fold(f"Gaussian on {both.name}", lambda fold: Product(*of_fold(fold).factors()))
+        return cls(both, of_fold, model, model.held_out_bound(race_folds(folds)))
+
+    def variates(self, fold: Fold, rank: int) -> tuple[Tensor, Tensor]:
+        """The fold's leading canonical variates, whether or not they stand out from chance."""
+        fit = self.of_fold(fold)
+        if len(fit.correlations) < rank:
+            fit = LowRankGaussian.fit(self.views.x.inputs, self.views.y.inputs, fold.train, rank)
+        return fit.x[:, :rank], fit.y[:, :rank]
 
 
 @dataclass(frozen=True)
@@ -95,25 +107,28 @@ class Screening:
     """Two variables and their folds, with what the screening found.
 
     Attributes:
+        x_as_given: x before z was taken out of it, which a regression on both finds simpler.
         plain: The columns of both variables.
         compact: The same, but with the principal components of a variable that has some.
         search: The dependent pairs of columns, in the views where they show most.
         screened: Only the columns and products that matter, or None if that would change little.
-        gaussian: The best Gaussian, which was fitted to ``gaussian_views``.
+        strongest_columns: The places of x's plain columns or, of many, of those that show most.
+        gaussian: The best Gaussian.
     """
 
     x: Variable
     y: Variable
+    x_as_given: Variable
     folds: Folds
     plain: Views
     compact: Views
     search: PairSearch
     screened: Views | None
+    strongest_columns: list[int]
     gaussian: GaussianFit
-    gaussian_views: Views
 
 
-def screen(x: Variable, y: Variable, folds: Folds, rows: Tensor, random: Random) -> Screening:
+def screen(x: Variable, y: Variable, x_as_given: Variable, folds: Folds, rows: Tensor, random: Random) -> Screening:
     """Screen two variables. The searches read ``rows``, which they take to be independent."""
     x_views = views(x, random)
     y_views = views(y, random)
@@ -129,9 +144,23 @@ def screen(x: Variable, y: Variable, folds: Folds, rows: Tensor, random: Random)
     screened = _screened_views(search, plain, rows, random)
     if screened is not None:
         candidates.append(screened)
-    gaussians = [_fit_gaussian(both, folds) for both in candidates]
-    best = _clearly_best([each.bound for each in gaussians])
-    return Screening(x, y, folds, plain, compact, search, screened, gaussians[best], candidates[best])
+    gaussians = [GaussianFit.of(both, folds) for both in _within_reach(candidates, folds.train_size)]
+    gaussian = gaussians[_clearly_best([each.bound for each in gaussians])]
+    strongest = _strongest_columns(searches[0])
+    return Screening(x, y, x_as_given, folds, plain, compact, search, screened, strongest, gaussian)
+
+
+def _within_reach(candidates: list[Views], rows: int, max_share: float = 0.6) -> list[Views]:
+    """Those with few enough inputs for a Gaussian to see more than chance in so many rows; at least the narrowest."""
+    widths = [both.x.inputs.shape[1] + both.y.inputs.shape[1] for both in candidates]
+    limit = max(max_share * rows, min(widths))
+    return [both for both, width in zip(candidates, widths, strict=True) if width <= limit]
+
+
+def _strongest_columns(search: PairSearch, max_width: int = 64, max_count: int = 24) -> list[int]:
+    if search.views.x.width <= max_width:
+        return list(range(search.views.x.width))
+    return list(dict.fromkeys(pair.x for pair in search.pairs))[:max_count]
 
 
 def _compact(choices: list[View]) -> View:
@@ -149,11 +178,6 @@ def _clearly_best(scores: list[float], factor: float = 1.05, negligible: float =
     return scores.index(best) if best > factor * max(scores[0], negligible) else 0
 
 
-def _fit_gaussian(both: Views, folds: Folds) -> GaussianFit:
-    fits = [LowRankGaussian.fit(both.x.inputs, both.y.inputs, fold.train) for fold in folds]
-    return GaussianFit.of(both.name, fits, folds)
-
-
 def _search_pairs(both: Views, rows: Tensor, random: Random) -> PairSearch:
     x = both.x.columns[rows]
     y = both.y.columns[rows]
@@ -161,14 +185,15 @@ def _search_pairs(both: Views, rows: Tensor, random: Random) -> PairSearch:
     return PairSearch(both, pairs, _separate_pairs(pairs, x, y))
 
 
-def _dependent_pairs(x: Tensor, y: Tensor, random: Random) -> list[Pair]:
-    """All pairs of columns whose cosines of ranks correlate beyond chance, the strongest first.
+def _dependent_pairs(x: Tensor, y: Tensor, random: Random, max_count: int = 2000) -> list[Pair]:
+    """The pairs of columns whose cosines of ranks correlate beyond chance, the strongest first.
 
     Each pair is tested on 1, 2, 4 ... 32 cosines of each rank, as far as the work and the rows allow.
     """
     rows = len(x)
     pair_count = x.shape[1] * y.shape[1]
-    affordable = min(_WORK / (pair_count * rows), rows / _ROWS_PER_PRODUCT)
+    per_column = _MAX_CELLS / max(x.numel(), y.numel())
+    affordable = min(_WORK / (pair_count * rows), rows / _ROWS_PER_PRODUCT, per_column**2)
     sizes = [size for size in (1, 2, 4, 8, 16, 32) if size**2 <= max(1, affordable)]
     products = rank_cosines(x, sizes[-1], random).T @ rank_cosines(y, sizes[-1], random)
     squares = products.square().view(x.shape[1], sizes[-1], y.shape[1], sizes[-1]) / rows
@@ -179,7 +204,7 @@ def _dependent_pairs(x: Tensor, y: Tensor, random: Random) -> list[Pair]:
         excess = torch.maximum(excess, is_found * (statistics - size**2))
     places = excess.nonzero()
     strengths = excess[excess > 0]
-    order = strengths.argsort(descending=True, stable=True)
+    order = strengths.argsort(descending=True, stable=True)[:max_count]
     return list(map(Pair, *places[order].T.tolist(), strengths[order].tolist()))
 
 
@@ -189,17 +214,17 @@ def _separate_pairs(pairs: list[Pair], x: Tensor, y: Tensor, max_count: int = 12
     y_alike = _alike(y)
     kept: list[Pair] = []
     for pair in pairs:
-        if not any(x_alike[pair.x][other.x] or y_alike[pair.y][other.y] for other in kept):
+        if not any(x_alike[pair.x, other.x] or y_alike[pair.y, other.y] for other in kept):
             kept.append(pair)
         if len(kept) == max_count:
             break
     return kept
 
 
-def _alike(columns: Tensor, correlation: float = 0.35) -> list[list[bool]]:
+def _alike(columns: Tensor, correlation: float = 0.35, max_rows: int = 2000) -> np.ndarray:
     """Which columns hold too much in common for their information to add up."""
-    unit = torch.nn.functional.normalize(columns, dim=0)
-    return ((unit.T @ unit).abs() > correlation).tolist()
+    unit = torch.nn.functional.normalize(columns[:max_rows], dim=0)
+    return ((unit.T @ unit).abs() > correlation).numpy()
 
 
 def _screened_views(search: PairSearch, plain: Views, rows: Tensor, random: Random) -> Views | None:
@@ -264,7 +289,7 @@ def _unexplained(targets: Tensor, factors: Tensor) -> Tensor:
 def _boards(columns: Tensor, targets: Tensor, random: Random, max_cosines: int = 8) -> list[Interaction]:
     """Pairs of columns whose products of cosines go with a target, as where a category forms a board on them."""
     width = columns.shape[1]
-    count = min(max_cosines, int(math.sqrt(_WORK / (width**2 * targets.numel()))))
+    count = min(max_cosines, int(math.sqrt(_WORK / (width**2 * (targets.numel() + 2 * len(columns))))))
     if width < 2 or count < 2 or _ROWS_PER_PRODUCT * count**2 > len(columns):
         return []
     waves = rank_cosines(columns, count, random)

@@ -8,6 +8,7 @@
 No view reads the other variable, so all may be made from all rows without leaking into a held-out score.
 """
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from functools import cached_property
 import torch
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from depbench.core.randomness import Random
@@ -63,22 +65,52 @@ class View:
 
 def views(variable: Variable, random: Random) -> list[View]:
     """The columns. Then, where they exist, the independent sources and the principal components."""
-    codes = variable.discrete.clone()
-    for column in codes.T:
-        column.copy_(common_categories(column))
-    is_ordinal = ~variable.is_text & (codes.amax(0) > 1)
-    scores = centred_scores(torch.cat([variable.continuous, variable.discrete_values[:, is_ordinal]], 1))
-    found = [View("columns", scores, codes)]
-
+    plain = columns_view(variable)
+    scores = plain.numbers
+    codes = plain.codes
+    found = [plain]
     sources = _sources(variable.continuous, random)
     if sources is not None:
         found.append(View("sources", centred_scores(with_ties_of(variable.continuous, sources)), codes))
-    principal = _principal_components(scores)
+    principal = _above_noise(scores, random)
     if principal is not None:
         # Only scaled, since ranks would bend the linear relations among them.
         components = z_scores(with_ties_of(scores, principal)).clamp(-MAX_Z_SCORE, MAX_Z_SCORE).float()
         found.append(View("principal components", components, codes, is_principal=True))
     return found
+
+
+def columns_view(variable: Variable) -> View:
+    codes = variable.discrete.clone()
+    for column in codes.T:
+        column.copy_(common_categories(column))
+    is_ordinal = ~variable.is_text & (codes.amax(0) > 1)
+    scores = centred_scores(torch.cat([variable.continuous, variable.discrete_values[:, is_ordinal]], 1))
+    return View("columns", scores, codes)
+
+
+def with_categories(variable: Variable) -> Variable:
+    """With each run of two-valued columns that exclude each other, as a one-hot code does, made one category."""
+    is_on = variable.continuous > variable.continuous.amin(0)
+    is_flag = (is_on == (variable.continuous == variable.continuous.amax(0))).all(0)
+    runs: list[list[int]] = []
+    for place in is_flag.nonzero()[:, 0].tolist():
+        if runs and runs[-1][-1] == place - 1 and not is_on[:, runs[-1]][is_on[:, place]].any():
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    runs = [run for run in runs if len(run) > 1]
+    if not runs:
+        return variable
+    codes = torch.stack([(is_on[:, run] * torch.arange(1, len(run) + 1)).sum(1) for run in runs], 1)
+    is_kept = torch.ones_like(is_flag)
+    is_kept[[place for run in runs for place in run]] = False
+    no_values = torch.full(codes.shape, math.nan, dtype=variable.discrete_values.dtype)
+    return Variable(
+        variable.continuous[:, is_kept],
+        torch.cat([variable.discrete, codes], 1),
+        torch.cat([variable.discrete_values, no_values], 1),
+    )
 
 
 def centred_scores(columns: Tensor) -> Tensor:
@@ -97,25 +129,26 @@ def common_categories(codes: Tensor, max_count: int = MAX_CATEGORIES) -> Tensor:
     return places[codes].clamp(max=max_count - 1)
 
 
-def principal_axes(centred: Tensor, min_share: float = 1e-10) -> tuple[Tensor, Tensor]:
-    """The variances from the largest down, and their axes (columns, k). Below ``min_share`` of it is rounding."""
-    centred = centred.double()
-    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    kept = variances > min_share * variances[-1]
-    return variances[kept].flip(0), axes[:, kept].flip(1)
+def principal_components(centred: Tensor, count: int, random: Random) -> Tensor:
+    """The leading components (n, count), by a randomised SVD, whose time is linear in the width."""
+    *_, axes = randomized_svd(centred.numpy(), count, n_iter=4, random_state=random.seed())
+    return centred @ torch.from_numpy(axes).T
 
 
-def _principal_components(
-    scores: Tensor, min_width: int = 16, max_count: int = 24, above_noise: float = 1.2
+def _above_noise(
+    scores: Tensor, random: Random, min_width: int = 16, max_count: int = 24, above_noise: float = 1.2
 ) -> Tensor | None:
-    """Those with ``above_noise`` times the largest variance that independent columns show (Marchenko and Pastur)."""
+    """The components with ``above_noise`` times the largest variance of independent columns (Marchenko and Pastur)."""
     rows, width = scores.shape
     if width < min_width:
         return None
-    variances, axes = principal_axes(scores)
-    noise = variances.median() * (1 + (width / rows) ** 0.5) ** 2
-    count = min(max_count, int((variances > above_noise * noise).sum()))
-    return scores.double() @ axes[:, :count] if count else None
+    components = principal_components(scores, min(max_count, width // 2, rows // 2), random)
+    variances = components.var(0)
+    of_the_rest = (scores.var(0).sum() - variances.sum()) / (width - len(variances))
+    # A component with a millionth of the largest variance is rounding.
+    noise = max(of_the_rest * (1 + (width / rows) ** 0.5) ** 2, 1e-6 * variances[0])
+    count = int((variances > above_noise * noise).sum())
+    return components[:, :count] if count else None
 
 
 def _sources(
@@ -126,7 +159,8 @@ def _sources(
     count = min(width, max_count, rows // rows_per_source)
     if count < 2:
         return None
-    white = Whitening.fit(columns, max_axes=count)(columns).float()
+    leading = columns if count == width else principal_components(z_scores(columns), count, random)
+    white = Whitening.fit(leading)(leading).float()
     if white.shape[1] < 2:
         return None
     unmixing = FastICA(whiten=False, max_iter=100, random_state=random.seed())

@@ -1,0 +1,169 @@
+"""Latent classes, for two wide variables that show the same thing: two pictures of one object, two texts on one topic.
+
+If x and y are independent given their classes, the density ratio is a small table between two classifiers:
+
+    r(x, y) = Σ_kl P(k, l) × q(k | x) / q(k) × q(l | y) / q(l).
+
+No class is ever seen, so the classifiers are found in three steps.
+
+1. ``kernel_features`` describes each row by its likeness to some others, smoothed over its nearest neighbours. Classes
+   tend to be clusters, and the smoothing lets all rows show where those are, at no cost in pairs.
+2. ``kernel_variates`` finds the functions of those features that correlate across x and y (Bach and Jordan 2002).
+   There is one fewer than there are classes.
+3. ``fit_latent_classes`` fits the two classifiers on those variates, and the table, by maximum likelihood.
+
+Several such pairs side by side have as many classes as the product of theirs, which no sample could learn. So
+``independent_parts`` first splits a variable's columns. Each pair of parts gets its own model, and the ensemble adds them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.spatial.distance import squareform
+from sklearn.cluster import kmeans_plusplus
+from torch import Tensor
+from torch.nn.functional import pad
+
+from depbench.core.randomness import Random
+from depbench.estimators.auto.estimate.views import principal_components
+from depbench.estimators.models.features import cluster_centres
+from depbench.estimators.neural.fitting import training
+from depbench.estimators.preprocessing import z_scores
+
+# Further out, exp underflows, which is slow.
+_MIN_EXPONENT = -20
+
+
+def independent_parts(scores: Tensor, max_count: int = 6, over_chance: float = 2.0, work: float = 4e8) -> list[Tensor]:
+    """The column numbers of each large set of columns that is unrelated to the others; one set, if there are no two.
+
+    Two columns are related if they or their sizes correlate. Sets are joined for as long as the mean of those squared
+    correlations is ``over_chance`` times what independence gives.
+    """
+    width = scores.shape[1]
+    rows = min(len(scores), max(500, int(work / width**2)))
+    both = z_scores(torch.cat([scores[:rows], scores[:rows].abs()], 1))
+    # The cap keeps two rare values that meet in one row from joining two sets.
+    statistics = ((both.T @ both).square_() / rows).clamp_(max=25).view(2, width, 2, width).mean((0, 2))
+    merges = linkage(squareform(25 - statistics.numpy(), checks=False), "average")
+    labels = torch.from_numpy(fcluster(merges, 25 - over_chance, "distance")).long()
+    sizes, largest = labels.bincount().sort(descending=True, stable=True)
+    large = largest[sizes >= max(4, width / (2 * max_count))][:max_count]
+    return [(labels == label).nonzero()[:, 0] for label in large] if len(large) > 1 else [torch.arange(width)]
+
+
+def kernel_features(columns: Tensor, random: Random, max_landmarks: int = 400, bandwidth: float = 0.8) -> Tensor:
+    """Nearly white features (n, k): Gaussian kernels at random rows, averaged twice over each row's neighbours."""
+    points = _points(columns, random)
+    count = min(max_landmarks, len(points) // 4)
+    distances = torch.cdist(points, points[random.permutation(len(points))[:count]]).square_()
+    # The bandwidth goes by the squared distance within which a typical row has a tenth of the landmarks.
+    reach = distances[:max_landmarks].quantile(0.1, dim=1).median().clamp(min=1e-5 * float(distances.mean()))
+    features = (-distances / (bandwidth * reach)).clamp_(min=_MIN_EXPONENT).exp_()
+    features /= features.sum(1, keepdim=True).sqrt()
+    average = _neighbour_average(points, random)
+    return whitened(torch.from_numpy(average @ (average @ features.numpy())))
+
+
+def whitened(features: Tensor, ridge_place: float = 0.3) -> Tensor:
+    """With a ridge that halves the weight of the direction that is ``ridge_place`` of the way down the spectrum."""
+    centred = features - features.mean(0)
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+    ridge = variances[-1 - int(ridge_place * len(variances))].clamp(min=1e-5 * float(variances[-1]) + 1e-30)
+    is_kept = variances > 0.15 * ridge
+    return centred @ (axes[:, is_kept] / (variances[is_kept] + ridge).sqrt())
+
+
+def _points(columns: Tensor, random: Random, max_width: int = 48, sampled_rows: int = 1500) -> Tensor:
+    """Coordinates in which distance is to mean likeness, whatever the columns' units.
+
+    Each column is scaled by its range, which leaves pixels as they are. Then each axis is weighted by how little it
+    changes between neighbours, as an axis of noise changes as much as between any two rows.
+    """
+    ends = columns[:sampled_rows].quantile(columns.new_tensor([0.001, 0.999]), dim=0)
+    points = ((columns.clamp(*ends) - ends[0]) / ends.diff(dim=0)).nan_to_num_(0.0).float()
+    if points.shape[1] > max_width:
+        return principal_components(points - points.mean(0), max_width, random)
+    sample = z_scores(points[random.permutation(len(points))[:sampled_rows]])
+    average = _neighbour_average(sample, random)
+    smoothness = torch.from_numpy(average @ (average @ sample.numpy())).std(0)
+    return z_scores(points) * smoothness.square()
+
+
+def _neighbour_average(points: Tensor, random: Random, count: int = 8, max_searched: int = 5000) -> csr_array:
+    """The sparse matrix (n, n) that averages over each row's near rows, and over those that it is near to."""
+    rows = len(points)
+    # In random order, so that a tie is not settled by the row's number, which x and y share.
+    searched = random.permutation(rows)[:max_searched]
+    found = [torch.cdist(batch, points[searched]).topk(count + 1, largest=False) for batch in points.split(500)]
+    distances = torch.cat([each.values for each in found])
+    neighbours = searched[torch.cat([each.indices for each in found])]
+    distances[:, 0] = distances[:, 1]  # The nearest is the row itself, which counts as one more neighbour.
+    scales = distances[:, count // 2].clamp(min=1e-6)
+    weights = (-2 * distances.square() / (scales[:, None] * scales[neighbours])).clamp_(min=_MIN_EXPONENT).exp_()
+    starts = np.arange(0, weights.numel() + 1, count + 1)
+    links = csr_array((weights.flatten().numpy(), neighbours.flatten().numpy(), starts), shape=(rows, rows))
+    links = links + links.T
+    return links.multiply(1 / links.sum(1)[:, None]).tocsr()
+
+
+def kernel_variates(x: Tensor, y: Tensor, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Canonical variates (n, count) of white features. A training row gets those that it would have if left out."""
+    cross = x[train].T @ y[train] / len(train)
+    squares, right = torch.linalg.eigh(cross.T @ cross)
+    sizes = squares[-count:].flip(0).clamp(min=1e-5).sqrt()
+    right = right[:, -count:].flip(1)
+    u = x @ (cross @ right / sizes)
+    v = y @ right
+    own_of_u = x[train].square().sum(1, keepdim=True) * v[train] / (len(train) * sizes)
+    own_of_v = y[train].square().sum(1, keepdim=True) * u[train] / (len(train) * sizes)
+    u[train] -= own_of_u
+    v[train] -= own_of_v
+    return z_scores(u), z_scores(v)
+
+
+@dataclass(frozen=True)
+class LatentClasses:
+    """The critic T = log left(x) · right(y), from two positive matrices (n, classes)."""
+
+    left: Tensor
+    right: Tensor
+
+    def __call__(self, blocks: Tensor) -> Tensor:
+        return (self.left[blocks] @ self.right[blocks].mT).log_()
+
+
+def fit_latent_classes(
+    u: Tensor, v: Tensor, train: Tensor, random: Random, spare_classes: int = 3, steps: int = 40, ridge: float = 0.25
+) -> LatentClasses:
+    """Two softmax classifiers of the variates (n, rank) and their table, from a start at the variates' clusters."""
+    count = min(u.shape[1] + spare_classes, len(train))
+    inputs = pad(torch.stack([u.T, v.T]), (0, 0, 0, 1), value=1.0)
+    seen = inputs[..., train]
+    points = (u[train] + v[train])[:2000] / 2
+    seeds, _ = kmeans_plusplus(points.numpy(), count, random_state=random.seed())
+    centres = cluster_centres(points, torch.from_numpy(seeds))
+    nearest_centre = 0.7 * torch.column_stack([centres, -0.5 * centres.square().sum(1)])
+    start = torch.cat([nearest_centre.flatten().repeat(2), 3 * torch.eye(count, dtype=torch.float32).flatten()])
+
+    def factors(parameters: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        classifiers, table = parameters.split([2 * nearest_centre.numel(), count**2])
+        logits = classifiers.view(2, count, -1) @ rows
+        chances = (logits - logits.detach().amax(1, keepdim=True)).clamp(min=_MIN_EXPONENT).softmax(1)
+        left, right = chances / chances.mean(2, keepdim=True)
+        return table.softmax(0).view(count, count) @ left, right
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        parameters = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+        left, right = factors(parameters, seen.clone())
+        loss = -(left * right).sum(0).log().mean() + ridge * (parameters - start.clone()).square().sum() / len(train)
+        return float(loss.detach()), torch.autograd.grad(loss, parameters)[0].double().numpy()
+
+    with training():
+        best = minimize(loss_and_gradient, start.double().numpy(), jac=True, method="L-BFGS-B", options={"maxfun": steps})
+    left, right = factors(torch.from_numpy(best.x).float(), inputs)
+    return LatentClasses(left.T.contiguous(), right.T.contiguous())
