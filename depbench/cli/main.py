@@ -164,6 +164,19 @@ def one_table(
 
 
 @app.command()
+def leaderboard(
+    folders: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DIR]...", help="Runs of your own methods, to show among the rest.")
+    ] = None,
+    folder: Annotated[Path, typer.Option("--out", help="The folder to write it to.")] = Path("runs/leaderboard"),
+) -> None:
+    """Write one page over all published suites, with a row for each method."""
+    from depbench.cli.suites import write_leaderboard
+
+    write_leaderboard(folders or (), folder)
+
+
+@app.command()
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Result folders of one suite.")],
     folder: Annotated[Path, typer.Option("--out", help="The folder to add their records to.")],
