@@ -69,8 +69,7 @@ def write_report(run: Run, folder: Path) -> Path:
 def report_of(run: Run) -> Iterator[Report]:
     """The report in memory. Within this, figures have their style, and a user's own methods stand out."""
     run, baselines = published.with_baselines(run)
-    run, own = _relabelled(run)
-    run = replace(run, records=[_checked(record) for record in run.records])
+    run, own = labelled(run)
     with matplotlib.rc_context(RC), own_methods(own), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables still show such names whole.
         yield _report(run, baselines)
@@ -142,8 +141,11 @@ def _write_pictures(report: Report, folder: Path) -> dict[str, bytes]:
 # The records as the chapters see them
 
 
-def _relabelled(run: Run) -> tuple[Run, list[str]]:
-    """The run with each label in the place of its method's name, and what the user's own methods are then called."""
+def labelled(run: Run) -> tuple[Run, list[str]]:
+    """The run with each label in the place of its method's name, and what the user's own methods are then called.
+
+    A result that no chapter could use has become a failure.
+    """
     aliases = _distinct(run.aliases)
     records = []
     own = set()
@@ -153,7 +155,7 @@ def _relabelled(run: Run) -> tuple[Run, list[str]]:
             record = _renamed(record, alias)
         if alias is not None or ":" in record["method"]:
             own.add(record["method"])
-        records.append(record)
+        records.append(_checked(record))
     return replace(run, records=records), sorted(own)
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from depbench.reports.blocks import Chapter, Finding, Pick, Picture, Table, Use, View, number, percent
 from depbench.reports.escaping import one_line
 from depbench.reports.leaderboard import Panel, draw_panel
-from depbench.reports.style import is_own, label_rows, plain
+from depbench.reports.style import is_own, label_rows, method_of, plain
 
 Item = TypeVar("Item")
 
@@ -59,7 +59,7 @@ class FirstScreen:
     @property
     def glossary(self) -> list[str]:
         """What those of the picked methods are whose names do not say so."""
-        picked = {pick.method.partition(" (")[0] for pick in self.picks}
+        picked = {method_of(pick.method) for pick in self.picks}
         return [meaning for name, meaning in _GLOSSARY.items() if name in picked]
 
     def table(self) -> Table:

@@ -347,9 +347,16 @@ def interval_plot(name: str, shown: Sequence[Panel], caption: str) -> list[Pictu
     return [Picture(name, figure, caption)]
 
 
-def opening(name: str, drawings: Sequence[Callable[[Axes], None]], caption: str, text: str, height: float) -> View:
-    """A panel for each drawing, of this height in inches: side by side, and again stacked for a phone."""
-    wide = Figure((_PHONE_INCHES * max(2, len(drawings)), height + _LEGEND_INCHES), layout="constrained")
+def opening(
+    name: str,
+    drawings: Sequence[Callable[[Axes], None]],
+    caption: str,
+    text: str,
+    height: float,
+    width: float = _PHONE_INCHES,
+) -> View:
+    """A panel for each drawing, of this size in inches: side by side, and again stacked for a phone."""
+    wide = Figure((width * max(2, len(drawings)), height + _LEGEND_INCHES), layout="constrained")
     upright = Figure((_PHONE_INCHES, height * len(drawings)), layout="constrained")
     for figure, shape in ((wide, (1, len(drawings))), (upright, (len(drawings), 1))):
         for axes, draw in zip(figure.subplots(*shape, squeeze=False).flat, drawings, strict=True):

@@ -132,6 +132,11 @@ def is_own(label: str) -> bool:
     return _own_method(label) is not None
 
 
+def method_of(label: str) -> str:
+    """The method that this is, or is a variant of."""
+    return _own_method(label) or label.partition(" (")[0]
+
+
 def _own_method(label: str) -> str | None:
     """The user's method that this is, or is a variant of."""
     names = [name for name in _own_methods.get() if label == name or label.startswith(f"{name} (")]

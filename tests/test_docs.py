@@ -28,6 +28,7 @@ from depbench.tasks.base import Task
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_SLURM = "cluster.md"
+OPTIONAL_LIBRARIES = ("pgmpy", "tigramite", "transformers")
 MAX_ROWS = 100  # Of a task, whatever a page asks for: the code must run, and no figure is read.
 FILE_NAME = re.compile(r"# ([\w/]+\.py)\b")
 
@@ -84,6 +85,9 @@ def readers_own(r, rows=60):
 
 @pages_with("python")
 def test_a_pages_python_runs(page, here, r, monkeypatch):
+    for library in OPTIONAL_LIBRARIES:
+        if library in "".join(blocks(page, "python")):
+            pytest.importorskip(library)
     sample = Task.sample
     monkeypatch.setattr(Task, "sample", lambda task, n, seed=0: sample(task, min(n, MAX_ROWS), seed))
     names = readers_own(r)

@@ -1,4 +1,4 @@
-"""What the commands ``run``, ``report``, ``table`` and ``merge`` do, and what they print."""
+"""What the commands ``run``, ``report``, ``table``, ``leaderboard`` and ``merge`` do, and what they print."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from depbench.harness.store import Record, Run, Store
 from depbench.reports.blocks import counted
 from depbench.reports.build import report_of, write_report
 from depbench.reports.latex import as_latex, is_variant, narrowed
+from depbench.reports.overview import write_overview
 from depbench.reports.published import published_records
 from depbench.reports.style import is_own
 from depbench.suites.own_table import OwnTable
@@ -105,6 +106,11 @@ def print_table(
             raise unknown_name("table", stem, tables)
         table = narrowed(tables[stem], methods, columns)
         out.print(as_latex(table, lambda label: is_own(label) or is_variant(label, bold)), end="")
+
+
+def write_leaderboard(folders: Sequence[Path], folder: Path) -> None:
+    page = write_overview([Store(each).load() for each in folders], folder)
+    out.print(f"Leaderboard: {page}")
 
 
 def merge_folders(folders: Sequence[Path], folder: Path) -> None:

@@ -84,6 +84,12 @@ def truth_runs(records: Sequence[Record]) -> pd.DataFrame:
     return runs.assign(problem=problems, family=families, is_gaussian=is_gaussian)
 
 
+def ranked_samples(records: Sequence[Record]) -> pd.DataFrame:
+    """The estimates of each usual form from scalar Gaussians, at the main size and away from independence."""
+    runs = at_main_size(matching(truth_runs(records), is_gaussian=True, access="samples", dim=1))
+    return runs[runs["rho"].between(MIN_RHO, _MAX_RHO) & (runs["label"] == runs["method"])]
+
+
 def _problem(task: str, params: Mapping[str, Any]) -> str:
     words = [task]
     for name, value in params.items():

@@ -116,6 +116,12 @@ def _machines(records: Sequence[Record]) -> list[_Machine]:
     return machines
 
 
+def penalty_steps(records: Sequence[Record]) -> pd.DataFrame:
+    """The timings of a penalty's step on a CPU, at the usual size and on one column."""
+    size, _ = _USUAL[_PENALTY]
+    return matching(_by_size(cell_frame(records, _PENALTY, _COLUMNS), _PENALTY), size=size, dim=1, device="cpu")
+
+
 def _conditions(cells: pd.DataFrame, is_gpu: bool) -> Iterator[str]:
     yield _METHOD
     if is_gpu:
