@@ -12,8 +12,8 @@ Cosines            The shape of a marginal distribution           The directions
 A small network    Groups that are folded into each other         Its weights, by predicting s
 =================  =============================================  ===================================
 
-The gradients of the learned parts are written out, since autograd would double their cost and cannot run inside a
-compiled update. All tensors may have leading axes, for strata and stacks.
+The gradient of the directions is written out, as that of the network is in ``penalties.network``. All tensors may have
+leading axes, for strata and stacks.
 """
 
 import math
@@ -21,8 +21,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from depbench.estimators.penalties.network import with_ones
 from depbench.estimators.penalties.ops import RowWeights, at_least
 from depbench.estimators.penalties.strata import Strata
 from depbench.estimators.transforms import decorrelate, whiten
@@ -54,6 +54,10 @@ class CrossCovariance(NamedTuple):
         """The unbiased estimate of ‖δ‖²: (..., 1, 1)."""
         return inner(self.delta, self.delta) - self.bias
 
+    def augmented(self, gain: Tensor, multiplier: Tensor) -> Tensor:
+        """gain · information + ⟨multiplier, δ⟩."""
+        return inner(multiplier.addcmul(gain, self.delta), self.delta) - gain * self.bias
+
 
 def inner(first: Tensor, second: Tensor) -> Tensor:
     """The Frobenius product of two matrices: (..., a, b) -> (..., 1, 1)."""
@@ -84,14 +88,13 @@ class Contrasts(NamedTuple):
         return cls(values, weighted, bessel * weighted.square().sum(-2, keepdim=True), weights)
 
 
-def categorical_contrasts(strata: Strata, labels: Tensor, min_share: float = 1e-3) -> Contrasts:
-    """(1[s = c] − p_c) / √p_c for each row c of ``labels``, so that a rare group counts as in Pearson's chi-square.
+def categorical_contrasts(indicators: Tensor, weights: RowWeights, min_share: float = 1e-3) -> Contrasts:
+    """(1[s = c] − p_c) / √p_c for each class c, so that a rare group counts as in Pearson's chi-square.
 
     ``min_share`` is added to p_c, so that one stray row does not decide the value.
     """
-    indicators = (strata.s.unsqueeze(-2) == labels).all(-1).to(strata.dtype)
-    shares = strata.weights.mean(indicators)
-    return Contrasts.of((indicators - shares) * (shares + min_share).rsqrt(), strata.weights)
+    shares = weights.mean(indicators)
+    return Contrasts.of((indicators - shares) * (shares + min_share).rsqrt(), weights)
 
 
 def continuous_contrasts(strata: Strata, ridge: float = 0.01) -> Contrasts:
@@ -113,19 +116,42 @@ def harmonic_count(columns: int) -> int:
 # The representation.
 
 
-def moment_covariance(white: Tensor, contrasts: Contrasts) -> CrossCovariance:
-    """Of the columns y and their products ½ y yᵀ, which are the entries of u uᵀ for u = (y / √2, 1).
+def moment_delta(white: Tensor, contrasts: Contrasts) -> Tensor:
+    """δ of the columns y and their products ½ y yᵀ, which are the entries of u uᵀ for u = (y / √2, 1).
 
     A row of 384 columns has 148,225 of those, so they are never written out.
     """
-    rows = pad(white / math.sqrt(2), (0, 1), value=1.0)
+    return _products(_moment_rows(white), contrasts)
+
+
+def _moment_rows(white: Tensor) -> Tensor:
+    return with_ones(white / math.sqrt(2))
+
+
+def _products(rows: Tensor, contrasts: Contrasts) -> Tensor:
     by_contrast = (contrasts.weighted.unsqueeze(-2) * rows.mT.unsqueeze(-3)).flatten(-3, -2)
-    delta = (by_contrast @ rows).unflatten(-2, (-1, rows.shape[-1])).flatten(-2)
+    return (by_contrast @ rows).reshape(*contrasts.weighted.shape[:-1], -1)
+
+
+def moment_product(multiplier: Tensor, white: Tensor, contrasts: Contrasts) -> Tensor:
+    """⟨multiplier, ``moment_delta``⟩, at a third of the cost.
+
+    Each contrast's multiplier is a symmetric matrix M, so the one product M u gives both uᵀ M u and its gradient.
+    """
+    rows = _moment_rows(white)
+    width = rows.shape[-1]
+    slopes = rows.detach().unsqueeze(-3) @ multiplier.unflatten(-1, (width, width))
+    return inner((contrasts.weighted.unsqueeze(-1) * slopes).sum(-3), 2 * rows - rows.detach())
+
+
+def moment_covariance(white: Tensor, contrasts: Contrasts) -> CrossCovariance:
+    """``moment_delta`` with its bias."""
+    rows = _moment_rows(white)
     mean = contrasts.weights.moments(rows, rows)
     lengths = (rows * rows).sum(-1, keepdim=True)
     overlaps = (rows @ mean * rows).sum(-1, keepdim=True)
     squared_distances = lengths * lengths - 2 * overlaps + inner(mean, mean)
-    return CrossCovariance(delta, contrasts.leverage @ squared_distances)
+    return CrossCovariance(_products(rows, contrasts), contrasts.leverage @ squared_distances)
 
 
 class Cosines(NamedTuple):
@@ -184,49 +210,22 @@ def hidden_widths(columns: int, units_per_column: int = 16, max_units: int = 64)
     return first, first // 2
 
 
-class Activations(NamedTuple):
-    """Of a ReLU network, (..., n, width) at each depth. A layer is (..., outputs, inputs + 1), with its bias last."""
+def unit_covariance(units: Tensor, contrasts: Contrasts, min_ridge: float = 1e-8) -> CrossCovariance:
+    """Of a network's last units, whitened with a ridge of their mean variance, which is 0 if all are dead.
 
-    inputs: Tensor
-    hidden: Tensor
-    last: Tensor
-
-    @classmethod
-    def of(cls, white: Tensor, first: Tensor, second: Tensor) -> "Activations":
-        hidden = _affine(white, first).relu()
-        return cls(white, hidden, _affine(hidden, second).relu())
-
-    def covariance(self, contrasts: Contrasts, min_ridge: float = 1e-8) -> CrossCovariance:
-        """Of the last units, whitened with a ridge of their mean variance, which is 0 if all are dead.
-
-        The last layer is thus in effect refitted to the batch, so an encoder gains nothing by misleading an older one.
-        """
-        centred = contrasts.weights.centred(self.last)
-        covariance = contrasts.weights.moments(centred, centred)
-        mean_variance = covariance.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]
-        white = decorrelate(centred, covariance, mean_variance + min_ridge)
-        return CrossCovariance(contrasts.weighted @ white, (contrasts.leverage @ (white * white)).sum(-1, keepdim=True))
-
-    def explained(self, head: Tensor, contrasts: Contrasts) -> Tensor:
-        """How much of the contrasts' mean square the learned output layer explains: (..., 1, 1).
-
-        In expectation it is a lower bound on the chi-square information. It has no ridge, so it sees what only a
-        low-variance combination of the units holds.
-        """
-        predicted = _affine(self.last, head)
-        return contrasts.weights.mean((predicted * (2 * contrasts.values - predicted)).sum(-1, keepdim=True))
-
-    def gradients(self, second: Tensor, head: Tensor, contrasts: Contrasts) -> list[Tensor]:
-        """Of −½ mean ‖head(last) − contrasts‖², in the three layers."""
-        weights = contrasts.weights
-        by_output = weights.apply(contrasts.values - _affine(self.last, head)) / weights.total
-        by_last = by_output @ head[..., :-1] * self.last.sign()
-        by_hidden = by_last @ second[..., :-1] * self.hidden.sign()
-        gradients = []
-        for inputs, by_outputs in zip(self, (by_hidden, by_last, by_output), strict=True):
-            gradients.append(torch.cat([by_outputs.mT @ inputs, by_outputs.sum(-2).unsqueeze(-1)], -1))
-        return gradients
+    The last layer is thus in effect refitted to the batch, so an encoder gains nothing by misleading an older one.
+    """
+    centred = contrasts.weights.centred(units)
+    covariance = contrasts.weights.moments(centred, centred)
+    mean_variance = covariance.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]
+    white = decorrelate(centred, covariance, mean_variance + min_ridge)
+    return CrossCovariance(contrasts.weighted @ white, (contrasts.leverage @ (white * white)).sum(-1, keepdim=True))
 
 
-def _affine(inputs: Tensor, layer: Tensor) -> Tensor:
-    return inputs @ layer[..., :-1].mT + layer[..., -1:].mT
+def explained(predicted: Tensor, contrasts: Contrasts) -> Tensor:
+    """How much of the contrasts' mean square a prediction of them explains: (..., 1, 1).
+
+    In expectation it is a lower bound on the chi-square information. It has no ridge, so it sees what only a
+    low-variance combination of the units holds.
+    """
+    return contrasts.weights.mean((predicted * (2 * contrasts.values - predicted)).sum(-1, keepdim=True))

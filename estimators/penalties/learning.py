@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depbench.core.options import MAX_ELEMENTS, refuse_above
 from depbench.estimators.penalties.network import mean_rate
-from depbench.estimators.penalties.ops import RowWeights, at_least, is_finite, known, lasting
+from depbench.estimators.penalties.ops import RowWeights, is_finite, known, lasting
 from depbench.estimators.penalties.state import (
     Layout,
     RowFinder,
@@ -27,6 +27,8 @@ from depbench.estimators.transforms import decorrelate
 
 State = TypeVar("State", bound=tuple)
 
+WIDE = 64  # Columns. A batch says too little about the covariance of more.
+WIDE_RIDGE = 0.01  # See ``whitened``.
 _CORRELATION_RATE = 0.05  # The share of the latest batch in the running correlations.
 
 
@@ -87,12 +89,16 @@ class LearningPenalty(Penalty, Generic[State]):
 
     def score_strata(self, strata: Strata) -> Tensor:
         state = self._state_of(strata)
-        white, _ = whitened(_z_scores(strata), strata.weights, state.correlations.clone(), state.rows)
+        scores = _z_scores(strata)
+        own = None if is_wide(scores) else strata.weights.moments(scores, scores)
+        white = whitened(scores, strata.weights, own, state.correlations.clone(), state.rows)
         return self.value(state, white, strata)[..., 0, 0]
 
     def update_strata(self, strata: Strata) -> None:
         state = self._state_of(strata)
-        white, correlations = whitened(_z_scores(strata), strata.weights, state.correlations, state.rows)
+        scores = _z_scores(strata)
+        own = strata.weights.moments(scores, scores)
+        white = whitened(scores, strata.weights, own, state.correlations, state.rows)
         is_sound = is_finite(white) & strata.is_usable
         if strata.s.is_floating_point():
             is_sound = is_sound & is_finite(strata.s)
@@ -101,7 +107,7 @@ class LearningPenalty(Penalty, Generic[State]):
             return
         updated = state if is_sound is True else self.state_type(*[part.clone() for part in state])
         updates = self.learn(updated, white, strata)
-        updated.correlations.lerp_(correlations, mean_rate(updates, _CORRELATION_RATE))
+        updated.correlations.lerp_(own, mean_rate(updates, _CORRELATION_RATE))
         updated.rows.mul_(1 - _CORRELATION_RATE).add_(strata.weights.effective)
         if is_sound is not True:
             for old, new in zip(state, updated, strict=True):
@@ -180,30 +186,48 @@ class LearningPenalty(Penalty, Generic[State]):
         self._labels = labels
 
 
+def is_wide(columns: Tensor) -> bool:
+    return columns.shape[-1] > WIDE
+
+
 def _z_scores(strata: Strata) -> Tensor:
-    """A representation of whole numbers is read as quantised activations."""
-    return strata.standardized(strata.code.to(strata.dtype))
+    """A representation of whole numbers is read as quantised activations.
+
+    In a wide one, a column with far less variance than the median one stays small. Pretrained encoders have dead
+    columns, and a gradient that grows as a column shrinks would fill Adam's second moments and stall the training.
+    """
+    code = strata.code.to(strata.dtype)
+    scores = strata.standardized(code)
+    if not is_wide(code):
+        return scores
+    variances = strata.weights.mean(strata.weights.centred(code.detach()).square())
+    floor = WIDE_RIDGE * variances.median(-1, keepdim=True).values + torch.finfo(code.dtype).tiny
+    return scores * (variances / (variances + floor)).sqrt()
 
 
-def whitened(scores: Tensor, weights: RowWeights, past: Tensor, past_rows: Tensor) -> tuple[Tensor, Tensor]:
+def whitened(scores: Tensor, weights: RowWeights, own: Tensor | None, past: Tensor, past_rows: Tensor) -> Tensor:
     """The z-scores whitened by a Cholesky factor, whose axes stay put from batch to batch.
 
     A narrow representation is whitened by the batch itself, and the gradient then knows that no linear map hides
-    anything. A wide one leans on earlier batches, since its own covariance is mostly noise: at four rows a column the
+    anything. A wider one leans on earlier batches, since its own covariance is mostly noise: at four rows a column the
     two count equally. With under two rows a column in all, the covariance is shrunk towards its diagonal.
+
+    Beyond ``WIDE`` columns there is a ridge too. Without it, a direction that an encoder has all but removed would be
+    blown up again, and the encoder would be driven from one thin direction to the next.
 
     Args:
         scores: (..., n, d).
+        own: (..., d, d) the batch's correlations, or None to use the earlier ones alone.
         past: (..., d, d) the correlations in earlier batches.
         past_rows: (..., 1, 1) how many rows those rest on.
-
-    Returns:
-        The white representation (..., n, d), and the batch's own correlations (..., d, d).
     """
     columns = scores.shape[-1]
-    own = weights.moments(scores, scores)
-    own_share = 1 / (1 + (4 * columns / weights.effective) ** 2)
-    past_share = (past_rows > 0).to(own.dtype) * (1 - own_share)
-    shrinkage = at_least(1 - (weights.effective + past_rows) / (2 * columns), 0)
-    rounding = 4 * columns * torch.finfo(own.dtype).eps  # Enough to factorise the covariance of a collapsed code.
-    return decorrelate(scores, own.lerp(past, past_share), shrinkage + rounding), own
+    correlations = past
+    rows = past_rows
+    if own is not None:
+        own_share = 1 / (1 + (4 * columns / weights.effective) ** 2)
+        correlations = own.lerp(past, past_rows.sign() * (1 - own_share))
+        rows = past_rows + weights.effective
+    rounding = 4 * columns * torch.finfo(scores.dtype).eps  # Enough to factorise the covariance of a collapsed code.
+    floor = WIDE_RIDGE if is_wide(scores) else rounding
+    return decorrelate(scores, correlations, (1 + floor - rows / (2 * columns)).clamp(min=floor))

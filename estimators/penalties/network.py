@@ -30,6 +30,11 @@ class Activations(NamedTuple):
         hidden = with_ones((inputs @ first.mT).relu())
         return cls(inputs, hidden, with_ones((hidden @ second.mT).relu()))
 
+    @property
+    def units(self) -> Tensor:
+        """The last hidden layer, without its ones."""
+        return self.last[..., :-1]
+
     def outputs(self, head: Tensor) -> Tensor:
         return self.last @ head.mT
 
