@@ -34,7 +34,7 @@ def embed_texts(model: str, texts: Sequence[str], max_tokens: int = 128) -> np.n
     def compute() -> Tensor:
         tokenizer = _pretrained("AutoTokenizer", model)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # GPT-2 has none. The mask hides it.
-        network = _pretrained("AutoModel", model)
+        network = _network(model)
         by_length = np.argsort([len(text) for text in texts], kind="stable")  # So that batches need little padding.
         sums = []
         for rows in steps(torch.from_numpy(by_length).split(_BATCH), model):
@@ -48,7 +48,7 @@ def embed_texts(model: str, texts: Sequence[str], max_tokens: int = 128) -> np.n
 
 
 def embed_images(model: str, pixels: Tensor, side: int | None = None) -> np.ndarray:
-    """(n, d): the pooled last layer.
+    """(n, d): the pooled last layer, or its class token where the model has no trained pooling.
 
     Args:
         pixels: uint8 of shape (n, 1 or 3, height, width).
@@ -57,7 +57,7 @@ def embed_images(model: str, pixels: Tensor, side: int | None = None) -> np.ndar
 
     def compute() -> Tensor:
         processor = _pretrained("AutoImageProcessor", model)
-        network = _pretrained("AutoModel", model)
+        network = _network(model)
         pooled = []
         for batch in steps(pixels.split(_BATCH), model):
             options = {}
@@ -66,7 +66,8 @@ def embed_images(model: str, pixels: Tensor, side: int | None = None) -> np.ndar
                 options = {"do_resize": False, "do_center_crop": False}
             images = list(batch.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).numpy())
             inputs = processor(images, return_tensors="pt", **options)
-            pooled.append(network(**inputs).pooler_output.flatten(1))
+            outputs = network(**inputs)
+            pooled.append(outputs.get("pooler_output", outputs.last_hidden_state[:, 0]).flatten(1))
         return torch.cat(pooled)
 
     return _cached(model, ["images", side, pixels.shape], pixels.numpy().tobytes(), compute)
@@ -74,7 +75,8 @@ def embed_images(model: str, pixels: Tensor, side: int | None = None) -> np.ndar
 
 def whole_words(model: str) -> list[str]:
     """The words that are one token of a language model after a space, in the order of its vocabulary."""
-    tokenizer = _pretrained("AutoTokenizer", model)
+    with _errors_explained(model):
+        tokenizer = _pretrained("AutoTokenizer", model)
     pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     words = list(dict.fromkeys(piece.strip() for piece in pieces if piece.strip().isalpha()))
     return [word for word, tokens in zip(words, _tokens(tokenizer, words), strict=True) if len(tokens) == 1]
@@ -85,7 +87,7 @@ def embed_words(model: str, words: Sequence[str]) -> np.ndarray:
 
     def compute() -> Tensor:
         tokens = _tokens(_pretrained("AutoTokenizer", model), words)
-        table = _pretrained("AutoModel", model).get_input_embeddings()
+        table = _network(model).get_input_embeddings()
         return table(torch.tensor(tokens)[:, 0])
 
     return _cached(model, ["words"], json.dumps(list(words)).encode(), compute)
@@ -107,33 +109,48 @@ def revision(model: str) -> str:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
-    with _loading(model):
+    with _errors_explained(model):
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(model, "config.json")).parent.name
 
 
-def _pretrained(auto_class: str, model: str) -> Any:
-    commit = revision(model)
-    with _loading(model):
-        import transformers
+def _pretrained(auto_class: str, model: str, **options: Any) -> Any:
+    import transformers
 
-        transformers.logging.set_verbosity_error()  # Or it lists the classifier's weights, which an encoder drops.
-        transformers.logging.disable_progress_bar()
-        return getattr(transformers, auto_class).from_pretrained(model, revision=commit)
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # Or it lists the classifier's weights, which an encoder drops.
+    try:
+        return getattr(transformers, auto_class).from_pretrained(model, revision=revision(model), **options)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _network(model: str) -> Any:
+    """Weights that a checkpoint lacks would be random. That is usual for a pooling layer, which is then dropped."""
+    network, loading = _pretrained("AutoModel", model, output_loading_info=True)
+    missing = {name.partition(".")[0] for name in loading["missing_keys"]}
+    if missing - {"pooler"}:
+        raise InputError(f"The checkpoint of {model} has no weights for {', '.join(sorted(missing))}.")
+    if missing:
+        network.pooler = None
+    return network
 
 
 @contextmanager
-def _loading(model: str) -> Iterator[None]:
+def _errors_explained(model: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except ImportError as error:
         extra = "timm" if model.startswith("timm/") else "embeddings"
         raise UnsupportedError(f"{model} needs an extra: pip install 'depbench[{extra}]'.") from error
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot load the model {model}. Check its name, or fetch it with `hf download {model}`. {cause}"
+            f"Cannot embed with {model}. Check that it is an encoder for this kind of data, and that "
+            f"`hf download {model}` can fetch it. {cause}"
         ) from error
 
 
@@ -151,10 +168,11 @@ def _cached(model: str, preprocessing: Sequence[object], inputs: bytes, compute:
     with suppress(OSError, ValueError, EOFError):  # A file that is absent or cut short is made again.
         return np.asarray(np.load(path))
 
-    with torch.no_grad():
+    with _errors_explained(model), torch.no_grad():
         embeddings = compute().float().numpy()
     content = BytesIO()
     np.save(content, embeddings)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # The writing then says what is wrong.
+        path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content.getvalue())
     return embeddings

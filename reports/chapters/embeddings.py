@@ -230,13 +230,13 @@ def _frontiers(origin: str, settings: pd.DataFrame, kept: pd.DataFrame) -> list[
             continue
         blocks.append(_frontier_figure(f"embeddings-{origin}-{metric.column.replace('_', '-')}", settings, metric))
         text = kept.assign(text=kept[metric.column].map(metric.show))
-        columns = Metric("text", "", show=str, summary="first").across(text, "task")
+        columns = Metric("text", "", show=str, summary="max").across(text, "task")
         title = f"{metric.heading} at a given leak, on the {origin} tasks"
         by = {"leak": "Leak", "label": "Method"}
         blocks.append(leaderboard(title, text, columns, by, _READ_OFF, folded=metric != _KEPT[0]))
     scores = [
         *(_LEAK, Metric("linear_leak", "Linear probe", "lower", show=fixed), _FLAWED),
-        *(Metric("probe", "Strongest probe", show=str, summary="first"), *_KEPT, _SECONDS),
+        *(Metric("probe", "Strongest probe", show=str, summary="max"), *_KEPT, _SECONDS),
     ]
     by = {"task": "Task", "label": "Method", "setting": "Setting"}
     return [*blocks, leaderboard(f"Every setting on the {origin} tasks", settings, scores, by, folded=True)]
