@@ -12,6 +12,7 @@ from torch import Tensor
 
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
+from depbench.core.progress import steps
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
 from depbench.estimators.base import Estimator
@@ -25,13 +26,13 @@ SMALL_STRATA = Doubt(
 )
 
 
-def usable_strata(method: Estimator, data: Samples) -> list[Tensor]:
-    """The row numbers of each level of z that has enough rows for the method, and enough groups for its folds."""
-    strata = [rows for rows in data.strata() if len(rows) >= method.min_rows]
+def usable_strata(method: Estimator, data: Samples, min_rows: int) -> list[Tensor]:
+    """The row numbers of each level of z that has ``min_rows``, and enough groups for the method's folds."""
+    strata = [rows for rows in data.strata() if len(rows) >= min_rows]
     if _has_folds_of_groups(method, data):
         strata = [rows for rows in strata if group_count(data, rows) >= MIN_GROUPS]
     if not strata:
-        raise InputError(f"{method.name} needs at least {_needed(method, data)} in a level of z; none has them.")
+        raise InputError(f"{method.name} needs at least {_needed(method, data, min_rows)} in a level of z; none has them.")
     return strata
 
 
@@ -39,10 +40,10 @@ def _has_folds_of_groups(method: Estimator, data: Samples) -> bool:
     return data.groups is not None and method.traits.takes_groups
 
 
-def _needed(method: Estimator, data: Samples) -> str:
+def _needed(method: Estimator, data: Samples, min_rows: int) -> str:
     if _has_folds_of_groups(method, data):
-        return f"{method.min_rows} rows and {MIN_GROUPS} groups"
-    return f"{method.min_rows} rows"
+        return f"{min_rows} rows and {MIN_GROUPS} groups"
+    return f"{min_rows} rows"
 
 
 def stratum_weights(sizes: Sequence[float], weighting: str) -> list[float]:
@@ -53,9 +54,13 @@ def stratum_weights(sizes: Sequence[float], weighting: str) -> list[float]:
     return [size / total for size in sizes]
 
 
-def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable[[Samples], Estimate]) -> Estimate:
-    """Average ``within(stratum)`` over the levels of z's discrete columns."""
-    strata = usable_strata(method, data)
+def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable[[Samples], Estimate], min_rows: int = 0) -> Estimate:
+    """Average ``within(stratum)`` over the levels of z's discrete columns that have enough rows.
+
+    Enough is the method's ``min_rows``, or this ``min_rows`` if it is more.
+    """
+    min_rows = max(min_rows, method.min_rows)
+    strata = usable_strata(method, data, min_rows)
     if data.z.discrete.shape[1] == 0:
         return within(data)
 
@@ -69,7 +74,7 @@ def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable
     left_out = len(data) - sum(sizes)
     if not left_out:
         return result
-    doubt = SMALL_STRATA.about(rows=left_out, needed=_needed(method, data))
+    doubt = SMALL_STRATA.about(rows=left_out, needed=_needed(method, data, min_rows))
     if left_out > SMALL_STRATA.limit * len(data):
         return result.doubted(doubt)
     return result.noted(doubt.message)
@@ -80,7 +85,7 @@ def _estimate_each(
 ) -> list[Estimate]:
     """A stratum with a constant variable counts as exactly 0, in the measure that the others came back in."""
     found = {}
-    for index, rows in enumerate(strata):
+    for index, rows in enumerate(steps(strata)):
         stratum = data.take(rows)
         if not stratum.has_constant_side:
             found[index] = within(stratum)
@@ -121,7 +126,11 @@ def combine(
 def _combined_interval(
     parts: Sequence[Estimate], weights: Sequence[float], value: float, rows: int | None, independent: bool
 ) -> tuple[float, float] | None:
-    """Each end adds up the parts' own margins, in squares if they are independent, and the noise of the weights."""
+    """Each end adds up the parts' own margins, in squares if they are independent, and the noise of the weights.
+
+    What a part's upper margin has beyond its lower one allows for a bias, which does not average out.
+    """
+    bias = 0.0
     below = []
     above = []
     for weight, part in zip(weights, parts, strict=True):
@@ -129,10 +138,11 @@ def _combined_interval(
             return None
         low, high = part.interval
         below.append(weight * abs(low - part.value))
-        above.append(weight * abs(high - part.value))
+        above.append(min(weight * abs(high - part.value), below[-1]))
+        bias += weight * abs(high - part.value) - above[-1]
     spread = sum(weight * (part.value - value) ** 2 for weight, part in zip(weights, parts, strict=True))
     from_weights = Z_95 * math.sqrt(spread / (rows or math.inf))
     if not independent:
         below = [sum(below)]
         above = [sum(above)]
-    return value - math.hypot(from_weights, *below), value + math.hypot(from_weights, *above)
+    return value - math.hypot(from_weights, *below), value + bias + math.hypot(from_weights, *above)

@@ -19,7 +19,7 @@ from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.diagnostics.bias import mostly_bias
-from depbench.estimators.groups import one_row_per_group
+from depbench.estimators.groups import group_count, margin_of_mean, one_row_per_group
 from depbench.estimators.preprocessing import ranks
 
 # The threshold is the rows of the rarest level: the usual rule for a chi-square table.
@@ -56,6 +56,28 @@ def fits_a_table(data: Samples) -> bool:
         return False
     cells = level_count(data.x.codes()) * level_count(data.y.codes())
     return data.x.width == data.y.width == 1 or _ROWS_PER_JOINT_CELL * cells <= len(data)
+
+
+def upper_limit(data: Samples, measure: str, max_lone_share: float = 0.05) -> float:
+    """The most that mi or chi2 can be: the entropy of a categorical variable, or its levels less one; else infinity.
+
+    The entropy is the upper end of its own interval. Where over ``max_lone_share`` of the rows are alone in their level,
+    about as large a share of the population is in levels that were never seen (Good 1953), and nothing is known.
+    """
+    limit = math.inf
+    for variable in (data.x, data.y):
+        if not variable.is_discrete:
+            continue
+        codes = variable.codes()
+        counts = codes.bincount()
+        lone = int((counts == 1).sum())
+        if lone > max_lone_share * len(codes):
+            continue
+        levels = len(counts) + lone
+        surprises = -(counts.double() / len(codes)).log()[codes]
+        entropy = float(surprises.mean()) + levels / group_count(data) + margin_of_mean(surprises, data.groups)
+        limit = min(limit, levels - 1 if measure == "chi2" else min(entropy, math.log(levels)))
+    return limit
 
 
 def table_estimate(x: Tensor, y: Tensor, measure: str, debias: bool) -> Estimate:

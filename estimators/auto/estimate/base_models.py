@@ -16,7 +16,6 @@ A family only decides where its time is worth spending. Held-out scores alone de
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
@@ -30,13 +29,7 @@ from depbench.core.samples import Variable, joint_codes
 from depbench.estimators.auto.estimate.additive import Cells, Conditional, Design, Probit, fit_classes, fit_hurdle
 from depbench.estimators.auto.estimate.ensemble import BaseModel, Product, infonce_terms, race_folds
 from depbench.estimators.auto.estimate.grids import fit_grid
-from depbench.estimators.auto.estimate.latent import (
-    fit_latent_classes,
-    independent_parts,
-    kernel_features,
-    kernel_variates,
-    whitened,
-)
+from depbench.estimators.auto.estimate.latent import Features, KernelPair, independent_parts, kernel_features
 from depbench.estimators.auto.estimate.networks import MIN_FOCUSED_WIDTH, FoldInputs, Network, fit_focused, fit_networks
 from depbench.estimators.auto.estimate.screening import Pair, Screening
 from depbench.estimators.auto.estimate.views import View, centred_scores, common_categories
@@ -249,34 +242,17 @@ def latent_classes(
     x_parts = _features_of_parts(x, screening.plain.x, random)
     y_parts = _features_of_parts(y, screening.plain.y, random)
     for (x_place, x_part), (y_place, y_part) in itertools.product(enumerate(x_parts), enumerate(y_parts)):
-        rank = _shared_rank(x_part, y_part, race_folds(folds))
-        if rank:
+        pair = KernelPair.best(x_part, y_part, race_folds(folds))
+        if pair.rank:
             name = "latent classes" + (f" of parts {x_place} and {y_place}" if len(x_parts) * len(y_parts) > 1 else "")
-            yield BaseModel.by_fold(name, partial(_fit_latent_classes, x_part, y_part, rank, random=random))
+            yield BaseModel.by_fold(name, partial(pair.fit, random=random))
 
 
-def _features_of_parts(variable: Variable, view: View, random: Random) -> list[Tensor]:
+def _features_of_parts(variable: Variable, view: View, random: Random) -> list[Features]:
     if variable.is_discrete:
-        return [whitened(view.inputs, ridge_place=0.9)]
+        return [Features.of(view.inputs)]
     parts = independent_parts(view.numbers[:, : variable.continuous.shape[1]])
     return [kernel_features(variable.continuous[:, part], random) for part in parts]
 
 
-def _shared_rank(x: Tensor, y: Tensor, folds: Folds, max_rank: int = 40, min_share: float = 0.35) -> int:
-    """How many kernel variates correlate on held-out rows: beyond chance, and by ``min_share`` of the best pair."""
-    count = min(max_rank, x.shape[1], y.shape[1])
-    held_out = []
-    for fold in folds:
-        u, v = kernel_variates(x, y, fold.train, count)
-        held_out.append(torch.cosine_similarity(u[fold.test], v[fold.test], 0))
-    correlations = torch.stack(held_out).mean(0)
-    by_chance = 3.5 / math.sqrt(sum(len(fold.test) for fold in folds))
-    return int((correlations > max(by_chance, min_share * float(correlations.max()))).sum())
-
-
-def _fit_latent_classes(x: Tensor, y: Tensor, rank: int, fold: Fold, random: Random, max_rows: int = 8000):
-    return fit_latent_classes(*kernel_variates(x, y, fold.train, rank), fold.train[:max_rows], random)
-
-
 ALL_FAMILIES: tuple[Family, ...] = (gaussians, grids, additive, mixtures, trees, networks, latent_classes)
-QUICK_FAMILIES: tuple[Family, ...] = (gaussians, grids, additive, latent_classes)

@@ -123,6 +123,7 @@ class RatioFit:
         correlations: The canonical correlations of the best Gaussian. Empty if a variable has categorical columns,
             which have no tails.
         effective_rows: How many independent rows the sample is worth.
+        width: The columns of x, y and z.
     """
 
     folds: Folds
@@ -131,6 +132,7 @@ class RatioFit:
     bounds: Mapping[str, float]
     correlations: Tensor
     effective_rows: int
+    width: int
 
 
 def _clamped(scores: Tensor) -> Tensor:
@@ -165,20 +167,28 @@ def race(models: Sequence[BaseModel], folds: Folds, min_share: float = 0.008) ->
     first = race_folds(folds)
     if len(first) == len(folds):
         return list(models)
-    leaders, _ = fit_ensemble(models, first, price=1.0, min_share=min_share)
+    leaders, _ = fit_ensemble(models, first, price=1.0, min_share=min_share, stage="racing models")
     return [model for model in models if model in leaders.models or folds[-1] in model.fitted]
 
 
 def fit_ensemble(
-    models: Sequence[BaseModel], folds: Folds, price: float = _PRICE, min_share: float = 0.0, finalists: int = 3
+    models: Sequence[BaseModel],
+    folds: Folds,
+    price: float = _PRICE,
+    min_share: float = 0.0,
+    stage: str = "fitting models",
+    finalists: int = 3,
 ) -> tuple[Ensemble, dict[str, float]]:
     """The ensemble, with the model that scores best alone in first place; and each model's bound alone.
 
     The weights are fitted on small blocks. If the bound nears their ceiling, the models that have any weight and the
-    few best ``finalists`` meet again on large blocks.
+    few best ``finalists`` meet again on large blocks. A model stays if it adds ``price`` to the sum over independent
+    rows, and ``min_share`` of the best one's bound. ``stage`` is what the progress display calls this.
     """
     if not models:
         return Ensemble(), {}
+    for model in steps(models, stage):
+        model.critics(folds)
     blocks = folds.test_blocks(*_SMALL_BLOCKS)
     scores, alone, rows = _scored(models, blocks, folds)
     min_gain = min_share * float(alone.max())
@@ -201,7 +211,7 @@ def fit_ensemble(
 
 def _scored(models: Sequence[BaseModel], blocks: Tensor, folds: Folds) -> tuple[Tensor, Tensor, float]:
     """The scores (models, blocks, size, size), each model's bound alone, and how many independent rows were scored."""
-    scores = torch.stack([model.scores(folds, blocks) for model in steps(models)])
+    scores = torch.stack([model.scores(folds, blocks) for model in models])
     terms = torch.stack([infonce_terms(own) for own in scores])
     inflation = max(variance_inflation(own, folds.groups_of(blocks)) for own in terms)
     return scores, terms.mean(1), blocks.numel() / inflation

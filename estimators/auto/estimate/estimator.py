@@ -2,9 +2,10 @@
 
 1. Take the mean and spread that z gives out of each continuous column (``residuals.without_z``).
 2. Split the rows into four folds, and screen both variables (``screening``).
-3. Fit the base models without each fold in turn (``base_models``).
+3. Race the base models on the first folds, and fit those that matter without each fold in turn (``base_models``).
 4. Weigh them by their held-out bound (``ensemble``).
-5. Turn that bound into the value and its interval (``bounds``), and raise any doubts.
+5. Turn that bound and its learning curve into the value and its interval (``bounds``, ``chi_square``).
+6. Raise any doubts. Those that mean that the rows cannot bound the value lift the interval's upper end.
 
 Given z, I(x; y | z) = I(x, z; y) − I(z; y), so steps 2 to 4 run twice on the same folds. A categorical z of a few large
 levels is split into them instead.
@@ -12,25 +13,28 @@ levels is split into them instead.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
+from depbench.core.errors import UnsupportedError
 from depbench.core.options import check_choice
 from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
 from depbench.estimators.auto.estimate.base_models import ALL_FAMILIES, MAX_CLASSES, Family, focused_networks
-from depbench.estimators.auto.estimate.bounds import Information, chi_square, mutual_information
+from depbench.estimators.auto.estimate.bounds import Information, mutual_information
+from depbench.estimators.auto.estimate.chi_square import chi_square
 from depbench.estimators.auto.estimate.ensemble import FOLD_COUNT, BaseModel, Ensemble, RatioFit, fit_ensemble, race
 from depbench.estimators.auto.estimate.screening import Screening, screen
 from depbench.estimators.auto.estimate.views import MAX_CATEGORIES, with_categories
 from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics.saturation import (
+    EXTRAPOLATED,
     mostly_extrapolated,
     saturation,
     shared_extremes,
@@ -38,17 +42,18 @@ from depbench.estimators.diagnostics.saturation import (
 )
 from depbench.estimators.groups import effective_rows, group_count, rows_of_each_group
 from depbench.estimators.models.features import with_few_indicators
-from depbench.estimators.models.validation import INDEPENDENCE, make_folds, too_few_rows
+from depbench.estimators.models.tables import upper_limit
+from depbench.estimators.models.validation import FEW_ROWS, INDEPENDENCE, make_folds
 from depbench.estimators.residuals import without_z
 from depbench.estimators.strata import by_strata
 from depbench.estimators.traits import Cost, Traits
 
-# The threshold is the models' optimism, over the mi.
+# The threshold is the share of the value that the learning curve adds to the bound.
 STILL_LEARNING = Doubt(
     "still-learning",
-    "The models score their own rows {optimism:.2g} nats better than new ones, so more rows would show more: "
+    "The models gained {rise:.2g} nats from the last two thirds of the rows, so more rows would show more: "
     "the estimate may be well below the truth.",
-    threshold=0.4,
+    threshold=0.3,
 )
 # The threshold is the nats between the bound and the most that these rows could show.
 NO_HEADROOM = Doubt(
@@ -59,14 +64,14 @@ NO_HEADROOM = Doubt(
 # The threshold is the share of the bound on chi2 that rests on rows whose ratio was capped.
 RARE_PAIRS = Doubt(
     "rare-pairs",
-    "{share:.0%} of the chi-square that was seen rests on a few rows, so the truth may be far larger, or infinite.",
+    "Much of the chi-square that was seen rests on a few rows, so the truth may be far larger, or infinite.",
     threshold=0.1,
 )
 # The threshold is the interval's upper half, over the value of chi2.
 IMPRECISE = Doubt(
     "imprecise",
     "The interval reaches far above the value: chi-square takes many more rows to pin down than mi does.",
-    threshold=0.75,
+    threshold=1.5,
 )
 # The threshold is a share of the rows. A smaller one is only noted.
 MERGED_LABELS = Doubt(
@@ -76,6 +81,11 @@ MERGED_LABELS = Doubt(
 )
 # An error of less than this, in either measure, raises no doubt.
 _NEGLIGIBLE = 0.05
+# With any other doubt, the rows set no upper bound.
+_BOUNDED_DOUBTS = {IMPRECISE.code, EXTRAPOLATED.code}
+
+# A variable may have the first so many columns whatever the rows, and up to the second with a row for each.
+WIDTH_LIMITS = (2048, 4096)
 
 
 def _estimate_rows(data: Samples, work: int = 400_000) -> int:
@@ -99,6 +109,7 @@ class Auto(Estimator):
     traits: ClassVar[Traits] = Traits(
         "mi", "Auto", cost=Cost(_estimate_rows, permutation="slow-refit"), takes_groups=True, columnwise=True
     )
+    families: ClassVar[Sequence[Family]] = ALL_FAMILIES
 
     measure: str = "mi"  # type: ignore[misc]  # An option here, and a constant of most estimators.
 
@@ -106,6 +117,7 @@ class Auto(Estimator):
         check_choice("measure", self.measure, ("mi", "chi2"))
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
+        _check_width(data)
         if _has_large_strata(data):
             return by_strata(self, data, "frequency", lambda level: self._within(level, random))
         return self._within(data, random)
@@ -113,12 +125,23 @@ class Auto(Estimator):
     def _within(self, data: Samples, random: Random) -> Estimate:
         residuals = without_z(data, random)
         with on_the_cpu():
-            fit = fit_ratio(data, residuals, ALL_FAMILIES, random)
+            fit = fit_ratio(data, residuals, self.families, random)
             result = _chi2_estimate(fit, random) if self.measure == "chi2" else _mi_estimate(fit)
         if self.measure == "chi2":
             result = result.doubted(shared_heavy_tails(data, random) or shared_extremes(residuals, random))
         result = _with_merged_labels(result, data)
-        return result.doubted(too_few_rows(data, rank=1), saturation(residuals, random))
+        result = result.doubted(_too_few_rows(fit), saturation(residuals, random))
+        return _within_limit(result, upper_limit(data, self.measure))
+
+
+def _check_width(data: Samples) -> None:
+    limit = sorted([len(data), *WIDTH_LIMITS])[1]
+    for name, variable in (("x", data.x), ("y", data.y), ("z", data.z)):
+        if variable.width > limit:
+            raise UnsupportedError(
+                f"auto takes at most {limit:,} columns a variable on {len(data):,} rows, but {name} has "
+                f"{variable.width:,}. Pass its leading principal components, or use independence_test or hsic."
+            )
 
 
 def _has_large_strata(data: Samples, max_levels: int = 6, min_rows: int = 400, min_groups: int = 20) -> bool:
@@ -166,7 +189,7 @@ def fit_ratio(
     correlations = screening.gaussian.of_fold(folds[0]).correlations
     if data.x.discrete.shape[1] + data.y.discrete.shape[1]:
         correlations = correlations[:0]
-    return RatioFit(folds, whole, given, bounds, correlations, worth)
+    return RatioFit(folds, whole, given, bounds, correlations, worth, screening.x.width + y.width)
 
 
 def _as_response(variable: Variable) -> tuple[bool, bool, int]:
@@ -214,8 +237,8 @@ def _chi2_estimate(fit: RatioFit, random: Random) -> Estimate:
     if chi2.is_gaussian:
         result = result.doubted(mostly_extrapolated(chi2.value, chi2.confirmed))
     else:
-        result = result.doubted(RARE_PAIRS.if_above(chi2.capped_share, share=chi2.capped_share))
-    is_imprecise = chi2.interval[1] - chi2.value > max(_NEGLIGIBLE, IMPRECISE.limit * chi2.value)
+        result = result.doubted(RARE_PAIRS.when(chi2.is_heavy or chi2.capped_share > RARE_PAIRS.limit))
+    is_imprecise = chi2.value > _NEGLIGIBLE and chi2.interval[1] - chi2.value > IMPRECISE.limit * chi2.value
     return result.doubted(IMPRECISE.when(is_imprecise), *_doubts_of_the_fit(fit, mi))
 
 
@@ -226,14 +249,31 @@ def _details(fit: RatioFit, mi: Information) -> dict[str, Any]:
         "weights": dict(zip(names, fit.whole.weights, strict=True)),
         "bounds": dict(fit.bounds),
         "optimism": mi.optimism,
+        "rise": mi.rise,
     }
 
 
 def _doubts_of_the_fit(fit: RatioFit, mi: Information) -> list[Doubt | None]:
     if not fit.whole.models:
         return []
-    is_learning = mi.optimism > max(_NEGLIGIBLE, STILL_LEARNING.limit * mi.value)
-    return [NO_HEADROOM.if_below(mi.headroom), STILL_LEARNING.when(is_learning, optimism=mi.optimism)]
+    is_learning = mi.shortfall > max(_NEGLIGIBLE, STILL_LEARNING.limit * mi.value)
+    return [NO_HEADROOM.if_below(mi.headroom), STILL_LEARNING.when(is_learning, rise=mi.rise)]
+
+
+def _too_few_rows(fit: RatioFit) -> Doubt | None:
+    """Where a model found something, its learning curve judges the rows. Finding nothing takes more of them."""
+    rows_per_column = 2 if fit.whole.models else 10
+    needed = max(int(FEW_ROWS.limit), rows_per_column * fit.width)
+    return FEW_ROWS.when(fit.effective_rows < needed, rows=fit.effective_rows, columns=fit.width, needed=needed)
+
+
+def _within_limit(result: Estimate, limit: float) -> Estimate:
+    """Nothing above the ``limit`` of any dependence. The upper end is that limit if the rows set no bound."""
+    assert result.interval is not None
+    low, high = result.interval
+    is_bounded = all(doubt.code in _BOUNDED_DOUBTS for doubt in result.doubts)
+    interval = (min(low, limit), min(high, limit) if is_bounded else limit)
+    return replace(result, value=min(result.value, limit), interval=interval)
 
 
 def _with_merged_labels(result: Estimate, data: Samples) -> Estimate:

@@ -8,15 +8,18 @@ No class is ever seen, so the classifiers are found in three steps.
 
 1. ``kernel_features`` describes each row by its likeness to some others, smoothed over its nearest neighbours. Classes
    tend to be clusters, and the smoothing lets all rows show where those are, at no cost in pairs.
-2. ``kernel_variates`` finds the functions of those features that correlate across x and y (Bach and Jordan 2002).
+2. ``KernelPair`` finds the functions of those features that correlate across x and y (Bach and Jordan 2002).
    There is one fewer than there are classes.
-3. ``fit_latent_classes`` fits the two classifiers on those variates, and the table, by maximum likelihood.
+3. Its ``fit`` gives the two classifiers on those variates, and the table, by maximum likelihood.
 
 Several such pairs side by side have as many classes as the product of theirs, which no sample could learn. So
 ``independent_parts`` first splits a variable's columns. Each pair of parts gets its own model, and the ensemble adds them.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +34,7 @@ from torch.nn.functional import pad
 from depbench.core.randomness import Random
 from depbench.estimators.auto.estimate.views import principal_components
 from depbench.estimators.models.features import cluster_centres
+from depbench.estimators.models.validation import Fold, Folds
 from depbench.estimators.neural.fitting import training
 from depbench.estimators.preprocessing import z_scores
 
@@ -56,8 +60,29 @@ def independent_parts(scores: Tensor, max_count: int = 6, over_chance: float = 2
     return [(labels == label).nonzero()[:, 0] for label in large] if len(large) > 1 else [torch.arange(width)]
 
 
-def kernel_features(columns: Tensor, random: Random, max_landmarks: int = 400, bandwidth: float = 0.8) -> Tensor:
-    """Nearly white features (n, k): Gaussian kernels at random rows, averaged twice over each row's neighbours."""
+class Features(NamedTuple):
+    """Uncorrelated ``columns`` (n, k) and their ``variances``, from the largest down: from smooth to rough."""
+
+    columns: Tensor
+    variances: Tensor
+
+    @classmethod
+    def of(cls, features: Tensor) -> "Features":
+        centred = features - features.mean(0)
+        variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+        return cls(centred @ axes.flip(1), variances.flip(0))
+
+    def whitened(self, count: int) -> Tensor:
+        """The first ``count`` at about unit variance. A ridge fades out the rest."""
+        ridge = self.variances[min(count, len(self.variances) - 1)].clamp(min=1e-5 * float(self.variances[0]) + 1e-30)
+        is_kept = self.variances >= min(0.15 * ridge, self.variances[0])
+        return self.columns[:, is_kept] / (self.variances[is_kept] + ridge).sqrt()
+
+
+def kernel_features(
+    columns: Tensor, random: Random, max_landmarks: int = 300, bandwidth: float = 0.8, smoothings: int = 4
+) -> Features:
+    """Gaussian kernels at random rows, averaged so many times over each row's neighbours."""
     points = _points(columns, random)
     count = min(max_landmarks, len(points) // 4)
     distances = torch.cdist(points, points[random.permutation(len(points))[:count]]).square_()
@@ -66,16 +91,10 @@ def kernel_features(columns: Tensor, random: Random, max_landmarks: int = 400, b
     features = (-distances / (bandwidth * reach)).clamp_(min=_MIN_EXPONENT).exp_()
     features /= features.sum(1, keepdim=True).sqrt()
     average = _neighbour_average(points, random)
-    return whitened(torch.from_numpy(average @ (average @ features.numpy())))
-
-
-def whitened(features: Tensor, ridge_place: float = 0.3) -> Tensor:
-    """With a ridge that halves the weight of the direction that is ``ridge_place`` of the way down the spectrum."""
-    centred = features - features.mean(0)
-    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    ridge = variances[-1 - int(ridge_place * len(variances))].clamp(min=1e-5 * float(variances[-1]) + 1e-30)
-    is_kept = variances > 0.15 * ridge
-    return centred @ (axes[:, is_kept] / (variances[is_kept] + ridge).sqrt())
+    smoothed = features.numpy()
+    for _ in range(smoothings):
+        smoothed = average @ smoothed
+    return Features.of(torch.from_numpy(smoothed))
 
 
 def _points(columns: Tensor, random: Random, max_width: int = 48, sampled_rows: int = 1500) -> Tensor:
@@ -111,7 +130,38 @@ def _neighbour_average(points: Tensor, random: Random, count: int = 8, max_searc
     return links.multiply(1 / links.sum(1)[:, None]).tocsr()
 
 
-def kernel_variates(x: Tensor, y: Tensor, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
+class KernelPair(NamedTuple):
+    """White features of x and y, how many of their variates correlate on held-out rows, and by what sum of squares."""
+
+    x: Tensor
+    y: Tensor
+    rank: int
+    strength: float
+
+    @classmethod
+    def best(cls, x: Features, y: Features, folds: Folds, counts: Sequence[int] = (15, 40, 120)) -> "KernelPair":
+        """Of those with so many features. A weak dependence can bear only a few."""
+        pairs = [cls.of(x.whitened(count), y.whitened(count), folds) for count in counts]
+        return max(pairs, key=lambda pair: pair.strength)
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, folds: Folds, max_rank: int = 40, min_share: float = 0.35) -> "KernelPair":
+        """A variate counts if it has ``min_share`` of the best correlation, which must be well beyond chance."""
+        held_out = []
+        for fold in folds:
+            u, v = _variates(x, y, fold.train, min(max_rank, x.shape[1], y.shape[1]))
+            held_out.append(torch.cosine_similarity(u[fold.test], v[fold.test], 0))
+        correlations = torch.stack(held_out).mean(0)
+        best = float(correlations.max())
+        error = 1 / math.sqrt(sum(len(fold.test) for fold in folds))
+        kept = correlations[(correlations > max(2 * error, min_share * best)) & (best > 4 * error)]
+        return cls(x, y, len(kept), float(kept.square().sum()))
+
+    def fit(self, fold: Fold, random: Random, max_rows: int = 8000) -> "LatentClasses":
+        return _fit_latent_classes(*_variates(self.x, self.y, fold.train, self.rank), fold.train[:max_rows], random)
+
+
+def _variates(x: Tensor, y: Tensor, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Canonical variates (n, count) of white features. A training row gets those that it would have if left out."""
     cross = x[train].T @ y[train] / len(train)
     squares, right = torch.linalg.eigh(cross.T @ cross)
@@ -137,7 +187,7 @@ class LatentClasses:
         return (self.left[blocks] @ self.right[blocks].mT).log_()
 
 
-def fit_latent_classes(
+def _fit_latent_classes(
     u: Tensor, v: Tensor, train: Tensor, random: Random, spare_classes: int = 3, steps: int = 40, ridge: float = 0.25
 ) -> LatentClasses:
     """Two softmax classifiers of the variates (n, rank) and their table, from a start at the variates' clusters."""

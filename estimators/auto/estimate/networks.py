@@ -22,6 +22,18 @@ MIN_FOCUSED_WIDTH = 8
 
 
 @dataclass(frozen=True)
+class _BothWays(Contrastive):
+    """InfoNCE over the batch's y and over its x.
+
+    The first alone leaves T free to drift by any function of x. Scoring takes that out, unless the nats are so many that
+    a block holds no other y that suits a row.
+    """
+
+    def slope(self, scores: Tensor, memory: Tensor) -> Tensor:
+        return (super().slope(scores, memory) + super().slope(scores.mT.contiguous(), memory).mT) / 2
+
+
+@dataclass(frozen=True)
 class Network:
     """One fold's critic, with its ``weights`` (1, size) and its inputs of all rows."""
 
@@ -63,7 +75,9 @@ def fit_networks(
         critic = Separable(xs[0].shape[1], ys[0].shape[1])
         x = torch.cat([own[fold.train[:size]] for own, fold in zip(xs, folds, strict=True)])
         y = torch.cat([own[fold.train[:size]] for own, fold in zip(ys, folds, strict=True)])
-        weights = fit(critic, Contrastive(), x, y, torch.arange(len(x)).split(size), steps, True, random).weights
+        can_hold_many_nats = min(x.shape[1], y.shape[1]) >= MIN_FOCUSED_WIDTH
+        loss = _BothWays() if can_hold_many_nats else Contrastive()
+        weights = fit(critic, loss, x, y, torch.arange(len(x)).split(size), steps, True, random).weights
     return [Network(critic, *own) for own in zip(weights.split(1), xs, ys, strict=True)]
 
 
