@@ -26,13 +26,16 @@ SMALL_STRATA = Doubt(
 )
 
 
-def usable_strata(method: Estimator, data: Samples, min_rows: int) -> list[Tensor]:
+def usable_strata(method: Estimator, data: Samples, min_rows: int = 0) -> list[Tensor]:
     """The row numbers of each level of z that has ``min_rows``, and enough groups for the method's folds."""
+    min_rows = max(min_rows, method.min_rows)
     strata = [rows for rows in data.strata() if len(rows) >= min_rows]
     if _has_folds_of_groups(method, data):
         strata = [rows for rows in strata if group_count(data, rows) >= MIN_GROUPS]
     if not strata:
-        raise InputError(f"{method.name} needs at least {_needed(method, data, min_rows)} in a level of z; none has them.")
+        raise InputError(
+            f"{method.name} needs at least {_needed(method, data, min_rows)} in a level of z; none has them."
+        )
     return strata
 
 
@@ -54,7 +57,9 @@ def stratum_weights(sizes: Sequence[float], weighting: str) -> list[float]:
     return [size / total for size in sizes]
 
 
-def by_strata(method: Estimator, data: Samples, weighting: str, within: Callable[[Samples], Estimate], min_rows: int = 0) -> Estimate:
+def by_strata(
+    method: Estimator, data: Samples, weighting: str, within: Callable[[Samples], Estimate], min_rows: int = 0
+) -> Estimate:
     """Average ``within(stratum)`` over the levels of z's discrete columns that have enough rows.
 
     Enough is the method's ``min_rows``, or this ``min_rows`` if it is more.

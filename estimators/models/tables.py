@@ -61,8 +61,8 @@ def fits_a_table(data: Samples) -> bool:
 def upper_limit(data: Samples, measure: str, max_lone_share: float = 0.05) -> float:
     """The most that mi or chi2 can be: the entropy of a categorical variable, or its levels less one; else infinity.
 
-    The entropy is the upper end of its own interval. Where over ``max_lone_share`` of the rows are alone in their level,
-    about as large a share of the population is in levels that were never seen (Good 1953), and nothing is known.
+    The entropy is the upper end of its own interval. Where over ``max_lone_share`` of the rows are alone in their
+    level, about as large a share of the population is in unseen levels (Good 1953), and nothing is known.
     """
     limit = math.inf
     for variable in (data.x, data.y):

@@ -163,6 +163,8 @@ class _Sum:
 
     def multiply(self, slopes: Tensor, weights: Tensor, level: float = 0.1, max_count: int = 4) -> None:
         """Add the products of two factors that pass a score test, corrected for their number. They become factors."""
+        if self.factors.shape[1] < 2:
+            return
         factors = self.factors[self.rows]
         squares = factors.square()
         information = (squares.T @ (squares * weights.float()[:, None])).clamp(min=1e-6)

@@ -95,7 +95,7 @@ def additive(
 def _ordered_models(
     name: str, design: Design, cells: Cells, folds: Folds, random: Random, min_mass: float = 0.15
 ) -> Iterator[BaseModel]:
-    """One regression; the same with boosted trees; and, if the lowest value holds ``min_mass`` of the rows, a hurdle."""
+    """One regression; the same with boosted trees; and a hurdle, if the lowest value has ``min_mass`` of the rows."""
     regression = cache(partial(_on_rows, Probit.fit, design, cells))
 
     def boosted(fold: Fold) -> Conditional:
@@ -131,7 +131,9 @@ def mixtures(screening: Screening, random: Random, max_columns: int = 12) -> Ite
         yield from _mixture(name, partial(screening.gaussian.variates, rank=rank), folds, random)
 
 
-def _mixture(view_name: str, inputs: FoldInputs, folds: Folds, random: Random, max_rows: int = 12_000) -> list[BaseModel]:
+def _mixture(
+    view_name: str, inputs: FoldInputs, folds: Folds, random: Random, max_rows: int = 12_000
+) -> list[BaseModel]:
     """The mixture whose size does best on the first fold; none if the rows are too few for any."""
 
     @cache
@@ -232,7 +234,7 @@ def _with_radius(view: View) -> Tensor:
 def latent_classes(
     screening: Screening, random: Random, min_width: int = 6, max_rows: int = 100_000
 ) -> Iterator[BaseModel]:
-    """For a wide x, and a y that is wide or categorical. Their features take 2 kB a row and part, hence ``max_rows``."""
+    """For a wide x, and a y that is wide or categorical. Features take 1 kB a row and part, hence ``max_rows``."""
     folds = screening.folds
     x = screening.x
     y = screening.y

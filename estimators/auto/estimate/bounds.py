@@ -131,7 +131,9 @@ def _block_size(ensemble: Ensemble, folds: Folds) -> int:
     return _LARGE_BLOCK if infonce(scores) > math.log(_BLOCK) - _NEAR_CEILING else _BLOCK
 
 
-def _information_bound(ensemble: Ensemble, folds: Folds, blocks: Tensor, max_pair_share: float = 1 / 30, min_block: int = 64) -> _InformationBound:
+def _information_bound(
+    ensemble: Ensemble, folds: Folds, blocks: Tensor, max_pair_share: float = 1 / 30, min_block: int = 64
+) -> _InformationBound:
     """InfoNCE, or near its ceiling Donsker and Varadhan's bound, if that is higher.
 
     The latter's ratios are capped where one pair would be ``max_pair_share`` of the sum over all pairs.
@@ -165,7 +167,7 @@ def _information_bound(ensemble: Ensemble, folds: Folds, blocks: Tensor, max_pai
 
 
 def _rise(ensemble: Ensemble, folds: Folds, size: int) -> float:
-    """The ensemble's models and weights are fitted again on a third of the rows, and scored on the same held-out ones."""
+    """The models and their weights are fitted again on a third of the rows, and scored on the same held-out ones."""
     folds = folds.for_selection(enough_rows=2000)
     thinned = folds.thinned(1 / 3)
     refitted, _ = fit_ensemble(ensemble.models, thinned, stage="tracing the learning curve")
@@ -180,5 +182,3 @@ def _optimism(ensemble: Ensemble, folds: Folds, size: int) -> float:
     seen = [infonce(scores) for scores in ensemble.scores(folds, folds.seen_blocks(size, _CHECKED_ROWS))]
     unseen = [infonce(scores) for scores in ensemble.scores(folds, folds.test_blocks(size, _CHECKED_ROWS))]
     return max(0.0, (sum(seen) - sum(unseen)) / len(seen))
-
-

@@ -11,6 +11,7 @@ Given z, I(x; y | z) = I(x, z; y) − I(z; y), so steps 2 to 4 run twice on the 
 levels is split into them instead.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -124,14 +125,15 @@ class Auto(Estimator):
 
     def _within(self, data: Samples, random: Random) -> Estimate:
         residuals = without_z(data, random)
+        limit = upper_limit(data, self.measure)
         with on_the_cpu():
             fit = fit_ratio(data, residuals, self.families, random)
-            result = _chi2_estimate(fit, random) if self.measure == "chi2" else _mi_estimate(fit)
+            result = _chi2_estimate(fit, limit, random) if self.measure == "chi2" else _mi_estimate(fit)
         if self.measure == "chi2":
             result = result.doubted(shared_heavy_tails(data, random) or shared_extremes(residuals, random))
         result = _with_merged_labels(result, data)
         result = result.doubted(_too_few_rows(fit), saturation(residuals, random))
-        return _within_limit(result, upper_limit(data, self.measure))
+        return _within_limit(result, limit)
 
 
 def _check_width(data: Samples) -> None:
@@ -229,7 +231,7 @@ def _mi_estimate(fit: RatioFit) -> Estimate:
     return Estimate(mi.value, "mi", mi.interval, details=details).doubted(*_doubts_of_the_fit(fit, mi))
 
 
-def _chi2_estimate(fit: RatioFit, random: Random) -> Estimate:
+def _chi2_estimate(fit: RatioFit, limit: float, random: Random) -> Estimate:
     mi = mutual_information(fit)
     chi2 = chi_square(fit, mi, random)
     details = _details(fit, mi) | {"confirmed": chi2.confirmed, "mi": mi.value, "is_gaussian": chi2.is_gaussian}
@@ -237,7 +239,8 @@ def _chi2_estimate(fit: RatioFit, random: Random) -> Estimate:
     if chi2.is_gaussian:
         result = result.doubted(mostly_extrapolated(chi2.value, chi2.confirmed))
     else:
-        result = result.doubted(RARE_PAIRS.when(chi2.is_heavy or chi2.capped_share > RARE_PAIRS.limit))
+        may_be_infinite = chi2.is_heavy and math.isinf(limit)
+        result = result.doubted(RARE_PAIRS.when(may_be_infinite or chi2.capped_share > RARE_PAIRS.limit))
     is_imprecise = chi2.value > _NEGLIGIBLE and chi2.interval[1] - chi2.value > IMPRECISE.limit * chi2.value
     return result.doubted(IMPRECISE.when(is_imprecise), *_doubts_of_the_fit(fit, mi))
 

@@ -13,7 +13,7 @@ No class is ever seen, so the classifiers are found in three steps.
 3. Its ``fit`` gives the two classifiers on those variates, and the table, by maximum likelihood.
 
 Several such pairs side by side have as many classes as the product of theirs, which no sample could learn. So
-``independent_parts`` first splits a variable's columns. Each pair of parts gets its own model, and the ensemble adds them.
+``independent_parts`` first splits a variable's columns. Each pair of parts gets a model, and the ensemble adds them.
 """
 
 import math
@@ -214,6 +214,8 @@ def _fit_latent_classes(
         return float(loss.detach()), torch.autograd.grad(loss, parameters)[0].double().numpy()
 
     with training():
-        best = minimize(loss_and_gradient, start.double().numpy(), jac=True, method="L-BFGS-B", options={"maxfun": steps})
+        best = minimize(
+            loss_and_gradient, start.double().numpy(), jac=True, method="L-BFGS-B", options={"maxfun": steps}
+        )
     left, right = factors(torch.from_numpy(best.x).float(), inputs)
     return LatentClasses(left.T.contiguous(), right.T.contiguous())

@@ -25,8 +25,8 @@ MIN_FOCUSED_WIDTH = 8
 class _BothWays(Contrastive):
     """InfoNCE over the batch's y and over its x.
 
-    The first alone leaves T free to drift by any function of x. Scoring takes that out, unless the nats are so many that
-    a block holds no other y that suits a row.
+    The first alone leaves T free to drift by any function of x. Scoring takes that out, unless the nats are so many
+    that a block holds no other y that suits a row.
     """
 
     def slope(self, scores: Tensor, memory: Tensor) -> Tensor:

@@ -12,12 +12,10 @@ from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.auto.estimate.base_models import QUICK_FAMILIES
-from depbench.estimators.auto.estimate.bounds import ChiSquare, Information, chi_square, mutual_information
-from depbench.estimators.auto.estimate.estimator import fit_ratio, on_the_cpu
+from depbench.estimators.auto.estimate.base_models import additive, gaussians, grids, latent_classes
+from depbench.estimators.auto.estimate.estimator import Auto
 from depbench.estimators.groups import MIN_GROUPS, group_count
 from depbench.estimators.models.tables import doubted_by_bins
-from depbench.estimators.residuals import without_z
 
 # The threshold is the lower end of the other models' interval, over the value. They miss some too, so it is below the
 # 4/3 at which the value would be a quarter off.
@@ -36,6 +34,10 @@ _MAX_ROWS = 10_000
 _MAX_CELLS = 2_000_000
 
 
+class _QuickAuto(Auto):
+    families = (gaussians, grids, additive, latent_classes)
+
+
 def cross_checked(result: Estimate, data: Samples, random: Random) -> Estimate:
     """An estimate of mi or chi2, marked unreliable if other models show clearly more. ``random`` is left as it was.
 
@@ -52,16 +54,10 @@ def cross_checked(result: Estimate, data: Samples, random: Random) -> Estimate:
     if data.has_constant_side or group_count(data) < MIN_GROUPS:
         return result
 
-    residuals = without_z(data, random)
-    with on_the_cpu():
-        fit = fit_ratio(residuals, QUICK_FAMILIES, random)
-        if not fit.whole.models:
-            return result
-        mi = mutual_information(fit)
-        other: Information | ChiSquare = mi
-        if result.measure == "chi2":
-            other = chi_square(fit, mi, random, extrapolate=False)
+    other = _QuickAuto(result.measure).from_samples(data, random)
+    if other.value == 0 or other.interval is None:
+        return result
     least, _ = other.interval
     is_missed = least > MISSED_DEPENDENCE.limit * max(0.0, result.value) + _SLACK
     result = replace(result, details={**result.details, "second_opinion": other.value})
-    return result.doubted(MISSED_DEPENDENCE.when(is_missed, model=fit.whole.models[0].name, least=least))
+    return result.doubted(MISSED_DEPENDENCE.when(is_missed, model=other.details["model"], least=least))
