@@ -152,8 +152,7 @@ def _predicted(
 def _kernel_predicted(train: np.ndarray, train_s: np.ndarray, test: np.ndarray, max_rows: int = 3000) -> np.ndarray:
     """The labels of a ridge classifier with a Gaussian kernel and equal classes.
 
-    The other probes are the audit's, by which ``Eraser`` chooses its map. This one is of a kind that no method here is
-    fitted or chosen against.
+    The other probes are the audit's. This one sees the rows' own distances, and on wide embeddings is often the best.
     """
     centre = train.mean(0)
     spread = np.sqrt(train.var(0).sum()) or 1.0
