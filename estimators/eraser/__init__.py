@@ -1,6 +1,9 @@
 """Erasing an attribute from a frozen representation.
 
-``eraser`` is the scikit-learn transformer, ``rows`` checks and splits its input, and ``search`` chooses its map.
-``maps`` holds what a map does to a row, of which ``transport`` and ``leace`` are the two ways to erase. ``leak``
-measures a candidate. Both that and the maps' own classifiers use ``models``. ``storage`` is the file format.
+In reading order:
+
+- ``eraser`` is the scikit-learn transformer, and ``rows`` checks and splits its input.
+- ``maps`` says what a fitted map does to a row. ``transport`` and ``leace`` are its two ways to erase.
+- ``search`` chooses a map among the ``candidates``, by what ``decoding`` finds them to keep and ``leak`` to give away.
+- ``models`` has the classifiers that the maps and the measurement use, and ``storage`` the file format.
 """

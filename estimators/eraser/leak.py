@@ -1,14 +1,17 @@
 """How much of s a candidate's code gives away: a measurement that is quick enough to make dozens of times.
 
-Probes in closed form are cross-validated on rows that the map was not fitted on. They know more than a user's would:
-they see the code itself, and each row with several draws of the noise. Two things are then added to a probe's
-advantage a, to make its *bound*.
+Probes in closed form are cross-validated on rows that the map was not fitted on: a linear one, two quadratic ones, a
+wide and a narrow kernel machine, and a table of the codes that recur. They know more than a user's would: they see the
+code itself, and each row with several draws of the noise. Two things are then added to a probe's advantage a, to make
+its *bound*.
 
 **More rows.** Let a_in be its advantage on its own training rows. For a probe that is linear in some features, and a
 small leak of size d, a ∝ d² / √(d² + v) and a_in ∝ √(d² + v), where the variance v of its weights falls as 1 / rows.
-So with q = a / a_in, and c times the rows, the advantage would be a / √(q + (1 − q) / c).
+So with q = a / a_in, and c times the rows, the advantage would be a / √(q + (1 − q) / c). That adds most to a leak that
+is spread thinly over many directions, of which a probe has learned the least.
 
-**Chance.** The search keeps whichever candidate looks best, so the bound adds a multiple of the standard error.
+**Chance.** The search keeps whichever candidate looks best, so the bound adds a standard error. Taking the largest of
+the probes adds about as much again.
 """
 
 from collections.abc import Iterator
@@ -20,14 +23,23 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from depbench.core.randomness import Random
-from depbench.estimators.eraser.models import TINY, Bumps, Gaussians, held_out_densities, ridge_fits, with_intercept
+from depbench.estimators.eraser.models import (
+    MIN_EXPONENT,
+    TINY,
+    Gaussians,
+    held_out_densities,
+    ridge_fits,
+    squared_distances,
+    with_intercept,
+)
+from depbench.estimators.eraser.rows import FOLDS, Rows
 from depbench.estimators.preprocessing import z_scores
 from depbench.estimators.probes.advantage import ProbeScore, ScoredRows, probe_score
 from depbench.estimators.probes.driver import CrossFit
 from depbench.estimators.probes.targets import Target
 
-MORE_ROWS = 3.0
-STANDARD_ERRORS = 1.0
+# A probe's log of p(s | code) / p(s), of shape (rows, classes): from the other folds, and from all rows.
+Evidence = tuple[Tensor, Tensor]
 
 
 class Leak(NamedTuple):
@@ -37,73 +49,112 @@ class Leak(NamedTuple):
     bound: float
 
 
-class Probed(NamedTuple):
-    """The rows that a leak is measured on: their classes, and the group (n,) and the fold (n,) of each."""
+class Probes:
+    """Measures codes of the same held-out rows, all with the same folds and the same draws of the noise.
 
-    target: Target
-    groups: Tensor
-    folds: Tensor
+    Args:
+        rows: The held-out rows, and ``x`` (n, d) their scaled columns.
+        user_rows: The bound is for probes that are trained on so many rows.
+        noisy_rows: The rows are repeated, each time with fresh noise, until there are about so many.
+    """
+
+    def __init__(self, rows: Rows, x: Tensor, user_rows: int, random: Random, noisy_rows: int = 3000) -> None:
+        self._more_rows = user_rows / (len(rows) * (1 - 1 / FOLDS))
+        draws = min(6, max(1, round(noisy_rows / len(rows))))
+        distinct = x.unique(dim=0, return_inverse=True)[1]
+        self._noise = random.normal(draws, *x.shape)[:, distinct]  # As with the real noise, equal rows get the same.
+        folds = rows.parts(FOLDS, random)
+        self._noisy = _Design(rows, folds, draws, random.device)
+        self._exact = _Design(rows, folds, 1, random.device)
+
+    def leak(self, signal: Tensor, deviation: float, decoder: Tensor) -> Leak:
+        """Of a code (n, r) with noise of this size. The weights ``decoder`` (r, d) give the distances of its output."""
+        design = self._noisy if deviation else self._exact
+        code = (signal + deviation * self._noise[: design.draws, :, : signal.shape[1]]).flatten(0, 1)
+        like_output = code @ torch.linalg.qr(decoder.T, mode="r").R.T.to(code)
+        advantages, bounds = [], []
+        for held_out, in_sample in design.evidence(code, like_output):
+            found = design.score(held_out)
+            advantage = max(0.0, found.advantage)
+            learned = advantage / max(advantage, design.score(in_sample).advantage, TINY)
+            advantages.append(found.advantage)
+            bounds.append(advantage / (learned + (1 - learned) / self._more_rows) ** 0.5 + found.error)
+        return Leak(max(advantages), max(bounds))
 
 
-def measure_leak(draws: Tensor, probed: Probed, random: Random) -> Leak:
-    """Of a code that comes as several draws (draws, n, r) for the same rows."""
-    rows = np.tile(np.arange(draws.shape[1]), len(draws))
-    target = Target(probed.target.labels[rows], probed.target.classes, False, probed.target.partitions)
-    labels = torch.from_numpy(target.labels).to(draws.device)
-    scored = ScoredRows(np.arange(len(rows)), np.zeros_like(rows), probed.groups.cpu().numpy()[rows])
-    baseline = np.tile(np.log(np.bincount(target.labels) / len(rows)), (len(rows), 1))
+class _Design:
+    """The labels and folds of the rows, repeated for each draw, and the probes that are fitted to them."""
 
-    def score(evidence: Tensor) -> ProbeScore:
+    def __init__(self, rows: Rows, folds: np.ndarray, draws: int, device: torch.device) -> None:
+        places = np.tile(np.arange(len(rows)), draws)
+        target = rows.target
+        self.draws = draws
+        self._target = Target(target.labels[places], target.classes, False, target.partitions)
+        self._scored = ScoredRows(np.arange(len(places)), np.zeros_like(places), rows.groups[places])
+        self._labels = torch.from_numpy(self._target.labels).to(device)
+        self._folds = torch.from_numpy(folds[places]).to(device)
+        self._indicators = one_hot(self._labels).float()
+        self._shares = self._indicators.mean(0)
+        trained_on = (self._indicators.sum(0) - _sums_within(self._indicators, self._folds)).clamp(min=0.5)
+        self._trained_shares = trained_on / trained_on.sum(1, keepdim=True)
+
+    def score(self, evidence: Tensor) -> ProbeScore:
+        baseline = self._shares.double().log().expand_as(evidence).cpu().numpy()
         fit = CrossFit.empty("", 0.0, baseline)._replace(evidence=evidence.double().cpu().numpy())
-        return probe_score(fit, target, scored)
+        return probe_score(fit, self._target, self._scored)
 
-    advantages, bounds = [], []
-    for held_out, in_sample in _evidence(draws.flatten(0, 1), labels, probed.folds.repeat(len(draws)), random):
-        found = score(held_out)
-        advantage = max(0.0, found.advantage)
-        learned = advantage / max(advantage, score(in_sample).advantage, TINY)
-        advantages.append(found.advantage)
-        bounds.append(advantage / (learned + (1 - learned) / MORE_ROWS) ** 0.5 + STANDARD_ERRORS * found.error)
-    return Leak(max(advantages), max(bounds))
+    def evidence(self, code: Tensor, like_output: Tensor) -> Iterator[Evidence]:
+        standard = z_scores(code)
+        yield self._linear(standard)
+        for width in {min(16, code.shape[1]), min(64, code.shape[1])}:
+            yield self._quadratic(standard[:, :width])
+        yield self._kernel(like_output, width=0.5 * like_output.var(0).sum())
+        nearby = squared_distances(code[:200], code).kthvalue(len(code) // 30 + 1).values.mean()
+        yield self._kernel(code, width=0.5 * nearby)
+        cells = code.unique(dim=0, return_inverse=True)[1]
+        if cells.max() + 1 < len(cells):
+            yield self._table(cells)
 
+    def _linear(self, standard: Tensor) -> Evidence:
+        features = with_intercept(standard)
+        (weights,), (held_out,) = ridge_fits(features, self._indicators, self._folds, [0.01 * len(features)])
+        return _log_ratios(held_out, self._trained_shares), _log_ratios(features @ weights, self._shares)
 
-def _evidence(code: Tensor, labels: Tensor, folds: Tensor, random: Random) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each probe's log of p(s | code) / p(s), of shape (n, k): from the other folds, and from all rows."""
-    indicators = one_hot(labels).to(code)
-    classes = indicators.shape[1]
-    shares = indicators.mean(0)
-    fold_counts = indicators.new_zeros(int(folds.max()) + 1, classes).index_add_(0, folds, indicators)
-    trained_on = (indicators.sum(0) - fold_counts)[folds].clamp(min=0.5)
-    trained_shares = trained_on / trained_on.sum(1, keepdim=True)
+    def _quadratic(self, standard: Tensor) -> Evidence:
+        classes = self._target.classes
+        held_out = held_out_densities(standard, self._labels, classes, self._folds)
+        in_sample = Gaussians.fit(standard, self._labels, classes)(standard)
+        return held_out.log_softmax(1).clamp(min=MIN_EXPONENT), in_sample.log_softmax(1).clamp(min=MIN_EXPONENT)
 
-    # Distances count as the noise does in ``code``, and every column alike in ``standard``.
-    centred = code - code.mean(0)
-    scaled = centred / centred.var(0).sum().sqrt().clamp(min=TINY)
-    standard = z_scores(code)
-    bumps = Bumps.fit(scaled, 256, random)
-    for features, ridges in ((with_intercept(standard), [0.01 * len(code)]), (bumps(scaled), [0.1, 2.0])):
-        for weights, held_out in zip(*ridge_fits(features, indicators, folds, ridges), strict=True):
-            yield _log_ratios(held_out, trained_shares), _log_ratios(features @ weights, shares)
+    def _kernel(self, code: Tensor, width: Tensor, ridge: float = 0.25) -> Evidence:
+        """Kernel ridge regression on each fold alone, averaged over the folds (Zhang, Duchi and Wainwright 2015).
 
-    for width in sorted({min(16, code.shape[1]), min(64, code.shape[1])}):
-        leading = standard[:, :width]
-        in_sample = Gaussians.fit(leading, labels, classes)(leading)
-        yield _bounded(held_out_densities(leading, labels, classes, folds)), _bounded(in_sample)
+        For a faint leak that is nearly as good as one fit to all of them, at a small part of the cost.
+        """
+        scaled = (code - code.mean(0)) / width.clamp(min=TINY).sqrt()
+        others = torch.zeros_like(self._indicators)
+        own = torch.zeros_like(self._indicators)
+        for fold in self._folds.unique():
+            members = self._folds == fold
+            kernel = squared_distances(scaled, scaled[members]).neg_().clamp_(min=MIN_EXPONENT).exp_()
+            gram = kernel[members]
+            gram.diagonal().fill_(1 + ridge)
+            residuals = self._indicators[members] - self._indicators[members].mean(0)
+            predicted = kernel @ torch.linalg.solve(gram, residuals)
+            others += predicted * ~members[:, None]
+            own += predicted * members[:, None]
+        estimates = (self._shares + others / (FOLDS - 1), self._shares + (others + own) / FOLDS)
+        return _log_ratios(estimates[0], self._shares), _log_ratios(estimates[1], self._shares)
 
-    # Noise hides nothing in rows that recur, since they get the same noise. A table of the codes shows that.
-    cells = code.unique(dim=0, return_inverse=True)[1]
-    if len(cells.unique()) < len(cells):
-        counts = _sums_within(indicators, cells)
-        elsewhere = counts - _sums_within(indicators, cells * len(fold_counts) + folds)
-        yield _log_ratios(elsewhere + trained_shares, trained_shares), _log_ratios(counts + shares, shares)
+    def _table(self, cells: Tensor) -> Evidence:
+        counts = _sums_within(self._indicators, cells)
+        elsewhere = counts - _sums_within(self._indicators, cells * FOLDS + self._folds)
+        held_out = _log_ratios(elsewhere + self._trained_shares, self._trained_shares)
+        return held_out, _log_ratios(counts + self._shares, self._shares)
 
 
 def _log_ratios(estimates: Tensor, shares: Tensor) -> Tensor:
     return (estimates / shares).clamp(min=1e-3).log()
-
-
-def _bounded(log_densities: Tensor) -> Tensor:
-    return log_densities.log_softmax(1).clamp(min=-30)
 
 
 def _sums_within(values: Tensor, cells: Tensor) -> Tensor:

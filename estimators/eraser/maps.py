@@ -3,8 +3,8 @@
     u = (x − mean) / scale
     z = [u, predictions of the label to keep] @ axes        the leading axes, less any that are projected out
     z = z + strength · (transport(z, p(s | u)) − z)         if it has a transport
-    z = z + noise · ε(u),  or z rounded to a grid
-    output = (z @ decoder + intercept) · scale + mean
+    z = z + deviation · ε(u), or the nearest cluster
+    output = decoder(z) · scale + mean
 
 The output is a function of z alone. So no column, however thin, and no rounding error can hold more of s than z does,
 and the noise lies in just the directions that the signal does: no projection removes it.
@@ -15,13 +15,14 @@ device, and nearly the same after rounding, so asking for it twice gives nothing
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from depbench.core.devices import full_precision
 from depbench.core.randomness import Random
-from depbench.estimators.eraser.models import Classifier, Fitted, squared_distances
+from depbench.estimators.eraser.models import TINY, Bumps, Classifier, Fitted, squared_distances
 from depbench.estimators.eraser.transport import Transport
 
 
@@ -32,14 +33,15 @@ class Noise(Fitted):
     phases: Tensor
 
     @staticmethod
-    def fit(rows: Tensor, width: int, random: Random, waves: float = 20.0) -> "Noise":
+    def fit(rows: Tensor, random: Random, waves: float = 20.0) -> "Noise":
         """Noise that goes up or down about ``waves`` times between a row and its nearest neighbour.
 
         With fewer, a probe with more rows could follow the waves. With more, rounding a row would change its noise.
         """
         distances = squared_distances(rows[random.permutation(len(rows))[:256]].double(), rows.double())
         nearest = distances.where(distances > 1e-12, 1.0).amin(1).median().sqrt()
-        directions = random.normal(rows.shape[1], width)
+        width = rows.shape[1]
+        directions = random.normal(width, width)
         directions /= directions.square().mean(0).sqrt()
         frequencies = directions * (1 + random.uniform(width)) * waves / nearest.to(rows)
         return Noise(frequencies=frequencies, phases=2 * random.uniform(width))
@@ -71,10 +73,35 @@ def with_labels(rows: Tensor, labels: Sequence[Label] | nn.ModuleList) -> Tensor
     return torch.cat([rows, *(label(rows) for label in labels)], 1)
 
 
-def rounded(code: Tensor, step: Tensor | float) -> Tensor:
-    """To the nearest multiple of ``step``. A step of 0 changes nothing."""
-    step = torch.as_tensor(step).to(code)
-    return torch.where(step > 0, (code / step.where(step > 0, 1.0)).round() * step, code)
+def snapped(code: Tensor, centres: Tensor) -> Tensor:
+    """Each row of the code (n, r) as the nearest of the centres (m, r), if there are any."""
+    return centres[squared_distances(code, centres).argmin(1)] if len(centres) else code
+
+
+class Correction(Fitted):
+    """The curved part of a decoder: a kernel regression from a code (n, r) to the errors (n, d) of the linear part."""
+
+    mean: Tensor
+    size: Tensor
+    centres: Tensor
+    width: Tensor
+    mixing: Tensor
+    weights: Tensor
+
+    @staticmethod
+    def fit(code: Tensor, errors: Tensor, random: Random, bumps: int = 256, ridge: float = 1.0) -> "Correction":
+        mean = code.mean(0)
+        size = code.var(0).sum().sqrt().clamp(min=TINY)
+        scaled = (code - mean) / size
+        kernel = Bumps.fit(scaled, bumps, random)
+        features = kernel(scaled)
+        gram = features.double().T @ features.double()
+        gram.diagonal().add_(ridge)
+        weights = torch.linalg.solve(gram, (features.T @ errors).double()).to(code)
+        return Correction(mean=mean, size=size, **kernel._asdict(), weights=weights)
+
+    def forward(self, code: Tensor) -> Tensor:
+        return Bumps(self.centres, self.width, self.mixing)((code - self.mean) / self.size) @ self.weights
 
 
 class Map(Fitted):
@@ -84,8 +111,8 @@ class Map(Fitted):
     scale: Tensor
     axes: Tensor
     strength: Tensor
+    centres: Tensor
     deviation: Tensor
-    step: Tensor
     decoder: Tensor
     intercept: Tensor
 
@@ -95,6 +122,7 @@ class Map(Fitted):
         labels: Sequence[Label] = (),
         router: Classifier | None = None,
         transport: Transport | None = None,
+        correction: Correction | None = None,
         **tensors: Tensor,
     ) -> None:
         super().__init__(**tensors)
@@ -102,20 +130,50 @@ class Map(Fitted):
         self.labels = nn.ModuleList(labels)
         self.router = router
         self.transport = transport
+        self.correction = correction
+
+    @staticmethod
+    def constant(mean: Tensor) -> "Map":
+        return Map._projection(mean, torch.zeros_like(mean[:, None]))
+
+    @staticmethod
+    def identity(like: Tensor) -> "Map":
+        """It changes not even the last digit of a row that is ``like`` (d,)."""
+        return Map._projection(torch.zeros_like(like), torch.eye(len(like)).to(like))
+
+    @staticmethod
+    def _projection(mean: Tensor, axes: Tensor) -> "Map":
+        zero = mean.new_zeros(())
+        return Map(
+            Noise(frequencies=torch.zeros_like(axes[:, :1]), phases=zero[None]),
+            mean=mean,
+            scale=torch.ones_like(mean),
+            axes=axes,
+            strength=zero,
+            centres=axes[:0],
+            deviation=zero,
+            decoder=axes.T,
+            intercept=torch.zeros_like(mean),
+        )
 
     @staticmethod
     def from_state(state: Mapping[str, Tensor]) -> "Map":
         """The map whose ``state_dict`` this is."""
 
-        def part(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+        def part(kind: type[Fitted], prefix: str) -> Any:
+            tensors = {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
+            return kind(**tensors) if tensors else None
 
         prefixes = [name.removesuffix("values") for name in state if name.endswith(".values")]
-        labels = [Label(Classifier(**part(f"{prefix}classifier.")), state[f"{prefix}values"]) for prefix in prefixes]
-        router = Classifier(**part("router.")) if part("router.") else None
-        transport = Transport(**part("transport.")) if part("transport.") else None
-        own = {name: tensor for name, tensor in state.items() if "." not in name}
-        return Map(Noise(**part("noise.")), labels, router, transport, **own)
+        labels = [Label(part(Classifier, f"{prefix}classifier."), state[f"{prefix}values"]) for prefix in prefixes]
+        return Map(
+            part(Noise, "noise."),
+            labels,
+            part(Classifier, "router."),
+            part(Transport, "transport."),
+            part(Correction, "correction."),
+            **{name: tensor for name, tensor in state.items() if "." not in name},
+        )
 
     def forward(self, x: Tensor, block_rows: int = 4096) -> Tensor:
         dtype = x.dtype if x.is_floating_point() else self.mean.dtype
@@ -128,5 +186,8 @@ class Map(Fitted):
         code = with_labels(rows, self.labels) @ self.axes
         if self.router is not None and self.transport is not None:
             code = code.lerp(self.transport(code, self.router(rows)), self.strength)
-        code = rounded(code + self.deviation * self.noise(rows), self.step)
-        return (code @ self.decoder + self.intercept) * self.scale + self.mean
+        code = snapped(code, self.centres) + self.deviation * self.noise(rows)
+        decoded = code @ self.decoder + self.intercept
+        if self.correction is not None:
+            decoded = decoded + self.correction(code)
+        return decoded * self.scale + self.mean

@@ -27,7 +27,7 @@ MAX_BANDS = 8  # Of a continuous s. Each is a class that must be moved on the ev
 MAX_KEPT_COLUMNS = 10  # Each gets a classifier.
 # Beyond these, random rows are used, so that time and memory stay bounded.
 MAX_ROWS = 40_000
-MAX_HELD_OUT = 6000
+MAX_HELD_OUT = 8000
 
 RARE_LABELS = Doubt(
     "eraser-rare-labels",
@@ -84,14 +84,6 @@ class Split:
 
     rows: Rows
     fitted: int
-
-    @property
-    def fitting(self) -> slice:
-        return slice(self.fitted)
-
-    @property
-    def measuring(self) -> slice:
-        return slice(self.fitted, None)
 
     def held_out(self) -> Rows:
         return self.rows.take(np.arange(self.fitted, len(self.rows)))

@@ -1,0 +1,69 @@
+"""From a code back to the columns of x, and how much of x that keeps.
+
+The output is the least-squares prediction of x from the code. What a code *keeps* is that prediction's share of the
+variance of x, on held-out rows. It counts each direction by its variance, as distances between embeddings do. Labels
+that nobody named are mostly found in the large directions, so they are kept along with it.
+
+With noise of variance σ², a code's covariance is that of its signal plus σ² I. So one set of moments gives the decoder
+and its error at every setting of the noise, without drawing any.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from depbench.estimators.eraser.models import TINY
+
+
+class Decoder(NamedTuple):
+    """x ≈ code @ weights + intercept, and the held-out shares of the variance of x and of ``keep`` that a code keeps."""
+
+    weights: Tensor
+    intercept: Tensor
+    kept: float
+    kept_label: float
+
+
+class _Moments(NamedTuple):
+    """Of centred rows: the code with itself (r, r), the code with the targets (r, t), and the targets' squares (t,)."""
+
+    code: Tensor
+    products: Tensor
+    squares: Tensor
+
+    @staticmethod
+    def of(code: Tensor, targets: Tensor) -> "_Moments":
+        sums = (code.T @ code, code.T @ targets, targets.square().sum(0))
+        return _Moments(*(each.double() / len(code) for each in sums))
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The linear decoders of one signal. The first ``width`` targets are x, and the others are the labels to keep."""
+
+    mean: Tensor
+    fitted: _Moments
+    held_out: _Moments
+    width: int
+
+    @staticmethod
+    def of(signal: Tensor, targets: Tensor, fitted: int, width: int) -> "Decoding":
+        """From all rows (n, r) and (n, t). The targets are centred on the first ``fitted`` rows, which are learned from."""
+        mean = signal[:fitted].mean(0)
+        halves = zip((signal - mean).tensor_split([fitted]), targets.tensor_split([fitted]), strict=True)
+        return Decoding(mean.double(), *(_Moments.of(*half) for half in halves), width=width)
+
+    def decoder(self, deviation: float) -> Decoder:
+        """The best one for noise of this standard deviation."""
+        ridge = deviation**2 + 1e-5 * self.fitted.code.diagonal() + TINY**2
+        weights = torch.linalg.solve(self.fitted.code + ridge.diag(), self.fitted.products)
+        predicted = self.held_out.code @ weights + deviation**2 * weights
+        explained = (weights * (2 * self.held_out.products - predicted)).sum(0)
+        kept, kept_label = (
+            float(explained[part].sum() / self.held_out.squares[part].sum().clamp(min=TINY))
+            for part in (slice(self.width), slice(self.width, None))
+        )
+        of_x = weights[:, : self.width]
+        return Decoder(of_x, -self.mean @ of_x, kept, kept_label)
