@@ -62,15 +62,12 @@ def dependence(
     size = max(1, min(max_columns, max_cells // rows))
     for start in range(0, width, size):
         batch = _varying_columns(features, start, min(start + size, width))
-        codes = [place for place in batch.columns if place in declared]
         for number, (_, target) in enumerate(outputs.items()):
             if batch.empty or target.nunique() < 2:
                 continue
-            table = batch.rename(columns=_name).assign(**{_TARGET: target.array})
-            found = screen(table, _TARGET, discrete=list(map(_name, codes)) or None, progress=False, **options)
-            in_order = found.reindex(map(_name, batch.columns))
-            pvalues[number, batch.columns] = in_order["pvalue"].fillna(1.0)
-            strengths[number, batch.columns] = in_order["strength"].fillna(0.0)
+            found = _screened(batch, target, declared, options)
+            pvalues[number, batch.columns] = found["pvalue"].fillna(1.0)
+            strengths[number, batch.columns] = found["strength"].fillna(0.0)
 
     smallest = pvalues.min(0)
     corrected = np.minimum(len(pvalues) * smallest, 1.0)
@@ -78,8 +75,16 @@ def dependence(
     return np.where(smallest > SMALLEST_PVALUE, np.log10(1 / corrected), beyond_underflow), corrected
 
 
-def _name(place: int) -> str:
-    return f"x{place}"  # As scikit-learn names the columns of an array.
+def _screened(batch: pd.DataFrame, target: pd.Series, declared: set[int], options: dict[str, Any]) -> pd.DataFrame:
+    """The result of ``screen``, in the order of the batch."""
+    names = {place: f"x{place}" for place in batch.columns}  # As scikit-learn names the columns of an array.
+    discrete = [name for place, name in names.items() if place in declared]
+    values = target.infer_objects().to_numpy()
+    if values.dtype == object or isinstance(target.dtype, pd.CategoricalDtype):
+        values, _ = pd.factorize(values)  # As text, a class such as "NA" would count as missing.
+        discrete.append(_TARGET)
+    table = batch.rename(columns=names).assign(**{_TARGET: values})
+    return screen(table, _TARGET, discrete=discrete or None, progress=False, **options).reindex(names.values())
 
 
 def _declared(discrete: Any, width: int) -> set[int]:

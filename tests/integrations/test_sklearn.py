@@ -65,6 +65,13 @@ def test_declared_codes_are_categories(r):
         assert scores[1] == pytest.approx(dependence(as_text, y)[0][1], rel=0.3)
 
 
+def test_a_class_is_a_class_whatever_its_name(problem):
+    X, y = problem
+    np.testing.assert_allclose(
+        dependence(X, np.where(y == "yes", "NA", "EU"))[0], dependence(X, y == "yes")[0], rtol=1e-3
+    )
+
+
 def test_each_of_several_outputs_counts(r):
     X = r.normal(size=(300, 6))
     outputs = X[:, [1, 4]] ** 2 + 0.5 * r.normal(size=(300, 2))
