@@ -141,13 +141,13 @@ def _widest(runs: pd.DataFrame) -> str:
 
 
 def _picks(told: pd.DataFrame) -> list[Pick]:
-    """One for each purpose. Those with a user's own test come first, and then those with the most tests."""
+    """One for each purpose. Those with a user's own test come first, then held-out ones, and then the broadest."""
     purposes = told["family"].map(_PURPOSE_OF).fillna("independence")
     grounds = {purpose: _ground(draws) for purpose, draws in told.groupby(purposes, sort=False)}
 
-    def interest(purpose: str) -> tuple[bool, int]:
-        labels = grounds[purpose]["label"].unique()
-        return any(map(is_own, labels)), len(labels)
+    def interest(purpose: str) -> tuple[bool, bool, int]:
+        ground = grounds[purpose]
+        return any(map(is_own, ground["label"].unique())), ground["held_out"].any(), ground["scenario"].nunique()
 
     return [
         pick for purpose in sorted(grounds, key=interest, reverse=True) for pick in _pick(grounds[purpose], purpose)
