@@ -67,6 +67,12 @@ class Family:
         variances = self.signal[: self.fitted].var(0)
         return float((variances.square().sum() / variances.sum().clamp(min=TINY)).sqrt())
 
+    @cached_property
+    def most_moved(self) -> Tensor:
+        """The directions (r, up to 3) in which the transport moves rows most. What it fails to remove lies there."""
+        moves = (self.end - self.start)[: self.fitted]
+        return principal_axes(moves)[1][:, : 3 if self.transport else 0]
+
     def candidates(self) -> list["Candidate"]:
         """From the one that keeps most to the one that keeps least."""
         if self.is_clustered:

@@ -5,15 +5,19 @@ variance of x, on held-out rows. It counts each direction by its variance, as di
 that nobody named are mostly found in the large directions, so they are kept along with it.
 
 With noise of variance σ², a code's covariance is that of its signal plus σ² I. So one set of moments gives the decoder
-and its error at every setting of the noise, without drawing any.
+and its error at every setting of the noise, without drawing any. Only the best candidates get a curved decoder as well.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from depbench.core.randomness import Random
+from depbench.estimators.eraser.candidates import Candidate
+from depbench.estimators.eraser.maps import Correction
 from depbench.estimators.eraser.models import TINY
 
 
@@ -67,3 +71,27 @@ class Decoding:
         )
         of_x = weights[:, : self.width]
         return Decoder(of_x, -self.mean @ of_x, kept, kept_label)
+
+
+class Curved(NamedTuple):
+    """What a kernel regression adds to a linear decoder, and the share of the held-out variance that this gains."""
+
+    module: Correction | None
+    gain: float
+
+
+def curved(candidate: Candidate, decoder: Decoder, rows: Tensor, random: Random, noisy_rows: int = 4000) -> Curved:
+    """From all scaled rows (n, d). The fitted ones are repeated with fresh noise, until there are ``noisy_rows``."""
+    fitted = candidate.family.fitted
+    copies = math.ceil(noisy_rows / fitted)
+    numbers = torch.arange(len(rows), device=rows.device)
+    places = torch.cat([numbers[:fitted].repeat(copies), numbers[fitted:]])
+    code = candidate.signal()[places]
+    code += candidate.deviation * random.normal(*code.shape)
+    errors = rows[places] - code @ decoder.weights.to(code) - decoder.intercept.to(code)
+
+    learning, held_out = slice(copies * fitted), slice(copies * fitted, None)
+    module = Correction.fit(code[learning], errors[learning], random)
+    left = errors[held_out] - module(code[held_out])
+    gain = (errors[held_out].square().sum() - left.square().sum()) / rows[fitted:].square().sum().clamp(min=TINY)
+    return Curved(module, float(gain))

@@ -1,19 +1,20 @@
 """How much of s a candidate's code gives away: a measurement that is quick enough to make dozens of times.
 
-Probes in closed form are cross-validated on rows that the map was not fitted on: a linear one, two quadratic ones, a
-wide and a narrow kernel machine, and a table of the codes that recur. They know more than a user's would: they see the
-code itself, and each row with several draws of the noise. Two things are then added to a probe's advantage a, to make
-its *bound*.
+Probes in closed form are cross-validated on rows that the map was not fitted on: a linear one, quadratic ones, wide
+and narrow kernel machines, and a table of the codes that recur. They know more than a user's would: they see the code
+itself, the directions that the map worked on, and each row with several draws of the noise. A probe's *bound* is its
+advantage a plus two allowances, which are added as independent errors are.
 
 **More rows.** Let a_in be its advantage on its own training rows. For a probe that is linear in some features, and a
 small leak of size d, a ∝ d² / √(d² + v) and a_in ∝ √(d² + v), where the variance v of its weights falls as 1 / rows.
 So with q = a / a_in, and c times the rows, the advantage would be a / √(q + (1 − q) / c). That adds most to a leak that
 is spread thinly over many directions, of which a probe has learned the least.
 
-**Chance.** The search keeps whichever candidate looks best, so the bound adds a standard error. Taking the largest of
-the probes adds about as much again.
+**Chance.** The search keeps whichever candidate looks best, so it allows a standard error. Taking the largest of the
+probes adds about as much again.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from depbench.core.randomness import Random
+from depbench.estimators.eraser.candidates import Candidate
 from depbench.estimators.eraser.models import (
     MIN_EXPONENT,
     TINY,
@@ -67,18 +69,22 @@ class Probes:
         self._noisy = _Design(rows, folds, draws, random.device)
         self._exact = _Design(rows, folds, 1, random.device)
 
-    def leak(self, signal: Tensor, deviation: float, decoder: Tensor) -> Leak:
-        """Of a code (n, r) with noise of this size. The weights ``decoder`` (r, d) give the distances of its output."""
-        design = self._noisy if deviation else self._exact
-        code = (signal + deviation * self._noise[: design.draws, :, : signal.shape[1]]).flatten(0, 1)
+    def leak(self, candidate: Candidate, decoder: Tensor) -> Leak:
+        """The weights ``decoder`` (r, d) say how distances in the code count in the output."""
+        design = self._noisy if candidate.noise else self._exact
+        signal = candidate.signal()[candidate.family.fitted :]
+        code = (signal + candidate.deviation * self._noise[: design.draws, :, : signal.shape[1]]).flatten(0, 1)
+        # Each number of clusters is a new draw of the error, and so one more chance of a lucky one.
+        standard_errors = 2 if candidate.clusters else 1
         like_output = code @ torch.linalg.qr(decoder.T, mode="r").R.T.to(code)
         advantages, bounds = [], []
-        for held_out, in_sample in design.evidence(code, like_output):
+        for held_out, in_sample in design.evidence(code, like_output, code @ candidate.family.most_moved):
             found = design.score(held_out)
             advantage = max(0.0, found.advantage)
             learned = advantage / max(advantage, design.score(in_sample).advantage, TINY)
             advantages.append(found.advantage)
-            bounds.append(advantage / (learned + (1 - learned) / self._more_rows) ** 0.5 + found.error)
+            growth = advantage / math.sqrt(learned + (1 - learned) / self._more_rows) - advantage
+            bounds.append(advantage + math.hypot(growth, standard_errors * found.error))
         return Leak(max(advantages), max(bounds))
 
 
@@ -103,14 +109,16 @@ class _Design:
         fit = CrossFit.empty("", 0.0, baseline)._replace(evidence=evidence.double().cpu().numpy())
         return probe_score(fit, self._target, self._scored)
 
-    def evidence(self, code: Tensor, like_output: Tensor) -> Iterator[Evidence]:
+    def evidence(self, code: Tensor, like_output: Tensor, most_moved: Tensor) -> Iterator[Evidence]:
+        """From each probe, given three views of the same rows."""
         standard = z_scores(code)
         yield self._linear(standard)
         for width in {min(16, code.shape[1]), min(64, code.shape[1])}:
             yield self._quadratic(standard[:, :width])
         yield self._kernel(like_output, width=0.5 * like_output.var(0).sum())
-        nearby = squared_distances(code[:200], code).kthvalue(len(code) // 30 + 1).values.mean()
-        yield self._kernel(code, width=0.5 * nearby)
+        for view in (code, most_moved) if 0 < most_moved.shape[1] < code.shape[1] else (code,):
+            nearby = squared_distances(view[:: len(view) // 200 + 1], view).kthvalue(len(view) // 30 + 1).values
+            yield self._kernel(view, width=0.5 * nearby.mean())
         cells = code.unique(dim=0, return_inverse=True)[1]
         if cells.max() + 1 < len(cells):
             yield self._table(cells)

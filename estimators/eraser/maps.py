@@ -183,9 +183,10 @@ class Map(Fitted):
 
     def _erased(self, x: Tensor) -> Tensor:
         rows = (x.to(self.mean.dtype) - self.mean) / self.scale
-        code = with_labels(rows, self.labels) @ self.axes
+        features = with_labels(rows, self.labels)
+        code = features @ self.axes
         if self.router is not None and self.transport is not None:
-            code = code.lerp(self.transport(code, self.router(rows)), self.strength)
+            code = code.lerp(self.transport(code, self.router(features)), self.strength)
         code = snapped(code, self.centres) + self.deviation * self.noise(rows)
         decoded = code @ self.decoder + self.intercept
         if self.correction is not None:

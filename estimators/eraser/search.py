@@ -24,11 +24,11 @@ from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.eraser.candidates import Candidate, Families, Family
-from depbench.estimators.eraser.decoding import Decoder, Decoding
+from depbench.estimators.eraser.decoding import Curved, Decoder, Decoding, curved
 from depbench.estimators.eraser.leak import Leak, Probes
-from depbench.estimators.eraser.maps import Correction, Label, Map, Noise, with_labels
-from depbench.estimators.eraser.models import TINY, Classifier
-from depbench.estimators.eraser.rows import FOLDS, Split, column_scales
+from depbench.estimators.eraser.maps import Label, Map, Noise, with_labels
+from depbench.estimators.eraser.models import TINY, Classifier, principal_axes
+from depbench.estimators.eraser.rows import Split, column_scales
 from depbench.estimators.preprocessing import z_scores
 from depbench.estimators.probes.audit import Audit, audit_checked
 from depbench.estimators.probes.targets import label_table
@@ -37,9 +37,13 @@ from depbench.estimators.probes.targets import label_table
 # dropped after one measurement.
 TRANSPORTS = ((64, 0.5, None), (32, 0.5, 0.3), (128, 1.0, None), (128, 0.0, None), (16, 0.25, None), (6, 0.0, None))
 STRENGTHS = (0.9, 0.75, 0.6, 0.4)
-# A label to keep has so many times the variance of x in the code, and counts so many times as much in the choice.
+# With fewer, a transport would be tuned to a classifier that is clearly worse than the one that new rows meet.
+CLASSIFIER_FOLDS = 10
+# A label to keep has so many times the variance of x's first axis in the code, and so many times its weight in the choice.
 KEEP_VARIANCE = 4.0
 KEEP_WEIGHT = 10.0
+# A smaller share of the variance is not worth another measurement, or another part in the map.
+MIN_GAIN = 0.004
 
 
 class Measured(NamedTuple):
@@ -77,7 +81,7 @@ class Search:
         self.random = random
         self.fitted = split.fitted
         self.held_out = split.held_out()
-        self.folds = torch.from_numpy(split.rows.parts(FOLDS, random)).to(random.device)
+        self.folds = torch.from_numpy(split.rows.parts(CLASSIFIER_FOLDS, random)).to(random.device)
         self.labels = torch.from_numpy(split.rows.target.labels[: self.fitted]).to(random.device)
 
         x = split.rows.x.to(random.device, torch.float64)
@@ -95,6 +99,7 @@ class Search:
 
         self._decodings: dict[tuple[Family, int], Decoding] = {}
         self._scores: dict[Candidate, float] = {}
+        self._corrections: dict[Candidate, Curved] = {}
         self._leaks: dict[Candidate, Leak] = {}
         self._audits: dict[Candidate, Audit] = {}
 
@@ -102,10 +107,11 @@ class Search:
         """The map that keeps most, of those that pass an audit. A constant always does."""
         nothing = Candidate(self.families.constant())
         self._leaks[nothing] = Leak(0.0, 0.0)
-        best = self._improved(nothing, self.families.unchanged())
+        unchanged = Candidate(self.families.unchanged())
+        best = unchanged if self._passes(unchanged) else nothing
         ceiling = math.inf
         while True:
-            if best.family.kind != "none":
+            if best is not unchanged:
                 best = self._searched(best, ceiling)
             found = self._map(best)
             audit = self._audited(best, found)
@@ -118,27 +124,36 @@ class Search:
         return Choice(found, audit, self._frontier(best))
 
     def _searched(self, best: Candidate, ceiling: float) -> Candidate:
-        for family in steps(self._erasing_families, "trying maps"):
+        for family in steps([*self._transports, *self._projections], "trying maps"):
             best = self._improved(best, family, ceiling)
-        transport = best.family if best.family.transport and not best.clusters else self._erasing_families[0]
+
+        transport = best.family if best.family.transport else self._transports[0]
         for strength in steps(STRENGTHS, "trying weaker maps"):
             previous = best
             best = self._improved(best, replace(transport, strength=strength), ceiling)
             if best is previous and strength < STRENGTHS[0]:
                 break
+
+        # A cluster is decoded as well as it can be. To be fair to noise, that is judged with its curved decoder.
+        for family in steps(self._transports[:2], "trying clusters"):
+            margin = 0.0 if best.clusters else self._correction(best).gain
+            best = self._improved(best, replace(family, is_clustered=True), ceiling, margin)
         return best
 
     @cached_property
-    def _erasing_families(self) -> list[Family]:
-        probabilities = self._router(self.rows)
+    def _transports(self) -> list[Family]:
+        probabilities = self._router(self.families.features)
         shapes = dict.fromkeys((min(rank, self.width), tilt, reach) for rank, tilt, reach in TRANSPORTS)
-        transports = [self.families.transport(probabilities, *shape) for shape in steps(shapes, "fitting maps")]
-        clustered = [replace(family, is_clustered=True) for family in transports[:2]]
-        return [*transports, *self.families.projections(), *clustered]
+        return [self.families.transport(probabilities, *shape) for shape in steps(shapes, "fitting maps")]
+
+    @cached_property
+    def _projections(self) -> list[Family]:
+        return list(self.families.projections())
 
     @cached_property
     def _router(self) -> Classifier:
-        return Classifier.fit(self.rows[: self.fitted], self.labels, self.folds[: self.fitted], self.random)
+        features = self.families.features[: self.fitted]
+        return Classifier.fit(features, self.labels, self.folds[: self.fitted], self.random)
 
     def _label(self, column: Variable) -> Label:
         """Its classifier learns from both halves, since it never sees s. Each row gets the other folds' prediction."""
@@ -146,21 +161,21 @@ class Search:
         members = one_hot(classes).to(self.rows)
         values = members.T @ self.random.place(_values(column)) / members.sum(0)[:, None]
         label = Label(Classifier.fit(self.rows, classes, self.folds, self.random), values)
-        label.values *= (KEEP_VARIANCE / label(self.rows).var(0).sum().clamp(min=0.05)).sqrt()
+        of_x, of_label = (principal_axes(columns)[0][0] for columns in (self.rows, label(self.rows)))
+        # A label that can hardly be predicted is not blown up to the same size.
+        label.values *= (KEEP_VARIANCE * of_x / of_label.clamp(min=0.05 / values.shape[1])).sqrt()
         return label
 
     # One family's dial.
 
-    def _improved(self, best: Candidate, family: Family, ceiling: float = math.inf) -> Candidate:
-        """The family's first candidate within the limit, if it scores above ``best`` and not above the ceiling."""
+    def _improved(self, best: Candidate, family: Family, ceiling: float, margin: float = 0.0) -> Candidate:
+        """The family's first candidate within the limit, if it beats ``best`` by the margin and not the ceiling."""
         candidates = family.candidates()
         first, end = (
             bisect_left(candidates, True, key=lambda candidate: self._score(candidate) <= score)  # noqa: B023
-            for score in (ceiling, self._score(best) + 0.003)
+            for score in (ceiling, self._score(best) + margin + MIN_GAIN)
         )
         candidates = candidates[first:end]
-        if family.kind == "none":  # It is measured even if x is constant, since the frontier starts from it.
-            candidates = family.candidates()
         if not candidates or not self._passes(candidates[-1]):
             return best
         return candidates[bisect_left(candidates, True, hi=len(candidates) - 1, key=self._passes)]
@@ -174,8 +189,7 @@ class Search:
 
     def _passes(self, candidate: Candidate) -> bool:
         if candidate not in self._leaks:
-            signal = candidate.signal()[self.fitted :]
-            self._leaks[candidate] = self.probes.leak(signal, candidate.deviation, self._decoder(candidate).weights)
+            self._leaks[candidate] = self.probes.leak(candidate, self._decoder(candidate).weights)
         return self._leaks[candidate].bound <= self.limit
 
     def _score(self, candidate: Candidate) -> float:
@@ -206,7 +220,7 @@ class Search:
             self.kept_labels,
             self._router if family.transport else None,
             family.transport,
-            self._correction(candidate, decoder),
+            self._correction(candidate).module,
             mean=self.mean,
             scale=self.scale,
             axes=family.axes,
@@ -218,18 +232,11 @@ class Search:
         )
         return Map.from_state(found.state_dict()).double()  # A copy, so that the search's own parts stay in float32.
 
-    def _correction(self, candidate: Candidate, decoder: Decoder, min_gain: float = 0.005) -> Correction | None:
-        """What a curved decoder adds to the linear one, if on held-out rows that is ``min_gain`` of the variance."""
-        signal = candidate.signal()
-        copies = math.ceil(4000 / self.fitted)  # With fresh noise on each.
-        code = torch.cat([signal[: self.fitted].repeat(copies, 1), signal[self.fitted :]])
-        code += candidate.deviation * self.random.normal(*code.shape)
-        rows = torch.cat([self.rows[: self.fitted].repeat(copies, 1), self.rows[self.fitted :]])
-        errors = rows - code @ decoder.weights.to(code) - decoder.intercept.to(code)
-        fitted = copies * self.fitted
-        correction = Correction.fit(code[:fitted], errors[:fitted], self.random)
-        gain = errors[fitted:].square().sum() - (errors[fitted:] - correction(code[fitted:])).square().sum()
-        return correction if gain > min_gain * rows[fitted:].square().sum() else None
+    def _correction(self, candidate: Candidate) -> Curved:
+        if candidate not in self._corrections:
+            found = curved(candidate, self._decoder(candidate), self.rows, self.random)
+            self._corrections[candidate] = found if found.gain > MIN_GAIN else Curved(None, 0.0)
+        return self._corrections[candidate]
 
     def _audited(self, candidate: Candidate, found: Map) -> Audit:
         output = found(self.held_out.x.to(self.rows.device)).cpu()
@@ -252,7 +259,7 @@ class Search:
                 leak=leak.advantage,
                 bound=leak.bound,
                 audit=self._audits[candidate].advantage if candidate in self._audits else math.nan,
-                kept=decoder.kept,
+                kept=decoder.kept + (self._corrections[candidate].gain if candidate in self._corrections else 0.0),
                 kept_label=decoder.kept_label if self.kept_labels else math.nan,
                 chosen=candidate == chosen,
             )
