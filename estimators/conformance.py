@@ -279,7 +279,8 @@ class _EstimatorChecks:
         kept = check_samples(*self.data.draw(), device=self.data.device)
         estimate_checked(self.method, given, Random(0, self.data.device))
         for name, passed, original in (("x", given.x, kept.x), ("y", given.y, kept.y)):
-            _require(all(map(torch.equal, astuple(passed), astuple(original))), f"It changes {name} in place.")
+            is_same = all(map(torch.equal, astuple(passed)[:3], astuple(original)[:3]))  # The fourth holds the names.
+            _require(is_same, f"It changes {name} in place.")
 
     def dtypes(self, tolerance: float = 0.1) -> None:
         """Precision may change a model's choices, and so the value by this share."""

@@ -149,7 +149,8 @@ def build_variable(
         codes.numpy()[:, place] = column.codes()
     continuous = _centred(measured, rows, dtype)
     discrete_values = _centred(labels, rows, dtype)
-    return Variable(continuous.to(device), codes.to(device), discrete_values.to(device))
+    names = tuple(column.name for column in [*measured, *labels])
+    return Variable(continuous.to(device), codes.to(device), discrete_values.to(device), names)
 
 
 def group_codes(columns: Sequence[Column], device: str | torch.device) -> Tensor | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -40,6 +41,7 @@ class Variable:
         continuous: (n, a) floats in the data's own units.
         discrete: (n, b) integer codes.
         discrete_values: (n, b) the numbers behind those codes; NaN in a column of text.
+        names: What messages call each column, the continuous ones first. Empty for a variable that no user passed.
 
     Example:
         >>> import torch
@@ -52,6 +54,7 @@ class Variable:
     continuous: Tensor
     discrete: Tensor
     discrete_values: Tensor
+    names: tuple[str, ...] = ()
 
     @staticmethod
     def of_numbers(columns: Tensor) -> "Variable":
@@ -90,7 +93,9 @@ class Variable:
         continuous = self.continuous[rows]
         discrete = self.discrete[rows]
         kept = _varies(discrete)
-        return Variable(continuous[:, _varies(continuous)], discrete[:, kept], self.discrete_values[rows][:, kept])
+        varies = _varies(continuous)
+        names = tuple(compress(self.names, torch.cat([varies, kept]).tolist())) if self.names else ()
+        return Variable(continuous[:, varies], discrete[:, kept], self.discrete_values[rows][:, kept], names)
 
 
 def _varies(columns: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ The method is in ``depbench.estimators.probes.audit``. This module makes the row
 are kept, and copied rows are found, since a probe that is scored on a copy only has to remember it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,17 +13,19 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import kneighbors_graph
 
 from depbench.core.columns import Column
+from depbench.core.containers import as_frame
 from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.inputs import read_variables, samples_from
 from depbench.core.options import check_count, check_flag
+from depbench.core.progress import shown
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
 from depbench.core.text import is_identifier
 from depbench.estimators.calls import computing
 from depbench.estimators.diagnostics.repeats import find_copies, resolve_copies
 from depbench.estimators.preprocessing import uniform_scores
-from depbench.estimators.probes.audit import FEW_ROWS, Audit, audit_checked
+from depbench.estimators.probes.audit import FEW_ROWS, LEVEL, Audit, audit_checked
 from depbench.estimators.probes.views import standardised
 from depbench.io.table import Reading
 from depbench.measurement.data import choose, precision, random_rows
@@ -49,13 +51,13 @@ def audit(
 ) -> Audit:
     """Measure how well s can be predicted from a representation, beyond what z tells.
 
-    Linear, quadratic, tree, neighbour and network probes each try, on raw and on whitened columns. The strongest is
-    picked on a fifth of the rows and cross-fitted on the rest, so picking it adds no bias. Finding nothing bounds what
-    these probes can predict, and is no proof of independence.
+    Linear, quadratic, tree, neighbour and network probes each try, on raw and on whitened columns. They are tuned on a
+    fifth of the rows and cross-fitted on the rest. Finding nothing bounds what these probes can predict, and is no
+    proof of independence.
 
     Args:
         code: The representation: an array, tensor or frame of shape (rows,) or (rows, columns), such as an embedding.
-        s: Labels, or a continuous variable, which is cut into up to ten bands of equal size.
+        s: Labels, or a continuous variable, which is cut into up to 12 bands of equal size.
         z: What an adversary is taken to know already: categorical, continuous or both.
         seed: Fixes every random choice; None draws a fresh one. Global generators are never touched.
         groups: The subject of each row, where a subject has several. No probe is scored on a subject that it has met.
@@ -65,7 +67,8 @@ def audit(
             depends on s, its rows stay, and it counts as a value.
 
     Returns:
-        An ``Audit``, with the leak in nats, the probe's accuracy against chance, and a p-value.
+        An ``Audit``, with the best probe's balanced accuracy above chance (``advantage``), the leak in nats, a
+        p-value, each probe's result, and the columns or directions that carry the leak.
 
     Raises:
         InputError: There are under 40 rows, s is constant or has only rare labels, or the data cannot be used.
@@ -77,8 +80,8 @@ def audit(
         >>> code = random.normal(size=(500, 2))
         >>> code[s, 0] *= 20  # The two classes have the same mean, and differ in spread.
         >>> found = depbench.audit(code, s)
-        >>> found.accuracy > 0.9, found.pvalue < 0.001
-        (True, True)
+        >>> found.advantage > 0.4, found.pvalue < 0.001, found.carriers[0].columns
+        (True, True, (0,))
     """
     check_flag("independent", independent)
     if seed is not None:
@@ -90,7 +93,8 @@ def audit(
     _check_no_identifier(variables["code"])
     cells = len(variables["s"][0].values) * len(variables["code"])
     data = samples_from(variables, notes, dropna=dropna, dtype=precision(cells))
-    return _audited(data, independent, seed)
+    with shown("Auditing"):
+        return _audited(data, independent, seed, _labels_of(code))
 
 
 def audit_table(data: object, code: Any, s: Any, given: Any, reading: Reading, **options: Any) -> Audit:
@@ -103,18 +107,26 @@ def audit_table(data: object, code: Any, s: Any, given: Any, reading: Reading, *
         # The cases of one count lie side by side, and would be taken for rows that depend on their neighbours.
         shuffled = Random(options["seed"]).permutation(len(samples))
         samples = replace(samples.take(shuffled), notes=samples.notes)
-    return _audited(samples, options["independent"] or chosen.is_counted, options["seed"])
+    labels: dict[str, Hashable] = {field.column.name: field.name for field in chosen.selection.fields_of("code")}
+    with shown("Auditing", in_logs=True):
+        return _audited(samples, options["independent"] or chosen.is_counted, options["seed"], labels)
 
 
-def _audited(data: Samples, independent: bool, seed: int | None) -> Audit:
+def _labels_of(code: Any) -> dict[str, Hashable]:
+    """From what messages call each column to its label in the frame, or its position in the array."""
+    labels = as_frame("code", code).columns.tolist()
+    return {f"{label!r} of code": label if isinstance(label, int) else str(label) for label in labels}
+
+
+def _audited(data: Samples, independent: bool, seed: int | None, labels: Mapping[str, Hashable]) -> Audit:
     with computing(Random(seed)):
         if independent or data.groups is not None:
-            return audit_checked(data, seed)
+            return audit_checked(data, seed, labels)
         resolved = resolve_copies(data)
         if len(resolved) < min(len(data), FEW_ROWS.limit):
             resolved = _with_copies_grouped(data) or resolved
-        found = audit_checked(resolved, seed)
-        if resolved.groups is not None or found.pvalue > 0.05:
+        found = audit_checked(resolved, seed, labels)
+        if resolved.groups is not None or found.pvalue > LEVEL:
             return found
         return found.doubted(_unrelated_clusters(resolved))
 

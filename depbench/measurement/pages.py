@@ -1,12 +1,13 @@
-"""The results of ``measure`` and ``screen`` as HTML pages, each one file with its plots inside.
+"""The results of ``measure``, ``screen`` and ``audit`` as HTML pages, each one file with its plots inside.
 
 Importing this module imports matplotlib, which takes a second, so callers import it only when a page is asked for.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,10 @@ from scipy.spatial.distance import squareform
 
 from depbench.core.errors import InputError
 from depbench.core.files import write_atomically
+from depbench.core.results import Z_95
+from depbench.estimators.probes.advantage import ProbeScore
+from depbench.estimators.probes.audit import LEVEL, Audit
+from depbench.estimators.probes.carriers import Carrier
 from depbench.io.selection import Field
 from depbench.measurement import text
 from depbench.measurement.data import Chosen
@@ -42,14 +47,14 @@ INCHES_A_COLUMN = 0.2
 
 
 @contextmanager
-def _drawing() -> Iterator[None]:
+def drawing() -> Iterator[None]:
     """The look of the reports. Figures are to be made and saved inside it."""
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables still show such names whole.
         yield
 
 
-def _axis_label(value: object, max_letters: int = 28) -> str:
+def axis_label(value: object, max_letters: int = 28) -> str:
     """A user's name or label, short and safe in a figure."""
     label = printable(f"{value:.10g}" if isinstance(value, float) else str(value))
     if len(label) > max_letters:
@@ -57,7 +62,7 @@ def _axis_label(value: object, max_letters: int = 28) -> str:
     return plain(label)
 
 
-def _save_page(
+def save_page(
     command: str,
     path: Path,
     intro: str,
@@ -83,7 +88,7 @@ def _save_page(
     return path
 
 
-def _headed(summary: str) -> tuple[str, str]:
+def headed(summary: str) -> tuple[str, str]:
     """The first sentence, and the rest."""
     headline, stop, explanation = summary.partition(". ")
     return headline + stop.strip(), explanation
@@ -100,13 +105,13 @@ def write_measurement(result: "Measurement", chosen: Chosen, path: Path) -> Path
     for heading, remarks in text.remarks(result).items():
         lines += [[heading, remark] for remark in remarks]
     remarks_table = Table("Remarks", ["Kind", "Remark"], lines, keys=2)
-    findings = [_headed(result.summary), ("", text.recommendation(result))]
-    with _drawing():
+    findings = [headed(result.summary), ("", text.recommendation(result))]
+    with drawing():
         sections = [
             Section("Estimates", "", [estimates, _estimates_picture(result), remarks_table]),
             Section("The data", "", [_data_picture(chosen), columns]),
         ]
-        return _save_page("measure", path, f"{text.measurement_title(result)}.", result.warnings, findings, sections)
+        return save_page("measure", path, f"{text.measurement_title(result)}.", result.warnings, findings, sections)
 
 
 def _estimates_picture(result: "Measurement") -> Picture:
@@ -173,8 +178,8 @@ def _data_picture(chosen: Chosen) -> Picture:
     figure, grid = panels(1, len(parts), width=max(2.8, 7 / len(parts) + 1), height=3.6, sharex=True, sharey=True)
     for axes, (title, rows) in zip(grid[0], parts.items(), strict=True):
         draw(axes, across, down, rows)
-        axes.set(title=title, xlabel=_axis_label(across.field.name))
-    grid[0, 0].set_ylabel(_axis_label(down.field.name))
+        axes.set(title=title, xlabel=axis_label(across.field.name))
+    grid[0, 0].set_ylabel(axis_label(down.field.name))
     if any(shown.is_discrete and shown.field.column.levels > MAX_LEVELS for shown in (across, down)):
         caption += f" Only the {MAX_LEVELS} commonest labels are shown."
     if len(chosen.columns) > len(firsts):
@@ -186,9 +191,9 @@ def _panel_rows(given: _Plotted | None, rows: int) -> dict[str, np.ndarray]:
     """By title, the rows of the commonest labels of what is given, or of its quarters."""
     if given is None:
         return {"": np.full(rows, True)}
-    name = _axis_label(given.field.name)
+    name = axis_label(given.field.name)
     if given.is_discrete:
-        return {f"{name}: {_axis_label(level)}": (given.labels == level).to_numpy() for level in given.levels(4)}
+        return {f"{name}: {axis_label(level)}": (given.labels == level).to_numpy() for level in given.levels(4)}
     quarters = np.ceil(pd.Series(given.field.column.values).rank(pct=True) * 4).to_numpy()
     return {f"{name}: quarter {quarter:g}": quarters == quarter for quarter in np.unique(quarters)}
 
@@ -209,7 +214,7 @@ def _boxes(axes: Axes, across: _Plotted, down: _Plotted, rows: np.ndarray) -> No
             axes.plot([low, high], [place] * 2, color=BLUE, linewidth=1)
             axes.plot([lower, upper], [place] * 2, color=BLUE, linewidth=7, solid_capstyle="butt")
             axes.plot(middle, place, "o", color="white", mec="black")
-    axes.set_yticks(range(len(levels)), [_axis_label(level) for level in levels])
+    axes.set_yticks(range(len(levels)), [axis_label(level) for level in levels])
     axes.set_ylim(len(levels) - 0.5, -0.5)
 
 
@@ -221,8 +226,8 @@ def _shares(axes: Axes, across: _Plotted, down: _Plotted, rows: np.ndarray) -> N
         if not np.isnan(share):
             colour = "white" if share > 100 * DARK else "black"
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=8, color=colour)
-    axes.set_xticks(range(shares.shape[1]), map(_axis_label, shares.columns), rotation=40, ha="right")
-    axes.set_yticks(range(shares.shape[0]), map(_axis_label, shares.index))
+    axes.set_xticks(range(shares.shape[1]), map(axis_label, shares.columns), rotation=40, ha="right")
+    axes.set_yticks(range(shares.shape[0]), map(axis_label, shares.index))
     axes.grid(visible=False)
 
 
@@ -245,11 +250,11 @@ def write_screen(found: pd.DataFrame, path: Path, max_rows: int = 1000) -> Path:
     table = Table(title, text.screen_headings(found), rows, text.SCREEN_KEY, keys, folded=len(rows) > MAX_COLUMNS)
     tested = found.dropna(subset="strength")
     draw = _heat_map if text.is_paired(found) else _sorted_chart
-    with _drawing():
+    with drawing():
         blocks: list[Table | Picture] = [draw(tested), table] if len(tested) else [table]
         intro = f"{text.screen_title(found)}."
-        findings = [_headed(text.screen_summary(found))]
-        return _save_page("screen", path, intro, found.attrs["warnings"], findings, [Section("Strength", "", blocks)])
+        findings = [headed(text.screen_summary(found))]
+        return save_page("screen", path, intro, found.attrs["warnings"], findings, [Section("Strength", "", blocks)])
 
 
 def _sorted_chart(tested: pd.DataFrame) -> Picture:
@@ -260,8 +265,8 @@ def _sorted_chart(tested: pd.DataFrame) -> Picture:
         places = np.flatnonzero(drawn["selected"] == is_selected)
         if len(places):
             axes.barh(places, drawn["strength"].iloc[places], color=colour, label=label)
-    axes.set_yticks(range(len(drawn)), map(_axis_label, drawn.index))
-    axes.set(ylim=(len(drawn) - 0.4, -0.6), xlabel=f"Strength of dependence on {_axis_label(tested.attrs['target'])}")
+    axes.set_yticks(range(len(drawn)), map(axis_label, drawn.index))
+    axes.set(ylim=(len(drawn) - 0.4, -0.6), xlabel=f"Strength of dependence on {axis_label(tested.attrs['target'])}")
     axes.set_xlim(left=0)
     axes.grid(axis="y", visible=False)
     shared_legend(figure)
@@ -284,8 +289,8 @@ def _heat_map(tested: pd.DataFrame) -> Picture:
     image = axes.imshow(strength, cmap=matplotlib.colormaps["Blues"].with_extremes(bad="#DDDDDD"), vmin=0, vmax=1)
     down, across = np.nonzero(_square(tested["selected"].astype(float), names).to_numpy() == 1)
     axes.scatter(across, down, s=9, c=np.where(strength[down, across] > DARK, "white", "black"), linewidths=0)
-    axes.set_xticks(range(len(names)), map(_axis_label, names), rotation=90)
-    axes.set_yticks(range(len(names)), map(_axis_label, names))
+    axes.set_xticks(range(len(names)), map(axis_label, names), rotation=90)
+    axes.set_yticks(range(len(names)), map(axis_label, names))
     axes.grid(visible=False)
     figure.colorbar(image, label="Strength", shrink=0.6)
     caption = "Columns that depend on each other stand together. A dot marks a selected pair; grey was not tested."
@@ -302,3 +307,51 @@ def _square(values: pd.Series, names: pd.Index) -> pd.DataFrame:
     square = np.full((len(names), len(names)), np.nan)
     square[rows[is_drawn], columns[is_drawn]] = values.to_numpy()[is_drawn]
     return pd.DataFrame(np.fmax(square, square.T))
+
+
+# An audit.
+
+_ADVANTAGE = "Advantage is balanced accuracy above chance, on held-out rows."
+_CARRIERS = (
+    "Each was found on some rows, and then probed by itself on others. Removing them need not remove the leak: only "
+    "the strongest few are listed."
+)
+_NO_CARRIER = "No single column or direction was confirmed to give s away. The leak may lie in how several combine."
+
+
+def write_audit(found: Audit, path: str | PathLike[str]) -> Path:
+    """Write ``path`` if it ends in .html, and otherwise audit.html in that folder. Returns the file."""
+    headings = ["Advantage", "Standard error"]
+    rows = [[name, score.view, *_cells(score), f"{score.accuracy:.1%}"] for name, score in found.probes.items()]
+    note = f"{_ADVANTAGE} Plain accuracy is {found.chance:.1%} by chance."
+    probes = Table("Each probe", ["Probe", "Best view", *headings, "Accuracy"], rows, note, keys=2)
+    headline = f"The best probe's advantage is {found.advantage:z.3f}."
+    with drawing():
+        sections = [Section("Probes", "", [_advantages_picture("probes", found.probes), probes])]
+        if found.carriers:
+            numbered = {f"{place}. {each}": each for place, each in enumerate(found.carriers, start=1)}
+            rows = [[printable(name), *_cells(each)] for name, each in numbered.items()]
+            table = Table("Columns and directions", ["Carrier", *headings], rows)
+            sections.append(
+                Section("What carries the leak", _CARRIERS, [_advantages_picture("carriers", numbered), table])
+            )
+        elif found.pvalue <= LEVEL:
+            sections.append(Section("What carries the leak", _NO_CARRIER, []))
+        intro = f"How well fresh probes predict s from the representation, on {found.rows:,} rows."
+        return save_page("audit", Path(path), intro, found.warnings, [(headline, found.summary)], sections)
+
+
+def _cells(score: ProbeScore | Carrier) -> list[str]:
+    return [f"{score.advantage:z.3f}", f"{score.error:.3f}"]
+
+
+def _advantages_picture(name: str, scores: Mapping[str, ProbeScore | Carrier]) -> Picture:
+    figure, grid = panels(1, 1, width=7, height=0.5 + 1.5 * INCHES_A_COLUMN * len(scores))
+    axes = grid[0, 0]
+    margins = [Z_95 * score.error for score in scores.values()]
+    axes.barh(range(len(scores)), [score.advantage for score in scores.values()], 0.6, xerr=margins, color=BLUE)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(scores)), [axis_label(label, max_letters=44) for label in scores])
+    axes.set(ylim=(len(scores) - 0.5, -0.5), xlabel="Advantage")
+    axes.grid(axis="y", visible=False)
+    return Picture(name, figure, f"{_ADVANTAGE} The lines are 95% intervals.")

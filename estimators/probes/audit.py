@@ -11,6 +11,7 @@ For any predictor q and a baseline p(s | z) that is right,
 3. Each probe is cross-fitted on the other four parts, and only those are scored. That gives its ``advantage``.
 4. The probe with the best validation score gives the leak. The p-value tests the covariance of its evidence with s,
    once z is regressed out of both.
+5. If there is a leak, ``carriers`` looks for the columns and directions that hold it.
 
 A fitted baseline has errors, and a representation that merely restates z can mend them. So given a continuous z, the
 evidence is what a row's own representation adds over that of its twin, the nearest row in z. It decides the p-value.
@@ -19,7 +20,8 @@ faint leak and more for a strong one. So the leak is the smaller of the gain and
 """
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,11 +38,13 @@ from depbench.core.samples import Samples, Variable
 from depbench.estimators.conditioning.conditioner import Conditioner
 from depbench.estimators.probes import views
 from depbench.estimators.probes.advantage import PARTS, ProbeScore, ScoredRows, probe_score
+from depbench.estimators.probes.carriers import Carrier, find_carriers
 from depbench.estimators.probes.driver import CrossFit, ModelSelection, Split, accuracy
 from depbench.estimators.probes.targets import Target, dealt_parts, groups_a_label, is_ordered, label_table
 from depbench.estimators.testing.series import resembling_rows
 
 FOLDS = PARTS - 1
+LEVEL = 0.05  # A smaller p-value is reported as a leak.
 MIN_ROWS = 40
 MIN_GROUPS = 2 * PARTS
 MIN_GROUPS_A_LABEL = 3  # Two parts are always held out, and the training set needs the label too.
@@ -99,6 +103,8 @@ class Audit(Remarked):
         groups: How many independent groups the rows form, named or detected. None if each row stood for itself.
         advantage: The best probe's balanced accuracy above chance, which is the unit of an ``Eraser``'s limit.
         probes: Each probe's ``advantage``, its standard ``error``, ``accuracy`` and ``view``, by name.
+        carriers: If there is a leak, the columns and directions that give s away by themselves, the strongest first.
+            Each has its ``columns``, their ``weights``, an ``advantage`` and its ``error``.
 
     Example:
         >>> import numpy as np, depbench
@@ -122,6 +128,7 @@ class Audit(Remarked):
     groups: int | None = None
     advantage: float = 0.0
     probes: dict[str, ProbeScore] = field(default_factory=dict, hash=False)
+    carriers: tuple[Carrier, ...] = ()
 
     @property
     def reliable(self) -> bool:
@@ -136,7 +143,7 @@ class Audit(Remarked):
         pvalue = "p < 1e-06" if self.pvalue < 1e-6 else f"p = {self.pvalue:.2g}"
         right = f"{self.accuracy:.1%} of {self.rows:,} held-out rows, against {self.chance:.1%} by chance"
         units = "the rows" if self.groups is None else f"the {self.groups:,} groups of rows"
-        if self.pvalue > 0.05:
+        if self.pvalue > LEVEL:
             return (
                 f"No probe read more than {max(0.0, high):.2g} nats of s from the representation ({pvalue}). "
                 f"The strongest was right on {right}. Another probe, or more rows, may still find more."
@@ -152,13 +159,22 @@ class Audit(Remarked):
         return {"summary": self.summary, "reliable": self.reliable, **asdict(self)}
 
     def __str__(self) -> str:
-        return "\n".join([self.summary, *(f"Note: {warning}" for warning in self.warnings)])
+        lines = [self.summary, f"Advantage, or balanced accuracy above chance: {self.advantage:z.3f}. By probe:"]
+        lines += [_scored_line(score, f"{name} on {score.view}") for name, score in self.probes.items()]
+        if self.carriers:
+            lines += ["What carries it, each by itself:", *(_scored_line(each, str(each)) for each in self.carriers)]
+        return "\n".join([*lines, *(f"Note: {warning}" for warning in self.warnings)])
 
 
-def audit_checked(data: Samples, seed: int | None = 0) -> Audit:
+def _scored_line(score: ProbeScore | Carrier, name: str) -> str:
+    return f"  {score.advantage:z6.3f} ± {score.error:.3f}  {name}"
+
+
+def audit_checked(data: Samples, seed: int | None = 0, labels: Mapping[str, Hashable] | None = None) -> Audit:
     """How well the strongest probe predicts ``data.y`` from ``data.x``, given ``data.z``. It computes on the CPU.
 
-    No probe is scored on a row of a group in ``data.groups`` that it was fitted or chosen on.
+    No probe is scored on a row of a group in ``data.groups`` that it was fitted or chosen on. With ``labels``, which
+    say for ``data.x.names`` what the user calls those columns, the carriers of a leak are looked for too.
     """
     if seed is not None:
         check_count("seed", seed, least=0)
@@ -174,9 +190,14 @@ def audit_checked(data: Samples, seed: int | None = 0) -> Audit:
     used = data.take(torch.from_numpy(rows).to(data.x.continuous.device))
     probe_seed = int(generator.integers(2**31))
 
-    baseline, fits = _fitted(used, target, groups, splits, probe_seed)
+    selection, splits = _against_baseline(used, target, groups, splits, probe_seed)
     folds = [split.test for split in splits]
-    found = _scored(fits, target, used.z, folds, groups, probe_seed)
+    scored = ScoredRows(np.concatenate(folds), used.z.codes().cpu().numpy(), groups, has_twins=not used.z.is_discrete)
+    found = _scored(selection.cross_fit(splits), target, used.z, folds, scored, probe_seed)
+    if labels is not None and found.pvalue <= LEVEL and used.x.width > 1:
+        names = [labels.get(name, name) for name in views.matrix_names(used.x)]
+        halves = _halves(splits)
+        found = replace(found, carriers=find_carriers(selection, names, halves, scored._replace(rows=halves.test)))
 
     if not data.y.is_discrete:
         notes.append(f"s is continuous, so the probes predicted which of {target.classes} bands it lies in.")
@@ -186,7 +207,7 @@ def audit_checked(data: Samples, seed: int | None = 0) -> Audit:
         NEIGHBOURING_ROWS.when(data.groups is None and resembling_rows(data) is not None),
         FEW_ROWS.if_below(len(rows), rows=len(rows)),
         MANY_COLUMNS.if_below(len(rows) / max(1, used.x.width), rows=len(rows), columns=used.x.width),
-        Z_FIXES_S.if_below(_entropy_left(target, baseline)),
+        Z_FIXES_S.if_below(_entropy_left(target, selection.baseline)),
     )
 
 
@@ -255,13 +276,20 @@ def _splits(labels: np.ndarray, groups: np.ndarray, generator: np.random.Generat
     return splits
 
 
+def _halves(splits: list[Split]) -> Split:
+    """One split that tests on two of the folds, and trains on the other two."""
+    first, second, *_ = splits
+    test = np.concatenate([first.test, second.test])
+    return Split(np.setdiff1d(first.train, test), first.validation, test, np.concatenate([first.twins, second.twins]))
+
+
 # The baseline and the probe.
 
 
-def _fitted(
+def _against_baseline(
     data: Samples, target: Target, groups: np.ndarray, splits: list[Split], seed: int
-) -> tuple[np.ndarray, dict[str, CrossFit]]:
-    """The baseline's log-probabilities (n, classes), and each probe's predictions."""
+) -> tuple[ModelSelection, list[Split]]:
+    """The probes' problem, with its baseline fitted; and the splits, with twins if z is continuous."""
     z = views.as_matrix(data.z, categorical=True)
     given = views.standardised(z)
     baseline = _log_shares_within(data.z.codes().cpu().numpy(), target)
@@ -272,7 +300,7 @@ def _fitted(
     if data.z.width:  # So that a probe need not learn again what z tells.
         given = np.hstack([given, views.standardised(baseline[:, 1:] - baseline[:, :1])])
     representation = views.as_matrix(data.x, categorical=False)
-    return baseline, ModelSelection(representation, given, target, baseline, seed).cross_fit(splits)
+    return ModelSelection(representation, given, target, baseline, seed), splits
 
 
 def _log_shares_within(strata: np.ndarray, target: Target, prior_rows: float = 0.01) -> np.ndarray:
@@ -316,10 +344,10 @@ class _Covariance(NamedTuple):
 
 
 def _scored(
-    fits: dict[str, CrossFit], target: Target, z: Variable, folds: list[np.ndarray], groups: np.ndarray, seed: int
+    fits: dict[str, CrossFit], target: Target, z: Variable, folds: list[np.ndarray], scored: ScoredRows, seed: int
 ) -> Audit:
-    rows = np.concatenate(folds)
-    scored = ScoredRows(rows, z.codes().cpu().numpy(), groups, has_twins=not z.is_discrete)
+    rows = scored.rows
+    groups = scored.groups
     probes = {name: probe_score(fit, target, scored) for name, fit in fits.items()}
     best = max(fits, key=lambda name: fits[name].score)
     fit = fits[best]

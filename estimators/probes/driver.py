@@ -262,27 +262,28 @@ class ModelSelection:
         found: dict[str, View] = {RAW: lambda split: raw}
         if not raw.any():
             return found
-        if self.columns.shape[1] + self.given.shape[1] > 1 and self._white.shape[1] > 0:
-            found[WHITENED] = lambda split: self._white
-        if self._white.shape[1] > LEADING_COMPONENTS:
-            found[LEADING] = lambda split: self._white[:, :LEADING_COMPONENTS]
-        if self._white.shape[1] > narrow:
-            found[CONTRASTS] = self._along_contrasts
+        if self.columns.shape[1] + self.given.shape[1] > 1 and self.white.shape[1] > 0:
+            found[WHITENED] = lambda split: self.white
+        if self.white.shape[1] > LEADING_COMPONENTS:
+            found[LEADING] = lambda split: self.white[:, :LEADING_COMPONENTS]
+        if self.white.shape[1] > narrow:
+            found[CONTRASTS] = self.along_contrasts
         return found
 
     @cached_property
-    def _white(self) -> np.ndarray:
+    def white(self) -> np.ndarray:
+        """The whitened columns, less what ``given`` explains linearly."""
         return views.whitened(self.columns, self.given)
 
-    def _along_contrasts(self, split: Split, max_interacting: int = 12) -> np.ndarray:
-        """Directions that are found on the training set, and kept if the validation set confirms them."""
+    def along_contrasts(self, split: Split, max_interacting: int = 12) -> np.ndarray:
+        """The rows along directions that are found on the training set, and confirmed on the validation set."""
         key = split.train.tobytes()
         if key not in self._contrast_views:
             interacting = self.given[:, :max_interacting].astype(np.float32)
-            parts = (self._white, self.target.contrasts(self.baseline), interacting)
+            parts = (self.white, self.target.contrasts(self.baseline), interacting)
             directions = views.contrast_directions(*(part[split.train] for part in parts))
             confirmed = views.confirmed_directions(directions, *(part[split.validation] for part in parts))
-            self._contrast_views[key] = self._white @ confirmed
+            self._contrast_views[key] = self.white @ confirmed
         return self._contrast_views[key]
 
     def _fit(self, name: str, view: str, split: Split, min_log_prob: float = -12.0) -> _Fit:

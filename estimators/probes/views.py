@@ -24,13 +24,23 @@ MAX_CONTRASTS = 4
 MAX_DIRECTIONS = 8
 
 
-def as_matrix(variable: Variable, categorical: bool, max_indicators: int = 32) -> np.ndarray:
+def as_matrix(variable: Variable, categorical: bool) -> np.ndarray:
     """A variable as columns (n, d) of float64, with indicators for the commonest labels of each column of text.
 
     Discrete numbers become indicators too if ``categorical``. In a representation they are usually quantised
     activations, and stay numbers.
     """
-    parts = [variable.continuous.cpu().numpy()]
+    return np.hstack([variable.continuous.cpu().numpy(), *_discrete_parts(variable, categorical)], dtype=np.float64)
+
+
+def matrix_names(variable: Variable) -> list[str]:
+    """The name of each column of a representation's ``as_matrix``."""
+    widths = [1] * variable.continuous.shape[1] + [part.shape[1] for part in _discrete_parts(variable, False)]
+    return [name for name, width in zip(variable.names, widths, strict=True) for _ in range(width)]
+
+
+def _discrete_parts(variable: Variable, categorical: bool, max_indicators: int = 32) -> list[np.ndarray]:
+    parts = []
     for codes, numbers in zip(variable.discrete.cpu().numpy().T, variable.discrete_values.cpu().numpy().T, strict=True):
         if categorical or np.isnan(numbers).any():
             labels, counts = np.unique(codes, return_counts=True)
@@ -38,7 +48,7 @@ def as_matrix(variable: Variable, categorical: bool, max_indicators: int = 32) -
             parts.append(codes[:, None] == all_but_rarest[:max_indicators])
         else:
             parts.append(numbers[:, None])
-    return np.hstack(parts, dtype=np.float64)
+    return parts
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
@@ -57,7 +67,7 @@ def whitened(columns: np.ndarray, given: np.ndarray, max_faint_axes: int = 4) ->
     second pass, which finds a difference of two columns down to 1e-10 of their size. But more than ``max_faint_axes``
     are the rounding errors of a low-rank representation, so then only those above float32's precision are kept.
     """
-    rest = _z_scores(_outliers_shrunk(columns))
+    rest = _z_scores(outliers_shrunk(columns))
     rest -= given @ (np.linalg.pinv(given) @ rest)
     max_axes = min(columns.shape[1], len(columns) // 2)
     white = _principal_components(rest, max_axes)
@@ -96,7 +106,7 @@ def _fences(columns: np.ndarray, ranges: float = 10.0) -> tuple[np.ndarray, np.n
     return low - reach, high + reach
 
 
-def _outliers_shrunk(columns: np.ndarray) -> np.ndarray:
+def outliers_shrunk(columns: np.ndarray) -> np.ndarray:
     """Centred rows, each scaled to lie within the fences. Clipping single cells would break their linear relations."""
     low, high = _fences(columns)
     centred = columns - _quantiles(columns, (0.5,))
@@ -154,13 +164,13 @@ def confirmed_directions(
 def _strengths(projected: np.ndarray, contrasts: np.ndarray, interacting: np.ndarray) -> np.ndarray:
     """For each column, the clearest sign that its spread, its mean or its mean at some z follows s."""
     sizes = np.abs(projected)
-    scores = [_largest_score(sizes - sizes.mean(0), contrasts), _largest_score(projected, contrasts)]
+    scores = [largest_scores(sizes - sizes.mean(0), contrasts), largest_scores(projected, contrasts)]
     for column in interacting.T:
-        scores.append(_largest_score(projected * column[:, None], contrasts[:, :MAX_CONTRASTS]))
+        scores.append(largest_scores(projected * column[:, None], contrasts[:, :MAX_CONTRASTS]))
     return np.max(scores, axis=0)
 
 
-def _largest_score(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+def largest_scores(values: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """For each column of ``values``, its largest covariance with a contrast, in standard errors."""
     errors = np.sqrt(np.square(values).T @ np.square(contrasts))
     return np.max(np.abs(values.T @ contrasts) / (errors + np.finfo(errors.dtype).tiny), axis=1)
