@@ -54,7 +54,6 @@ from depbench.reports.style import (
 NEEDS = {"erasure": ("advantage", "error_ratio or label_loss or gap")}
 
 _CLOSED_FORMS = ("leace", "qleace")  # They have no weight and no training.
-_ADVERSARY = "adversary"  # A baseline that trains as a loss does, but is no penalty of the package.
 _MAX_ADVANTAGE = 0.05  # Up to it a loss holds. On 9,000 rows, chance gives the best of six probes about 0.005.
 _SETTINGS = {"code": " in a noisy representation", "bare-code": " in a noiseless representation"}
 
@@ -142,7 +141,7 @@ def chapter(run: Run) -> Chapter:
     if len(transport):
         shared = _on_common_ground(transport)
         found.findings.append(_ranking(shared).finding(f"The tasks are {listed(list(shared['problem'].unique()))}."))
-        found.picks += _pick(shared[shared["method"] != _ADVERSARY], _outcomes(losses))
+        found.picks.append(_pick(shared, _outcomes(losses)))
         found.sections.append(_standings(shared))
     found.findings += [*_where_it_holds(_outcomes(losses)), *_proven_leaks(_outcomes(transport))]
 
@@ -179,17 +178,14 @@ def _ranking(shared: pd.DataFrame) -> Ranking:
     return rank(table, _ADVANTAGE, "erasing an attribute", scope, "task")
 
 
-def _pick(offered: pd.DataFrame, outcomes: pd.DataFrame) -> Iterator[Pick]:
-    """Among the losses that a user can call."""
-    if offered.empty:
-        return
-    ranking = _ranking(offered)
+def _pick(shared: pd.DataFrame, outcomes: pd.DataFrame) -> Pick:
+    ranking = _ranking(shared)
     own = matching(outcomes, label=ranking.lead.method)
     missed = list(own.loc[~own["holds"], "problem"])
     breaks = f"Does not hold on {a_few(missed)}." if missed else "On no task of this run."
     held = f"Holds on {own['holds'].sum()} of {counted(len(own), 'task')}."
-    cost = ranking.cost(offered, "a training step", "step_seconds")
-    yield ranking.pick("loss", breaks, held, recommended=bool(own["holds"].any()), cost=cost)
+    cost = ranking.cost(shared, "a training step", "step_seconds")
+    return ranking.pick("loss", breaks, held, recommended=bool(own["holds"].any()), cost=cost)
 
 
 def _where_it_holds(outcomes: pd.DataFrame) -> Iterator[Finding]:

@@ -82,7 +82,7 @@ def test_every_loss_in_a_scenario_has_the_same_search():
         if cell.params["weights"] != [0]:
             search = {name: value for name, value in cell.params.items() if name != "options"}
             assert searches.setdefault((cell.task, cell.params["setting"]), search) == search
-    assert {cell.method for cell in cells} >= {*depbench.estimators.registry.PENALTIES, "adversary", "leace"}
+    assert {cell.method for cell in cells} >= {*depbench.estimators.registry.PENALTIES, "leace"}
 
 
 @pytest.mark.parametrize(

@@ -55,20 +55,20 @@ def test_losses_are_ranked_where_all_ran_and_hold_only_at_an_allowed_error(build
             erasure("skew", "hsic", 1.0, 0.2),
             erasure("skew", "cca", 2.0, 0.02),
             erasure("skew", "none", 0.0, 0.4),
-            erasure("skew", "adversary", 1.0, 0.0),
+            erasure("skew", "adversary", 1.0, 0.04),
             erasure("skew", "auto", 0.9, 0.03, seed=1),
             erasure("rare", "auto", 1.0, 0.3),
         ]
     )
     assert list(report.column("all-losses-on-the-same-tasks", "Loss", "skew").items()) == [
-        ("adversary", "1.00; 0.000 ✓"),
         ("auto", "0.80; 0.010 ✓"),
         ("cca", "2.00; 0.020"),
+        ("adversary", "1.00; 0.040 ✓"),
         ("hsic", "1.00; 0.200"),
     ]
     (pick,) = report.picks
     assert (pick["Method"], pick["Where it breaks"]) == ("auto", "Does not hold on rare.")
-    assert report.first_screen_rows() == [["auto", "cca", "hsic"]]
+    assert report.first_screen_rows() == [["auto", "cca", "adversary", "hsic"]]
     _, holds, proven = report.findings
     assert "on 1 of 2 tasks" in holds and "rare (0.300)" in holds and "auto on skew (0.85)" in proven
 

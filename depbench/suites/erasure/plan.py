@@ -164,7 +164,15 @@ _GRIDS = {
 }
 
 _QUICK_METHODS = ("auto", "hsic", "cca")
-_QUICK_SCENARIOS = _scenarios("edit", "correlation", "circle")
+
+
+def _middle_edit(of_shape: bool) -> Scenario:
+    """Of the narrow held-out tasks of one kind. A development task would flatter auto."""
+    kind = [each for each in _REPEATED if each.setting == "edit" and (each.task in SHAPE_ALONE) == of_shape]
+    return kind[(len(kind) - 1) // 2]
+
+
+_QUICK_SCENARIOS = [_middle_edit(of_shape=False), _middle_edit(of_shape=True)]
 _QUICK_GRID = _Grid([], weights=(16.0, 64.0), steps=400, train_rows=50_000, probe_rows=4000)
 
 
