@@ -29,13 +29,21 @@ class WidePenalties(Penalties):
     """On a representation of 64 columns."""
 
     params = (("chi2-mc", "hsic"), (512,))
+    columns = 64
 
     def setup(self, name, batch):
         torch.manual_seed(0)
-        self.representation = torch.randn(batch, 64, requires_grad=True)
+        self.representation = torch.randn(batch, self.columns, requires_grad=True)
         self.s = self.representation[:, 0] + torch.randn(batch) > 0
         self.z = None
         self.penalty = depbench.penalty(name)
+
+
+class EmbeddingPenalties(WidePenalties):
+    """On as many columns as a sentence embedding has."""
+
+    params = (("auto", "adversary"), (256,))
+    columns = 384
 
 
 class Loops(OnCpuTime):

@@ -29,7 +29,7 @@ from depbench.estimators.auto.penalty_features import Contrasts, inner
 from depbench.estimators.penalties.strata import Strata
 
 RATE = 0.01
-GAIN = 2.0
+GAIN = 1.0
 # Of ‖λ‖, in mean standard deviations of a column. At the documented weight, the other terms have removed a difference
 # of ordinary size by then. The projection is fully on ``_RAMP`` further.
 ONSET = 80.0

@@ -28,7 +28,6 @@ from depbench.estimators.transforms import decorrelate
 State = TypeVar("State", bound=tuple)
 
 WIDE = 64  # Columns. A batch says too little about the covariance of more.
-WIDE_RIDGE = 0.01  # See ``whitened``.
 _CORRELATION_RATE = 0.05  # The share of the latest batch in the running correlations.
 
 
@@ -190,10 +189,10 @@ def is_wide(columns: Tensor) -> bool:
     return columns.shape[-1] > WIDE
 
 
-def _z_scores(strata: Strata) -> Tensor:
+def _z_scores(strata: Strata, min_variance: float = 1e-3) -> Tensor:
     """A representation of whole numbers is read as quantised activations.
 
-    In a wide one, a column with far less variance than the median one stays small. Pretrained encoders have dead
+    In a wide one, a column with under ``min_variance`` of the median one's stays small. Pretrained encoders have dead
     columns, and a gradient that grows as a column shrinks would fill Adam's second moments and stall the training.
     """
     code = strata.code.to(strata.dtype)
@@ -201,19 +200,21 @@ def _z_scores(strata: Strata) -> Tensor:
     if not is_wide(code):
         return scores
     variances = strata.weights.mean(strata.weights.centred(code.detach()).square())
-    floor = WIDE_RIDGE * variances.median(-1, keepdim=True).values + torch.finfo(code.dtype).tiny
-    return scores * (variances / (variances + floor)).sqrt()
+    floor = min_variance * variances.median(-1, keepdim=True).values + torch.finfo(code.dtype).tiny
+    return scores * (1 + floor / variances).rsqrt()
 
 
-def whitened(scores: Tensor, weights: RowWeights, own: Tensor | None, past: Tensor, past_rows: Tensor) -> Tensor:
+def whitened(
+    scores: Tensor, weights: RowWeights, own: Tensor | None, past: Tensor, past_rows: Tensor, ridge: float = 0.1
+) -> Tensor:
     """The z-scores whitened by a Cholesky factor, whose axes stay put from batch to batch.
 
     A narrow representation is whitened by the batch itself, and the gradient then knows that no linear map hides
     anything. A wider one leans on earlier batches, since its own covariance is mostly noise: at four rows a column the
     two count equally. With under two rows a column in all, the covariance is shrunk towards its diagonal.
 
-    Beyond ``WIDE`` columns there is a ridge too. Without it, a direction that an encoder has all but removed would be
-    blown up again, and the encoder would be driven from one thin direction to the next.
+    Beyond ``WIDE`` columns there is a ``ridge`` too. Without it, a direction that an encoder has all but removed would
+    be blown up again, and the encoder would be driven from one thin direction to the next.
 
     Args:
         scores: (..., n, d).
@@ -229,5 +230,5 @@ def whitened(scores: Tensor, weights: RowWeights, own: Tensor | None, past: Tens
         correlations = own.lerp(past, past_rows.sign() * (1 - own_share))
         rows = past_rows + weights.effective
     rounding = 4 * columns * torch.finfo(scores.dtype).eps  # Enough to factorise the covariance of a collapsed code.
-    floor = WIDE_RIDGE if is_wide(scores) else rounding
+    floor = ridge if is_wide(scores) else rounding
     return decorrelate(scores, correlations, (1 + floor - rows / (2 * columns)).clamp(min=floor))

@@ -21,6 +21,7 @@ import torch
 from depbench.core.randomness import Random, derive_seed
 from depbench.downstream.training import seeded
 from depbench.estimators.auto import penalty as auto
+from depbench.estimators.penalties import learning
 from depbench.estimators.transforms import decorrelate
 from depbench.suites.erasure.methods import SETTINGS, PenaltyLoss, squared_error, train
 from depbench.suites.erasure.problems import FULL, QUICK, advantages
@@ -67,21 +68,20 @@ def without_gain(index: int) -> tuple[tuple[float, float], ...]:
     return tuple((0.0, half) if place == index else (top, half) for place, (top, half) in enumerate(auto.GAINS))
 
 
-def fixed_gains(signal_to_noise: torch.Tensor) -> torch.Tensor:
+def fixed_gains(signal_to_noise: torch.Tensor) -> list[torch.Tensor]:
     """Half of each set's largest gain."""
-    return signal_to_noise.new_tensor([top / 2 for top, _ in auto.GAINS]).expand_as(signal_to_noise)
+    return [signal_to_noise.new_tensor(top / 2) for top, _ in auto.GAINS]
 
 
-def whitened_by_batch(scores: torch.Tensor, weights: Any, *_: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    own = weights.moments(scores, scores)
-    return decorrelate(scores, own, 1e-5), own
+def whitened_by_batch(scores: torch.Tensor, weights: Any, *_: Any) -> torch.Tensor:
+    return decorrelate(scores, weights.moments(scores, scores), 1e-5)
 
 
 def constant(value: float) -> Callable[..., float]:
     return lambda *_: value
 
 
-# For each part, the names in the penalty's module that are replaced to remove it.
+# For each part, the names in the penalty's module, or in that of its base class, that are replaced to remove it.
 PARTS: dict[str, dict[str, Any]] = {
     WHOLE: {},
     "moments": {"GAINS": without_gain(0), "MOMENT_RATE": 0.0},
@@ -109,7 +109,8 @@ def run(name: str, part: str, number: int) -> dict[str, Any]:
     random = Random(seed)
     with ExitStack() as patches, seeded(seed, "cpu"):
         for attribute, replacement in PARTS[part].items():
-            patches.enter_context(patch.object(auto, attribute, replacement))
+            module = auto if hasattr(auto, attribute) else learning
+            patches.enter_context(patch.object(module, attribute, replacement))
         pool = task.draw(100_000, random)
         test = task.draw(10_000, random, balanced=True)
         if bend:

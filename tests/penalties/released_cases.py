@@ -117,3 +117,19 @@ def resumed(penalty, options):
     before = penalty(*state_batch(options, 11))
     penalty.update(*state_batch(options, 12))
     return torch.stack([before, penalty(*state_batch(options, 13))])
+
+
+# ``fixtures/penalties-3.pt`` holds the same for these, after 25 wide batches; and ebe7dd9's auto after three.
+WIDE_STATES = {"auto": {}, "adversary": {"hidden": 8}}
+
+
+def wide_batch(number):
+    r = np.random.default_rng(number)
+    s = torch.tensor(r.random(160) < 0.5)
+    return torch.tensor(r.normal(size=(160, 65)), dtype=torch.float32) + 2 * s[:, None], s
+
+
+def resumed_wide(penalty):
+    before = penalty(*wide_batch(100))
+    penalty.update(*wide_batch(101))
+    return torch.stack([before, penalty(*wide_batch(102))])

@@ -25,7 +25,7 @@ def same_state(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
 
 
-@pytest.mark.parametrize("name", ["auto", *NEURAL])
+@pytest.mark.parametrize("name", ["auto", "adversary", *NEURAL])
 def test_a_loop_without_update_learns_as_one_with_it(name):
     alone, updated = (depbench.penalty(name) for _ in range(2))
     for _ in range(16):

@@ -5,7 +5,7 @@ import torch
 
 import depbench
 
-from .released_cases import FORMS, NEURAL, STATES, Case, cases, resumed, state_batch, summary
+from .released_cases import FORMS, NEURAL, STATES, WIDE_STATES, Case, cases, resumed, resumed_wide, state_batch, summary
 
 pytestmark = pytest.mark.filterwarnings("error::depbench.core.errors.DepbenchWarning")
 
@@ -97,3 +97,24 @@ def test_an_older_loop_without_update_starts_to_learn_when_it_is_resumed(later_s
     for number in range(20):
         penalty(*state_batch({}, number))
     assert (penalty.state_dict()["_steps"] == steps).all()
+
+
+@pytest.fixture(scope="module")
+def wide_states(root):
+    return torch.load(root / "tests" / "fixtures" / "penalties-3.pt", weights_only=True)
+
+
+@pytest.mark.parametrize("name", WIDE_STATES)
+def test_wide_states_load_whole_and_go_on_as_they_would_have(wide_states, name):
+    penalty = depbench.penalty(name, **WIDE_STATES[name])
+    penalty.load_state_dict(wide_states[name]["state"], strict=True)
+    torch.testing.assert_close(resumed_wide(penalty), wide_states[name]["values"], rtol=1e-3, atol=1e-6)
+
+
+def test_a_wide_state_of_version_1_keeps_all_that_it_had_inside_a_model(wide_states):
+    saved = wide_states["auto, version 1"]
+    model = torch.nn.ModuleDict({"erase": depbench.penalty("auto")})
+    model.load_state_dict({f"erase.{key}": tensor for key, tensor in saved.items()}, strict=True)
+    loaded = model["erase"].state_dict()
+    assert all(torch.equal(loaded[key], tensor) for key, tensor in saved.items()) and not loaded["_means"].any()
+    assert resumed_wide(model["erase"]).isfinite().all()

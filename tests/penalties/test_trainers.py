@@ -18,7 +18,7 @@ import depbench
 
 from .batches import EVERY, assert_same_step, step, width_for
 
-NAMES = ("auto", *EVERY)
+NAMES = ("auto", "adversary", *EVERY)
 pytestmark = pytest.mark.filterwarnings(
     "ignore:::lightning", "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning"
 )
