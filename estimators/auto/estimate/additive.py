@@ -89,7 +89,9 @@ class Design(NamedTuple):
         plain = z_scores(z_scores(variable.continuous).clamp(-MAX_Z_SCORE, MAX_Z_SCORE)).float()
         is_skewed = (plain * scores[:, : plain.shape[1]]).mean(0) < 0.99
         singles = [column[:, None] for column in torch.cat([scores, plain[:, is_skewed]], 1).T]
-        first = [_Term(columns, sparsity=0.0) for columns in [*singles, *indicators]]
+        # The more columns there are, the more evidence one needs to stand out from the rest.
+        first = [_Term(column, sparsity=variable.width / 50) for column in singles]
+        first += [_Term(columns, sparsity=0.0) for columns in indicators]
         if scores.shape[1] > 2:
             first.append(_Term(scores, sparsity=0.0))
         curves = [_Term(band) for column in scores.T for band in _curves(column)]
@@ -131,7 +133,7 @@ class _Sum:
         if self.terms != list(self.variances):
             self.terms = list(self.variances)
             self.inputs = torch.cat([term.columns for term in self.terms], 1)[self.rows].double()
-            self.owners = torch.tensor([place for place, term in enumerate(self.terms) for _ in term.columns[0]])
+            self.owners = torch.repeat_interleave(torch.tensor([term.columns.shape[1] for term in self.terms]))
         precisions = 1 / self.values.new_tensor(list(self.variances.values()))[self.owners]
         curvature = self.inputs.T @ (self.inputs * weights[:, None]) + precisions.diag()
         self.covariance = torch.cholesky_inverse(torch.linalg.cholesky(curvature))
@@ -147,8 +149,8 @@ class _Sum:
             if freedom > min_freedom
         } | {self.intercept: 10.0}
 
-    def grow(self, offered: Sequence[_Term], slopes: Tensor, weights: Tensor, level: float = 0.02) -> None:
-        """Add the terms that pass a score test."""
+    def grow(self, offered: Sequence[_Term], slopes: Tensor, weights: Tensor, by_chance: float = 0.6) -> None:
+        """Add the terms that pass a score test, at the level at which so many would pass ``by_chance``."""
         offered = [term for term in offered if term not in self.variances]
         if not offered:
             return
@@ -156,7 +158,7 @@ class _Sum:
         information = (weights.float() @ columns.square()).clamp(min=1e-6)
         widths = [term.columns.shape[1] for term in offered]
         squares = ((slopes.float() @ columns).square() / information).split(widths)
-        limits = chdtri(widths, level).tolist()
+        limits = chdtri(widths, by_chance / max(30, len(offered))).tolist()
         for term, own, own_information, limit in zip(offered, squares, information.split(widths), limits, strict=True):
             if own.sum() > limit:
                 self.variances[term] = float(own.sum() / own_information.sum())
@@ -255,7 +257,7 @@ class Probit:
             found = model.derivatives(codes)
             is_growing = step % 3 == 2 and step < steps - 4
             if is_growing:
-                mean.grow(design.curves, found.slopes, found.weights)
+                mean.grow([*design.first, *design.curves], found.slopes, found.weights)
                 mean.multiply(found.slopes, found.weights)
             mean.step(found.slopes, found.weights)
 
@@ -264,7 +266,7 @@ class Probit:
             slopes = found.of_spread + mean.freedom * found.weights / found.weights.sum()
             weights = slopes.square().mean().clamp(min=0.1).expand_as(slopes)
             if is_growing and step > 2 and len(cells.shares) > 2:
-                log_spread.grow([*design.first, *design.curves], slopes, weights, level=0.002)
+                log_spread.grow([*design.first, *design.curves], slopes, weights, by_chance=0.08)
             log_spread.step(slopes, weights)
             spreads = log_spread.values.clamp(-4, 2).exp()
             model = cls(mean.values, spreads, model.edges, cells.shares, found.noise, found.outliers).with_edges()

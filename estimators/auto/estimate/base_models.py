@@ -29,7 +29,7 @@ from depbench.core.samples import Variable, joint_codes
 from depbench.estimators.auto.estimate.additive import Cells, Conditional, Design, Probit, fit_classes, fit_hurdle
 from depbench.estimators.auto.estimate.ensemble import BaseModel, Product, infonce_terms, race_folds
 from depbench.estimators.auto.estimate.grids import fit_grid
-from depbench.estimators.auto.estimate.latent import Features, KernelPair, independent_parts, kernel_features
+from depbench.estimators.auto.estimate.latent import Features, KernelPair, features, independent_parts
 from depbench.estimators.auto.estimate.networks import MIN_FOCUSED_WIDTH, FoldInputs, Network, fit_focused, fit_networks
 from depbench.estimators.auto.estimate.screening import Pair, Screening
 from depbench.estimators.auto.estimate.views import View, centred_scores, common_categories
@@ -159,17 +159,19 @@ def trees(screening: Screening, random: Random) -> Iterator[BaseModel]:
         return
     classes = common_categories(screening.y.codes(), MAX_CLASSES)
     indicators = torch.nn.functional.one_hot(classes).float()
-    inputs = {"columns": screening.plain.x.columns[:, screening.strongest_columns]}
+    inputs = (
+        {"columns": screening.plain.x.columns[:, screening.strongest_columns]} if screening.strongest_columns else {}
+    )
     if screening.screened and screening.screened.x is not screening.plain.x:
         inputs[screening.screened.x.name] = screening.screened.x.columns
     for name, x in inputs.items():
-        yield BaseModel.by_fold(f"trees on {name}", partial(_fit_trees, x, indicators, random=random))
+        yield BaseModel.by_fold(f"trees on {name}", partial(_fit_trees, x, indicators, random=random), is_slow=True)
 
 
 def _fit_trees(x: Tensor, indicators: Tensor, fold: Fold, random: Random, min_class_rows: int = 20) -> Product:
     """From columns (n, d) and indicators (n, classes). A class needs some rows, so that a part can say when to stop."""
     indicators = indicators[:, indicators[fold.train].sum(0) >= min_class_rows]
-    if indicators.shape[1] < 2 or x.shape[1] == 0:
+    if indicators.shape[1] < 2:
         return Product(x[:, :0], x[:, :0])
     rows = fold.train[indicators[fold.train].any(1)]
     rounds = min(120, 240 // indicators.shape[1])
@@ -205,7 +207,7 @@ def networks(screening: Screening, random: Random, max_count: int = 2, max_width
 
 
 def _network(name: str, x: Tensor, y: Tensor, random: Random) -> BaseModel:
-    return BaseModel(name, partial(fit_networks, lambda fold: (x, y), random=random))
+    return BaseModel(name, partial(fit_networks, lambda fold: (x, y), random=random), is_slow=True)
 
 
 def focused_networks(
@@ -221,7 +223,9 @@ def focused_networks(
     best = max(widths, key=bounds.__getitem__)
     needed = max(0.01 + 1.03 * screening.gaussian.bound, min_share * max(bounds.values()))
     if bounds[best] > needed and widths[best] >= MIN_FOCUSED_WIDTH:
-        yield BaseModel(f"focused {best.name}", lambda some: fit_focused(best.critics(some), some, random))
+        yield BaseModel(
+            f"focused {best.name}", lambda some: fit_focused(best.critics(some), some, random), is_slow=True
+        )
 
 
 def _with_radius(view: View) -> Tensor:
@@ -250,11 +254,11 @@ def latent_classes(
             yield BaseModel.by_fold(name, partial(pair.fit, random=random))
 
 
-def _features_of_parts(variable: Variable, view: View, random: Random) -> list[Features]:
+def _features_of_parts(variable: Variable, view: View, random: Random) -> list[list[Features]]:
     if variable.is_discrete:
-        return [Features.of(view.inputs)]
+        return [[Features.of(view.inputs)] * 2]
     parts = independent_parts(view.numbers[:, : variable.continuous.shape[1]])
-    return [kernel_features(variable.continuous[:, part], random) for part in parts]
+    return [features(variable.continuous[:, part], random) for part in parts]
 
 
 ALL_FAMILIES: tuple[Family, ...] = (gaussians, grids, additive, mixtures, trees, networks, latent_classes)

@@ -86,7 +86,7 @@ def chi_square(fit: RatioFit, mi: Information, random: Random) -> ChiSquare:
         # The proportion is 1 to 1 for a flat ratio, and 2 to 1 for a Gaussian.
         proportion = min(2.0, confirmed.log / max(nats, _MIN_VARIANCE))
         log_value = max(confirmed.log + proportion * (mi.value - mi.bound), mi.value)  # By Jensen's inequality.
-        log_high = log_value + math.hypot(confirmed.log_margin, 2 * mi.allowance)
+        log_high = log_value + math.hypot(confirmed.log_margin, max(1.0, proportion) * mi.allowance)
     value = math.expm1(log_value)
     interval = (min(low, value), math.expm1(log_high))
     return ChiSquare(value, confirmed.value, interval, is_gaussian, bounds[-1].capped_share, is_heavy)

@@ -61,16 +61,18 @@ class BaseModel:
     Attributes:
         name: What ``details`` calls it.
         fit: From some folds to their critics.
+        is_slow: Whether a fit takes long, so that the race asks more of it.
         fitted: The critics so far.
     """
 
     name: str
     fit: Callable[[Folds], Sequence[Critic]]
+    is_slow: bool = False
     fitted: dict[Fold, Critic] = field(default_factory=dict)
 
     @classmethod
-    def by_fold(cls, name: str, fit: Callable[[Fold], Critic]) -> "BaseModel":
-        return cls(name, lambda folds: [fit(fold) for fold in steps(folds)])
+    def by_fold(cls, name: str, fit: Callable[[Fold], Critic], is_slow: bool = False) -> "BaseModel":
+        return cls(name, lambda folds: [fit(fold) for fold in steps(folds)], is_slow)
 
     def critics(self, folds: Folds) -> list[Critic]:
         missing = Folds([fold for fold in folds if fold not in self.fitted], folds.groups)
@@ -162,12 +164,13 @@ def race_folds(folds: Folds) -> Folds:
     return folds.for_selection(enough_rows=500)
 
 
-def race(models: Sequence[BaseModel], folds: Folds, min_share: float = 0.008) -> list[BaseModel]:
-    """The models that are worth fitting to all folds: those that add ``min_share`` to the bound on the first ones."""
+def race(models: Sequence[BaseModel], folds: Folds, min_share: float = 0.003, if_slow: float = 0.02) -> list[BaseModel]:
+    """The models that are worth fitting to all folds: those that add such a share to the bound on the first ones."""
     first = race_folds(folds)
     if len(first) == len(folds):
         return list(models)
-    leaders, _ = fit_ensemble(models, first, price=1.0, min_share=min_share, stage="racing models")
+    shares = torch.tensor([if_slow if model.is_slow else min_share for model in models], dtype=torch.float32)
+    leaders, _ = fit_ensemble(models, first, price=1.0, min_shares=shares, stage="racing models")
     return [model for model in models if model in leaders.models or folds[-1] in model.fitted]
 
 
@@ -175,7 +178,7 @@ def fit_ensemble(
     models: Sequence[BaseModel],
     folds: Folds,
     price: float = _PRICE,
-    min_share: float = 0.0,
+    min_shares: Tensor | float = 0.0,
     stage: str = "fitting models",
     finalists: int = 3,
 ) -> tuple[Ensemble, dict[str, float]]:
@@ -183,7 +186,7 @@ def fit_ensemble(
 
     The weights are fitted on small blocks. If the bound nears their ceiling, the models that have any weight and the
     few best ``finalists`` meet again on large blocks. A model stays if it adds ``price`` to the sum over independent
-    rows, and ``min_share`` of the best one's bound. ``stage`` is what the progress display calls this.
+    rows, and its ``min_shares`` of the best one's bound. ``stage`` is what the progress display calls this.
     """
     if not models:
         return Ensemble(), {}
@@ -191,10 +194,10 @@ def fit_ensemble(
         model.critics(folds)
     blocks = folds.test_blocks(*_SMALL_BLOCKS)
     scores, alone, rows = _scored(models, blocks, folds)
-    min_gain = min_share * float(alone.max())
+    min_gains = min_shares * alone.max().expand_as(alone)
     weights = torch.zeros_like(alone)
     weights[alone.argmax()] = float(alone.max() > 0)
-    weights, bound = _best_weights(scores, weights, max(price / rows, min_gain))
+    weights, bound = _best_weights(scores, weights, min_gains.clamp(min=price / rows))
 
     large_blocks = folds.test_blocks(*_LARGE_BLOCKS)
     if bound > math.log(blocks.shape[-1]) - _NEAR_CEILING and large_blocks.shape[-1] > blocks.shape[-1]:
@@ -202,7 +205,8 @@ def fit_ensemble(
         is_finalist[alone.argsort(descending=True)[:finalists]] = True
         remaining = [model for model, stays in zip(models, is_finalist, strict=True) if stays]
         scores, alone[is_finalist], rows = _scored(remaining, large_blocks, folds)
-        weights[is_finalist], _ = _best_weights(scores, weights[is_finalist], max(price / rows, min_gain))
+        prices = min_gains[is_finalist].clamp(min=price / rows)
+        weights[is_finalist], _ = _best_weights(scores, weights[is_finalist], prices)
 
     kept = [place for place in alone.argsort(descending=True, stable=True).tolist() if weights[place] > 0]
     bounds = {model.name: float(own) for model, own in zip(models, alone, strict=True)}
@@ -218,18 +222,18 @@ def _scored(models: Sequence[BaseModel], blocks: Tensor, folds: Folds) -> tuple[
 
 
 def _best_weights(
-    scores: Tensor, weights: Tensor, price: float, max_steps: int = 12, max_halvings: int = 8, min_gain: float = 2e-4
+    scores: Tensor, weights: Tensor, prices: Tensor, max_steps: int = 12, max_halvings: int = 8, min_gain: float = 2e-4
 ) -> tuple[Tensor, float]:
-    """From these weights on, maximise the bound less ``price`` for each model in use. Also gives that bound."""
+    """From these weights on, maximise the bound less the price of each model in use. Also gives that bound."""
     bound = infonce(torch.tensordot(weights, scores, 1))
     for _ in range(max_steps):
-        step = _newton_target(scores, weights, price) - weights
-        before = bound - price * int((weights > 0).sum())
+        step = _newton_target(scores, weights, prices.numpy()) - weights
+        before = bound - float(prices[weights > 0].sum())
         gain = 0.0
         for halving in range(max_halvings):
             trial = weights + step / 2**halving
             trial_bound = infonce(torch.tensordot(trial, scores, 1))
-            gain = trial_bound - price * int((trial > 0).sum()) - before
+            gain = trial_bound - float(prices[trial > 0].sum()) - before
             if gain > 0:
                 weights = trial
                 bound = trial_bound
@@ -239,7 +243,7 @@ def _best_weights(
     return weights, bound
 
 
-def _newton_target(scores: Tensor, weights: Tensor, price: float) -> Tensor:
+def _newton_target(scores: Tensor, weights: Tensor, prices: np.ndarray) -> Tensor:
     """The best weights under a quadratic model of the bound, without the models that are not worth their price."""
     probabilities = log_softmax(torch.tensordot(weights, scores, 1)).exp_()
     rows = probabilities[..., 0].numel()
@@ -255,10 +259,11 @@ def _newton_target(scores: Tensor, weights: Tensor, price: float) -> Tensor:
         places = places[solution > 0]
         solution = solution[solution > 0]
         worth = solution**2 / (2 * np.linalg.inv(curvature[np.ix_(places, places)]).diagonal())
-        if (worth > price).all():
+        surplus = worth - prices[places]
+        if (surplus > 0).all():
             target[places] = solution
             break
-        places = np.delete(places, worth.argmin())
+        places = np.delete(places, surplus.argmin())
     return torch.from_numpy(target).float()
 
 

@@ -87,6 +87,9 @@ _BOUNDED_DOUBTS = {IMPRECISE.code, EXTRAPOLATED.code}
 
 # A variable may have the first so many columns whatever the rows, and up to the second with a row for each.
 WIDTH_LIMITS = (2048, 4096)
+# Beyond so many cells, memory would pass 2 GB for rows that only lower the noise: the folds train on fewer.
+_MAX_CELLS = 2_000_000
+_ALWAYS_READ_ROWS = 60_000
 
 
 def _estimate_rows(data: Samples, work: int = 400_000) -> int:
@@ -119,6 +122,10 @@ class Auto(Estimator):
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         _check_width(data)
+        max_rows = max(_ALWAYS_READ_ROWS, _MAX_CELLS // data.width)
+        if len(data) > max_rows:
+            note = f"A random {max_rows:,} of the {len(data):,} rows were used. The interval allows for that."
+            return self.from_samples(data.take(random.permutation(len(data))[:max_rows]), random).noted(note)
         if _has_large_strata(data):
             return by_strata(self, data, "frequency", lambda level: self._within(level, random))
         return self._within(data, random)
@@ -184,9 +191,10 @@ def fit_ratio(
     x = _joined(residuals.x, data.z)
     screening = screen(x, y, _joined(data.x, data.z) if data.z.width else x, folds, searched_rows, random)
     models = _survivors(screening, families, random)
-    if given.models:
-        models.append(BaseModel("z alone", given.critics))
-    whole, bounds = fit_ensemble(models, folds)
+    of_z = [BaseModel("z alone", given.critics)] if given.models else []
+    whole, bounds = fit_ensemble(models + of_z, folds)
+    if whole.models == of_z:  # x adds nothing to z, so the difference is exactly 0.
+        whole = given = Ensemble()
 
     correlations = screening.gaussian.of_fold(folds[0]).correlations
     if data.x.discrete.shape[1] + data.y.discrete.shape[1]:

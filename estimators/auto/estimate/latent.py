@@ -6,8 +6,9 @@ If x and y are independent given their classes, the density ratio is a small tab
 
 No class is ever seen, so the classifiers are found in three steps.
 
-1. ``kernel_features`` describes each row by its likeness to some others, smoothed over its nearest neighbours. Classes
-   tend to be clusters, and the smoothing lets all rows show where those are, at no cost in pairs.
+1. ``features`` describes each row twice. One description is its likeness to some other rows, smoothed over its nearest
+   neighbours: classes tend to be clusters, and all rows show where those are, at no cost in pairs. The other is its
+   principal components, for classes that differ in directions of little variance.
 2. ``KernelPair`` finds the functions of those features that correlate across x and y (Bach and Jordan 2002).
    There is one fewer than there are classes.
 3. Its ``fit`` gives the two classifiers on those variates, and the table, by maximum likelihood.
@@ -40,6 +41,8 @@ from depbench.estimators.preprocessing import z_scores
 
 # Further out, exp underflows, which is slow.
 _MIN_EXPONENT = -20
+# Neighbours are searched among so many coordinates.
+_MAX_SEARCHED_WIDTH = 48
 
 
 def independent_parts(scores: Tensor, max_count: int = 6, over_chance: float = 2.0, work: float = 4e8) -> list[Tensor]:
@@ -67,8 +70,8 @@ class Features(NamedTuple):
     variances: Tensor
 
     @classmethod
-    def of(cls, features: Tensor) -> "Features":
-        centred = features - features.mean(0)
+    def of(cls, columns: Tensor) -> "Features":
+        centred = columns - columns.mean(0)
         variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
         return cls(centred @ axes.flip(1), variances.flip(0))
 
@@ -79,34 +82,36 @@ class Features(NamedTuple):
         return self.columns[:, is_kept] / (self.variances[is_kept] + ridge).sqrt()
 
 
-def kernel_features(
-    columns: Tensor, random: Random, max_landmarks: int = 300, bandwidth: float = 0.8, smoothings: int = 4
+def features(columns: Tensor, random: Random, max_components: int = 160, sampled_rows: int = 1500) -> list[Features]:
+    """Of kernels, and linear. Each column is scaled by its range, which takes out units and leaves pixels as they are."""
+    ends = columns[:sampled_rows].quantile(columns.new_tensor([0.001, 0.999]), dim=0)
+    points = ((columns.clamp(*ends) - ends[0]) / ends.diff(dim=0)).nan_to_num_(0.0).float()
+    points -= points.mean(0)
+    if points.shape[1] <= _MAX_SEARCHED_WIDTH:
+        return [_kernel_features(_weighted_by_smoothness(points, random), random), Features.of(points)]
+    components = principal_components(points, min(max_components, *points.shape), random)
+    return [_kernel_features(components[:, :_MAX_SEARCHED_WIDTH], random), Features.of(components)]
+
+
+def _kernel_features(
+    points: Tensor, random: Random, max_landmarks: int = 300, bandwidth: float = 0.8, smoothings: int = 4
 ) -> Features:
     """Gaussian kernels at random rows, averaged so many times over each row's neighbours."""
-    points = _points(columns, random)
     count = min(max_landmarks, len(points) // 4)
     distances = torch.cdist(points, points[random.permutation(len(points))[:count]]).square_()
     # The bandwidth goes by the squared distance within which a typical row has a tenth of the landmarks.
     reach = distances[:max_landmarks].quantile(0.1, dim=1).median().clamp(min=1e-5 * float(distances.mean()))
-    features = (-distances / (bandwidth * reach)).clamp_(min=_MIN_EXPONENT).exp_()
-    features /= features.sum(1, keepdim=True).sqrt()
+    kernels = (-distances / (bandwidth * reach)).clamp_(min=_MIN_EXPONENT).exp_()
+    kernels /= kernels.sum(1, keepdim=True).sqrt()
     average = _neighbour_average(points, random)
-    smoothed = features.numpy()
+    smoothed = kernels.numpy()
     for _ in range(smoothings):
         smoothed = average @ smoothed
     return Features.of(torch.from_numpy(smoothed))
 
 
-def _points(columns: Tensor, random: Random, max_width: int = 48, sampled_rows: int = 1500) -> Tensor:
-    """Coordinates in which distance is to mean likeness, whatever the columns' units.
-
-    Each column is scaled by its range, which leaves pixels as they are. Then each axis is weighted by how little it
-    changes between neighbours, as an axis of noise changes as much as between any two rows.
-    """
-    ends = columns[:sampled_rows].quantile(columns.new_tensor([0.001, 0.999]), dim=0)
-    points = ((columns.clamp(*ends) - ends[0]) / ends.diff(dim=0)).nan_to_num_(0.0).float()
-    if points.shape[1] > max_width:
-        return principal_components(points - points.mean(0), max_width, random)
+def _weighted_by_smoothness(points: Tensor, random: Random, sampled_rows: int = 1500) -> Tensor:
+    """Each column by how little it changes between neighbours. One of noise changes as much as between any two rows."""
     sample = z_scores(points[random.permutation(len(points))[:sampled_rows]])
     average = _neighbour_average(sample, random)
     smoothness = torch.from_numpy(average @ (average @ sample.numpy())).std(0)
@@ -139,9 +144,15 @@ class KernelPair(NamedTuple):
     strength: float
 
     @classmethod
-    def best(cls, x: Features, y: Features, folds: Folds, counts: Sequence[int] = (15, 40, 120)) -> "KernelPair":
-        """Of those with so many features. A weak dependence can bear only a few."""
-        pairs = [cls.of(x.whitened(count), y.whitened(count), folds) for count in counts]
+    def best(
+        cls, x: Sequence[Features], y: Sequence[Features], folds: Folds, counts: Sequence[int] = (15, 40, 120)
+    ) -> "KernelPair":
+        """Of each kind of features, and so many of them. A weak dependence can bear only a few."""
+        pairs = [
+            cls.of(of_x.whitened(count), of_y.whitened(count), folds)
+            for of_x, of_y in zip(x, y, strict=True)
+            for count in counts
+        ]
         return max(pairs, key=lambda pair: pair.strength)
 
     @classmethod

@@ -146,7 +146,7 @@ def screen(x: Variable, y: Variable, x_as_given: Variable, folds: Folds, rows: T
         candidates.append(screened)
     gaussians = [GaussianFit.of(both, folds) for both in _within_reach(candidates, folds.train_size)]
     gaussian = gaussians[_clearly_best([each.bound for each in gaussians])]
-    strongest = _strongest_columns(searches[0])
+    strongest = _strongest_columns(search, plain.x)
     return Screening(x, y, x_as_given, folds, plain, compact, search, screened, strongest, gaussian)
 
 
@@ -157,9 +157,12 @@ def _within_reach(candidates: list[Views], rows: int, max_share: float = 0.6) ->
     return [both for both, width in zip(candidates, widths, strict=True) if width <= limit]
 
 
-def _strongest_columns(search: PairSearch, max_width: int = 64, max_count: int = 24) -> list[int]:
-    if search.views.x.width <= max_width:
-        return list(range(search.views.x.width))
+def _strongest_columns(search: PairSearch, plain: View, max_width: int = 64, max_count: int = 24) -> list[int]:
+    """All columns of a narrow view. Of a wide one the strongest, unless the dependence shows best in another view."""
+    if plain.width <= max_width:
+        return list(range(plain.width))
+    if search.views.x is not plain:
+        return []
     return list(dict.fromkeys(pair.x for pair in search.pairs))[:max_count]
 
 

@@ -163,7 +163,8 @@ def _sources(
     white = Whitening.fit(leading)(leading).float()
     if white.shape[1] < 2:
         return None
-    unmixing = FastICA(whiten=False, max_iter=100, random_state=random.seed())
+    # Where columns outnumber sources, there seldom are any to converge on.
+    unmixing = FastICA(whiten=False, max_iter=100 if width <= max_count else 30, random_state=random.seed())
     with warnings.catch_warnings():
         # Gaussian columns have no sources, and any rotation serves.
         warnings.simplefilter("ignore", ConvergenceWarning)
