@@ -53,7 +53,7 @@ class Cells(NamedTuple):
         codes = column.unique(return_inverse=True)[1]
         if codes.max() > 100:
             codes = (cells_per_unit * normal_scores(column[:, None])[:, 0]).round().unique(return_inverse=True)[1]
-        return cls(codes, codes.bincount() / len(codes))
+        return cls(codes, (codes.bincount() / len(codes)).float())
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,23 +64,30 @@ class _Term:
     sparsity: float = _SPARSITY
 
 
+def _owners(terms: Sequence[_Term]) -> Tensor:
+    """For each column of these terms side by side, the place of its term."""
+    return torch.repeat_interleave(torch.tensor([term.columns.shape[1] for term in terms]))
+
+
 class Design(NamedTuple):
     """What a regression can be made of.
 
     Attributes:
-        first: The terms that it starts with: each column and category alone, and all columns under one prior.
-        curves: The terms that it may add.
+        first: The terms that it starts with: each category, all columns under one prior, and each of a few alone.
+        terms: Those, and the others that it may add: single columns and their curves.
+        pool: (n, k), the columns of ``terms`` side by side.
         factors: (n, k), the columns whose products it may add.
         columns: (n, width), for the trees.
     """
 
     first: list[_Term]
-    curves: list[_Term]
+    terms: list[_Term]
+    pool: Tensor
     factors: Tensor
     columns: Tensor
 
     @classmethod
-    def of(cls, variable: Variable, min_factor_share: float = 0.03) -> "Design":
+    def of(cls, variable: Variable, min_factor_share: float = 0.03, max_alone: int = 40) -> "Design":
         view = columns_view(variable)
         indicators = [one_hot(column).float() for column in view.codes.T]
         indicators = [each - each.mean(0) for each in indicators]
@@ -88,18 +95,21 @@ class Design(NamedTuple):
         # An effect may be linear in a skewed column's own units, and not in its ranks.
         plain = z_scores(z_scores(variable.continuous).clamp(-MAX_Z_SCORE, MAX_Z_SCORE)).float()
         is_skewed = (plain * scores[:, : plain.shape[1]]).mean(0) < 0.99
-        singles = [column[:, None] for column in torch.cat([scores, plain[:, is_skewed]], 1).T]
+        singles = [column[:, None] for column in torch.cat([scores.T, plain.T[is_skewed]]).contiguous()]
         # The more columns there are, the more evidence one needs to stand out from the rest.
-        first = [_Term(column, sparsity=variable.width / 50) for column in singles]
-        first += [_Term(columns, sparsity=0.0) for columns in indicators]
+        alone = [_Term(column, sparsity=variable.width / 50) for column in singles]
+        first = [_Term(columns, sparsity=0.0) for columns in indicators]
         if scores.shape[1] > 2:
             first.append(_Term(scores, sparsity=0.0))
-        curves = [_Term(band) for column in scores.T for band in _curves(column)]
+        terms = first + alone + [_Term(band) for column in scores.T for band in _curves(column)]
+        if len(alone) <= max_alone:
+            first += alone
+        pool = torch.cat([term.columns for term in terms], 1)
 
         common = [each[:, each.var(0) > min_factor_share] for each in indicators]
         signs = torch.tanh(2 * scores)
         factors = z_scores(torch.cat([scores, signs, scores.abs(), *common], 1))
-        return cls(first, curves, factors, view.columns)
+        return cls(first, terms, pool, factors, view.columns)
 
 
 def _curves(scores: Tensor) -> list[Tensor]:
@@ -133,7 +143,7 @@ class _Sum:
         if self.terms != list(self.variances):
             self.terms = list(self.variances)
             self.inputs = torch.cat([term.columns for term in self.terms], 1)[self.rows].double()
-            self.owners = torch.repeat_interleave(torch.tensor([term.columns.shape[1] for term in self.terms]))
+            self.owners = _owners(self.terms)
         precisions = 1 / self.values.new_tensor(list(self.variances.values()))[self.owners]
         curvature = self.inputs.T @ (self.inputs * weights[:, None]) + precisions.diag()
         self.covariance = torch.cholesky_inverse(torch.linalg.cholesky(curvature))
@@ -149,19 +159,19 @@ class _Sum:
             if freedom > min_freedom
         } | {self.intercept: 10.0}
 
-    def grow(self, offered: Sequence[_Term], slopes: Tensor, weights: Tensor, by_chance: float = 0.6) -> None:
+    def grow(self, slopes: Tensor, weights: Tensor, by_chance: float = 0.6, max_count: int = 12) -> None:
         """Add the terms that pass a score test, at the level at which so many would pass ``by_chance``."""
-        offered = [term for term in offered if term not in self.variances]
-        if not offered:
-            return
-        columns = torch.cat([term.columns for term in offered], 1)[self.rows]
+        columns = self.design.pool[self.rows]
         information = (weights.float() @ columns.square()).clamp(min=1e-6)
-        widths = [term.columns.shape[1] for term in offered]
-        squares = ((slopes.float() @ columns).square() / information).split(widths)
-        limits = chdtri(widths, by_chance / max(30, len(offered))).tolist()
-        for term, own, own_information, limit in zip(offered, squares, information.split(widths), limits, strict=True):
-            if own.sum() > limit:
-                self.variances[term] = float(own.sum() / own_information.sum())
+        squares = (slopes.float() @ columns).square() / information
+        owners = _owners(self.design.terms)
+        statistics = owners.bincount(squares)
+        variances = statistics / owners.bincount(information)
+        limits = chdtri(owners.bincount().numpy(), by_chance / max(30, len(statistics)))
+        excess = statistics.numpy() - limits
+        best = np.argsort(-excess)[:max_count]
+        for place in best[excess[best] > 0]:
+            self.variances.setdefault(self.design.terms[place], float(variances[place]))
 
     def multiply(self, slopes: Tensor, weights: Tensor, level: float = 0.1, max_count: int = 4) -> None:
         """Add the products of two factors that pass a score test, corrected for their number. They become factors."""
@@ -256,8 +266,10 @@ class Probit:
         for step in range(steps):
             found = model.derivatives(codes)
             is_growing = step % 3 == 2 and step < steps - 4
+            if step == 0:
+                mean.grow(found.slopes, found.weights)
             if is_growing:
-                mean.grow([*design.first, *design.curves], found.slopes, found.weights)
+                mean.grow(found.slopes, found.weights)
                 mean.multiply(found.slopes, found.weights)
             mean.step(found.slopes, found.weights)
 
@@ -266,7 +278,7 @@ class Probit:
             slopes = found.of_spread + mean.freedom * found.weights / found.weights.sum()
             weights = slopes.square().mean().clamp(min=0.1).expand_as(slopes)
             if is_growing and step > 2 and len(cells.shares) > 2:
-                log_spread.grow([*design.first, *design.curves], slopes, weights, by_chance=0.08)
+                log_spread.grow(slopes, weights, by_chance=0.08)
             log_spread.step(slopes, weights)
             spreads = log_spread.values.clamp(-4, 2).exp()
             model = cls(mean.values, spreads, model.edges, cells.shares, found.noise, found.outliers).with_edges()

@@ -88,7 +88,7 @@ def additive(
             yield from _ordered_models(name, design, cells, screening.folds, random)
         is_categorical = place >= y.continuous.shape[1]
         if is_categorical and len(cells.shares) > 2 and (len(cells.shares) <= MAX_CLASSES or not is_ordered[place]):
-            classes = Cells.of(common_categories(cells.codes, MAX_CLASSES))
+            classes = Cells.of(common_categories(column, MAX_CLASSES))
             yield BaseModel.by_fold(f"{name} by class", partial(_on_rows, fit_classes, design, classes))
 
 

@@ -51,10 +51,12 @@ _CHECKED_ROWS = 5040
 _OPTIMISM_SHARE = 0.75
 # The upper end allows for so many more rises, which with the value's one is α = 0.3.
 _MORE_RISES = 1.5
+# A rise of over so many times the optimism holds a jump, where a model found its pattern. That will not come again.
+_MAX_STEADY_RISE = 2.0
 # And for this share of the bound, which is about the most that the models missed on any development task whose
 # learning curve was flat.
 _INEXPRESSIBLE_SHARE = 0.15
-# A dependence of this many nats in all rows, and one more for each column, is too weak for any model to learn.
+# A dependence of this many nats in all rows, and half a nat more for each column, is too weak for any model to learn.
 _UNLEARNABLE = 10
 
 
@@ -119,8 +121,9 @@ def mutual_information(fit: RatioFit) -> Information:
     value = bound + shortfall + max(0.0, whole.block_bias - given.block_bias)
 
     noise = margin_of_mean(terms, groups)
-    unlearnable = (_UNLEARNABLE + fit.width) / fit.effective_rows
-    allowance = math.hypot(max(_MORE_RISES * rise, unlearnable), _INEXPRESSIBLE_SHARE * bound)
+    unlearnable = (_UNLEARNABLE + fit.width / 2) / fit.effective_rows
+    steady_rise = min(rise, _MAX_STEADY_RISE * optimism)
+    allowance = math.hypot(max(_MORE_RISES * steady_rise, unlearnable), _INEXPRESSIBLE_SHARE * bound)
     excess = max(rise_given, optimism_given / 2)  # What the model of z alone misses, the difference gains.
     interval = (bound - math.hypot(noise, excess), value + math.hypot(noise, allowance))
     return Information(value, bound, interval, shortfall, allowance, rise, optimism, whole.ceiling - whole.value, size)

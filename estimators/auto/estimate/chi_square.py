@@ -76,7 +76,7 @@ def chi_square(fit: RatioFit, mi: Information, random: Random) -> ChiSquare:
     if fit.given.models:
         low = min(low, math.expm1(mi.interval[0]))
 
-    is_heavy = bounds[1].capped_share > 1.5 * expected[1].capped_share + 0.05
+    is_heavy = _is_heavy(bounds, expected)
     is_gaussian = not is_heavy and _is_gaussian(bounds, expected, fit.correlations, nats)
     if is_gaussian:
         log_value = 2 * mi.value
@@ -90,6 +90,19 @@ def chi_square(fit: RatioFit, mi: Information, random: Random) -> ChiSquare:
     value = math.expm1(log_value)
     interval = (min(low, value), math.expm1(log_high))
     return ChiSquare(value, confirmed.value, interval, is_gaussian, bounds[-1].capped_share, is_heavy)
+
+
+def _growth(bounds: Sequence[_Bound]) -> float:
+    """Of log(1 + chi2), from the first cap to the second."""
+    return bounds[1].log - bounds[0].log
+
+
+def _is_heavy(
+    seen: Sequence[_Bound], expected: Sequence[_Bound], factor: float = 1.5, negligible: float = 0.05
+) -> bool:
+    """Whether the share at the second cap, or the growth up to it, is ``factor`` times a Gaussian's."""
+    has_many_at_cap = seen[1].capped_share > factor * expected[1].capped_share + negligible
+    return has_many_at_cap or _growth(seen) > factor * _growth(expected) + negligible
 
 
 def _is_gaussian(
@@ -111,7 +124,7 @@ def _is_gaussian(
     if expected[1].log > 0.95 * 2 * mi:  # The cap hides too little to need the closed form.
         return False
     is_level = abs(seen[1].log - expected[1].log) < seen[1].log_margin + tolerance * expected[1].log
-    return is_level and seen[1].log - seen[0].log > min_growth * (expected[1].log - expected[0].log)
+    return is_level and _growth(seen) > min_growth * _growth(expected)
 
 
 def _nats(correlations: Tensor) -> Tensor:
