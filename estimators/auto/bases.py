@@ -28,13 +28,14 @@ from torch import Tensor
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.conditioning.conditioner import Conditioner
-from depbench.estimators.conditioning.regression import (
-    indicators,
-)
+from depbench.estimators.conditioning.regression import indicators
 from depbench.estimators.preprocessing import uniform_scores
 
 # How many functions of a number each resolution uses.
 RESOLUTIONS = (1, 2, 4, 8, 16, 32, 64)
+# The spans of functions that are tested together, as (after, up to). Only the first holds the first function, so that
+# the test of a monotone relation is independent of the others. A wave lies well within one of the last three.
+SPANS = ((0, 1), (1, 2), (1, 4), (1, 8), (1, 16), (4, 16), (8, 32), (16, 64))
 
 # A column has heavy ties if two rows are tied with more than this probability. Its residuals would be a function of z
 # on each tied value, and fine functions of them would be as rough in z.
@@ -54,26 +55,26 @@ class Basis:
         values: (columns, rows, functions), float32, with mean square 1 over the rows that are present.
         ends: For each resolution, how many of the leading functions it uses.
         is_live: (columns, functions), False for a dropped one.
-        sizes: (columns, resolutions), how many live functions each resolution uses.
-        norm_variance: (columns, resolutions), the variance over rows of their sum of squares. Rare values raise it.
+        spans: (columns, spans, functions), 1 for the live functions of each span. Where a column has none, as a flag
+            has no second function, the span before stands in.
+        norm_variance: (columns, spans), the variance over rows of their sum of squares. Rare values raise it.
         present: (columns, rows), or None if no value is missing. The functions are 0 on missing rows.
     """
 
     values: Tensor
     ends: tuple[int, ...]
     is_live: Tensor
-    sizes: Tensor
+    spans: Tensor
     norm_variance: Tensor
     present: Tensor | None = None
 
     @classmethod
     def of(cls, values: Tensor, ends: tuple[int, ...], present: Tensor | None = None) -> "Basis":
         squares = values.square()
-        used = used_functions(ends, values)
         is_live = squares.sum(1) > 0
-        sizes = is_live.to(values.dtype) @ used.T
-        norm_variance = (squares @ used.T).var(1, correction=0)
-        return cls(values, ends, is_live, sizes.double(), norm_variance.double(), present)
+        spans = _spans(ends, is_live).to(values.dtype)
+        norm_variance = (squares @ spans.mT).var(1, correction=0)
+        return cls(values, ends, is_live, spans, norm_variance.double(), present)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -81,6 +82,20 @@ class Basis:
     @property
     def rows(self) -> int:
         return self.values.shape[1]
+
+    @property
+    def sizes(self) -> Tensor:
+        """(columns, spans), how many functions each span has."""
+        return self.spans.sum(2).double()
+
+
+def _spans(ends: tuple[int, ...], is_live: Tensor) -> Tensor:
+    edges = dict(zip((0, *RESOLUTIONS), (0, *ends), strict=True))
+    positions = torch.arange(ends[-1], device=is_live.device)
+    bounds = torch.tensor([[edges[start], edges[stop]] for start, stop in SPANS], device=is_live.device)
+    spans = (positions >= bounds[:, :1]) & (positions < bounds[:, 1:]) & is_live[:, None]
+    last_filled = (spans.any(2) * torch.arange(len(SPANS), device=is_live.device)).cummax(1).values
+    return spans.take_along_dim(last_filled[:, :, None], 1)
 
 
 def used_functions(ends: tuple[int, ...], like: Tensor) -> Tensor:
@@ -113,10 +128,10 @@ def number_basis(columns: Tensor, count: int, table_steps: int = 2**14) -> Basis
     # Every column then holds the table's own values, which are orthonormal already.
     values = torch.nn.functional.embedding(places, table)
     one = Basis.of(table[None, 1:-1:2], ends)
-    is_live, sizes, norm_variance = (
-        part.expand(len(values), -1) for part in (one.is_live, one.sizes, one.norm_variance)
+    is_live, spans, norm_variance = (
+        part.expand(len(values), *part.shape[1:]) for part in (one.is_live, one.spans, one.norm_variance)
     )
-    return Basis(values, ends, is_live, sizes, norm_variance, presence(columns))
+    return Basis(values, ends, is_live, spans, norm_variance, presence(columns))
 
 
 def _are_untied(ranks: Tensor, harmless_ties: float = 1e-7) -> bool:
@@ -147,13 +162,12 @@ def _tied_basis(
     # Below ``rounding_variance`` a function is constant but for rounding.
     levels = (levels @ _gram_schmidt(levels.mT @ (weights * levels), rounding_variance)).float()
 
-    used = used_functions(ends, levels)
     is_live = levels.any(1)
-    sizes = is_live.double() @ used.T.double()
-    norm_variance = (weights * ((levels.square() @ used.T) - sizes[:, None]).square()).sum(1)
+    spans = _spans(ends, is_live).float()
+    norm_variance = (weights * (levels.square() @ spans.mT - spans.sum(2)[:, None]).square()).sum(1)
     offsets = width * torch.arange(columns, device=places.device)[:, None]
     values = torch.nn.functional.embedding(slots.gather(1, places) + offsets, levels.flatten(0, 1))
-    return Basis(values, ends, is_live, sizes, norm_variance, present)
+    return Basis(values, ends, is_live, spans, norm_variance, present)
 
 
 @lru_cache(maxsize=4)

@@ -1,9 +1,10 @@
 """From two bases to a p-value: scores, the views that sum their squares, and the null distribution of a view.
 
-The score of two functions f and g is Σ f(x) g(y) over its standard deviation under independence. A view (i, j) sums the
-squared scores of x's first i functions against y's first j, which is about chi-square with i · j degrees of freedom.
-Each view has a fixed share of the level, as a prior on what dependence looks like: most is monotone or bends once, and
-a little is fine. Simes' rule makes one p-value of them.
+The score of two functions f and g is Σ f(x) g(y) over its standard deviation under independence. A view sums the
+squared scores of a span of x's functions against a span of y's. With i and j functions, that is about chi-square with
+i · j degrees of freedom. Each view has a fixed share of the level, as a prior on what dependence looks like: most is
+monotone, some bends once, and a little is fine. Simes' rule makes one p-value of them. It is exact for independent
+p-values, so the views overlap little, and the one with most of the level holds a score of its own.
 
 There are two null distributions. If the rows are exchangeable, a view's moments under permutation are known. Given z,
 groups or time, only the mean of a product is known to be 0, and its variance is estimated from independent units.
@@ -19,7 +20,6 @@ Example:
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
@@ -30,25 +30,31 @@ from scipy.special import betainc, chdtrc
 from torch import Tensor
 
 from depbench.core.samples import level_count
-from depbench.estimators.auto.bases import RESOLUTIONS, Basis, used_functions
+from depbench.estimators.auto.bases import SPANS, Basis, used_functions
+from depbench.estimators.conditioning.projection import Projection
 
-_SQUARE_VIEWS = {1: 0.32, 2: 0.14, 4: 0.06, 8: 0.03, 16: 0.01}
-# One variable's functions against the other's score, for a mean that is a curve. Each is tested both ways round.
-_CURVE_VIEWS = {2: 0.09, 4: 0.035, 8: 0.025, 16: 0.02, 32: 0.015, 64: 0.01}
+# The share of the level for the two first functions. It keeps about 95% of the power of a test of their score alone.
+FIRST_SHARE = 0.7
+# The weights by which the other views divide the rest. One variable's span against the other's first function finds a
+# mean that is a curve, or a spread that grows. Each is tested both ways round.
+_CURVE_VIEWS = {(1, 2): 50, (1, 4): 20, (1, 8): 12, (4, 16): 12, (8, 32): 9, (16, 64): 5}
+# The same span of both, as for a shared scale or a ring.
+_SQUARE_VIEWS = {(1, 2): 35, (1, 4): 30, (1, 8): 22, (1, 16): 7}
 # The strongest square of neighbouring scores, for a pattern that repeats in both variables. A wave of any phase lies
 # mostly in three neighbouring cosines.
 PEAK_WIDTH = 3
-_PEAK_SHARE = 0.05
+_PEAK_WEIGHT = 40
 
-_SHARE_BY_VIEW = (
-    {(size, size): share for size, share in _SQUARE_VIEWS.items()}
-    | {(size, 1): share for size, share in _CURVE_VIEWS.items()}
-    | {(1, size): share for size, share in _CURVE_VIEWS.items()}
+_FIRST = SPANS[0]
+_WEIGHT_BY_VIEW = (
+    {(span, _FIRST): weight for span, weight in _CURVE_VIEWS.items()}
+    | {(_FIRST, span): weight for span, weight in _CURVE_VIEWS.items()}
+    | {(span, span): weight for span, weight in _SQUARE_VIEWS.items()}
 )
-LEFT_RESOLUTIONS = [RESOLUTIONS.index(left) for left, _ in _SHARE_BY_VIEW]
-RIGHT_RESOLUTIONS = [RESOLUTIONS.index(right) for _, right in _SHARE_BY_VIEW]
-# The blocks' shares, and last the peak's.
-SHARES = np.array([*_SHARE_BY_VIEW.values(), _PEAK_SHARE])
+LEFT_SPANS = [0, *(SPANS.index(left) for left, _ in _WEIGHT_BY_VIEW)]
+RIGHT_SPANS = [0, *(SPANS.index(right) for _, right in _WEIGHT_BY_VIEW)]
+# Of the views after the first, and last of the peak.
+WEIGHTS = np.array([*_WEIGHT_BY_VIEW.values(), _PEAK_WEIGHT])
 
 # Sums of independent units are independent too, so more units than this are bundled.
 _BUNDLES = 256
@@ -71,9 +77,14 @@ def simes(pvalues: np.ndarray, shares: np.ndarray) -> np.ndarray:
     This weighted form of Simes (1986) is exact for independent p-values and conservative for positively dependent
     ones. Views that coincide, as all do for two flags, pool their shares and so cost nothing.
     """
+    return _simes_terms(pvalues, shares)[1].min(-1).clip(max=1.0)
+
+
+def _simes_terms(pvalues: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the p-values, and in that order each over the share of those up to it."""
     order = pvalues.argsort(-1)
     pooled = (shares / shares.sum())[order].cumsum(-1)
-    return (np.take_along_axis(pvalues, order, -1) / pooled).min(-1).clip(max=1.0)
+    return order, np.take_along_axis(pvalues, order, -1) / pooled
 
 
 def cross(left: Tensor, right: Tensor) -> Tensor:
@@ -156,8 +167,8 @@ def cosine_transform(series: Tensor) -> Tensor:
 
 
 class Null(Protocol):
-    def variance(self, left: Basis, right: Basis) -> Tensor:
-        """Of each sum of products, in a shape that broadcasts to (a, b, p, q)."""
+    def variance(self, left: Basis, right: Basis, totals: Tensor) -> Tensor:
+        """Of each of the sums of products ``totals`` (a, b, p, q), in a shape that broadcasts to theirs."""
 
     def pvalues(self, squares: np.ndarray, left: Basis, right: Basis) -> np.ndarray:
         """Quick p-values of the views' sums of squared scores (a, b, views). They may be too small."""
@@ -170,15 +181,15 @@ class Null(Protocol):
 
 
 def by_view(left: Tensor, right: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Figures of shape (columns, resolutions), laid out to broadcast to (a, b, views)."""
-    return left[:, None, LEFT_RESOLUTIONS].cpu().numpy(), right[None, :, RIGHT_RESOLUTIONS].cpu().numpy()
+    """Figures of shape (columns, spans), laid out to broadcast to (a, b, views)."""
+    return left.cpu().numpy()[:, None, LEFT_SPANS], right.cpu().numpy()[None, :, RIGHT_SPANS]
 
 
 @dataclass(frozen=True)
 class Exchangeable:
     """Every pairing of the rows is as likely as the one seen. The moments of a permutation test are then known."""
 
-    def variance(self, left: Basis, right: Basis) -> Tensor:
+    def variance(self, left: Basis, right: Basis, totals: Tensor) -> Tensor:
         return left.values.new_tensor(left.rows**2 / (left.rows - 1))
 
     def pvalues(self, squares: np.ndarray, left: Basis, right: Basis) -> np.ndarray:
@@ -206,29 +217,33 @@ class Uncorrelated:
     rare values happen not to meet, Σ E[r²|z] E[s²|z] when the regression misses a change of spread, and both when
     rows depend on each other.
 
+    The bias that the projections may leave counts as variance of the scores that it moves: first function with first,
+    and second with second.
+
     Attributes:
-        fitted: The regression on z of functions (columns, rows, functions).
-        inflation: (rows,), 1 / (1 − leverage), since a residual is smaller than its error.
+        left: Took z out of the left basis.
+        right: Took z out of the right one.
         units: What is independent.
-        margin: The bias that an imperfect regression may leave, in standard deviations. It counts as variance of the
-            scores that it moves: first function with first, and second with second.
     """
 
-    fitted: Callable[[Tensor], Tensor]
-    inflation: Tensor
+    left: Projection
+    right: Projection
     units: Rows = field(default_factory=Rows)
-    margin: float = 0.0
 
-    def variance(self, left: Basis, right: Basis) -> Tensor:
-        inflation = self.inflation.to(left.values.dtype)[:, None]
+    @cached_property
+    def _inflation(self) -> Tensor:
+        return self.left.inflation(self.right).float()[:, None]
+
+    def variance(self, left: Basis, right: Basis, totals: Tensor) -> Tensor:
         first = left.values.square()
-        second = right.values.square() * inflation
-        by_rows, by_model = cross(first, torch.cat([second, self.fitted(second)], 2)).chunk(2, -1)
+        second = right.values.square()
+        by_rows = cross(first, second * self._inflation) - totals.square() / left.rows
+        by_model = cross(self.left.fitted(first), self.right.fitted(second) * self._inflation)
         variance = torch.maximum(by_rows, by_model)
         by_units = self.units.variance(left.values, right.values)
         if by_units is not None:
             variance = torch.maximum(variance, by_units)
-        variance[:, :, :2, :2].diagonal(dim1=2, dim2=3).mul_(1 + self.margin**2)
+        variance[:, :, :2, :2].diagonal(dim1=2, dim2=3).mul_(1 + self.left.margin(self.right) ** 2)
         return variance
 
     def pvalues(self, squares: np.ndarray, left: Basis, right: Basis) -> np.ndarray:
@@ -236,7 +251,7 @@ class Uncorrelated:
         return chdtrc((first * second).clip(min=1), squares)
 
     def needs_refining(self, left: Basis, right: Basis) -> np.ndarray:
-        return (torch.outer(left.sizes[:, -1], right.sizes[:, -1]) > 1).cpu().numpy()
+        return (torch.outer(left.is_live.sum(1), right.is_live.sum(1)) > 1).cpu().numpy()
 
     def refined_pvalue(self, scores: Tensor, left: Tensor, right: Tensor) -> float:
         if scores.numel() == 1:
@@ -247,41 +262,40 @@ class Uncorrelated:
 class Pairs:
     """The tests of a × b pairs of columns.
 
-    The score of two functions f and g is Σ f(x) g(y) over its standard deviation under the null.
-
     Attributes:
-        rows: (a, b), how many rows each pair shares.
+        first_share: The share of the level that the first view has.
         quick: (a, b), p-values that ``refined`` can only raise.
     """
 
-    def __init__(self, left: Basis, right: Basis, null: Null) -> None:
+    def __init__(self, left: Basis, right: Basis, null: Null, first_share: float = FIRST_SHARE) -> None:
         self._left = left
         self._right = right
         self._null = null
+        self.first_share = first_share
+        self._shares = np.array([first_share, *(1 - first_share) * WEIGHTS / WEIGHTS.sum()])
         self._totals, self._rows = _centred_totals(left, right)
-        self._scores = self._totals / null.variance(left, right).clamp(min=_TINY_VARIANCE).sqrt()
-        self._view_squares = self._block_sums(self._scores.square())
+        self._variance = null.variance(left, right, self._totals).clamp(min=_TINY_VARIANCE)
+        self._scores = self._totals / self._variance.sqrt()
         self._by_view = self._view_pvalues()
         self._needs_refining = null.needs_refining(left, right)
-        self.rows = self._rows.cpu().numpy().round().astype(int)
-        self.quick = simes(self._by_view, SHARES)
+        self.quick = simes(self._by_view, self._shares)
 
     def refined(self, first: int, second: int) -> float:
-        """The p-value of one pair."""
+        """The p-value of one pair. It stops as soon as the views that decide it are refined: the others only rise."""
         if not self._needs_refining[first, second]:
             return float(self.quick[first, second])
         pvalues = self._by_view[first, second].copy()
-        known: dict[tuple[int, ...], float] = {}
-        for view in np.flatnonzero(pvalues[:-1] < MAX_REFINED_PVALUE):
-            left = _live(self._left, first, 0, self._left.ends[LEFT_RESOLUTIONS[view]])
-            right = _live(self._right, second, 0, self._right.ends[RIGHT_RESOLUTIONS[view]])
-            shape = (len(left), len(right))
-            if shape not in known:
-                known[shape] = self._refined_block(first, second, left, right)
-            pvalues[view] = max(pvalues[view], known[shape])
-        if pvalues[-1] < MAX_REFINED_PVALUE:
-            pvalues[-1] = max(pvalues[-1], self._refined_peak(first, second))
-        return float(simes(pvalues, SHARES))
+        is_open = pvalues < MAX_REFINED_PVALUE
+        while True:
+            order, terms = _simes_terms(pvalues, self._shares)
+            deciding = order[: terms.argmin() + 1]
+            pending = deciding[is_open[deciding]]
+            if len(pending) == 0:
+                return min(1.0, float(terms.min()))
+            view = pending[0]
+            alike = self._alike_views(first, second, view)
+            pvalues[alike] = max(pvalues[view], self._refined_view(first, second, view))
+            is_open[alike] = False
 
     def pvalues(self, wanted: np.ndarray) -> np.ndarray:
         """The p-values (a, b), refined for the ``wanted`` pairs."""
@@ -294,36 +308,75 @@ class Pairs:
     def strengths(self) -> np.ndarray:
         """(a, b), from 0 to 1: √(c / (1 + c − c/k)), which is |ρ| for a Gaussian pair and for two flags.
 
-        c is the chi-square information in the best view: its squared correlations, less what chance gives. It cannot
-        exceed k, the number of functions of the simpler column.
+        c is the chi-square information in the best block of leading functions: its squared correlations, less what
+        chance gives. It cannot exceed k, the number of functions of the simpler column.
         """
-        first, second = by_view(self._left.sizes, self._right.sizes)
-        chance = first * second
-        beyond_chance = self._view_squares - chance
+        left, right = (used_functions(basis.ends, self._scores) for basis in (self._left, self._right))
+
+        def block_sums(squares: Tensor) -> np.ndarray:
+            return (left @ squares @ right.T).flatten(2).double().cpu().numpy()
+
+        is_live = self._left.is_live[:, None, :, None] & self._right.is_live[None, :, None, :]
+        chance = block_sums(is_live.to(left.dtype))
+        squares = block_sums(self._scores.square())
+        beyond_chance = squares - chance
         best = (beyond_chance - _STRENGTH_MARGIN * np.sqrt(2 * chance)).argmax(-1)[:, :, None]
-        correlations = self._block_sums((self._totals / self._rows.clamp(min=1)[:, :, None, None]).square())
-        by_views = correlations * beyond_chance.clip(min=0) / self._view_squares.clip(min=1)
-        information = np.take_along_axis(by_views, best, -1)[:, :, 0]
-        most = np.minimum(first, second).max(-1).clip(min=1)
+        correlations = block_sums((self._totals / self._rows.clamp(min=1)[:, :, None, None]).square())
+        by_blocks = correlations * beyond_chance.clip(min=0) / squares.clip(min=1)
+        information = np.take_along_axis(by_blocks, best, -1)[:, :, 0]
+        most = np.minimum.outer(*self._counts).clip(min=1)
         return np.sqrt(information / (1 + information - information / most)).clip(max=1.0)
+
+    def first_view(self, rows_per_rare_row: float = 4.0) -> tuple[np.ndarray, np.ndarray]:
+        """Its degrees of freedom (a, b), and its effective rows: so many independent ones would be as precise.
+
+        Rare values lower that count. A flag is worth at most ``rows_per_rare_row`` rows for each row that has it set.
+        """
+        freedom = torch.outer(self._left.sizes[:, 0], self._right.sizes[:, 0]).cpu().numpy()
+        variance = self._view_sums(self._variance.expand_as(self._scores))[:, :, 0]
+        rows = self._rows.square().cpu().numpy() * freedom / variance.clip(min=_TINY)
+        worth = []
+        for basis in (self._left, self._right):
+            kurtosis = 1 + basis.norm_variance[:, 0] / basis.sizes[:, 0].clamp(min=1).square()
+            worth.append((rows_per_rare_row / kurtosis).clamp(max=1).cpu().numpy())
+        return freedom, rows * np.outer(*worth)
+
+    @cached_property
+    def _counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The live functions of each column, (a,) and (b,)."""
+        return self._left.is_live.sum(1).cpu().numpy(), self._right.is_live.sum(1).cpu().numpy()
 
     def _view_pvalues(self) -> np.ndarray:
         squares = self._scores.square()
-        blocks = self._null.pvalues(self._view_squares, self._left, self._right)
-        first, second = (basis.sizes[:, -1].clamp(min=1).cpu().numpy() for basis in (self._left, self._right))
-        freedom = np.outer(first.clip(max=PEAK_WIDTH), second.clip(max=PEAK_WIDTH))
+        blocks = self._null.pvalues(self._view_sums(squares), self._left, self._right)
+        freedom = np.outer(*(count.clip(1, PEAK_WIDTH) for count in self._counts))
         peak = chdtrc(freedom, _window_sums(squares).amax((2, 3)).double().cpu().numpy())
         return np.concatenate([blocks, (self._windows * peak)[:, :, None]], -1).clip(max=1.0)
 
     @cached_property
     def _windows(self) -> np.ndarray:
         """(a, b), among how many places the peak is sought."""
-        first, second = ((basis.sizes[:, -1] - PEAK_WIDTH + 1).clamp(min=1) for basis in (self._left, self._right))
-        return torch.outer(first, second).cpu().numpy()
+        return np.outer(*((count - PEAK_WIDTH + 1).clip(min=1) for count in self._counts))
 
-    def _block_sums(self, squares: Tensor) -> np.ndarray:
-        sums = used_functions(self._left.ends, squares) @ squares @ used_functions(self._right.ends, squares).T
-        return sums[:, :, LEFT_RESOLUTIONS, RIGHT_RESOLUTIONS].double().cpu().numpy()
+    def _view_sums(self, values: Tensor) -> np.ndarray:
+        """Of (a, b, p, q), over each view but the peak."""
+        sums = self._left.spans[:, None] @ values @ self._right.spans.mT
+        return sums.double().cpu().numpy()[:, :, LEFT_SPANS, RIGHT_SPANS]
+
+    def _alike_views(self, first: int, second: int, view: int) -> np.ndarray:
+        """The views that hold the same functions as this one, since a span stands in for an empty one."""
+        if view == len(LEFT_SPANS):
+            return np.array([view])
+        left = self._left.spans[first, LEFT_SPANS]
+        right = self._right.spans[second, RIGHT_SPANS]
+        return np.flatnonzero(((left == left[view]).all(1) & (right == right[view]).all(1)).cpu().numpy())
+
+    def _refined_view(self, first: int, second: int, view: int) -> float:
+        if view == len(LEFT_SPANS):
+            return self._refined_peak(first, second)
+        left = self._left.spans[first, LEFT_SPANS[view]].nonzero()[:, 0]
+        right = self._right.spans[second, RIGHT_SPANS[view]].nonzero()[:, 0]
+        return self._refined_block(first, second, left, right)
 
     def _refined_block(self, first: int, second: int, left: Tensor, right: Tensor) -> float:
         scores = self._scores[first, second][left][:, right]

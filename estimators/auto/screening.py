@@ -1,7 +1,7 @@
 """Many columns against one, or every pair: the test of ``auto``, as matrix products on bases that are made once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.auto.bases import Basis, BasisBuilder, Columns, batch_size
-from depbench.estimators.auto.scores import (
-    Exchangeable,
-    Pairs,
-    Rows,
-)
-from depbench.estimators.auto.test import SMALLEST_PVALUE, uncorrelated
+from depbench.estimators.auto.scores import Exchangeable, Pairs, Uncorrelated
+from depbench.estimators.auto.test import SMALLEST_PVALUE
 from depbench.estimators.calls import computing
-from depbench.estimators.conditioning.conditioner import Conditioner, conditioning_doubts
+from depbench.estimators.conditioning.checks import FitCheck, conditioning_doubts
+from depbench.estimators.conditioning.conditioner import Conditioner
 from depbench.estimators.testing.series import resembling_columns
 
 # A pair that shares fewer rows gets no p-value.
@@ -57,7 +55,6 @@ def screen_pairs(
     *,
     target: int | None = None,
     z: Variable | None = None,
-    progress: Callable[[int, int], None] | None = None,
 ) -> Screened:
     """Test every column against a target, or every pair of columns.
 
@@ -66,7 +63,6 @@ def screen_pairs(
         is_label: For each column, whether its values have no order.
         target: The number of a column, or None for every pair.
         z: What is given. It has no missing values.
-        progress: Called with the pairs done and the pairs in all.
     """
     columns = values.T
     count = len(columns)
@@ -82,7 +78,7 @@ def screen_pairs(
     if is_tested.any():
         with computing(random):
             table = _Table.of(columns, is_label, np.flatnonzero(is_tested.any(1)).tolist(), target, z, random)
-            table.fill(pvalue, strength, progress)
+            table.fill(pvalue, strength)
             doubts = table.doubts()
     pvalue = np.where(is_tested, pvalue.clip(min=SMALLEST_PVALUE), np.nan)
     strength = np.where(is_tested, strength, np.nan)
@@ -93,7 +89,10 @@ def screen_pairs(
 
 @dataclass(frozen=True)
 class _Table:
-    """The ``columns`` (columns, rows), of which ``members`` are tested against the target, or against each other."""
+    """The ``columns`` (columns, rows), of which ``members`` are tested against the target, or against each other.
+
+    One ``conditioner`` serves all members. The target has ``partner_conditioner``; without one, the two are the same.
+    """
 
     columns: Tensor
     is_label: Sequence[bool]
@@ -101,6 +100,7 @@ class _Table:
     target: int | None
     z: Variable
     conditioner: Conditioner
+    partner_conditioner: Conditioner
     random: Random
 
     @classmethod
@@ -123,19 +123,21 @@ class _Table:
                 known = columns[target].isnan().logical_not().nonzero()[:, 0]
                 columns = columns[:, known]
                 z = z.take(known)
-        responses = [_responses(columns, is_label, variable) for variable in variables if z.width]
-        return cls(columns, is_label, members, target, z, Conditioner.fit(z, responses, random), random)
+        fits = [
+            Conditioner.fit(z, [_responses(columns, is_label, variable)] if z.width else [], random)
+            for variable in variables
+        ]
+        return cls(columns, is_label, members, target, z, fits[0], fits[-1], random)
 
     @property
     def _functions(self) -> int:
         return _PAIR_FUNCTIONS if self.target is None else _TARGET_FUNCTIONS
 
-    def fill(self, pvalue: np.ndarray, strength: np.ndarray, progress: Callable[[int, int], None] | None) -> None:
+    def fill(self, pvalue: np.ndarray, strength: np.ndarray) -> None:
         """Write the results into arrays of shape (columns, partners)."""
-        count = len(self.members)
-        total = count * (count - 1) // 2 if self.target is None else count
-        done = 0
-        for first, second, pairs in self._blocks():
+        batches = self._batches()
+        blocks = len(batches) * (len(batches) + 1) // 2 if self.target is None else len(batches)
+        for first, second, pairs in steps(self._blocks(batches), "testing", blocks):
             wanted = np.ones(pairs.quick.shape, dtype=bool)
             if first is second:
                 wanted = np.triu(wanted, 1)
@@ -145,18 +147,14 @@ class _Table:
                 results[places] = found[wanted]
                 if self.target is None:
                     results.T[places] = found[wanted]
-            done += len(left)
-            if progress:
-                progress(done, total)
 
     def doubts(self) -> tuple[Doubt, ...]:
-        doubts = conditioning_doubts(self.conditioner)
+        doubts = conditioning_doubts(FitCheck.of(self.conditioner), FitCheck.of(self.partner_conditioner))
         resembling = resembling_columns(self.columns.T, self.is_label, self.target, self.z)
         return (*doubts, resembling) if resembling else doubts
 
-    def _blocks(self) -> Iterator[tuple[list[int], list[int], Pairs]]:
+    def _blocks(self, batches: list[list[int]]) -> Iterator[tuple[list[int], list[int], Pairs]]:
         """The places of each block's pairs in the results, and their tests."""
-        batches = self._batches()
         if self.target is not None:
             partner = self._basis([self.target])
             for batch in batches:
@@ -187,7 +185,8 @@ class _Table:
         conditioner = None
         if self.z.width:
             present = columns[0].isnan().logical_not()
-            conditioner = self.conditioner if present.all() else self.conditioner.on(present)
+            fit = self.partner_conditioner if batch == [self.target] else self.conditioner
+            conditioner = fit if present.all() else fit.on(present)
         builder = BasisBuilder(conditioner, self._functions, contrasts, self.random)
         return builder.of_labels(columns) if self.is_label[batch[0]] else builder.of_numbers(columns)
 
@@ -195,7 +194,7 @@ class _Table:
         """Where values are missing, the functions are not orthonormal on the rows that a pair shares."""
         if self.z.width == 0 and left.present is None and right.present is None:
             return Pairs(left, right, Exchangeable())
-        return Pairs(left, right, uncorrelated(self.conditioner, Rows()))
+        return Pairs(left, right, Uncorrelated(self.conditioner.projection, self.partner_conditioner.projection))
 
 
 def _responses(columns: Tensor, is_label: Sequence[bool], members: list[int]) -> Tensor:

@@ -6,7 +6,7 @@ fits each variable on each conditioning set once, and is left with a few matrix 
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,22 +25,10 @@ from depbench.estimators.testing.cache import DEFAULT_MAX_BYTES, Cache
 
 
 @dataclass(frozen=True)
-class Lagged:
-    """A column as it was ``steps`` rows earlier."""
-
-    column: Hashable
-    steps: int
-
-    def __post_init__(self) -> None:
-        check_count("steps", self.steps, least=0)
-
-
-@dataclass(frozen=True)
 class _Read:
     """One column of the table as numbers. A column of vectors gives several."""
 
-    place: int
-    columns: list[Column] = field(repr=False)
+    columns: list[Column]
     notes: list[str]
 
 
@@ -48,7 +36,8 @@ class TableTests:
     """The ``auto`` test on any columns of one table, with the work that tests share done once.
 
     An answer is that of ``independence_test("auto", ...)`` on those columns, in the table's order. It does not depend
-    on what was asked before, on the order of the columns in a question, or on which variable is x.
+    on what was asked before, on the order of the columns in a question, or on which variable is x. The one
+    check that it spares is whether the gaps that ``dropna`` leaves out are informative, as that takes more tests.
 
     Args:
         table: A data frame, whose columns go by their labels, or an array, whose columns go by their numbers.
@@ -110,21 +99,22 @@ class TableTests:
         """Test whether x and y are independent given z.
 
         Args:
-            x: A column's label, a ``Lagged`` column, or a list of either.
+            x: A column's label, or a list of them.
             y: Likewise.
             z: Likewise. It may be empty.
-            rows: The rows to use, as a mask or as their positions. A lag may reach back to a row that is not among
-                them. Rows whose lags reach before the table's start, or into another group, are left out.
+            rows: The rows to use, as a mask or as their positions. By default, all.
         """
         chosen = {"x": self._chosen(x), "y": self._chosen(y), "z": self._chosen(z)}
         for name in "xy":
             if not chosen[name]:
                 raise InputError(f"{name} names no column.")
-        used = self._used_rows(rows, {each.steps for variable in chosen.values() for each in variable})
-        variables = {name: self._columns(variable, used) for name, variable in chosen.items() if variable}
+        variables = {name: [part for each in reads for part in each.columns] for name, reads in chosen.items() if reads}
         if self._groups:
-            variables["groups"] = take_rows(self._groups, used)
-        notes = [note for variable in chosen.values() for each in variable for note in self._read[each.column].notes]
+            variables["groups"] = self._groups
+        if rows is not None:
+            used = _positions(rows, len(self._frame))
+            variables = {name: take_rows(columns, used) for name, columns in variables.items()}
+        notes = [note for reads in chosen.values() for each in reads for note in each.notes]
         data = samples_from(variables, notes, dropna=self._dropna, device=self._device)
         random = Random(self._seed, self._device)
         return auto_test(data, random, groups=data.groups, serial=self._serial, cache=self._cache)
@@ -149,42 +139,20 @@ class TableTests:
         listed = {self._place(label) for label in discrete}
         return {place: place in listed for place in self._places.values()}
 
-    def _chosen(self, variable: Any) -> list[Lagged]:
-        """A variable's columns in the table's order, each read by now."""
-        is_several = pd.api.types.is_list_like(variable) and not (
-            isinstance(variable, tuple) and variable in self._frame.columns.to_list()
-        )
-        labels = variable if is_several else [variable]
-        chosen = {label if isinstance(label, Lagged) else Lagged(label, 0) for label in labels}
-        for each in chosen:
-            if each.column not in self._read:
-                self._read[each.column] = self._read_column(each.column)
-        return sorted(chosen, key=lambda each: (self._read[each.column].place, each.steps))
+    def _chosen(self, variable: Any) -> list[_Read]:
+        """A variable's columns, in the table's order."""
+        is_label = isinstance(variable, tuple) and variable in self._frame.columns.to_list()
+        labels = set(variable) if pd.api.types.is_list_like(variable) and not is_label else {variable}
+        for label in labels - self._read.keys():
+            self._read[label] = self._read_column(label)
+        return [self._read[label] for label in sorted(labels, key=self._place)]
 
     def _read_column(self, label: Hashable) -> _Read:
         place = self._place(label)
         name = f"column {self._frame.columns.to_list()[place]!r}"
         cells = self._frame.iloc[:, place].to_frame(0)
         variables, notes = read_variables({name: cells}, discrete={name: self._declared.get(place)})
-        return _Read(place, variables[name], notes)
-
-    def _used_rows(self, rows: Any, lags: set[int]) -> np.ndarray:
-        used = np.arange(len(self._frame)) if rows is None else _positions(rows, len(self._frame))
-        used = used[used >= max(lags)]
-        for column in self._groups:
-            for steps in lags - {0}:
-                used = used[column.values[used] == column.values[used - steps]]
-        if len(used) == 0:
-            raise InputError("No rows are left to test.")
-        return used
-
-    def _columns(self, variable: list[Lagged], used: np.ndarray) -> list[Column]:
-        """Whole columns are passed on as they are, since they remember their counts and ranks."""
-        columns = []
-        for each in variable:
-            whole = self._read[each.column].columns
-            columns += whole if len(used) == len(self._frame) else take_rows(whole, used - each.steps)
-        return columns
+        return _Read(variables[name], notes)
 
 
 def _group_columns(table: Any, rows: int, groups: Any) -> list[Column]:
@@ -199,7 +167,9 @@ def _positions(rows: Any, count: int) -> np.ndarray:
     """The distinct rows that a mask or a list of positions names, ascending."""
     given = np.asarray(rows)
     if given.dtype == bool and given.shape == (count,):
-        return np.flatnonzero(given)
+        given = np.flatnonzero(given)
+    if given.size == 0:
+        raise InputError("rows names no row.")
     if given.ndim != 1 or given.dtype.kind not in "iu" or ((given < 0) | (given >= count)).any():
         raise InputError(f"rows must be a mask of the table's {count} rows, or positions from 0 to {count - 1}.")
     return np.unique(given).astype(np.int64)

@@ -25,6 +25,8 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 import torch
 from scipy.interpolate import BSpline
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
 from torch import Tensor
 
 from depbench.core.discreteness import FEW_LEVELS
@@ -32,12 +34,14 @@ from depbench.core.samples import Variable, joint_codes, level_count
 from depbench.estimators.preprocessing import z_scores
 
 # The priors need be right only within a factor of two or so, which takes few steps.
-_EVIDENCE_STEPS = 6
+_EVIDENCE_STEPS = 9
+_FIRST_PRIOR = 0.1
 # The weight of a direction that is taken out whole.
 UNPENALISED = 1e9
 # A residual that keeps less of its error than this is next to zero anyway, and is widened no further.
 MIN_RESIDUAL_SHARE = 0.05
 _ROUNDING = 1e-9
+_TINY_NOISE = 1e-100
 
 # Each patch has its own regression, so the cost is linear in the rows and the fit grows finer with them.
 PATCH_ROWS = 4096
@@ -107,6 +111,15 @@ class Smoother:
         return cls(strata, terms @ (rotation[:, kept] / weights[kept].sqrt()), weights[kept])
 
     @classmethod
+    def quick(cls, strata: Strata, terms: Tensor) -> "Smoother":
+        """The same hat matrix by a Cholesky factor. It gives fits and leverages, but its axes are not orthonormal."""
+        precision = terms.T @ terms
+        precision.diagonal().mul_(1 + _ROUNDING).add_(1)
+        factor = torch.linalg.cholesky(precision, upper=True)
+        axes = torch.linalg.solve_triangular(factor, terms, upper=True, left=False)
+        return cls(strata, axes, axes.new_full(axes.shape[1:], UNPENALISED))
+
+    @classmethod
     def of_blocks(cls, strata: Strata, blocks: list[Tensor]) -> "Smoother":
         """The same from blocks of terms, of which there may be none."""
         nothing = torch.zeros(len(strata.codes), 1, dtype=torch.float64, device=strata.codes.device)
@@ -115,6 +128,11 @@ class Smoother:
     @property
     def terms(self) -> Tensor:
         return self.axes * self.weights.sqrt()
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of its curves."""
+        return float((self.weights / (1 + self.weights)).sum())
 
     def on(self, rows: Tensor) -> "Smoother":
         """The same model for some of the rows."""
@@ -141,13 +159,14 @@ class Smoother:
         return (1 - self.leverage).clamp(min=MIN_RESIDUAL_SHARE)
 
 
-def weighted_terms(
-    blocks: list[Tensor], targets: Tensor, free_rows: int, min_freedom: float = 0.1, max_prior: float = 1e6
-) -> list[Tensor]:
+def weighted_terms(blocks: list[Tensor], targets: Tensor, free_rows: int, cost: float = 1.0) -> list[Tensor]:
     """The blocks that help to predict the targets, each scaled by the prior deviation of its coefficients.
 
     Each block has one prior variance, in units of a target's noise and shared by the targets. MacKay's (1992)
     fixed-point steps raise the marginal likelihood: variance = Σ coefficient² / the block's degrees of freedom.
+
+    Of blocks that hold only noise, about a third would stay. So each pays ``cost`` more degrees of freedom, as under a
+    prior that favours small variances. At a cost of 1, a single term needs a t-value of 2.4.
 
     Args:
         blocks: Centred terms, each (rows, any).
@@ -155,29 +174,49 @@ def weighted_terms(
         free_rows: The rows, less the means that were taken out.
     """
     design = torch.cat(blocks, 1)
-    widths = torch.tensor([block.shape[1] for block in blocks], device=design.device)
-    owner = torch.repeat_interleave(widths)
-    gram = design.T @ design
-    moments = design.T @ targets
-    totals = targets.square().sum(0)
-    priors = design.new_ones(len(blocks))
-    for _ in range(_EVIDENCE_STEPS):
-        live = (priors[owner] > 0).nonzero()[:, 0]
-        scale = priors[owner[live]].sqrt()[:, None]
-        precision = gram.index_select(0, live).index_select(1, live).mul_(scale).mul_(scale.T)
-        precision.diagonal().add_(1)
-        covariance = torch.cholesky_inverse(torch.linalg.cholesky(precision))
-        coefficients = covariance @ (scale * moments[live])
-        penalised_error = totals - (coefficients * scale * moments[live]).sum(0)
-        # Signal over noise, for one term. The cap keeps the equations solvable when there is no noise.
-        noise = torch.maximum(penalised_error, totals / max_prior**2) / free_rows
-        signal = (coefficients.square() / noise).nan_to_num().mean(1)
-        freedom = torch.zeros_like(priors).index_add_(0, owner[live], 1 - covariance.diagonal())
-        growth = torch.zeros_like(priors).index_add_(0, owner[live], signal) / freedom
-        # A block of terms that takes fewer degrees of freedom than ``min_freedom`` is out of the model.
-        is_fading = (freedom < min_freedom) & ~(growth > 1)
-        priors = (priors * growth).nan_to_num().clamp(max=max_prior).masked_fill(is_fading, 0)
+    sums = (design.T @ design, design.T @ targets, targets.square().sum(0))
+    gram, moments, totals = (part.cpu().numpy() for part in sums)
+    owner = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    priors = _priors(gram, moments, totals, owner, free_rows, cost / targets.shape[1])
     return [block * prior**0.5 for block, prior in zip(blocks, priors.tolist(), strict=True) if prior > 0]
+
+
+def _priors(
+    gram: np.ndarray,
+    moments: np.ndarray,
+    totals: np.ndarray,
+    owner: np.ndarray,
+    free_rows: int,
+    cost: float,
+    min_freedom: float = 0.1,
+    max_prior: float = 1e6,
+) -> np.ndarray:
+    """Each block's prior variance, from the sums of products of terms and targets. ``owner`` is each term's block."""
+    # The cost would starve a block that starts too small to fit anything. So each term starts at least as large as the
+    # standard error of its coefficient.
+    squared_errors = np.bincount(owner) / np.bincount(owner, gram.diagonal()).clip(min=_ROUNDING)
+    priors = squared_errors.clip(_FIRST_PRIOR, max_prior)
+    for _ in range(_EVIDENCE_STEPS):
+        scale = np.sqrt(priors[owner])[:, None]
+        precision = gram * scale * scale.T
+        # The relative part keeps the equations solvable where terms are collinear and there is no noise.
+        np.fill_diagonal(precision, (1 + _ROUNDING) * precision.diagonal() + 1)
+        root = dtrtri(cholesky(precision.T, lower=True, check_finite=False), lower=True)[0]
+        whitened = root @ (scale * moments)
+        noise = np.maximum(totals - np.square(whitened).sum(0), totals / max_prior**2) / free_rows
+        # Signal over noise, for one term.
+        signal = (np.square(root.T @ whitened) / noise.clip(min=_TINY_NOISE)).mean(1)
+        freedom = np.bincount(owner, 1 - np.einsum("ij,ij->j", root, root), len(priors))
+        growth = np.bincount(owner, signal, len(priors)) / (freedom.clip(min=0) + cost)
+        # A block of terms that takes fewer degrees of freedom than ``min_freedom`` is out of the model.
+        is_fading = (freedom < min_freedom) & (growth <= 1)
+        priors = np.where(is_fading, 0, (priors * growth).clip(max=max_prior))
+        is_live = priors[owner] > 0
+        if not is_live.any():
+            break
+        if not is_live.all():
+            gram, moments, owner = gram[is_live][:, is_live], moments[is_live], owner[is_live]
+    return priors
 
 
 @dataclass(frozen=True)
@@ -298,7 +337,7 @@ def spline(values: Tensor, count: int, spline_degree: int = 3) -> Tensor:
     knots = np.pad(inner, spline_degree, mode="edge")
     size = len(knots) - spline_degree - 1
     cosines = np.cos(np.outer(np.arange(size) + 0.5, np.arange(1, size)) * (math.pi / size))
-    return torch.from_numpy(BSpline(knots, cosines, spline_degree)(points)).to(values)
+    return torch.from_numpy(BSpline.construct_fast(knots, cosines, spline_degree)(points)).to(values)
 
 
 def spline_blocks(values: Tensor, count: int) -> list[Tensor]:
@@ -329,7 +368,7 @@ def products(first: Tensor, second: Tensor) -> Tensor:
 
 def interaction_blocks(coordinates: Tensor, bumps_per_coordinate: int = 12, max_bumps: int = 60) -> list[Tensor]:
     """What several coordinates do together: their products, and Gaussian bumps around some of the rows."""
-    rows, width = coordinates.shape
+    width = coordinates.shape[1]
     if width < 2:
         return []
     pairs = torch.tensor(list(combinations(range(width), 2)), device=coordinates.device)
@@ -337,9 +376,13 @@ def interaction_blocks(coordinates: Tensor, bumps_per_coordinate: int = 12, max_
     if width <= MAX_CUBIC_COORDINATES:
         cubics = monomials(coordinates, 3)
         blocks.append(cubics / (4 * cubics.shape[1] ** 0.5))
-    centres = coordinates[_spread_out(coordinates, min(max_bumps, bumps_per_coordinate * width, rows // 4))]
-    blocks.append((-torch.cdist(coordinates, centres).square() / width).exp() / 4)
-    return blocks
+    return [*blocks, bumps(coordinates, min(max_bumps, bumps_per_coordinate * width), width)]
+
+
+def bumps(coordinates: Tensor, count: int, squared_reach: float, rows_per_bump: int = 4) -> Tensor:
+    """Up to ``count`` Gaussian bumps, each around one of the rows."""
+    centres = coordinates[_spread_out(coordinates, min(count, len(coordinates) // rows_per_bump))]
+    return (-torch.cdist(coordinates, centres).square() / squared_reach).exp() / 4
 
 
 def _spread_out(coordinates: Tensor, count: int) -> Tensor:

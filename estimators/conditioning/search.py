@@ -6,7 +6,8 @@ right direction does, and so does one step at the right place. So the regression
 1. Splines of each coordinate, their products, and slopes that differ by category.
 2. Ridges: curves along directions that projection pursuit finds (Friedman and Stuetzle 1981). Corners: jumps along one
    coordinate whose height depends on another, as in "over 65 and in arrears".
-3. From the residuals of that fit: jumps, fine splines, tensor-product surfaces, and ridges of a quadratic form.
+3. From the residuals of that fit: jumps, fine splines, tensor-product surfaces, narrow bumps, ridges of a quadratic
+   form, and in a wide z single products of any two coordinates.
 
 ``scripts/ablations/test.py`` measures what each family of terms buys.
 """
@@ -27,17 +28,19 @@ from depbench.estimators.conditioning.regression import (
     Patch,
     Smoother,
     affordable_spline,
+    bumps,
     by_label_blocks,
     indicators,
     interaction_blocks,
     monomials,
     octaves,
     products,
+    robust_scores,
     spline,
     spline_blocks,
     weighted_terms,
 )
-from depbench.estimators.preprocessing import Whitening, z_scores
+from depbench.estimators.preprocessing import Whitening, uniform_scores, z_scores
 
 # Only this many coordinates get curves and interactions. The others enter by their first two powers.
 _MAX_LEADING = 8
@@ -45,10 +48,15 @@ _MAX_LEADING = 8
 _MAX_RIDGE_INPUTS = 32
 _MAX_QUADRATIC_INPUTS = 6
 _MIN_PURSUIT_ROWS = 100
+# It needs so many rows for each input, and for each term that it holds fixed.
+_ROWS_PER_INPUT = 15
+_ROWS_PER_HELD_TERM = 4
 _MEAN_RIDGES = 2
 _MAX_LABEL_TERMS = 128
-# A second round finds the jumps that larger ones had hidden.
+# A second round finds the jumps that larger ones had hidden. It is spared unless the first has lowered a target's
+# sum of squares by so many variances of its noise.
 _GROWTH_ROUNDS = 2
+_MIN_GAIN = 10.0
 
 # A link is so many cosines of tanh(index / reach), which is about seven periods over a normal index.
 _LINK_COSINES = 14
@@ -57,9 +65,10 @@ _LINK_REACH = 2.5
 _SCANNED_FREQUENCIES = (1.0, 2.0, 3.0, 4.5)
 _DIRECTIONS_PER_INPUT = 32
 _MAX_DIRECTIONS = 160
-# A ridge must explain this many times the variance that its parameters would explain of noise.
-_MIN_F_RATIO = 2.5
-
+# In pure noise, the search finds a ridge that explains more than this many variances about once in 30: so many for the
+# link, and so many for each input.
+_CHANCE_OF_LINK = 25
+_CHANCE_OF_INPUT = 5
 
 _MAX_JUMPS = 16
 _TRIAL_SPLINE = 5
@@ -82,35 +91,67 @@ class Ridge:
 
 
 def leading_coordinates(patch: Patch, scores: Tensor) -> Tensor:
-    """The coordinates whose first two powers say most about any of the scores (rows, k), or about their squares."""
+    """The coordinates whose slope and bend say most about any of the scores (rows, k), or about their squares.
+
+    They are chosen one by one, each on what the earlier ones leave, since real columns come in correlated families. For
+    the same reason, what many columns do together runs along their principal axes, so those are candidates too.
+    """
     coordinates = patch.coordinates
     if coordinates.shape[1] <= _MAX_LEADING:
         return coordinates
+    coordinates = torch.cat([coordinates, _principal_axes(coordinates)], 1)
+    slopes = z_scores(coordinates)
+    bends = z_scores((2 * math.pi * uniform_scores(coordinates)).cos())
     targets = z_scores(torch.cat([scores, scores.square()], 1))
-    linear, quadratic = (z_scores(coordinates**power).T @ targets for power in (1, 2))
-    relevance = linear.square() + quadratic.square()
-    return coordinates[:, relevance.amax(1).topk(_MAX_LEADING).indices]
+    chosen: list[int] = []
+    for _ in range(_MAX_LEADING):
+        relevance = ((slopes.T @ targets).square() + (bends.T @ targets).square()).amax(1)
+        relevance[chosen] = -1
+        chosen.append(int(relevance.argmax()))
+        targets = _beyond(_orthonormal(torch.cat([slopes[:, chosen], bends[:, chosen]], 1)), targets)
+    return coordinates[:, chosen]
+
+
+def _principal_axes(coordinates: Tensor, count: int = 4) -> Tensor:
+    left, _, _ = torch.linalg.svd(z_scores(coordinates), full_matrices=False)
+    return robust_scores(left[:, :count])
 
 
 def base_blocks(patch: Patch, leading: Tensor) -> list[Tensor]:
-    """The terms that every regression on this patch is offered, centred."""
-    width = patch.coordinates.shape[1]
+    """The terms that every regression on this patch is offered, centred.
+
+    The curved ones are freed of the leading slopes. Otherwise a slope would be evidence for a whole block of curves.
+    """
+    strata = patch.strata
+    scale = max(1, patch.coordinates.shape[1]) ** -0.5
     raw = z_scores(patch.numbers)
-    blocks = [part / max(1, width) ** 0.5 for part in (raw, z_scores(raw.square()), patch.coordinates)]
+    flat = [scale * raw, scale * patch.coordinates, *leading.split(1, 1)]
+    flat += [indicators(column, _MAX_LABEL_TERMS) for column in patch.labels.T]
+    curved = [scale * z_scores(raw.square())]
     for column in leading.T:
-        blocks += spline_blocks(column, COARSE_SPLINE)
-    blocks += interaction_blocks(leading)
-    blocks += [indicators(column, _MAX_LABEL_TERMS) for column in patch.labels.T]
-    blocks += by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, _MAX_LEADING)])
-    return patch.strata.centred_blocks(blocks)
+        curved += spline_blocks(column, COARSE_SPLINE)
+    curved += interaction_blocks(leading)
+    curved += by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, _MAX_LEADING)])
+    plane = Smoother.quick(strata, strata.centred(leading))
+    return strata.centred_blocks(flat) + [block - plane.curve(block) for block in strata.centred_blocks(curved)]
 
 
-def _ridges(patch: Patch, targets: Tensor, random: Random, known: Tensor | None = None, most: int = 1) -> list[Ridge]:
-    """Beyond a plane, or beyond the ``known`` terms."""
-    if patch.coordinates.shape[1] < 2 or len(targets) < _MIN_PURSUIT_ROWS:
+def selection_cost(patch: Patch) -> float:
+    """What a block pays to stay in a regression. Among more coordinates, the luckiest of them looks better."""
+    return max(1.0, math.log(max(1, patch.coordinates.shape[1]) / 2))
+
+
+def _ridges(
+    patch: Patch, leading: Tensor, targets: Tensor, known: list[Tensor], random: Random, most: int = 1
+) -> list[Ridge]:
+    """Beyond a plane and the ``known`` terms. With too few rows for all coordinates, only in the leading ones."""
+    rows, width = patch.coordinates.shape
+    if width < 2 or rows < _MIN_PURSUIT_ROWS:
         return []
-    inputs = _whitened(patch.coordinates[:, :_MAX_RIDGE_INPUTS])
-    return pursue(inputs, inputs if known is None else torch.cat([inputs, known], 1), targets, most, random)
+    is_affordable = width <= min(_MAX_RIDGE_INPUTS, rows // _ROWS_PER_INPUT)
+    inputs = _whitened(patch.coordinates if is_affordable else leading)
+    others = [] if is_affordable else [patch.coordinates[:, : rows // _ROWS_PER_HELD_TERM]]
+    return pursue(inputs, torch.cat([inputs, *others, *known], 1), targets, most, random)
 
 
 def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Ridge]:
@@ -122,13 +163,12 @@ def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Rid
     return pursue(inputs, inputs, targets, 1, random)
 
 
-def _simple_terms(leading: Tensor, rows_per_simple_term: int = 4) -> Tensor:
-    """Each coordinate's curve, and low products: as many of them as leave most of the rows free."""
-    blocks = [monomials(leading, 2), *(spline(column, COARSE_SPLINE) for column in leading.T)]
+def _simple_terms(leading: Tensor, curves: list[Tensor]) -> Tensor:
+    """Each coordinate's curves, and low products: as many of them as leave most of the rows free."""
+    blocks = [monomials(leading, 2), *curves]
     if leading.shape[1] <= MAX_CUBIC_COORDINATES:
         blocks.append(monomials(leading, 3))
-    # The terms that a search for ridges holds fixed leave ``rows_per_simple_term`` rows for each.
-    return torch.cat(blocks, 1)[:, : len(leading) // rows_per_simple_term]
+    return torch.cat(blocks, 1)[:, : len(leading) // _ROWS_PER_HELD_TERM]
 
 
 def _distinct(ridges: list[Ridge], known: Tensor, same_direction: float = 0.998) -> list[Ridge]:
@@ -148,37 +188,46 @@ def _distinct(ridges: list[Ridge], known: Tensor, same_direction: float = 0.998)
 def mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Tensor, random: Random) -> Smoother:
     """Fit, add the terms that the residuals ask for, and fit again."""
     strata = patch.strata
+    cost = selection_cost(patch)
     ridges: list[Ridge] = []
     corners = []
     if leading.shape[1] > 1:
-        # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a plane it shows more often.
-        simple = _simple_terms(leading)
-        ridges = _ridges(patch, targets, random, simple, _MEAN_RIDGES) + _ridges(patch, targets, random)
-        ridges = _distinct(ridges, leading)
-        stiff = Smoother.of(strata, strata.centred(torch.cat([leading, simple], 1)))
+        curves = [spline(column, COARSE_SPLINE) for column in leading.T]
+        simple = _simple_terms(leading, curves)
+        # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a sum of smooth curves it
+        # shows more often. A ridge that only stood in for such a sum would take much noise with it.
+        smooth = [curve[:, :_TRIAL_SPLINE] for curve in curves]
+        exact = _ridges(patch, leading, targets, [simple], random, _MEAN_RIDGES)
+        ridges = _distinct(exact + _ridges(patch, leading, targets, smooth, random), leading)
+        stiff = Smoother.quick(strata, strata.centred(torch.cat([leading, simple], 1)))
         corners = corner_blocks(leading, targets, stiff)
     offered = base + strata.centred_blocks(corners + [block for ridge in ridges for block in ridge.blocks()])
-    chosen = weighted_terms(offered, targets, strata.free_rows)
+    chosen = weighted_terms(offered, targets, strata.free_rows, cost)
     smoother = Smoother.of_blocks(strata, chosen)
     for growth in range(_GROWTH_ROUNDS):
         left = z_scores(targets - smoother.curve(targets))
         along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
         more = jump_blocks(along, left, smoother)
+        if patch.coordinates.shape[1] > _MAX_LEADING:
+            more += product_blocks(patch.coordinates, left, smoother)
         if growth == 0:
-            more += fine_blocks(along, left) + surface_blocks(leading, left)
+            more += fine_blocks(along, left) + surface_blocks(leading, left) + narrow_bumps(leading, smoother)
         found = _distinct(_quadratic_ridges(patch, left, random), along)
         more += [block for ridge in found for block in ridge.blocks()]
         if not more:
             break
         ridges += found
-        chosen = weighted_terms(chosen + strata.centred_blocks(more), targets, strata.free_rows)
-        smoother = Smoother.of_blocks(strata, chosen)
+        chosen = weighted_terms(chosen + strata.centred_blocks(more), targets, strata.free_rows, cost)
+        earlier, smoother = smoother, Smoother.of_blocks(strata, chosen)
+        gains = (targets - earlier.curve(targets)).var(0) / (targets - smoother.curve(targets)).var(0) - 1
+        if not len(targets) * gains.nan_to_num().max() > _MIN_GAIN:
+            break
     return smoother
 
 
 def ridge_blocks(patch: Patch, leading: Tensor, targets: Tensor, random: Random) -> list[Tensor]:
     """Centred, of one ridge for each target that has one."""
-    ridges = _distinct(_ridges(patch, targets, random), leading)
+    ridges = _distinct(_ridges(patch, leading, targets, [], random), leading)
     return patch.strata.centred_blocks([block for ridge in ridges for block in ridge.blocks()])
 
 
@@ -199,8 +248,8 @@ def pursue(
     rows = random.permutation(len(inputs))[:search_rows]
     seen = inputs[rows]
     basis = _orthonormal(torch.nn.functional.pad(known[rows], (1, 0), value=1.0))
-    parameters = _LINK_COSINES + inputs.shape[1]
-    free_rows = len(rows) - parameters - basis.shape[1]
+    free_rows = len(rows) - _LINK_COSINES - inputs.shape[1] - basis.shape[1]
+    by_chance = _CHANCE_OF_LINK + _CHANCE_OF_INPUT * inputs.shape[1]
     ridges = []
     for target in targets[rows].T:
         slopes = seen.T @ target
@@ -212,7 +261,7 @@ def pursue(
             direction, link, remainder = _refined(seen, basis, residual, start)
             error = float(remainder.square().sum())
             explained = float(residual.square().sum()) - error
-            if not explained * free_rows > _MIN_F_RATIO * parameters * error:
+            if not explained * free_rows > by_chance * error:
                 break
             residual = remainder
             index = inputs @ direction
@@ -297,7 +346,7 @@ def _least_squares(design: Tensor, target: Tensor, link_ridge: float = 1e-5) -> 
 
 
 def corner_blocks(
-    coordinates: Tensor, targets: Tensor, smooth: Smoother, min_corner_score: float = 12.0, placing_rounds: int = 2
+    coordinates: Tensor, targets: Tensor, smooth: Smoother, score_of_one_pair: float = 9.0, placing_rounds: int = 2
 ) -> list[Tensor]:
     """For each of the targets (rows, any), the best jump whose height is a slope, and the best whose height jumps.
 
@@ -307,11 +356,12 @@ def corner_blocks(
     orders = columns.argsort(1)
     first, second = (~torch.eye(len(columns), dtype=torch.bool, device=columns.device)).nonzero().T
     halves = (columns > columns.median(1, keepdim=True).values).double()
+    # The squared score that a corner needs. Its smooth part is fitted already, so noise seldom comes near.
+    min_corner_score = score_of_one_pair + 2 * math.log(len(first))
     blocks = []
     for residual in z_scores(targets - smooth.curve(targets)).T:
         scores, steps = _best_steps(columns[first], orders[first], residual, columns[second])
         best = scores.argmax()
-        # The squared score that a corner needs. Its smooth part is fitted already, so noise seldom comes near.
         if scores[best] > min_corner_score:
             height = columns[second[best]]
             blocks.append(_corner_terms(_placed(columns[first[best]], steps[best], height, residual, smooth), height))
@@ -371,8 +421,11 @@ def jump_blocks(
         scores = residuals[order].cumsum(0).square().amax(1) / _unfitted_variance(axes[order]).clamp(min=1)
         scores = scores[:-1] * (ordered[1:] > ordered[:-1])
         best = torch.nn.functional.pad(scores, (0, stretch * stretches - rows + 1)).view(stretches, -1).max(1)
-        # The squared score that a jump needs: about 1 in 50 under noise, with the search over all places counted.
-        for index in (best.values > min_jump_score).nonzero()[:, 0].tolist():
+        # The squared score that a first jump needs: about 1 in 50 under noise, with the search over all places counted.
+        # Jumps come in stairs, so further ones along the same coordinate need half of that.
+        if not best.values.max() > min_jump_score:
+            continue
+        for index in (best.values > min_jump_score / 2).nonzero()[:, 0].tolist():
             edge = ordered[index * stretch + best.indices[index]]
             found.append((float(best.values[index]), (column > edge).to(column.dtype)[:, None]))
     found.sort(key=lambda jump: -jump[0])
@@ -401,6 +454,32 @@ def fine_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
         if coordinates.shape[1] == 1 or any(_surplus(part, residuals) > 0 for part in halves):
             blocks += octaves(trial)
     return blocks
+
+
+def product_blocks(
+    coordinates: Tensor, residuals: Tensor, smoother: Smoother, trials: int = 8, score_of_one_pair: float = 3.0
+) -> list[Tensor]:
+    """Of all products of two coordinates, and squares, those that explain much of the standardised residuals.
+
+    One matrix product ranks them, and the best ``trials`` are scored beyond what the regression can already fit.
+    """
+    centred = z_scores(coordinates)
+    sizes = (centred.square().T @ centred.square()).clamp(min=1)
+    scores = torch.stack([(centred.T @ (centred * residual[:, None])).square() / sizes for residual in residuals.T])
+    width = coordinates.shape[1]
+    best = scores.amax(0).triu().flatten().topk(trials).indices
+    terms = centred[:, best // width] * centred[:, best % width]
+    variances = ((terms - smoother.fitted(terms)) * terms).sum(0).clamp(min=1)
+    is_real = (residuals.T @ terms).square().amax(0) / variances > score_of_one_pair + 2 * math.log(width**2 / 2)
+    return list(terms[:, is_real].T[:, :, None])
+
+
+def narrow_bumps(coordinates: Tensor, smoother: Smoother, count: int = 120, min_freedom: float = 8.0) -> list[Tensor]:
+    """Where a fit needs ``min_freedom`` degrees of freedom for each coordinate, it is likely to need finer terms."""
+    width = coordinates.shape[1]
+    if width < 2 or smoother.freedom < min_freedom * width:
+        return []
+    return [bumps(coordinates, count, width / 3)]
 
 
 def surface_blocks(coordinates: Tensor, residuals: Tensor, max_surfaces: int = 2) -> list[Tensor]:

@@ -13,6 +13,7 @@ import torch
 from scipy.stats import rankdata
 from torch import Tensor
 
+from depbench.core.discreteness import MIN_REPEATS
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
@@ -70,23 +71,45 @@ def blame_condition(result: Estimate, data: Samples, random: Random) -> Estimate
     return result if result.value == 0 else result.doubted(doubt)
 
 
+def is_fixed_by_z(variable: Variable, z: Variable, explained: float, random: Random) -> bool:
+    """Whether z leaves nothing of one variable, of which a regression has ``explained`` a share.
+
+    The search for a function of a continuous z is spared unless that share is large. A smooth fit leaves more of a
+    categorical variable, along its edges.
+    """
+    if _is_fixed_by_levels(variable, z):
+        return True
+    if explained < (0.7 if variable.is_discrete else 0.9):
+        return False
+    return fixed_by_z(Samples(variable, Variable.of_numbers(variable.continuous[:, :0]), z), random) is not None
+
+
 def _fixed_by_levels(data: Samples) -> Doubt | None:
     """Is x, or y, constant within each level of z's discrete columns?"""
     if data.z.discrete.shape[1] == 0:
         return None
     levels = data.z.codes()
+    return naming_fixed(_is_constant_within(data.x, levels), _is_constant_within(data.y, levels))
+
+
+def _is_fixed_by_levels(variable: Variable, z: Variable) -> bool:
+    """By z's discrete columns together, or by one. Levels that hardly repeat would fix anything, and do not count."""
+    if z.discrete.shape[1] == 0:
+        return False
+    candidates = [z.codes(), *z.discrete.T]
+    repeated = (levels for levels in candidates if MIN_REPEATS * len(levels.unique()) <= len(levels))
+    return any(_is_constant_within(variable, levels) for levels in repeated)
+
+
+def _is_constant_within(variable: Variable, levels: Tensor) -> bool:
     order = levels.argsort()
-    is_same_level = levels[order[1:]] == levels[order[:-1]]
-
-    def is_constant(variable: Variable) -> bool:
-        columns = variable.columns()[order]
-        changes = (columns[1:] != columns[:-1]).any(1)
-        return not (changes & is_same_level).any()
-
-    return _naming_variables(is_constant(data.x), is_constant(data.y))
+    columns = variable.columns()[order]
+    changes = (columns[1:] != columns[:-1]).any(1)
+    return not (changes & (levels[order[1:]] == levels[order[:-1]])).any()
 
 
-def _naming_variables(is_x_fixed: bool, is_y_fixed: bool) -> Doubt | None:
+def naming_fixed(is_x_fixed: bool, is_y_fixed: bool) -> Doubt | None:
+    """The doubt, if z fixes either variable."""
     names = [name for name, is_fixed in (("x", is_x_fixed), ("y", is_y_fixed)) if is_fixed]
     return FIXED_BY_Z.when(bool(names), variables=" and ".join(names))
 
@@ -101,7 +124,7 @@ def fixed_by_z(data: Samples, random: Random) -> Doubt | None:
         return None
     neighbourhoods = _neighbourhoods(part.z, random)
     bases = [_smooth_basis(part.z, knots) for knots in (4, 9)]
-    return _naming_variables(_is_fixed(part.x, neighbourhoods, bases), _is_fixed(part.y, neighbourhoods, bases))
+    return naming_fixed(_is_fixed(part.x, neighbourhoods, bases), _is_fixed(part.y, neighbourhoods, bases))
 
 
 def _ordinary_rows(data: Samples) -> Tensor:

@@ -7,12 +7,14 @@ import torch
 
 from depbench.core.devices import check_dtype
 from depbench.core.errors import InputError
-from depbench.core.inputs import check_samples, choose_device
+from depbench.core.inputs import choose_device
+from depbench.core.progress import shown
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.estimators import registry
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import configured
+from depbench.estimators.missingness import complete_samples
 from depbench.estimators.testing.checked import checked_test
 from depbench.estimators.testing.direct import Layout
 from depbench.estimators.testing.permutation import check_permutations
@@ -71,5 +73,17 @@ def independence_test(
         raise InputError("y is missing. A test needs the rows of both x and y.")
     method = configured(estimator, options, registry.tester)
     random = Random(seed, choose_device(device, x, y, z), check_dtype(dtype))
-    data = check_samples(x, y, z, groups, discrete=discrete, dropna=dropna, device=random.device, dtype=random.dtype)
-    return checked_test(method, data, permutations, random, Layout(data.groups, serial), stop_above=stop_above)
+    with shown("Testing"):
+        data = complete_samples(
+            x,
+            y,
+            z,
+            groups,
+            discrete=discrete,
+            dropna=dropna,
+            seed=seed,
+            device=random.device,
+            dtype=random.dtype,
+            serial=serial,
+        )
+        return checked_test(method, data, permutations, random, Layout(data.groups, serial), stop_above=stop_above)

@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from depbench.core.samples import Variable
+from depbench.core.samples import Samples, Variable
 
 T = TypeVar("T")
 
@@ -75,9 +75,17 @@ def fingerprint(variable: Variable) -> bytes:
     """A digest of a variable's values, shapes and types."""
     digest = hashlib.sha256()
     for part in (variable.continuous, variable.discrete, variable.discrete_values):
-        digest.update(f"{part.shape} {part.dtype}".encode())
-        digest.update(part.contiguous().cpu().numpy().data)
+        values = part.cpu().numpy()
+        digest.update(repr((values.shape, values.itemsize)).encode())
+        digest.update(values.tobytes())
     return digest.digest()
+
+
+def is_reversed(data: Samples) -> bool:
+    """Whether y comes before x in an order that does not depend on which is which: the wider first, else by value."""
+    if data.x.width != data.y.width:
+        return data.y.width > data.x.width
+    return fingerprint(data.y) > fingerprint(data.x)
 
 
 def _tensors(value: object) -> Iterator[Tensor]:

@@ -11,11 +11,13 @@ from dataclasses import replace
 from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
-from depbench.core.samples import Samples
+from depbench.core.samples import Samples, Variable
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited, computing, constant_note
+from depbench.estimators.diagnostics import repeats
 from depbench.estimators.diagnostics.groups import few_groups
 from depbench.estimators.diagnostics.repeats import resolve_copies
+from depbench.estimators.testing.cache import Cache, is_reversed
 from depbench.estimators.testing.direct import INDEPENDENT_ROWS, DirectTest, Layout
 from depbench.estimators.testing.permutation import permutation_test
 from depbench.estimators.testing.series import (
@@ -35,11 +37,14 @@ def checked_test(
     layout: Layout = INDEPENDENT_ROWS,
     find_copies: bool = True,
     stop_above: float | None = None,
+    cache: Cache | None = None,
 ) -> TestResult:
     """The method's own test if it has one, and otherwise a permutation test of its statistic.
 
-    Without ``find_copies``, the search for copied rows is left out, as for rows that were expanded from counts.
+    Without ``find_copies``, the search for copied rows is left out, as for rows that were expanded from counts. Tests
+    with one ``cache`` share their checks of the rows.
     """
+    cache = cache or Cache()
 
     def run(data: Samples, layout: Layout) -> TestResult:
         if isinstance(method, DirectTest):
@@ -54,7 +59,7 @@ def checked_test(
         return run(data, layout).doubted(None if layout.serial else few_groups(layout.groups))
     with computing(random):
         data = replace(data, groups=None)
-        resolved = resolve_copies(data) if find_copies and not layout.serial else data
+        resolved = _without_copies(data, cache) if find_copies and not layout.serial else data
         prewhitened = against_time(resolved, layout.serial) if resolved.groups is None else None
     if prewhitened is not None:
         result = run(prewhitened, INDEPENDENT_ROWS)
@@ -68,11 +73,25 @@ def checked_test(
             return run(resolved, Layout(resolved.groups))
         except UnsupportedError:
             return run(resolve_copies(data, keep_groups=False), layout)
-    doubt = resembling_rows(resolved)
+    doubt = resembling_rows(resolved, cache)
     if doubt is not None and are_series(resolved):
         with suppress(UnsupportedError):
             return _as_series(run(resolved, Layout(serial=True))).noted(SERIES_NOTE)
     return run(resolved, layout).doubted(doubt)
+
+
+def _without_copies(data: Samples, cache: Cache) -> Samples:
+    """Alike whichever variable is x. z can only explain copies away, so a pair without any is searched once."""
+    is_swapped = is_reversed(data)
+    ordered = data.swapped() if is_swapped else data
+    if not cache.call(_have_copies, ordered.x, ordered.y):
+        return data
+    resolved = resolve_copies(ordered)
+    return resolved.swapped() if is_swapped else resolved
+
+
+def _have_copies(x: Variable, y: Variable) -> bool:
+    return repeats.find_copies(Samples(x, y, Variable.of_numbers(x.continuous[:, :0]))) is not None
 
 
 def _as_series(result: TestResult) -> TestResult:

@@ -28,6 +28,7 @@ from torch import Tensor
 
 from depbench.core.errors import InputError, UnsupportedError
 from depbench.core.options import MAX_PERMUTATIONS, check_count
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.core.samples import Samples, joint_codes
@@ -111,7 +112,7 @@ def _drawn(
     if math.isfinite(threshold):  # A permutation that ties with the data must count, whatever rounding did to it.
         threshold -= 1e3 * torch.finfo(dtype).eps * (abs(threshold) + 1e-2)
     reached = 0
-    for drawn, (statistic, *_) in enumerate(islice(statistics, permutations), 1):
+    for drawn, (statistic, *_) in enumerate(steps(islice(statistics, permutations), "permuting", permutations), 1):
         reached += not statistic < threshold  # A NaN counts too, so that a method's failures never read as dependence.
         if stop_above is not None and reached > stop_above * (1 + permutations):
             return TestResult(observed[0], reached / drawn, drawn)

@@ -33,6 +33,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.diagnostics.groups import rank_scores, residuals_given, some_columns
 from depbench.estimators.preprocessing import uniform_scores, z_scores
+from depbench.estimators.testing.cache import Cache, is_reversed
 
 # Of ρ_x(1) ρ_y(1). At the threshold, a test at the 5% level rejects about 6%.
 NEIGHBOURING_ROWS = Doubt(
@@ -61,17 +62,23 @@ _CHECKED_COLUMNS = 16
 _MIN_ROWS = 20
 
 
-def resembling_rows(data: Samples) -> Doubt | None:
+def resembling_rows(data: Samples, cache: Cache | None = None) -> Doubt | None:
     """The doubt, if neighbouring rows resemble each other in both variables, beyond what z and a sort explain."""
     if len(data) < _MIN_ROWS or data.has_constant_side:
         return None
+    cache = cache or Cache()
+    # Most tables end here, before the search for a sort.
+    variables = (data.x, data.y) if is_reversed(data) else (data.y, data.x)
+    if not all(cache.call(_is_autocorrelated, variable, data.z) for variable in variables):
+        return None
     x, y = _columns(data.x), _columns(data.y)
-    if data.z.width == 0:  # Most tables end here, before the search for a sort.
-        scores = _scores(min(x, y, key=np.size))
-        if not _autocorrelations(scores - scores.mean(0)).any():
-            return None
     strata = _sorted_runs(np.hstack([x, y]), np.concatenate([_is_text(data.x), _is_text(data.y)]), data.z)
     return _doubt(*(_resemblances(part, data.z, strata).max() for part in (x, y)))
+
+
+def _is_autocorrelated(variable: Variable, z: Variable) -> bool:
+    strata = z.codes()[:_CHECKED_ROWS].cpu().numpy()
+    return bool(_resemblances(_columns(variable), z, strata).any())
 
 
 def are_series(data: Samples) -> bool:

@@ -28,6 +28,7 @@ CASES = {
     "few-groups": (lambda count: auto(*pair(), groups=np.arange(200) % count), 7, 8),
     "few-rows-for-z": (lambda rows: given_z(lambda z: z[:, 0], rows), 99, 100),
     "fixed-by-z": (lambda noise: estimate("ksg", *given(noise)), 0, 0.3),
+    "little-power": (lambda rows: auto(*normal(2, rows)), 22, 30),
     "lone-rows": (lambda levels: auto(*pair(), np.arange(200) % levels, discrete={"z": True}), 160, 100),
     "neighbouring-rows": (lambda sides: auto(*sides), normal(2, 200) + np.arange(200) // 70 * 3, pair()),
     "repeated-rows": (lambda times: auto(*np.tile((1000 * normal(2, 100)).round(2), times)), 2, 1),

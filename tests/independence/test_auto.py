@@ -115,17 +115,20 @@ def test_many_rows_have_z_taken_out_as_a_few_do():
         (lambda z: np.floor(z[:, 0]), 0.6),
         (lambda z: 2 * (z[:, 0] > 0.5) * (z[:, 1] > -0.3) + z[:, 2], 0.6),
         (lambda z: z.prod(1) + np.sin(z.sum(1)), 0.6),
-        (lambda z: np.sin(z[:, 0] * z[:, 1]), 1.0),  # It turns too fast in the tails to be followed there.
+        (lambda z: np.sin(z[:, 0] * z[:, 1]), 1.3),  # It turns too fast in the tails to be followed there.
     ],
     ids=["stairs", "corner", "product-and-ridge", "curve-of-a-product"],
 )
-def test_the_projection_leaves_little_of_a_shared_effect_in_a_score(effect, deviations):
-    z = normal(500, 3)
-    mean = torch.tensor(effect(z))[None]
-    sides = [mean + 0.4 * torch.tensor(noise) for noise in normal(2, 1, 500, seed=1)]
-    conditioner = Conditioner.fit(check_samples(z, z, z).z, sides, Random(0))
-    left = mean[:, :, None] - conditioner.fitted(mean[:, :, None])
-    assert float(left.square().sum()) / 0.4**2 < deviations * np.sqrt(500)
+def test_the_projections_leave_little_of_a_shared_effect_in_a_score(effect, deviations):
+    biases = []
+    for seed in range(3):
+        z, *noises = np.split(normal(500, 5, seed=seed), [3, 4], axis=1)
+        mean = torch.tensor(effect(z))[None, :, None]
+        sides = [mean[:, :, 0] + 0.4 * torch.tensor(noise.T) for noise in noises]
+        first, second = (Conditioner.fit(check_samples(z, z, z).z, [side], Random(0)).projection for side in sides)
+        bias = float(((mean - first.fitted(mean)) * (mean - second.fitted(mean))).sum()) / 0.4**2 / np.sqrt(500)
+        biases.append(bias / np.hypot(1, first.margin(second)))
+    assert np.mean(biases) < deviations
 
 
 def test_ratings_with_many_combinations_are_still_taken_out_exactly():

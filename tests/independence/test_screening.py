@@ -40,11 +40,8 @@ def test_a_pair_gets_what_the_single_test_gives_it():
 
 def test_batches_change_nothing():
     values = np.random.default_rng(0).normal(size=(100, 70))
-    steps = []
-    whole = screened(values, progress=lambda done, total: steps.append((done, total)))
+    whole = screened(values)
     np.testing.assert_allclose(whole.pvalue[60:, 60:], screened(values[:, 60:]).pvalue, rtol=1e-3)
-    assert len(steps) > 1
-    assert steps[-1] == (2415, 2415)
 
 
 def test_missing_values_go_by_pair_and_make_no_dependence():

@@ -1,0 +1,134 @@
+"""When z may not have been removed.
+
+For a continuous z, no test can hold its level for every way in which z may act (Shah and Peters 2020). A false
+discovery needs both variables to be left with some of z. So each variable's fit is checked once, in ``FitCheck``, and a
+doubt about a pair goes by the better of the two.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from depbench.core.doubts import Doubt
+from depbench.core.samples import Variable
+from depbench.estimators.conditioning.conditioner import Conditioner, PatchModel
+from depbench.estimators.conditioning.projection import Projection
+from depbench.estimators.conditioning.regression import robust_scores
+from depbench.estimators.preprocessing import z_scores
+
+# Of the score of the correlation between the residuals of rows that are near in z: the lesser of x's and y's.
+Z_NOT_REMOVED = Doubt(
+    "z-not-removed",
+    "z acts on both variables in a way that the regression did not follow: rows that are near in z still resemble each "
+    "other. What is left of z can look like dependence, so a small p-value may be spurious.",
+    threshold=2.0,
+)
+# Of the bias that a score may have, in standard deviations.
+Z_TOO_COMPLEX = Doubt(
+    "z-too-complex",
+    "z acts in more ways than {rows} rows can follow, so a small p-value may be spurious. Give more rows, or fewer "
+    "columns of z.",
+    threshold=1.0,
+)
+# Of z's continuous columns.
+WIDE_Z = Doubt(
+    "wide-z",
+    "z has {columns} continuous columns, and acts on x and y. Beyond {threshold}, what the columns do together may "
+    "escape the regression, so a small p-value may be spurious.",
+    threshold=5,
+)
+FEW_ROWS_FOR_Z = Doubt(
+    "few-rows-for-z",
+    "{rows} rows are few to learn how a continuous z acts. Under {threshold}, a small p-value may come from a curve "
+    "that was missed.",
+    threshold=100,
+)
+# Of the share of the rows that are alone in their level of z.
+LONE_ROWS = Doubt(
+    "lone-rows",
+    "{share:.0%} of the rows are alone in their level of z, and say nothing. Merge rare levels, or make z continuous.",
+    threshold=0.5,
+)
+# z acts on a variable if its curves explain more than this share of a response.
+_MIN_EXPLAINED = 0.05
+# Farther than any two rows of one stratum are.
+_STRATA_APART = 1e4
+
+
+@dataclass(frozen=True)
+class FitCheck:
+    """How well z was taken out of one variable.
+
+    Attributes:
+        columns: The number of z's continuous columns.
+        explained: The largest share of a response's variance that the mean's curves explain.
+        resemblance: The largest score among the responses of Σ residual × a neighbour's residual. None if only the
+            means of strata were taken out, which is exact.
+    """
+
+    projection: Projection
+    columns: int
+    explained: float = 0.0
+    resemblance: float | None = None
+
+    @classmethod
+    def of(cls, conditioner: Conditioner, checked_patches: int = 8) -> "FitCheck":
+        """The score of resemblance is pooled over up to ``checked_patches`` patches."""
+        columns = conditioner.z.continuous.shape[1]
+        models = [model for model in conditioner.models if model.responses.shape[1]]
+        if not models:
+            return cls(conditioner.projection, columns)
+        explained = max(float(model.mean.curve(model.responses).square().mean(0).max()) for model in models)
+        scores = [_resemblance(model, conditioner.z) for model in models[:: math.ceil(len(models) / checked_patches)]]
+        return cls(conditioner.projection, columns, explained, sum(scores) / math.sqrt(len(scores)))
+
+
+def conditioning_doubts(first: FitCheck, second: FitCheck) -> tuple[Doubt, ...]:
+    """The reasons to distrust a test of two variables that were fitted on the same z."""
+    rows = first.projection.rows
+    lone = sum(int((patch.strata.sizes == 1).sum()) for patch in first.projection.patches) / rows
+    doubts = [LONE_ROWS.if_above(lone, share=lone)]
+    if first.resemblance is not None and second.resemblance is not None:
+        doubts += [
+            Z_NOT_REMOVED.if_above(min(first.resemblance, second.resemblance)),
+            Z_TOO_COMPLEX.if_above(first.projection.margin(second.projection), rows=rows),
+            FEW_ROWS_FOR_Z.if_below(rows, rows=rows),
+        ]
+    if min(first.explained, second.explained) > _MIN_EXPLAINED:
+        doubts.append(WIDE_Z.if_above(first.columns, columns=first.columns))
+    return tuple(doubt for doubt in doubts if doubt)
+
+
+def _resemblance(model: PatchModel, z: Variable) -> float:
+    """The largest score among the responses of Σ residual × a neighbour's residual."""
+    projection = model.projection.smoother
+    rows, neighbours = _near_pairs(robust_scores(z.columns()[model.rows].double()), projection.strata.codes)
+    # The projection itself makes neighbours unlike, by the hat matrix's entry for the pair.
+    shared = (projection.axes[rows] * projection.axes[neighbours]).sum(1)
+    shared += 1 / projection.strata.sizes[projection.strata.codes[rows]]
+    left = projection.residual_share.sqrt()
+    expected = -shared / (left[rows] * left[neighbours])
+    residuals = z_scores((model.responses - projection.fitted(model.responses)) / left[:, None])
+    first = residuals[rows]
+    second = residuals[neighbours]
+    excess = first * second - expected[:, None] * (first.square() + second.square()) / 2
+    return float((excess.sum(0) / torch.linalg.vector_norm(excess, dim=0).clamp(min=1)).max())
+
+
+def _near_pairs(
+    coordinates: Tensor, strata: Tensor, checked_rows: int = 1024, neighbours: int = 2
+) -> tuple[Tensor, Tensor]:
+    """Distinct pairs of rows in one stratum, each a row and one of its nearest neighbours."""
+    count = len(coordinates)
+    points = torch.cat([coordinates, _STRATA_APART * strata[:, None]], 1).cpu().numpy()
+    # The check of neighbours takes about a tenth of a test's time on ``checked_rows`` rows of each patch.
+    rows = np.arange(0, count, math.ceil(count / checked_rows))
+    distances, nearest = KDTree(points).query(points[rows], k=neighbours + 1)
+    is_pair = (distances < _STRATA_APART) & (nearest != rows[:, None])
+    pairs = np.sort([np.broadcast_to(rows[:, None], nearest.shape)[is_pair], nearest[is_pair]], axis=0)
+    keys = torch.from_numpy(np.unique(pairs[0] * count + pairs[1])).to(strata.device)
+    return keys // count, keys % count
