@@ -114,8 +114,9 @@ def search_doubts() -> pd.DataFrame:
 
 
 def in_words(x: object, y: object, z: Sequence[object]) -> str:
-    given = f" given {', '.join(map(str, z))}" if len(z) else ""
-    return f"{x} and {y}{given}"
+    """``age and column 3 given site, sex``."""
+    first, second, *given = (label if isinstance(label, str) else f"column {label}" for label in (x, y, *z))
+    return f"{first} and {second} given {', '.join(given)}" if given else f"{first} and {second}"
 
 
 def answer(test_given: Callable[[Sequence[Label]], TestResult], z: Sequence[Label]) -> TestResult:
