@@ -150,8 +150,8 @@ class Audit(Remarked):
             )
         return (
             f"A probe reads s from the representation ({pvalue}): {self.leak:.3g} nats ({low:.3g} to {high:.3g}), "
-            f"or {self.share:.1%} of its entropy. The strongest, {self.probe}, was right on {right}. "
-            f"This assumes that {units} are independent of each other."
+            f"or {self.share:.1%} of its entropy. The strongest by that measure, {self.probe}, was right on "
+            f"{right}. This assumes that {units} are independent of each other."
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -42,7 +42,8 @@ def check_compiled(name, kind, has_z, backend, **options):
     ("name", "kind", "has_z", "backend"),
     [(name, "labels", True, "aot_eager") for name in ("hsic", "chi2-mc")]
     + [(name, "labels", True, "eager") for name in ("chi2-kde", "echo", "cca", "dcor")]
-    + [(name, "quantity", False, "eager") for name in ("hsic", "chi2-mc", "chi2-quad")],
+    + [(name, "quantity", False, "eager") for name in ("hsic", "chi2-mc", "chi2-quad")]
+    + [("adversary", "quantity", False, "eager")],
 )
 def test_a_step_compiles_whole_and_once(name, kind, has_z, backend, compiler):
     """Tracing the backward pass too takes as long again, so it is done where a graph has operators of our own."""
