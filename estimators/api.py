@@ -4,6 +4,7 @@ Around every estimator it does the same: copied rows count once, groups are resp
 columns are separated, and a z that fixes a variable is named as the cause of what follows from that.
 """
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -113,6 +114,12 @@ def estimate(
 
 def estimate_checked(method: Estimator, data: Samples, random: Random) -> Estimate:
     """``estimate`` on rows that are checked already. It respects their groups, but does not look for copies."""
+    unused = copy.deepcopy(random)  # So that every method meets the same review, whatever it has drawn itself.
+    return method.review(own_estimate(method, data, random), data, unused)
+
+
+def own_estimate(method: Estimator, data: Samples, random: Random) -> Estimate:
+    """The same before the method's ``review``, which changes no value."""
     if not groups_matter(data):
         data = replace(data, groups=None)
     _check_enough_groups(method, data)

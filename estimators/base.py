@@ -92,6 +92,19 @@ class Estimator:
         """
         raise UnsupportedError(f"{self.name} works on samples: pass the x and y of task.sample(n).")
 
+    def review(self, result: Estimate, data: Samples, random: Random) -> Estimate:
+        """Check a finished estimate against something else. Permutation tests and the suites' timing leave it out.
+
+        Args:
+            result: What ``from_samples`` gave, over all levels of z and all groups.
+            data: The rows.
+            random: As for ``from_samples``.
+
+        Returns:
+            The same value, with its doubts brought up to date. By default, ``result`` itself.
+        """
+        return result
+
     def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         """Prepare a permutation test. By default each permutation makes the estimate afresh.
 

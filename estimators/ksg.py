@@ -37,10 +37,11 @@ from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.base import Estimator, Statistic
+from depbench.estimators.base import Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.preprocessing import z_scores
+from depbench.estimators.review import Reviewed
 from depbench.estimators.traits import Cost, Traits
 
 # Of the share of the rows that have no k-th neighbour with their labels.
@@ -64,6 +65,8 @@ DRIFTING = Doubt(
 _NEGLIGIBLE_NATS = 0.1
 # The bias is read from an estimate with so many times the neighbours.
 _WIDER = 4
+# Neighbours' terms are correlated. In simulations with 3 of them, that raised the variance by a factor of 1.2 to 1.6.
+_VARIANCE_INFLATION = 1.5
 
 # Noise of this size is added to z-scores, since no two distances may tie.
 _JITTER = 1e-10
@@ -118,7 +121,7 @@ class Space:
 
 
 @dataclass(frozen=True)
-class Ksg(Estimator):
+class Ksg(Reviewed):
     """mean[ψ(k) + ψ(n_z) − ψ(n_xz) − ψ(n_yz)], where n counts the rows closer than the k-th joint neighbour.
 
     This is the first estimator of Kraskov, Stögbauer and Grassberger (2004). Given z it is Frenzel and Pompe's (2007),
@@ -128,26 +131,35 @@ class Ksg(Estimator):
         neighbours: k. More have less variance and more bias.
         margins: ``"normal"`` makes each column Gaussian, which keeps mi and removes heavy tails. ``"standard"``
             only divides by the deviation, as scikit-learn does.
+        second_opinion: Check the estimate against other kinds of model. It never changes the value.
     """
 
     name: ClassVar[str] = "ksg"
     traits: ClassVar[Traits] = Traits(
         "mi", "Nearest neighbours (KSG)", cost=Cost(estimate_rows=model_rows, permutation="reuse"), columnwise=True
     )
+    misfit: ClassVar[tuple[Doubt, ...]] = (FAR_NEIGHBOURS, DRIFTING)
 
     neighbours: int = 3
     margins: str = "normal"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count("neighbours", self.neighbours)
         check_choice("margins", self.margins, ("normal", "standard"))
+
+    def checks_itself(self, data: Samples) -> bool:
+        """Its bias shows as the number of neighbours changes. What it fails to remove of a continuous z may not."""
+        return data.z.is_discrete
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         x, y, z = self._spaces(data, random)
         joint = x.joined(y).joined(z)
         terms, wider_terms = _terms(x, y, z, [self.neighbours, _WIDER * self.neighbours])
         variance = float(terms.var()) / len(data)
-        if joint.width == 0:  # Near independence a table's terms vanish, and its noise does not.
+        if joint.width:
+            variance *= _VARIANCE_INFLATION
+        else:  # Near independence a table's terms vanish, and its noise does not.
             freedom = (x.levels - 1) * (y.levels - 1) * z.levels
             variance += freedom / (2 * len(data) ** 2)
 

@@ -15,7 +15,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.errors import InputError
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable, level_count
-from depbench.estimators.api import estimate_checked
+from depbench.estimators.api import estimate_checked, own_estimate
 from depbench.estimators.base import Estimator
 from depbench.estimators.calls import check_suited
 from depbench.estimators.testing.permutation import permutation_test, shuffle_within
@@ -38,7 +38,7 @@ _FEWER_ROWS = "These data have far fewer rows, so expect a larger error."
 
 @dataclass(frozen=True)
 class Entry:
-    """One estimator's answer. ``value`` to ``warnings`` are as in an ``Estimate``.
+    """One estimator's answer. ``value`` to ``warnings``, and ``diagnosed``, are as in an ``Estimate``.
 
     Attributes:
         shuffled: Its estimate once y is shuffled, within the levels of what is given. None if those are continuous.
@@ -57,6 +57,12 @@ class Entry:
     pvalue: float | None
     test: str
     rows: int
+    diagnosed: bool = True
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether something checked it, and found no reason for doubt."""
+        return self.reliable and self.diagnosed
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,7 @@ class Runner:
             pvalue=pvalue,
             test=test,
             rows=len(part),
+            diagnosed=found.diagnosed,
         )
 
     def _random(self, part: Samples) -> Random:
@@ -120,7 +127,7 @@ class Runner:
         if not part.z.is_discrete:
             return None
         order = shuffle_within(list(part.strata()), len(part), self._random(part))
-        return estimate_checked(method, replace(part, y=part.y.take(order)), self._random(part)).value
+        return own_estimate(method, replace(part, y=part.y.take(order)), self._random(part)).value
 
     def _own_test(self, method: Estimator) -> tuple[float | None, str]:
         if not method.traits.has_own_test or self.serial or self.samples.groups is not None:
@@ -159,9 +166,9 @@ def recommend(entries: Sequence[Entry], data: Samples) -> tuple[str | None, str]
     """
     if data.has_constant_side:
         return None, "One variable is constant, so there is nothing to estimate."
-    reliable = [entry.estimator for entry in entries if entry.reliable]
+    reliable = [entry.estimator for entry in entries if entry.is_trusted]
     if not reliable:
-        return None, "No estimator trusts its own answer on these data, so none is recommended."
+        return None, "No estimator vouches for its answer on these data, so none is recommended."
     if FIRST_CHOICE in reliable:
         return FIRST_CHOICE, _first_choice_reason(data)
     covered = _evidence()[_evidence()["estimator"].isin(reliable)]

@@ -128,7 +128,7 @@ def measure(
     dayfirst: bool | None = None,
     encoding: str | None = None,
     all_rows: bool = False,
-    progress: bool = False,
+    progress: bool = True,
 ) -> Measurement:
     """Measure how the columns x and y depend on each other, given others if there are any.
 
@@ -223,7 +223,8 @@ def _run_estimators(
 def _concluded(chosen: Chosen, entries: list[Entry], skipped: dict[str, str], decision: Decision) -> Measurement:
     samples = chosen.samples
     recommended, evidence = recommend(entries, samples)
-    best = next((entry for entry in entries if entry.estimator == recommended), None)
+    by_name: dict[str | None, Entry] = {entry.estimator: entry for entry in entries}
+    best = by_name.get(recommended)
     share = None
     if decision.is_dependent and not decision.doubts:
         share = entropy_share(entries, samples, best)
@@ -245,7 +246,7 @@ def _concluded(chosen: Chosen, entries: list[Entry], skipped: dict[str, str], de
         entropy_share=share.share if share and not share.is_upper_bound else None,
         ruled_out=decision.ruled_out,
         audit=decision.audit,
-        summary=str(Verdict(names, decision, best, share)),
+        summary=str(Verdict(names, decision, best, by_name.get(FIRST_CHOICE), share)),
         groups=chosen.assumption.groups,
         _chosen=chosen,
     )

@@ -3,6 +3,7 @@
 Importing this module imports matplotlib, which takes a second, so callers import it only when a page is asked for.
 """
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -119,23 +120,35 @@ def _estimates_picture(result: "Measurement") -> Picture:
     figure, grid = panels(1, len(measures), height=1.9)
     for axes, measure in zip(grid[0], measures, strict=True):
         entries = [entry for entry in result.estimates if entry.measure == measure]
+        edge = 1.2 * max(number for entry in entries for number in _finite_numbers(entry))
         for row, entry in enumerate(entries):
-            _draw_entry(axes, row, entry)
+            _draw_entry(axes, row, entry, edge)
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_xlabel(plain(measure))
         axes.locator_params("x", nbins=4)
         label_rows(axes, [entry.estimator for entry in entries])
     shared_legend(figure)
-    caption = "Each estimate with its 95% interval of sampling noise. A hollow marker is unreliable."
+    caption = (
+        "Each estimate with its 95% interval. An arrow means no upper end. A hollow marker is unreliable or unchecked."
+    )
     return Picture("estimates", figure, caption)
 
 
-def _draw_entry(axes: Axes, row: int, entry: Entry) -> None:
+def _finite_numbers(entry: Entry) -> list[float]:
+    numbers = [0.0, entry.value, entry.shuffled or 0.0, *(entry.interval or ())]
+    return [abs(number) for number in numbers if math.isfinite(number)]
+
+
+def _draw_entry(axes: Axes, row: int, entry: Entry, edge: float) -> None:
+    """An interval without an upper end stops at ``edge``, in an arrow."""
     style = look(entry.estimator, markersize=8, linestyle="none")
-    if not entry.reliable:
+    if not entry.is_trusted:
         style["mfc"] = "white"
     if entry.interval:
-        axes.plot(entry.interval, [row, row], color=style["color"])
+        low, high = entry.interval
+        axes.plot([low, min(high, edge)], [row, row], color=style["color"])
+        if high > edge:
+            axes.plot(edge, row, ">", color=style["color"], markersize=5)
     axes.plot(entry.value, row, **style)
     if entry.shuffled is not None:
         axes.plot(entry.shuffled, row, "x", color="#666666", markersize=7, label="on shuffled data")

@@ -53,7 +53,8 @@ def shown_pvalue(pvalue: float | None, floor: float = 1e-12) -> str:
 def shown_interval(interval: tuple[float, float] | None) -> str:
     if interval is None:
         return "–"
-    return f"{interval[0]:.3g} to {interval[1]:.3g}"
+    low, high = interval
+    return f"{low:.3g} or more" if high == math.inf else f"{low:.3g} to {high:.3g}"
 
 
 def percent(share: float) -> str:
@@ -109,7 +110,9 @@ def recommendation(result: "Measurement") -> str:
 
 def estimate_row(entry: "Entry") -> list[str]:
     shuffled = "–" if entry.shuffled is None else f"{entry.shuffled:.2g}"
-    reliable = "yes" if entry.reliable else "NO"
+    reliable = "yes" if entry.diagnosed else "unchecked"
+    if not entry.reliable:
+        reliable = "NO"
     numbers = [f"{entry.value:.3g}", shown_interval(entry.interval), shuffled, shown_pvalue(entry.pvalue)]
     return [entry.estimator, entry.measure, *numbers, reliable]
 

@@ -198,7 +198,7 @@ def _as_correlation(entry: Entry) -> float | None:
 def entropy_share(entries: Sequence[Entry], data: Samples, best: Entry | None) -> EntropyShare | None:
     """From a reliable estimate of mi, ``best`` if it is one, or else chi2's bound. None unless x or y is discrete."""
     discrete = [name for name, variable in (("y", data.y), ("x", data.x)) if variable.is_discrete and variable.width]
-    usable = [entry for entry in entries if entry.reliable and _information(entry) is not None]
+    usable = [entry for entry in entries if entry.is_trusted and _information(entry) is not None]
     if not discrete or not usable:
         return None
     entry = min(usable, key=lambda entry: (entry.measure != "mi", entry is not best))
@@ -217,16 +217,20 @@ class Verdict:
 
     Attributes:
         names: The columns of ``"x"``, ``"y"`` and ``"given"``, in words.
+        best: The recommended estimate.
+        first_choice: That of ``auto``, if it ran. Even where it is unreliable, its lower end is a confidence bound.
     """
 
     names: Mapping[str, str]
     decision: Decision
     best: Entry | None
+    first_choice: Entry | None
     share: EntropyShare | None
 
     def __str__(self) -> str:
         if self.decision.is_dependent and not self.decision.doubts:
-            sentences = [self._finding(), self._estimate(), self._scale(), self._share(), self._accuracy()]
+            sentences = [self._finding(), self._estimate(), self._lower_bound() or self._scale()]
+            sentences += [self._share(), self._accuracy()]
         else:
             sentences = [self._finding(), self._ruled_out(), self._accuracy(), self._estimate()]
         if self.decision.test is not None:
@@ -249,9 +253,23 @@ class Verdict:
     def _estimate(self) -> str:
         best = self.best
         if best is None:
-            return "No estimate of the strength is reliable here: see the warnings."
+            return "No estimate of the strength is known to be reliable here."
         interval = f" ({shown_interval(best.interval)})" if best.interval else ""
         return f"{best.estimator} estimates {best.measure} = {best.value:.3g}{interval}."
+
+    def _lower_bound(self) -> str:
+        """Where ``auto`` cannot say how strong the dependence is, it may still say how strong at least."""
+        entry = self.first_choice
+        if entry is None or entry.reliable or entry.interval is None or self.decision.assumption.serial:
+            return ""
+        least = entry.interval[0]
+        if least <= 0:
+            return ""
+        correlation = _as_correlation(replace(entry, value=least))
+        return (
+            f"On held-out rows {entry.estimator} shows that {entry.measure} is at least {least:.3g}, which is as "
+            f"strong as a correlation of {correlation:.2f} between two Gaussian variables."
+        )
 
     def _scale(self) -> str:
         """By the best estimate if it has a scale and clears zero, and otherwise by what the test saw."""

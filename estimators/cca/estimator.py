@@ -14,11 +14,13 @@ from depbench.core.options import check_choice
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.base import Estimator, Statistic
+from depbench.estimators.base import Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.features import model_inputs
 from depbench.estimators.models.gaussian import MIN_RESIDUAL, canonical
+from depbench.estimators.models.validation import UNEXPRESSED_SHARE
 from depbench.estimators.preprocessing import whitener, z_scores
+from depbench.estimators.review import Reviewed
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.testing.permutation import permuted_by_strata
 from depbench.estimators.testing.score import ScoreTest
@@ -58,30 +60,37 @@ class _White(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cca(Estimator):
+class Cca(Reviewed):
     """−½ Σ log(1 − ρ²) over the canonical correlations, less its exact bias for Gaussian data.
 
-    Labels enter as indicators, and a continuous z is regressed out linearly. The result is marked unreliable where
-    a score test still finds dependence in the residuals.
+    Labels enter as indicators, and a continuous z is regressed out linearly. A score test looks for dependence that
+    is left in the residuals, and the interval reaches up by what that may miss.
 
     Attributes:
         margins: ``"normal"`` takes each column's normal scores, and so is exact for any Gaussian copula.
             ``"standard"`` takes the columns as they are.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
+        second_opinion: Check the estimate against other kinds of model. It never changes the value.
     """
 
     name: ClassVar[str] = "cca"
     traits: ClassVar[Traits] = Traits("mi", "Gaussian fit (CCA)", cost=Cost(permutation="reuse"), columnwise=True)
+    misfit: ClassVar[tuple[Doubt, ...]] = (*Reviewed.misfit, NOT_GAUSSIAN, STRONG_LABELS, MANY_COLUMNS)
 
     margins: str = "normal"
     strata: str = "frequency"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("margins", self.margins, ("normal", "standard"))
         check_choice("strata", self.strata, WEIGHTINGS)
 
+    def checks_itself(self, data: Samples) -> bool:
+        """On more than two columns, the score test of the residuals is blind to much."""
+        return data.width == 2
+
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        return by_strata(self, data, self.strata, lambda part: self._within(part, random))
+        return by_strata(self, data, self.strata, lambda part: self._within(part, random), _rows_a_level_needs(data))
 
     def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
         return data, permuted_by_strata(self, data, self.strata, self._permuted)
@@ -99,7 +108,8 @@ class Cca(Estimator):
         rho = canonical(white.x, white.y).correlations
         value = _information(rho) - white.bias
         margin = Z_95 * _standard_error(rho, pairs, len(data))
-        result = Estimate(value, "mi", (value - margin, value + margin), details={"correlations": tuple(rho.tolist())})
+        interval = (value - margin, value + margin + UNEXPRESSED_SHARE * max(0.0, value))
+        result = Estimate(value, "mi", interval, details={"correlations": tuple(rho.tolist())})
 
         columns = white.x.shape[1] + white.y.shape[1] + white.z.shape[1]
         no_fit = COLLINEAR.if_below(1 - float(rho[0]) ** 2) or MANY_COLUMNS.if_below(
@@ -127,6 +137,20 @@ class Cca(Estimator):
         if self.margins == "standard":
             inputs[:, : variable.continuous.shape[1]] = z_scores(variable.continuous.double())
         return inputs - inputs.mean(0)
+
+
+def _rows_a_level_needs(data: Samples) -> int:
+    """More than any level of z has whose rows are too few for its columns and labels. Those are then left out."""
+    if data.z.discrete.shape[1] == 0:
+        return 0
+    needed = 0
+    for rows in data.strata():
+        level = data.take(rows)
+        variables = (level.x, level.y, level.z)
+        columns = sum(each.continuous.shape[1] + int(each.discrete.amax(0).sum()) for each in variables)
+        if len(rows) <= columns:
+            needed = max(needed, len(rows) + 1)
+    return needed
 
 
 def _basis(centred: Tensor) -> Tensor:
@@ -160,9 +184,8 @@ def _standard_error(rho: Tensor, pairs: int, rows: int) -> float:
 def _misfit(data: Samples, white: _White, random: Random) -> Doubt | None:
     """Do the residuals of one variable still depend on the other variable and z?"""
     source, target, z, _ = white
-    if data.y.discrete.shape[
-        1
-    ]:  # What a line leaves of a label is never independent, so the other variable is modelled.
+    # What a line leaves of a label is never independent, so the other variable is modelled.
+    if data.y.discrete.shape[1]:
         source = white.y
         target = white.x
     rows = random.permutation(len(data))[:_CHECKED_ROWS]

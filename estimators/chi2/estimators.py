@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from depbench.core.conditionals import Conditionals
+from depbench.core.doubts import Doubt
 from depbench.core.options import MAX_ELEMENTS, check_choice, check_count, check_flag, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.auto.estimate.second_opinion import cross_checked
-from depbench.estimators.base import Estimator, Statistic
 from depbench.estimators.chi2.importance import REPLICATES, adaptive_integral, marginal_integral
 from depbench.estimators.chi2.integrals import Band, Integral, known_chi2
-from depbench.estimators.chi2.learned import learned_chi2
+from depbench.estimators.chi2.learned import UNSTEADY_MODEL, learned_chi2
 from depbench.estimators.chi2.quadrature import check_integrable, quadrature_integral
+from depbench.estimators.diagnostics.saturation import EXTRAPOLATED
 from depbench.estimators.models.cost import model_rows, too_slow
-from depbench.estimators.models.tables import SMOOTHED_AWAY, fits_a_table
 from depbench.estimators.models.validation import needed_rows
+from depbench.estimators.review import SMOOTHED_AWAY, Reviewed
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 
@@ -42,19 +42,19 @@ _TRAITS = Traits("chi2", cost=_COST, takes_groups=True, columnwise=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _FromConditionals(Estimator):
+class _FromConditionals(Reviewed):
     min_rows: ClassVar[int] = 10
+    misfit: ClassVar[tuple[Doubt, ...]] = (*Reviewed.misfit, UNSTEADY_MODEL, EXTRAPOLATED)
 
     samples: int = 16384
     debias: bool = True
     strata: str = "frequency"
-    second_opinion: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count("samples", self.samples, least=2)
         refuse_above(self.samples, MAX_ELEMENTS // 2, "samples", "Average the estimates of several seeds.")
         check_flag("debias", self.debias)
-        check_flag("second_opinion", self.second_opinion)
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def integrate(self, model: Conditionals, random: Random, band: Band | None) -> Integral:
@@ -65,20 +65,13 @@ class _FromConditionals(Estimator):
         return replace(result, details={**result.details, "model": "known conditionals"})
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
-        return by_strata(self, data, self.strata, lambda level: self._within(level, random))
+        return by_strata(self, data, self.strata, lambda rows: learned_chi2(rows, self.integrate, self.debias, random))
 
-    def _within(self, data: Samples, random: Random) -> Estimate:
-        result = learned_chi2(data, self.integrate, self.debias, random)
-        if not self.second_opinion or fits_a_table(data):
-            return result
-        result = cross_checked(result, data, random)
+    def review(self, result: Estimate, data: Samples, random: Random) -> Estimate:
+        result = super().review(result, data, random)
         if any(doubt.code == SMOOTHED_AWAY.code for doubt in result.doubts):
             return replace(result, details={**result.details, "smooth_value": result.value})
         return result
-
-    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
-        """Without the second opinion, which changes no value."""
-        return Estimator.test_statistic(replace(self, second_opinion=False), data, random)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +84,7 @@ class Chi2MonteCarlo(_FromConditionals):
         debias: On samples, score learned conditionals by the lower bound instead of taking their word.
             Known conditionals have no such bias.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
-        second_opinion: Mark the result unreliable if other kinds of model show clearly more. It never changes the
-            value.
+        second_opinion: Check the estimate against other kinds of model. It never changes the value.
     """
 
     name: ClassVar[str] = "chi2-mc"

@@ -25,6 +25,7 @@ from torch import Tensor
 
 from depbench.core.conditionals import Conditionals, GaussianMixture
 from depbench.core.doubts import Doubt
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
@@ -235,7 +236,9 @@ class _CrossFit:
         columns = _Columns(*(normal_scores(part.columns(), random) for part in (data.x, data.y, data.z)))
         folds = make_folds(len(data), random, groups=data.groups)
         candidate = _choose_mixture(columns, folds.for_selection(), random)
-        return cls(candidate, columns, folds, [candidate.fit(columns, fold, random) for fold in folds])
+        return cls(
+            candidate, columns, folds, [candidate.fit(columns, fold, random) for fold in steps(folds, "fitting")]
+        )
 
     def held_out_terms(self, cap: float, random: Random) -> Tensor:
         """In the order of the rows."""
@@ -263,7 +266,9 @@ class _CrossFit:
         """The median over the folds' models, which one thin component cannot move, with their jackknife spread."""
         seed = random.seed()  # One for all folds, so that their spread shows the models' error, not the integrator's.
         models = [fit.conditionals() for fit in self.fits]
-        integrals = [integrate(model, Random(seed, random.device, random.dtype), band) for model in models]
+        integrals = [
+            integrate(model, Random(seed, random.device, random.dtype), band) for model in steps(models, "integrating")
+        ]
         median = sorted(integrals, key=lambda integral: integral.value)[len(integrals) // 2]
 
         spread = float(np.std([integral.value for integral in integrals]))

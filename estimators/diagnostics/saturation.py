@@ -21,6 +21,7 @@ from torch import Tensor
 from depbench.core.doubts import Doubt
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples
+from depbench.estimators.diagnostics.groups import some_columns
 from depbench.estimators.groups import one_row_per_group
 from depbench.estimators.preprocessing import normal_scores, ranks
 
@@ -39,6 +40,7 @@ FAR_NEIGHBOUR = 12
 CHECKED_ROWS = 2000
 _JOINT_COLUMNS = 4
 _SINGLE_COLUMNS = 16
+_TARGET_COLUMNS = 128
 
 # Both thresholds are the chance that Gaussian data have so many rows extreme on both variables.
 HEAVY_TAILS = Doubt(
@@ -91,8 +93,8 @@ def saturation(data: Samples, random: Random) -> Doubt | None:
     if data.x.is_discrete or data.y.is_discrete or len(data) < 2 * FAR_NEIGHBOUR:
         return None
     rows = random.permutation(len(data))[:CHECKED_ROWS]
-    x = ranks(data.x.continuous[rows], random).cpu().numpy()
-    y = ranks(data.y.continuous[rows], random).cpu().numpy()
+    x = ranks(some_columns(data.x.continuous, _TARGET_COLUMNS)[rows], random).cpu().numpy()
+    y = ranks(some_columns(data.y.continuous, _TARGET_COLUMNS)[rows], random).cpu().numpy()
     return SATURATED.when(_fixes_a_column(x, y) or _fixes_a_column(y, x))
 
 

@@ -11,12 +11,11 @@ from torch import Tensor
 from depbench.core.conditionals import Conditionals
 from depbench.core.doubts import Doubt
 from depbench.core.errors import UnsupportedError
-from depbench.core.options import MAX_ELEMENTS, check_choice, check_count, check_flag, refuse_above
+from depbench.core.options import MAX_ELEMENTS, check_choice, check_count, refuse_above
 from depbench.core.randomness import Random
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.auto.estimate.second_opinion import cross_checked
-from depbench.estimators.base import Estimator, Statistic, rounding_margin
+from depbench.estimators.base import rounding_margin
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.groups import average_over_draws
 from depbench.estimators.models.classifier import cross_fit_classes, rare_classes, with_discrete_y
@@ -26,6 +25,7 @@ from depbench.estimators.models.location_scale import CrossFit, cross_fit_locati
 from depbench.estimators.models.tables import fits_a_table, table_estimate
 from depbench.estimators.models.validation import Folds, held_out_interval, make_folds, or_independence, too_few_rows
 from depbench.estimators.preprocessing import normal_scores
+from depbench.estimators.review import Reviewed
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 
@@ -65,7 +65,7 @@ _MIN_EXPONENT = -40
 
 
 @dataclass(frozen=True)
-class Echo(Estimator):
+class Echo(Reviewed):
     """The rate −E log |det S| of the channel y = f(x) + S(x) ε, in nats (DSF Eq. 6).
 
     On samples, f and S are fitted to the normal scores of y, relative to y's own spread, and the rate is
@@ -75,7 +75,7 @@ class Echo(Estimator):
     Attributes:
         samples: Draws of x, for a known channel.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
-        second_opinion: Mark the result unreliable if other kinds of model show clearly more. It changes no value.
+        second_opinion: Check the estimate against other kinds of model. It never changes the value.
     """
 
     name: ClassVar[str] = "echo"
@@ -88,15 +88,15 @@ class Echo(Estimator):
         columnwise=True,
     )
     min_rows: ClassVar[int] = 10
+    misfit: ClassVar[tuple[Doubt, ...]] = (*Reviewed.misfit, FITTING_ERROR, WRONG_SHAPE)
 
     samples: int = 16384
     strata: str = "frequency"
-    second_opinion: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count("samples", self.samples, least=2)
         refuse_above(self.samples, MAX_ELEMENTS // 2, "samples", "Average the estimates of several seeds.")
-        check_flag("second_opinion", self.second_opinion)
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def from_conditionals(self, model: Conditionals, random: Random) -> Estimate:
@@ -112,18 +112,12 @@ class Echo(Estimator):
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         return by_strata(self, data, self.strata, lambda part: self._within(part, random))
 
-    def test_statistic(self, data: Samples, random: Random) -> tuple[Samples, Statistic]:
-        """Without the second opinion, which changes no value."""
-        return Estimator.test_statistic(replace(self, second_opinion=False), data, random)
-
     def _within(self, data: Samples, random: Random) -> Estimate:
         if fits_a_table(data):
             return average_over_draws(data, _table_rate, random).noted(_NO_CHANNEL)
         if data.x.is_discrete or data.y.is_discrete:
-            result = _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
-        else:
-            result = _channel_rate(data, random)
-        return cross_checked(result, data, random) if self.second_opinion else result
+            return _classifier_rate(with_discrete_y(data), random).noted(_NO_CHANNEL)
+        return _channel_rate(data, random)
 
 
 def _table_rate(data: Samples) -> Estimate:

@@ -19,17 +19,17 @@ from depbench.core.options import check_choice, check_flag
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable, level_count
-from depbench.estimators.base import Estimator
 from depbench.estimators.diagnostics.saturation import saturation, shared_heavy_tails
 from depbench.estimators.groups import average_over_draws
 from depbench.estimators.kde import tables
 from depbench.estimators.kde.tables import rule_of_thumb
 from depbench.estimators.models.classifier import rare_classes, with_discrete_y
 from depbench.estimators.models.features import check_levels
-from depbench.estimators.models.tables import doubted_by_bins, table_estimate
+from depbench.estimators.models.tables import table_estimate
 from depbench.estimators.models.validation import chi2_terms, held_out_interval, make_folds, ratio_cap, too_few_rows
 from depbench.estimators.preprocessing import normal_scores, ranks
 from depbench.estimators.residuals import without_z
+from depbench.estimators.review import Reviewed
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.traits import Cost, Traits
 
@@ -75,7 +75,7 @@ _HGR_RIDGE = 0.02
 
 
 @dataclass(frozen=True)
-class Chi2Kde(Estimator):
+class Chi2Kde(Reviewed):
     """Chi-square information of scalar or discrete variables from a density table; HGR is in ``details["hgr"]``.
 
     Attributes:
@@ -84,6 +84,7 @@ class Chi2Kde(Estimator):
         tuned: The repaired form works on normal scores, picks its bandwidth by cross-validation and is
             scored on held-out rows. With False it is the plain table that the penalty differentiates.
         strata: How the repaired form weighs the levels of a discrete z: ``"frequency"`` or ``"uniform"``.
+        second_opinion: Check the estimate against other kinds of model. It never changes the value.
     """
 
     name: ClassVar[str] = "chi2-kde"
@@ -103,9 +104,14 @@ class Chi2Kde(Estimator):
     strata: str = "frequency"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("variant", self.variant, ("repaired", "mary"))
         check_flag("tuned", self.tuned)
         check_choice("strata", self.strata, WEIGHTINGS)
+
+    def checks_itself(self, data: Samples) -> bool:
+        """On two columns, what a kernel misses shows in the corners or in the histogram."""
+        return data.width == 2
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         if self.variant == "mary":
@@ -284,7 +290,7 @@ def _cross_validated_chi2(data: Samples, random: Random) -> Estimate:
     if dimensions == 2:
         rows_near_cap = int(counts.held_out[ratios > cap / 2].sum())
         result = result.doubted(_thin_tails(data, value, rows_near_cap, random))
-    return doubted_by_bins(result, data, random)
+    return result
 
 
 def _outer_margins(tables: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, level_count
 from depbench.estimators.models.features import check_levels, feature_families, model_inputs
@@ -109,7 +110,7 @@ def _fold_log_probs(
         return (fitted(features, ridge, fold) * targets).sum(0)[fold.test]
 
     best = choose_regression(feature_families(inputs, random), _RIDGES, folds, held_out).model
-    return [fitted(best.features, best.ridge, fold) for fold in folds]
+    return [fitted(best.features, best.ridge, fold) for fold in steps(folds, "fitting")]
 
 
 def class_log_probs(features: Tensor, weights: Tensor, offset: Tensor | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
 from depbench.estimators.models.features import feature_families, model_inputs
@@ -88,7 +89,7 @@ def cross_fit_location_scale(inputs: Tensor, target: Tensor, folds: Folds, rando
     scaled = varying_scale.beats(constant_scale)
     best = varying_scale.model if scaled else constant_scale.model
 
-    laws = [_fit(best.features, target, best.ridge, fold.train, scaled) for fold in folds]
+    laws = [_fit(best.features, target, best.ridge, fold.train, scaled) for fold in steps(folds, "fitting")]
     found = CrossFit(target.new_empty(len(target)), target.new_empty(len(target)), torch.empty_like(target), laws)
     for fold, law in zip(folds, laws, strict=True):
         likelihood = law.likelihoods()

@@ -28,12 +28,6 @@ SPARSE_TABLE = Doubt(
     "The table is sparse: {rows} rows for {x_levels} × {y_levels} levels, the rarest of which has {rarest}.",
     threshold=5,
 )
-# The threshold is the lower end of the histogram's interval, over the smooth model's value.
-SMOOTHED_AWAY = Doubt(
-    "smoothed-away",
-    "Smoothing hides fine structure, or dependence in tails or at edges: bins show at least {least:.3g}. Use auto.",
-    threshold=1.05,
-)
 # With fewer rows for each free parameter a table is sparse too, however even its margins.
 _ROWS_PER_PARAMETER = 2
 # Several columns are joined into one table only with so many rows a cell. Otherwise a classifier does better.
@@ -147,24 +141,19 @@ def _step(counts: Tensor) -> Tensor:
 _LEAVE_ONE_OUT = {"chi2": _chi2, "mi": _mutual_information}
 
 
-def doubted_by_bins(result: Estimate, data: Samples, random: Random, slack: float = 0.02) -> Estimate:
-    """``result``, marked unreliable if a rank histogram shows clearly more. Its value and interval stay as they are.
-
-    It applies to one column against one, without z. ``slack`` spares values near 0.
-    """
+def histogram_bound(data: Samples, measure: str, random: Random) -> float:
+    """A lower confidence bound from tables of the ranks, for one column against one without z. Otherwise −∞."""
     data = one_row_per_group(data, random)
     if data.z.width or data.x.width != 1 or data.y.width != 1:
-        return result
+        return -math.inf
     lower_ends = []
-    for count in _bin_counts(len(data), result.measure):
+    for count in _bin_counts(len(data), measure):
         x = _binned(data.x, count, random)
         y = _binned(data.y, count, random)
-        interval = table_estimate(x, y, result.measure, debias=True).interval
+        interval = table_estimate(x, y, measure, debias=True).interval
         assert interval is not None
         lower_ends.append(interval[0])
-    least = max(lower_ends, default=-math.inf)
-    is_missed = least > max(result.value, SMOOTHED_AWAY.limit * result.value) + slack
-    return result.doubted(SMOOTHED_AWAY.when(is_missed, least=least))
+    return max(lower_ends, default=-math.inf)
 
 
 def _binned(variable: Variable, count: int, random: Random) -> Tensor:

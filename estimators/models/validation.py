@@ -5,7 +5,7 @@ r = p(x, y) / (p(x) p(y)) without each fold, and scores the model on that fold. 
 dependence whatever the model, so a poor model gives a low estimate, and never a high one.
 
 The interval follows from that. Its lower end allows for sampling noise, and is a confidence bound. Its upper end also
-allows for the model's fitting error, but not for dependence that the model cannot express.
+allows for the model's fitting error, and for the little that a model which suits the data still cannot express.
 """
 
 import math
@@ -25,6 +25,8 @@ from depbench.estimators.groups import effective_rows, margin_of_mean
 FOLDS = 5
 # What ``details["model"]`` says when no model did better than assuming no dependence.
 INDEPENDENCE = "independence"
+# Even where other kinds of model agree with it, one model's estimate falls short by up to this share of itself.
+UNEXPRESSED_SHARE = 0.15
 
 # The threshold is a number of rows, for any model. A wider model needs more.
 FEW_ROWS = Doubt(
@@ -241,8 +243,8 @@ def held_out_interval(
     """A 95% interval around the mean of per-row terms that were scored by models fitted on other rows.
 
     Such a score falls short of the truth by the models' fitting error, which is about half of ``optimism``,
-    the excess of the in-sample score. That widens the upper end. Near independence the terms lose their
-    variance, and the noise of a chi-square statistic over n takes its place.
+    the excess of the in-sample score. That widens the upper end, as ``UNEXPRESSED_SHARE`` does. Near independence the
+    terms lose their variance, and the noise of a chi-square statistic over n takes its place.
 
     Args:
         terms: One for each row of ``data``. If it has groups, they must be in the order of its rows.
@@ -257,7 +259,7 @@ def held_out_interval(
     margin = math.hypot(margin_of_mean(terms, data.groups), near_independence, extra_margin)
     fitting_error = max(optimism / 2, freedom / rows)
     centre = float(terms.mean())
-    return centre - margin, centre + margin + fitting_error
+    return centre - margin, centre + margin + fitting_error + UNEXPRESSED_SHARE * max(0.0, centre)
 
 
 def or_independence(result: Estimate, max_noise: float = 0.1) -> Estimate:

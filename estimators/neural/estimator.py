@@ -13,8 +13,7 @@ from depbench.core.options import check_between, check_choice, check_count, chec
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples, Variable
-from depbench.estimators.auto.estimate.second_opinion import cross_checked
-from depbench.estimators.base import Estimator, Statistic
+from depbench.estimators.base import Statistic
 from depbench.estimators.diagnostics.saturation import saturation
 from depbench.estimators.models.cost import model_rows
 from depbench.estimators.models.features import model_inputs
@@ -22,6 +21,7 @@ from depbench.estimators.models.validation import Folds, held_out_interval, make
 from depbench.estimators.neural import bounds
 from depbench.estimators.neural.critics import Critic, Gaussian, JointMine, JointNwj, Separable, Towers, standard_inputs
 from depbench.estimators.neural.fitting import BATCH, Fit, Scored, bound_terms, fit, held_out_terms, training
+from depbench.estimators.review import Reviewed
 from depbench.estimators.strata import WEIGHTINGS, by_strata
 from depbench.estimators.testing.permutation import Level, varying_levels
 from depbench.estimators.traits import Cost, Traits
@@ -99,7 +99,7 @@ class _HeldOut(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Neural(Estimator):
+class Neural(Reviewed):
     """Four critics, each scored on the quarter of the rows that neither trained it nor chose when it stopped.
 
     Inputs are normal scores and indicators. Given a continuous z, the value is I(x; y, z) − I(x; z), and no bound.
@@ -108,21 +108,27 @@ class Neural(Estimator):
         steps: Adam steps at most, on batches of 128. By default, 25 passes over the rows and at most 300.
         warm_start: Start each critic at the Gaussian that fits its training rows, and not at zero.
         strata: How the levels of a discrete z are weighted: ``"frequency"`` or ``"uniform"``.
-        second_opinion: Mark the result unreliable if other kinds of model show clearly more. It changes no value.
+        second_opinion: Check the estimate against other kinds of model. It never changes the value.
     """
 
     min_rows: ClassVar[int] = 20
+    misfit: ClassVar[tuple[Doubt, ...]] = (
+        *Reviewed.misfit,
+        NEAR_CEILING,
+        OVERFITTED_CRITIC,
+        UNFINISHED_CRITIC,
+        LOOSE_BOUND,
+    )
 
     steps: int | None = None
     warm_start: bool = True
     strata: str = "frequency"
-    second_opinion: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.steps is not None:
             check_count("steps", self.steps)
         check_flag("warm_start", self.warm_start)
-        check_flag("second_opinion", self.second_opinion)
         check_choice("strata", self.strata, WEIGHTINGS)
 
     def bound(self) -> bounds.Bound:
@@ -187,8 +193,7 @@ class Neural(Estimator):
         result = Estimate(value, "mi", interval, details={"model": "critic", "optimism": whole.optimism})
         result = or_independence(result)
         doubts = _doubts_of_the_critic(value, float(lower.mean()), whole)
-        result = result.doubted(too_few_rows(data), saturation(data, random), *doubts)
-        return cross_checked(result, data, random) if self.second_opinion else result
+        return result.doubted(too_few_rows(data), saturation(data, random), *doubts)
 
     def _cross_fit(self, x: Variable, others: list[Variable], folds: Folds, steps: int, random: Random) -> _CrossFit:
         tests = [fold.test for fold in folds]

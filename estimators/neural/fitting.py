@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from depbench.core import progress
 from depbench.core.randomness import Random
 from depbench.estimators.neural.bounds import Bound
 from depbench.estimators.neural.critics import Critic
@@ -105,7 +106,7 @@ def fit(
     best = state.weights.clone()
     lowest = validation_loss(best)
     history = [float(lowest.mean())]
-    for step, batch in zip(range(1, steps + 1), _batches(trained, random), strict=False):
+    for step, batch in zip(progress.steps(range(1, steps + 1), "training"), _batches(trained, random), strict=False):
         rate = critic.rate * min(1.0, 2 * (1 + _LAST_RATE / 2 - step / steps))
         adam_step(critic, bound, state, x[batch], y[batch], rate)
         average.lerp_(state.weights, max(_MIN_AVERAGING, 3 / (step + 2)))

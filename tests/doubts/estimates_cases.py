@@ -7,7 +7,7 @@ import numpy as np
 
 from depbench import estimate, task
 
-from .samples import cross, groups, normal, pair
+from .samples import cross, groups, normal, pair, unreviewed
 
 
 def striped(count):
@@ -24,7 +24,7 @@ def lone_levels(count):
 
 
 def mixture(x, y):
-    return estimate("chi2-mc", x, y, samples=64)
+    return unreviewed("chi2-mc", x, y, samples=64)
 
 
 @cache
@@ -54,10 +54,10 @@ def many_labels(levels, rows=450):
 
 CASES = {
     "extrapolated": (lambda noise: mixture(*pair(300, noise, 3)), 0.3, 2),
-    "failed-model": (lambda columns: estimate("echo", *normal(2, 200, columns)), 12, 1),
+    "failed-model": (lambda columns: unreviewed("echo", *normal(2, 200, columns)), 12, 1),
     "few-draws": (lambda count: estimate("chi2-mc", task("gaussian", rho=0.3), samples=count), 32, 256),
     "few-nodes": (lambda count: estimate("chi2-quad", task("gaussian", rho=0.6), nodes=count), 8, 32),
-    "few-rows": (lambda rows: estimate("echo", *pair(rows)), 49, 50),
+    "few-rows": (lambda rows: unreviewed("echo", *pair(rows)), 49, 50),
     "heavy-tails": (lambda freedom: estimate("chi2-kde", *student(freedom)), 1, 100),
     "heavy-weights": (
         lambda rho: estimate("chi2-mc", task("gaussian", rho=rho), proposal="marginal", samples=4096),
@@ -76,7 +76,7 @@ CASES = {
         "student-identity-1-1-1",
         "gaussian",
     ),
-    "rare-classes": (lambda rarest: estimate("echo", *groups(rarest=rarest)), 4, 5),
+    "rare-classes": (lambda rarest: unreviewed("echo", *groups(rarest=rarest)), 4, 5),
     "rare-pairs": (lambda noise: estimate("auto", *pair(120, noise), measure="chi2"), 1e-4, 2),
     "saturated": (lambda noise: estimate("ksg", *pair(noise=noise)), 0.001, 0.3),
     "small-strata": (lambda count: estimate("hsic", *lone_levels(count), discrete={"z": True}), 11, 9),

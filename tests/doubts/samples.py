@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from depbench import task
+from depbench import estimate, task
+
+
+def unreviewed(name, *variables, **options):
+    """A second opinion would settle some of a method's own doubts."""
+    return estimate(name, *variables, second_opinion=False, **options)
 
 
 def normal(*shape, seed=0):

@@ -32,7 +32,7 @@ def defined_doubts():
     found = []
     for path in [*(root / "estimators").rglob("*.py"), *(root / "depbench" / "core").rglob("*.py")]:
         calls = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Call)]
-        firsts = [call.args[0] for call in calls if ast.unparse(call.func) == "Doubt"]
+        firsts = [call.args[0] for call in calls if ast.unparse(call.func) == "Doubt" and call.args]
         found += [first.value for first in firsts if isinstance(first, ast.Constant)]
     return found
 

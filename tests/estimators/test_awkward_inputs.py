@@ -27,7 +27,7 @@ IN_NATS = [name for name in ALL if registry.traits(name).measure == "mi"]
 # chi2-quad learns the models of chi2-mc. It is left out where only those are at stake.
 DISTINCT = [name for name in ALL if name != "chi2-quad"]
 FEW_DRAWS = {"chi2-mc": {"samples": 512}, "chi2-quad": {"samples": 512, "nodes": 48}}
-CONSULTING = ["chi2-mc", "chi2-quad", "echo", *NEURAL]
+CONSULTING = ["cca", "chi2-kde", "chi2-mc", "chi2-quad", "echo", "ksg", *NEURAL]
 
 
 def estimate(name, *data, steps=5, consult=False, **options):

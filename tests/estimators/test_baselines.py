@@ -33,7 +33,9 @@ def test_ksg_equals_scikit_learn(k, r):
     y, labels = np.sin(2 * x) + 0.5 * noise, np.digitize(x + noise, [-1, 0.5])
     for other, peer in ((y, mutual_info_regression), (labels, mutual_info_classif)):
         expected = peer(x[:, None], other, n_neighbors=k, random_state=0)[0]
-        assert estimate("ksg", x, other, neighbours=k, margins="standard").value == pytest.approx(expected, abs=1e-9)
+        assert estimate("ksg", x, other, neighbours=k, margins="standard", second_opinion=False).value == pytest.approx(
+            expected, abs=1e-9
+        )
 
 
 @given(SEEDS, st.lists(st.tuples(st.sampled_from([0, 1, 2, 7]), st.integers(2, 3)), min_size=3, max_size=3))
@@ -51,7 +53,7 @@ def test_ksg_equals_a_naive_count_for_any_mix_of_columns(seed, shapes):
     radius = np.sort(joint)[:, 3, None] if any(width for width, _ in shapes) else np.inf
     in_xyz, in_xz, in_yz, in_z = ((part < radius).sum(1) for part in (joint, np.maximum(x, z), np.maximum(y, z), z))
     expected = np.mean(digamma(in_xyz) + digamma(in_z) - digamma(in_xz) - digamma(in_yz))
-    assert estimate("ksg", *frames, margins="standard").value == pytest.approx(expected, abs=1e-9)
+    assert estimate("ksg", *frames, margins="standard", second_opinion=False).value == pytest.approx(expected, abs=1e-9)
 
 
 def test_ksg_on_vectors_and_where_it_gives_up(r):
@@ -80,10 +82,14 @@ def test_cca_equals_the_determinant_formula_less_its_bias(r):
         bias = digamma((199 - np.arange(columns.shape[1])) / 2).sum()
         return (np.linalg.slogdet(np.atleast_2d(np.cov(columns.T)))[1] - bias) / 2
 
-    assert estimate("cca", x, y, margins="standard").value == pytest.approx(entropy(x) + entropy(y) - entropy(x, y))
+    assert estimate("cca", x, y, margins="standard", second_opinion=False).value == pytest.approx(
+        entropy(x) + entropy(y) - entropy(x, y)
+    )
     expected = entropy(x, z) + entropy(y, z) - entropy(x, y, z) - entropy(z)
-    assert estimate("cca", x, y, z, margins="standard").value == pytest.approx(expected)
-    assert estimate("cca", np.c_[x, 2 * x], y, z, margins="standard").value == pytest.approx(expected)
+    assert estimate("cca", x, y, z, margins="standard", second_opinion=False).value == pytest.approx(expected)
+    assert estimate("cca", np.c_[x, 2 * x], y, z, margins="standard", second_opinion=False).value == pytest.approx(
+        expected
+    )
 
 
 def test_cca_trusts_a_gaussian_copula_and_nothing_else():

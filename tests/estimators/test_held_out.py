@@ -56,6 +56,6 @@ def test_echo_takes_a_winding_z_out_first(r):
 
 
 def test_echo_says_when_its_fitting_error_outweighs_the_value(r):
-    result = estimate("echo", *r.normal(size=(2, 1200, 15)))
+    result = estimate("echo", *r.normal(size=(2, 1200, 15)), second_opinion=False)
     assert result.value == 0 and result.details["held_out_score"] < -0.05
     assert "fitting-error" in [doubt.code for doubt in result.doubts]

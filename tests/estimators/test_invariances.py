@@ -21,7 +21,10 @@ SCALES = st.builds(lambda power, sign: sign * 10.0**power, st.integers(-9, 9), s
 
 
 def estimate(name, *data):
-    return depbench.estimate(name, *data, **{"mine": {"steps": 5}, "chi2-mc": {"samples": 256}}.get(name, {}))
+    options = {"mine": {"steps": 5}, "chi2-mc": {"samples": 256}}.get(name, {})
+    if hasattr(registry.estimator(name), "second_opinion"):  # It changes no value.
+        options["second_opinion"] = False
+    return depbench.estimate(name, *data, **options)
 
 
 def draw(seed, rows=240):

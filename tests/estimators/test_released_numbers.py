@@ -6,6 +6,7 @@ again.
 """
 
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -55,7 +56,10 @@ def test_an_estimate_agrees_with_the_release(entry):
     call = entry["call"]
     released = entry["result"]
     variables = [depbench.task(call["data"], **call["task"])] if "task" in call else data_sets()[call["data"]]
-    result = depbench.estimate(call["method"], *variables, seed=3, **call["options"])
+    method = registry.estimator(call["method"], **call["options"])
+    if hasattr(method, "second_opinion"):  # It changes no value, and may settle the method's own doubts.
+        method = replace(method, second_opinion=False)
+    result = depbench.estimate(method, *variables, seed=3).without("drifting")
     assert (result.interval is None) == (released["interval"] is None)
     if fits_nothing(entry) or result.interval is None:
         assert result.value == pytest.approx(released["value"], rel=1e-3, abs=1e-6)

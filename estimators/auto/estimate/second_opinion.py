@@ -1,63 +1,77 @@
-"""The second opinion: a cross-check that other estimators ask for, unless ``second_opinion=False``.
+"""The second opinion that ``review`` sets other estimators against: ``auto``'s quicker models, on fewer rows.
 
-A rank histogram and the quick base models of ``auto`` each give a lower bound on the dependence. If one shows clearly
-more than an estimator does, that estimator has missed something, and its result is marked unreliable. Its value and
-its interval are never changed: each estimator answers for itself.
+It depends on the rows and the seed alone, and not on who asks. So the latest ones are remembered, and several
+estimators on the same data share one fit.
 """
 
-import copy
-from dataclasses import replace
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-from depbench.core.doubts import Doubt
+from depbench.core.errors import UnsupportedError
 from depbench.core.randomness import Random
 from depbench.core.results import Estimate
 from depbench.core.samples import Samples
-from depbench.estimators.auto.estimate.base_models import additive, gaussians, grids, latent_classes
+from depbench.estimators.api import own_estimate
+from depbench.estimators.auto.estimate import base_models
 from depbench.estimators.auto.estimate.estimator import Auto
-from depbench.estimators.groups import MIN_GROUPS, group_count
-from depbench.estimators.models.tables import doubted_by_bins
+from depbench.estimators.strata import by_strata
 
-# The threshold is the lower end of the other models' interval, over the value. They miss some too, so it is below the
-# 4/3 at which the value would be a quarter off.
-MISSED_DEPENDENCE = Doubt(
-    "missed-dependence",
-    "Another kind of model ({model}) shows at least {least:.3g} on held-out rows, so this estimate is too low. "
-    "Use auto.",
-    threshold=1.15,
-)
-# For values near 0.
-_SLACK = 0.02
+# More rows would cost more time than the estimates that ask. They show an error of a quarter in all but small values.
+MAX_ROWS = 5000
+# With fewer rows for each column the models could confirm nothing, and they would take long to say so.
+MIN_ROWS_PER_COLUMN = 10
 
-# On fewer rows flexible models show little. More rows, or more cells, would cost more than the estimate itself.
-_MIN_ROWS = 500
-_MAX_ROWS = 10_000
-_MAX_CELLS = 2_000_000
+_MAX_REMEMBERED = 256
+_remembered: dict[tuple[bytes, str, str, int], Estimate] = {}
 
 
-class _QuickAuto(Auto):
-    families = (gaussians, grids, additive, latent_classes)
+@dataclass(frozen=True)
+class _Quick(Auto):
+    name: ClassVar[str] = "a second opinion"
+    families: ClassVar[Sequence[base_models.Family]] = (
+        base_models.gaussians,
+        base_models.grids,
+        base_models.additive,
+        base_models.mixtures,
+        base_models.latent_classes,
+    )
+
+    strata: str = "frequency"
+
+    def from_samples(self, data: Samples, random: Random) -> Estimate:
+        within = super().from_samples
+        if self.strata == "frequency":
+            return within(data, random)
+        return by_strata(self, data, self.strata, lambda level: within(level, random))
 
 
-def cross_checked(result: Estimate, data: Samples, random: Random) -> Estimate:
-    """An estimate of mi or chi2, marked unreliable if other models show clearly more. ``random`` is left as it was.
+def second_opinion(data: Samples, measure: str, strata: str, seed: int) -> Estimate:
+    """An estimate of mi or chi2 by quick models of several kinds, with the levels of z weighted as ``strata`` says.
 
-    The base models are not fitted for a result that is in doubt already. If they are, and find any dependence,
-    ``details["second_opinion"]`` has their estimate.
+    Raises:
+        InputError: The rows or the groups are too few for them.
     """
-    random = copy.deepcopy(random)
-    result = doubted_by_bins(result, data, random)
-    rows = min(len(data), _MAX_ROWS, _MAX_CELLS // data.width)
-    if not result.reliable or rows < _MIN_ROWS:
-        return result
-    if rows < len(data):
-        data = data.take(random.permutation(len(data))[:rows])
-    if data.has_constant_side or group_count(data) < MIN_GROUPS:
-        return result
+    random = Random(seed, data.x.continuous.device, data.x.continuous.dtype)
+    if len(data) > MAX_ROWS:
+        data = data.take(random.permutation(len(data))[:MAX_ROWS])
+    if len(data) < MIN_ROWS_PER_COLUMN * data.width:
+        raise UnsupportedError(f"other models cannot check {data.width} columns on {len(data):,} rows.")
+    key = (_digest(data), measure, strata, seed)
+    found = _remembered.get(key) or own_estimate(_Quick(measure, strata), data, random)
+    if len(_remembered) >= _MAX_REMEMBERED:
+        _remembered.clear()
+    _remembered[key] = found
+    return found
 
-    other = _QuickAuto(result.measure).from_samples(data, random)
-    if other.value == 0 or other.interval is None:
-        return result
-    least, _ = other.interval
-    is_missed = least > MISSED_DEPENDENCE.limit * max(0.0, result.value) + _SLACK
-    result = replace(result, details={**result.details, "second_opinion": other.value})
-    return result.doubted(MISSED_DEPENDENCE.when(is_missed, model=other.details["model"], least=least))
+
+def _digest(data: Samples) -> bytes:
+    tensors = [] if data.groups is None else [data.groups]
+    for variable in (data.x, data.y, data.z):
+        tensors += [variable.continuous, variable.discrete, variable.discrete_values]
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.shape} {tensor.dtype} {tensor.device}".encode())
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.digest()
