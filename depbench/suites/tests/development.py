@@ -115,6 +115,13 @@ def wave_2(random: Generator, rows: int, effect: float) -> Draw:
     return Draw(x, y_mean + effect * np.sin(4 * x) + random.normal(size=rows), z)
 
 
+def turning_1(random: Generator, rows: int, effect: float) -> Draw:
+    """z nearly sets x, and y follows |x|: so the slope of y on what is left of x changes its sign along z."""
+    z, first, second = random.normal(size=(3, rows))
+    x = 2 * z + first
+    return Draw(x, np.tanh(z) + effect * np.abs(x) + second, pd.DataFrame({"z": z}))
+
+
 def spread_real(random: Generator, rows: int, effect: float) -> Draw:
     """Three real census columns set both means; what is left depends in its spread."""
     z = crime_columns(random, rows, 3)
@@ -134,5 +141,6 @@ DEVELOPMENT = SCENARIOS | {
     "crime-40-sparse": Scenario("wide-z", crime_40_sparse, 0.18, rows=300, data_set="crime"),
     "flags-30": Scenario("wide-z", flags_30, 0.16, rows=400),
     "wave-2": Scenario("beyond-mean", wave_2, 0.45, rows=400),
+    "turning-1": Scenario("beyond-mean", turning_1, 0.3, rows=400),
     "spread-real": Scenario("beyond-mean", spread_real, 0.2, rows=400, data_set="crime"),
 }
