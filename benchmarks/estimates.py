@@ -1,5 +1,6 @@
 """Time, memory and error of ``estimate``. asv takes lower as better, so errors are tracked as absolute."""
 
+from itertools import count
 from statistics import fmean
 
 import depbench
@@ -21,7 +22,9 @@ class FromSamples(OnCpuTime):
         require(name, registry.ESTIMATORS)
         self.task = depbench.task(task, rho=0.7)
         self.data = self.task.sample(5000, seed=0)
-        self.options = registry.traits(name).scored_options
+        self.options = dict(registry.traits(name).scored_options)
+        if hasattr(registry.estimator(name), "second_opinion"):  # The next class tracks that.
+            self.options["second_opinion"] = False
 
     def time_estimate(self, name, task):
         return depbench.estimate(name, *self.data, **self.options)
@@ -38,6 +41,17 @@ class FromSamples(OnCpuTime):
             return float("nan")  # The task knows no truth for this measure.
 
     track_absolute_error.unit = "absolute error"
+
+
+class SecondOpinion(OnCpuTime):
+    """The check that an estimator's result gets by default. It is remembered, so each call has another seed."""
+
+    def setup(self):
+        self.data = depbench.task("gaussian", dim=5).sample(5000, seed=0)
+        self.seeds = count()
+
+    def time_cca(self):
+        depbench.estimate("cca", *self.data, seed=next(self.seeds))
 
 
 class KnownConditionals(OnCpuTime):

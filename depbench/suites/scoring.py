@@ -6,15 +6,19 @@ its ``channel``, of which it takes ``size`` draws or nodes.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from depbench.core.inputs import check_samples
+from depbench.core.randomness import Random
 from depbench.core.results import Estimate
+from depbench.core.samples import Samples
 from depbench.estimators import registry
-from depbench.estimators.api import estimate
+from depbench.estimators.api import estimate, own_estimate
 from depbench.estimators.base import Estimator
+from depbench.estimators.diagnostics.repeats import resolve_copies
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import timed
 from depbench.suites.problems import Problem
@@ -47,19 +51,22 @@ def accuracy(cell: Cell) -> Outcome:
     options = cell.params["options"]
     size = cell.params["size"]
     access = cell.params.get("access", SAMPLES)
+    seed = problem.seed(cell.seed, "estimator")
     if access == SAMPLES:
         method = registry.estimator(name, **options)
-        arguments: Sequence[Any] = problem.build().sample(size, problem.seed(cell.seed, "data"))
-        shape = _shape(arguments)
-        _warm_up(cell, method, [variable[:_WARM_UP_ROWS] for variable in arguments])
+        variables = problem.build().sample(size, problem.seed(cell.seed, "data"))
+        shape = _shape(variables)
+        first_rows = [variable[:_WARM_UP_ROWS] for variable in variables]
+        _warm_up(cell, lambda: _unreviewed(method, first_rows, 0, cell.device))
+        (own, data), seconds = timed(lambda: _unreviewed(method, variables, seed, cell.device), cell.device)
+        result = method.review(own, data, Random(seed, cell.device))
     else:
         method = registry.estimator(name, **options, **{str(registry.traits(name).draws_option): size})
-        arguments = [problem.build()]
         shape = {}
-        _warm_up(cell, method, arguments)
+        call = partial(estimate, method, problem.build(), seed=seed, device=cell.device)
+        _warm_up(cell, call)
+        result, seconds = timed(call, cell.device)
 
-    seed = problem.seed(cell.seed, "estimator")
-    result, seconds = timed(lambda: estimate(method, *arguments, seed=seed, device=cell.device), cell.device)
     # A NaN stays in the metrics, where the harness fails the cell for it.
     metrics = {"estimate": result.value, "seconds": seconds}
     if cell.kind == COEFFICIENT:
@@ -84,12 +91,18 @@ def size_unit(method: Estimator, access: str) -> str:
     return "nodes" if method.traits.draws_option == "nodes" else "draws"
 
 
-def _warm_up(cell: Cell, method: Estimator, arguments: Sequence[Any]) -> None:
-    call = f"{cell.method} {cell.params.get('access')} {cell.params['options']}"
-    if call not in _warm:
+def _unreviewed(method: Estimator, variables: Sequence[Any], seed: int, device: str) -> tuple[Estimate, Samples]:
+    """``estimate`` up to its second opinion, whose time is that of other models. Returns the checked rows too."""
+    data = resolve_copies(check_samples(*variables, device=device))
+    return own_estimate(method, data, Random(seed, device)), data
+
+
+def _warm_up(cell: Cell, call: Callable[[], object]) -> None:
+    name = f"{cell.method} {cell.params.get('access')} {cell.params['options']}"
+    if name not in _warm:
         with suppress(Exception):  # Only the real call may decide the cell's status.
-            estimate(method, *arguments, device=cell.device)
-            _warm.add(call)
+            call()
+            _warm.add(name)
 
 
 def _truth(problem: Problem, method: Estimator, result: Estimate) -> float:

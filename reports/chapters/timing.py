@@ -193,8 +193,8 @@ def _tables(runs: pd.DataFrame) -> Iterator[Table]:
         _ESTIMATE,
         "Estimates",
         [_TIME.at(f"float32, {_USUAL[_ESTIMATE][0]:,}", dtype="float32", size=_USUAL[_ESTIMATE][0])],
-        "A whole call on Gaussian data in float64, with its input checks, fit and diagnostics. Growth is under 1 where "
-        "a fit trains on a capped number of rows or steps.",
+        "A whole call on Gaussian data in float64, with its input checks, fit and own diagnostics, but no second "
+        "opinion. Growth is under 1 where a fit trains on a capped number of rows or steps.",
     )
     by_draws = {"label": "Estimator", "dim": "d", "size": "Size", "size_unit": "Of"}
     yield leaderboard("Estimates from known conditionals", matching(runs, access="known"), [_TIME], by_draws)

@@ -23,6 +23,7 @@ from depbench.harness.cells import Alias
 from depbench.harness.merge import merge
 from depbench.harness.store import Store
 from depbench.harness.workers import execute
+from depbench.suites.problems import Problem
 from depbench.suites.registry import SUITES, plan
 from depbench.suites.selection import Request
 
@@ -165,6 +166,15 @@ def test_a_plug_in_is_scored_for_what_it_returns(quickly, suite):
     assert (other["measure"], other["truth"], other["reliable"]) == ("chi2", 4.0, 1)
     assert nan["status"] == "failed" and math.isnan(nan["estimate"])
     assert set(cells.loc[cells["method"] == "hsic", "note"]) == {"This task does not know its hsic."}
+
+
+@pytest.mark.parametrize("name", ["cross-0.9", "1v1-normal-0.75"])
+def test_a_record_holds_what_estimate_returns(quickly, name):
+    (cell,) = quickly("tasks", "smoke", estimators="cca", tasks=name).query("kind == 'accuracy'").itertuples()
+    problem = Problem(name)
+    rows = problem.build().sample(cell.size, problem.seed(0, "data"))
+    result = depbench.estimate("cca", *rows, seed=problem.seed(0, "estimator"))
+    assert (cell.estimate, (cell.low, cell.high), cell.reliable) == (result.value, result.interval, result.reliable)
 
 
 def test_a_coefficient_without_a_truth_is_stored_beside_the_true_mi(quickly):

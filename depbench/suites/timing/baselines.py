@@ -173,7 +173,7 @@ def _ksg(rows: int, device: str) -> Calls:
     baseline = import_module("sklearn.feature_selection").mutual_info_regression
 
     def ours() -> float:
-        return estimate("ksg", x, y, margins="standard").value
+        return estimate("ksg", x, y, margins="standard", second_opinion=False).value
 
     def theirs() -> float:
         return baseline(x, y[:, 0], random_state=0)[0]

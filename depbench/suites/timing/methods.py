@@ -24,6 +24,7 @@ from depbench.downstream.training import seeded
 from depbench.estimators import registry
 from depbench.estimators.api import estimate
 from depbench.estimators.penalty import Penalty
+from depbench.estimators.review import Reviewed
 from depbench.harness.cells import Cell, Outcome
 from depbench.harness.timing import host_waits, median_seconds, timed
 from depbench.suites.scoring import size_unit
@@ -106,7 +107,10 @@ def _call(method: str, access: str, dim: int, size: int, dtype: str, device: str
         effort: dict[str, Any] = {str(registry.traits(method).draws_option): size}
         return partial(estimate, method, problem, device=device, dtype=dtype, **effort)
     x, y = (torch.as_tensor(values, device=device) for values in problem.sample(size, seed=0))
-    return partial(estimate, method, x, y, dtype=dtype)
+    options: dict[str, Any] = {}
+    if isinstance(registry.estimator(method), Reviewed):  # That would time other models, and only in the first call.
+        options["second_opinion"] = False
+    return partial(estimate, method, x, y, dtype=dtype, **options)
 
 
 # Batches and penalties
