@@ -225,11 +225,13 @@ class _PenalisedChannel(_Channel):
 
 
 class _EchoChannel(_Channel):
+    """The clip sets the least rate of a column. With the whole batch and this tolerance, that is 0.04 nats."""
+
     inputs_a_column = 2
 
-    def __init__(self, depth: int = 99) -> None:
+    def __init__(self, tolerance: float = 1e-3) -> None:
         super().__init__()
-        self.channel = EchoChannel(depth)
+        self.channel = EchoChannel(_BATCH - 1, tolerance)
 
     def forward(self, outputs: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor | None]:
         location, scale = outputs.chunk(2, dim=1)

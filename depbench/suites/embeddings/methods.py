@@ -1,7 +1,7 @@
 """The erasers that ``embeddings`` compares, each with the dial along which it is tried.
 
 Every method gets the same number of settings, evenly spaced in the logarithm of its dial. The ends of each dial were
-chosen on the development tasks, so that its leaks span 0.05 to 0.1 if the method can get there.
+chosen on the development tasks, with leaks of 0.05 to 0.1 in mind.
 """
 
 import inspect
