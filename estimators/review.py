@@ -62,6 +62,8 @@ SMOOTHED_AWAY = Doubt(
 UNCONFIRMED = Doubt("unconfirmed", "Nothing confirms that this method suits the data: {reason}", threshold=0.25)
 # A gap of less than this, in either measure, raises no doubt.
 _NEGLIGIBLE = 0.03
+# Sorting more rows for the histogram would take longer than a fast estimate does.
+_BINNED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class Reviewed(Estimator):
 
     def _reviewed(self, result: Estimate, data: Samples, random: Random) -> Estimate:
         seed = random.seed()
-        least = histogram_bound(data, result.measure, random)
+        binned = data.take(random.permutation(len(data))[:_BINNED_ROWS]) if len(data) > _BINNED_ROWS else data
+        least = histogram_bound(binned, result.measure, random)
         result = result.doubted(SMOOTHED_AWAY.when(_is_clearly_more(least, result), least=least))
         settled = result.without(*(doubt.code for doubt in self.misfit))
         if not settled.reliable:

@@ -128,7 +128,7 @@ def measure(
     dayfirst: bool | None = None,
     encoding: str | None = None,
     all_rows: bool = False,
-    progress: bool = True,
+    progress: bool | None = None,
 ) -> Measurement:
     """Measure how the columns x and y depend on each other, given others if there are any.
 
@@ -160,7 +160,7 @@ def measure(
         dayfirst: Whether 01/02/2024 is in February.
         encoding: Of a text file, such as ``"cp1251"``.
         all_rows: Keep rows that look like totals or repeated headers.
-        progress: Show on standard error how far long work has come.
+        progress: Whether to show how far long work has come. By default, only on a terminal or in a notebook.
 
     Returns:
         A ``Measurement``. Printing it gives the verdict, a table of estimates and the one to go by.
@@ -196,7 +196,7 @@ def measure(
         device=device,
     )
     thinned = random_rows(chosen.samples, MAX_WORKED_CELLS // max(1, chosen.samples.width), seed)
-    with shown("Measuring", progress, in_logs=True):
+    with shown("Measuring", progress is not False, in_logs=bool(progress)):
         decision = decide(chosen, thinned, seed)
         runner = Runner(chosen.samples, thinned, decision.assumption.serial, seed, permutations)
         entries, skipped = _run_estimators(runner, methods, bool(named))

@@ -33,7 +33,7 @@ from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
 from depbench.core.text import is_identifier
 from depbench.estimators.auto.screening import MIN_SHARED_ROWS, screen_pairs
-from depbench.estimators.auto.test import auto_test
+from depbench.estimators.auto.test import LITTLE_POWER, auto_test
 from depbench.estimators.calls import computing
 from depbench.estimators.missingness import LEVEL_SHARE, gap_indicator
 from depbench.estimators.testing.series import NEIGHBOURING_ROWS, are_series
@@ -306,6 +306,7 @@ class _Tests:
         subjects: The columns that were taken as subjects for some pair.
         causes: The names of the ordinary categories that some pair clusters by.
         found_series: Whether some pair was tested as a time series, although none was declared.
+        weak_pairs: How many have a large p-value from a test of little power.
     """
 
     def __init__(self, variables: Sequence[list[Column]], first: np.ndarray, second: np.ndarray) -> None:
@@ -319,6 +320,7 @@ class _Tests:
         self.subjects: list[Grouping] = []
         self.causes: list[str] = []
         self.found_series = False
+        self.weak_pairs = 0
 
     def either(self, holds: Callable[[list[Column]], bool], among: np.ndarray | slice = slice(None)) -> np.ndarray:
         """For each pair, whether something holds for one of its variables. Only the pairs ``among`` are looked at."""
@@ -457,7 +459,10 @@ class _Tester:
         test = auto_test(samples, self.random, groups=groups, serial=self.options.serial, find_copies=is_open)
         tests.pvalue[pair] = test.pvalue
         tests.strength[pair] = test.statistic
-        tests.doubts += test.doubts
+        # Little power adds no false discovery, so it is no doubt about the selection.
+        doubts = [doubt for doubt in test.doubts if doubt.code != LITTLE_POWER.code]
+        tests.weak_pairs += len(doubts) < len(test.doubts)
+        tests.doubts += doubts
         tests.found_series |= not self.options.serial and test.details.get("serial", False)
 
 
@@ -494,6 +499,8 @@ def _result(tester: _Tester) -> pd.DataFrame:
     notes = [grouping.note for grouping in tests.subjects]
     if tests.found_series:
         notes.append("Some columns are autocorrelated, so their pairs were tested as time series, as with --serial.")
+    if tests.weak_pairs:
+        notes.append(f"{tests.weak_pairs:,} of the tests had little power, so their large p-values mean little.")
     holed = gaps["holed"][found["selected"].to_numpy()[gaps.index]].unique()
     if len(holed):
         names = name_list([str(candidates.members[number].label) for number in holed])

@@ -17,7 +17,7 @@ from depbench.core.errors import InputError
 from depbench.core.randomness import Random
 from depbench.core.results import TestResult
 from depbench.core.samples import Samples, Variable, level_count
-from depbench.estimators.auto.test import auto_test
+from depbench.estimators.auto.test import LITTLE_POWER, auto_test
 from depbench.estimators.probes.audit import Audit, audit_checked
 from depbench.estimators.testing.series import NEIGHBOURING_ROWS
 from depbench.measurement.data import Assumption, Chosen
@@ -79,9 +79,23 @@ def decide(chosen: Chosen, thinned: Samples, seed: int, wide_columns: int = 5) -
         return decision
     if max(samples.x.width, samples.y.width) >= wide_columns:
         decision = _audited(decision, samples, serial, seed)
-    if decision.pvalue is None or decision.is_dependent or decision.doubts:
+    if decision.test is None:
         return decision
-    return replace(decision, ruled_out=_ruled_out_correlation(samples, serial, tests=1 + decision.audit_counts))
+    if decision.is_dependent:  # The audit may have found what the test had too little power for.
+        return replace(decision, test=_without(decision.test, LITTLE_POWER))
+    if decision.doubts:
+        return decision
+    ruled_out = _ruled_out_correlation(samples, serial, tests=1 + decision.audit_counts)
+    # The rows alone overstate the power where values are rare, or where z leaves little to compare.
+    if ruled_out is not None and ruled_out < decision.test.details.get("detectable", 0.0):
+        return decision
+    return replace(decision, ruled_out=ruled_out)
+
+
+def _without(test: TestResult, dropped: Doubt) -> TestResult:
+    messages = [doubt.message for doubt in test.doubts if doubt.code == dropped.code]
+    doubts = tuple(doubt for doubt in test.doubts if doubt.code != dropped.code)
+    return replace(test, doubts=doubts, warnings=tuple(text for text in test.warnings if text not in messages))
 
 
 def _tested(samples: Samples, chosen: Chosen, seed: int) -> Decision:
@@ -92,8 +106,7 @@ def _tested(samples: Samples, chosen: Chosen, seed: int) -> Decision:
     except InputError as error:
         return Decision(None, f"There is no test: {error}", assumption)
     if chosen.is_counted:  # The cases of one count stand side by side by construction.
-        doubts = [doubt for doubt in test.doubts if doubt.code != NEIGHBOURING_ROWS.code]
-        test = replace(test, doubts=(), warnings=()).doubted(*doubts)
+        test = _without(test, NEIGHBOURING_ROWS)
     how = "The auto test, which needs no permutations"
     if samples.groups is not None:
         how += ", with each group as one unit"

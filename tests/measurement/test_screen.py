@@ -150,7 +150,7 @@ def test_only_long_work_shows_progress(r, capsys, monkeypatch):
     monkeypatch.setattr(time, "monotonic", itertools.count(step=5).__next__)
     depbench.screen(noise(r, 4, 100), progress=False)
     assert capsys.readouterr().err == ""
-    depbench.screen(noise(r, 2, 100), serial=True)
+    depbench.screen(noise(r, 4, 100))
     assert capsys.readouterr().err.startswith("Screening: ")
 
 
