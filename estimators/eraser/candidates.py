@@ -32,7 +32,7 @@ from depbench.estimators.eraser.transport import Transport
 from depbench.estimators.preprocessing import whitener
 
 # The settings of the two dials. Noise is a multiple of the spread of a code's typical axis.
-NOISES = (0.0, *(0.02 * 1.1**step for step in range(64)))
+NOISES = (0.0, *(0.01 * 1.1**step for step in range(70)))
 CLUSTERS = tuple(dict.fromkeys(round(512 / 1.15**step) for step in range(40)))
 
 
@@ -112,6 +112,21 @@ class Candidate(NamedTuple):
         return snapped(self.family.signal, self.centres())
 
 
+class Shape(NamedTuple):
+    """The code that a transport works on.
+
+    Attributes:
+        rank, tilt: How many axes of x it has, and how much the large ones are favoured.
+        reach: That of a local transport.
+        emphasis: A factor on the predictions of the labels to keep, which shields them from the noise.
+    """
+
+    rank: int
+    tilt: float
+    reach: float | None = None
+    emphasis: float = 1.0
+
+
 @dataclass(frozen=True)
 class Families:
     """Fits the families.
@@ -138,13 +153,15 @@ class Families:
         _, axes = principal_axes(self._fitted[:, : self.width])
         return self._linear("none", torch.cat([axes, axes.new_zeros(self.features.shape[1] - self.width, self.width)]))
 
-    def transport(self, probabilities: Tensor, rank: int, tilt: float, reach: float | None) -> Family:
+    def transport(self, probabilities: Tensor, shape: Shape) -> Family:
         """On the axes along which the rows of a class vary most. ``probabilities`` (n, k) are those of the classes."""
-        axes = _weighted_axes(*self._axes_within_classes, min(rank, self.width), tilt)
+        of_labels = shape.emphasis * torch.eye(self.features.shape[1] - self.width).to(self.features)
+        of_x = _weighted_axes(*self._axes_within_classes, shape.rank, shape.tilt)
+        axes = torch.block_diag(of_x, of_labels).roll(len(of_labels), 1)  # The largest come first.
         start = self.features @ axes
         fitted = len(self.labels)
-        transport = Transport.fit(start[:fitted], self.labels, probabilities[:fitted], self.random, reach)
-        kind = "transport" if reach is None else "local transport"
+        transport = Transport.fit(start[:fitted], self.labels, probabilities[:fitted], self.random, shape.reach)
+        kind = "transport" if shape.reach is None else "local transport"
         return Family(kind, axes, start, transport(start, probabilities), fitted, transport)
 
     def projections(self, tilted_rank: int = 64) -> Iterator[Family]:
@@ -161,20 +178,22 @@ class Families:
     @cached_property
     def _axes_within_classes(self) -> tuple[Tensor, Tensor]:
         members = one_hot(self.labels).to(self.features)
-        means = members.T @ self._fitted / members.sum(0)[:, None]
-        return principal_axes(self._fitted - means[self.labels])
+        x = self._fitted[:, : self.width]
+        means = members.T @ x / members.sum(0)[:, None]
+        return principal_axes(x - means[self.labels])
 
     def _linear(self, kind: str, axes: Tensor) -> Family:
         code = self.features @ axes
         return Family(kind, axes, code, code, len(self.labels))
 
 
-def _weighted_axes(variances: Tensor, axes: Tensor, rank: int, tilt: float, rounding: float = 1e-8) -> Tensor:
+def _weighted_axes(variances: Tensor, axes: Tensor, rank: int, tilt: float, min_variance: float = 2e-6) -> Tensor:
     """The first ``rank`` axes, each scaled by its spread to the power ``tilt``. One column of zeros if none varies.
 
-    All axes get the same noise. So a tilt keeps the large ones sharp, and lets the many small ones fade.
+    All axes get the same noise. So a tilt keeps the large ones sharp, and lets the many small ones fade. An axis
+    under ``min_variance`` may be the rounding error of a direction that was projected out, and would bring that back.
     """
-    rank = min(rank, int((variances > rounding).sum()))
+    rank = min(rank, int((variances > min_variance).sum()))
     if rank == 0:
         return torch.zeros_like(axes[:, :1])
     return axes[:, :rank] * (variances[:rank] / variances[0]) ** (tilt / 2)

@@ -55,16 +55,16 @@ class Probes:
     """Measures codes of the same held-out rows, all with the same folds and the same draws of the noise.
 
     Args:
-        rows: The held-out rows, and ``x`` (n, d) their scaled columns.
+        rows: The held-out rows, and ``features`` (n, f) what their codes are made from.
         user_rows: The bound is for probes that are trained on so many rows.
         noisy_rows: The rows are repeated, each time with fresh noise, until there are about so many.
     """
 
-    def __init__(self, rows: Rows, x: Tensor, user_rows: int, random: Random, noisy_rows: int = 3000) -> None:
+    def __init__(self, rows: Rows, features: Tensor, user_rows: int, random: Random, noisy_rows: int = 3000) -> None:
         self._more_rows = user_rows / (len(rows) * (1 - 1 / FOLDS))
         draws = min(6, max(1, round(noisy_rows / len(rows))))
-        distinct = x.unique(dim=0, return_inverse=True)[1]
-        self._noise = random.normal(draws, *x.shape)[:, distinct]  # As with the real noise, equal rows get the same.
+        distinct = features.unique(dim=0, return_inverse=True)[1]
+        self._noise = random.normal(draws, *features.shape)[:, distinct]  # Equal rows get equal noise, as in a map.
         folds = rows.parts(FOLDS, random)
         self._noisy = _Design(rows, folds, draws, random.device)
         self._exact = _Design(rows, folds, 1, random.device)

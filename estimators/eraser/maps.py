@@ -33,15 +33,14 @@ class Noise(Fitted):
     phases: Tensor
 
     @staticmethod
-    def fit(rows: Tensor, random: Random, waves: float = 20.0) -> "Noise":
+    def fit(rows: Tensor, width: int, random: Random, waves: float = 20.0) -> "Noise":
         """Noise that goes up or down about ``waves`` times between a row and its nearest neighbour.
 
         With fewer, a probe with more rows could follow the waves. With more, rounding a row would change its noise.
         """
         distances = squared_distances(rows[random.permutation(len(rows))[:256]].double(), rows.double())
         nearest = distances.where(distances > 1e-12, 1.0).amin(1).median().sqrt()
-        width = rows.shape[1]
-        directions = random.normal(width, width)
+        directions = random.normal(rows.shape[1], width)
         directions /= directions.square().mean(0).sqrt()
         frequencies = directions * (1 + random.uniform(width)) * waves / nearest.to(rows)
         return Noise(frequencies=frequencies, phases=2 * random.uniform(width))

@@ -44,7 +44,8 @@ def squared_distances(rows: Tensor, others: Tensor) -> Tensor:
 
 def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
     """The variances (d,), largest first, and their axes as columns (d, d)."""
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(centred))
+    precise = centred.double()
+    variances, axes = torch.linalg.eigh(precise.T @ precise / len(precise))
     return variances.flip(0).clamp(min=0).to(centred), axes.flip(1).to(centred)
 
 

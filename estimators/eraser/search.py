@@ -23,7 +23,7 @@ from torch.nn.functional import one_hot
 from depbench.core.progress import steps
 from depbench.core.randomness import Random
 from depbench.core.samples import Variable
-from depbench.estimators.eraser.candidates import Candidate, Families, Family
+from depbench.estimators.eraser.candidates import Candidate, Families, Family, Shape
 from depbench.estimators.eraser.decoding import Curved, Decoder, Decoding, curved
 from depbench.estimators.eraser.leak import Leak, Probes
 from depbench.estimators.eraser.maps import Label, Map, Noise, with_labels
@@ -33,9 +33,16 @@ from depbench.estimators.preprocessing import z_scores
 from depbench.estimators.probes.audit import Audit, audit_checked
 from depbench.estimators.probes.targets import label_table
 
-# The rank, the tilt and the reach of each transport. Those that usually win come first, so that the others can be
-# dropped after one measurement.
-TRANSPORTS = ((64, 0.5, None), (32, 0.5, 0.3), (128, 1.0, None), (128, 0.0, None), (16, 0.25, None), (6, 0.0, None))
+# Those that usually win come first, so that the others can be dropped after one measurement.
+SHAPES = (Shape(64, 0.5), Shape(32, 0.5, reach=0.3), Shape(128, 1.0), Shape(128, 0.0), Shape(16, 0.25), Shape(6, 0.0))
+SHAPES_TO_KEEP_LABELS = (
+    Shape(64, 0.5, emphasis=3.0),
+    Shape(32, 0.5, reach=0.3, emphasis=3.0),
+    Shape(32, 0.5, emphasis=10.0),
+    Shape(128, 0.0, emphasis=3.0),
+    Shape(32, 0.5),
+    Shape(6, 0.0),
+)
 STRENGTHS = (0.9, 0.75, 0.6, 0.4)
 # With fewer, a transport would be tuned to a classifier that is clearly worse than the one that new rows meet.
 CLASSIFIER_FOLDS = 10
@@ -89,13 +96,13 @@ class Search:
         self.scale = column_scales(x[: self.fitted])
         self.rows = random.place((x - self.mean) / self.scale)
         self.width = self.rows.shape[1]
-        self.noise = Noise.fit(self.rows[: self.fitted], random)
 
         self.kept_labels = [self._label(column) for column in split.rows.keep]
         self.targets = torch.cat([self.rows, *(random.place(_values(column)) for column in split.rows.keep)], 1)
         self.targets -= self.targets[: self.fitted].mean(0)
         self.families = Families(with_labels(self.rows, self.kept_labels), self.width, self.labels, random)
-        self.probes = Probes(self.held_out, self.rows[self.fitted :], len(self.rows), random)
+        self.noise = Noise.fit(self.rows[: self.fitted], self.families.features.shape[1], random)
+        self.probes = Probes(self.held_out, self.families.features[self.fitted :], len(self.rows), random)
 
         self._decodings: dict[tuple[Family, int], Decoding] = {}
         self._scores: dict[Candidate, float] = {}
@@ -143,8 +150,9 @@ class Search:
     @cached_property
     def _transports(self) -> list[Family]:
         probabilities = self._router(self.families.features)
-        shapes = dict.fromkeys((min(rank, self.width), tilt, reach) for rank, tilt, reach in TRANSPORTS)
-        return [self.families.transport(probabilities, *shape) for shape in steps(shapes, "fitting maps")]
+        shapes = SHAPES_TO_KEEP_LABELS if self.kept_labels else SHAPES
+        distinct = dict.fromkeys(shape._replace(rank=min(shape.rank, self.width)) for shape in shapes)
+        return [self.families.transport(probabilities, shape) for shape in steps(distinct, "fitting maps")]
 
     @cached_property
     def _projections(self) -> list[Family]:
