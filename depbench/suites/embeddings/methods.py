@@ -117,7 +117,7 @@ METHODS = {
     "leace": Method(partial(_baseline, baselines.leace), Dial("variance", 1.0, 0.25)),
     "inlp": Method(partial(_baseline, baselines.iterated_projection), Dial("rounds", 2, 32)),
     "probe-gradient": Method(partial(_baseline, baselines.probe_gradient), Dial("rounds", 8, 60)),
-    "echo-channel": Method(_echo_channel, Dial("weight", 0.04, 0.25)),
+    "echo-channel": Method(_echo_channel, Dial("weight", 0.03, 0.2)),
     "adversary": _penalty("adversary", 0.3, 30.0),
     "auto": _penalty("auto", 0.5, 50.0),
     "chi2-mc": _penalty("chi2-mc", 1.0, 25.0),
