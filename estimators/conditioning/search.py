@@ -71,6 +71,8 @@ _CHANCE_OF_LINK = 25
 _CHANCE_OF_INPUT = 5
 
 _MAX_JUMPS = 16
+# Of three squared scores of jumps. Noise exceeds it about once in ten, with the search over all places counted.
+_MIN_STAIRS_SCORE = 22.0
 _TRIAL_SPLINE = 5
 
 
@@ -408,7 +410,7 @@ def _placed(column: Tensor, step: Tensor, height: Tensor, residual: Tensor, smoo
 
 
 def jump_blocks(
-    coordinates: Tensor, residuals: Tensor, smoother: Smoother, min_jump_score: float = 14.0, stretches: int = 12
+    coordinates: Tensor, residuals: Tensor, smoother: Smoother, min_jump_score: float = 6.0, stretches: int = 12
 ) -> list[Tensor]:
     """Steps 1[u > t] along the coordinates (rows, k) that explain much of the standardised residuals (rows, any)."""
     rows = len(coordinates)
@@ -421,11 +423,10 @@ def jump_blocks(
         scores = residuals[order].cumsum(0).square().amax(1) / _unfitted_variance(axes[order]).clamp(min=1)
         scores = scores[:-1] * (ordered[1:] > ordered[:-1])
         best = torch.nn.functional.pad(scores, (0, stretch * stretches - rows + 1)).view(stretches, -1).max(1)
-        # The squared score that a first jump needs: about 1 in 50 under noise, with the search over all places counted.
-        # Jumps come in stairs, so further ones along the same coordinate need half of that.
-        if not best.values.max() > min_jump_score:
+        # Jumps come in stairs, so a coordinate is judged by its three best together.
+        if not best.values.topk(3).values.sum() > _MIN_STAIRS_SCORE:
             continue
-        for index in (best.values > min_jump_score / 2).nonzero()[:, 0].tolist():
+        for index in (best.values > min_jump_score).nonzero()[:, 0].tolist():
             edge = ordered[index * stretch + best.indices[index]]
             found.append((float(best.values[index]), (column > edge).to(column.dtype)[:, None]))
     found.sort(key=lambda jump: -jump[0])
