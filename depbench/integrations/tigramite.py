@@ -106,7 +106,8 @@ class AutoTest(CondIndTest):
         discrete = None
         if data_type is not None:
             discrete = {name: np.flatnonzero(data_type[own].all(1)).tolist() for name, own in places.items()}
-        data = check_samples(**{name: table[:, own] for name, own in places.items()}, discrete=discrete)
+        variables = {name: table[:, own] for name, own in places.items()}
+        data = check_samples(variables["x"], variables["y"], variables.get("z"), discrete=discrete)
         return auto_test(data, Random(self._seed), cache=self._cache)
 
     def _name(self, node: Node) -> str:

@@ -54,7 +54,7 @@ def additive(random: Generator, z: pd.DataFrame, curves: Sequence[Curve] = CURVE
     total = np.zeros(len(z))
     for _, column in z.items():
         if is_numeric_dtype(column):
-            curve = curves[random.integers(len(curves))]
+            curve = curves[int(random.integers(len(curves)))]
             term = curve(standardised(column.to_numpy(float)))
         else:
             codes, levels = pd.factorize(column, sort=True)

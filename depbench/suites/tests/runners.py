@@ -56,7 +56,8 @@ def tunnel_rates(cell: Cell) -> Outcome:
     for question in asked:
         seed = derive_seed("tests", cell.task, question.x, question.y, cell.seed)
         trials.append(trial(cell, question.sample(seed, params["rows"]), seed))
-    arrays = {"pvalues": _pvalues(trials), "pairs": [f"{question.x} {question.y}" for question in asked]}
+    pairs = [f"{question.x} {question.y}" for question in asked]
+    arrays: dict[str, Sequence[object]] = {"pvalues": _pvalues(trials), "pairs": pairs}
     labels = {"description": tunnel.DESCRIPTIONS[cell.task]}
     return Outcome(_rates(trials), data=checksum("chamber"), labels=labels, arrays=arrays)
 
