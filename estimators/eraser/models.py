@@ -169,7 +169,7 @@ class Classifier(Fitted):
         folds: Tensor,
         random: Random,
         bumps: int = 512,
-        ridges: Sequence[float] = (0.01, 0.1, 1.0),
+        ridges: Sequence[float] = (0.003, 0.03, 0.2, 1.0),
         max_leading: int = 64,
     ) -> "Classifier":
         """From labels (n,) that are numbered from 0, and the fold (n,) of each row."""
