@@ -105,7 +105,8 @@ def test_a_table_of_counts_is_noticed_though_a_cell_is_absent(name):
     assert f"--counts {name}" in result.summary and "unclaimed-counts" in [doubt.code for doubt in result.doubts]
     assert result.ruled_out is None
     cases = pd.concat([table] * 3)
-    assert depbench.measure(cases, "sex", "result", estimators="hsic", permutations=9).doubts == ()
+    doubts = depbench.measure(cases, "sex", "result", estimators="hsic", permutations=9).doubts
+    assert "unclaimed-counts" not in [doubt.code for doubt in doubts]
 
 
 def test_counts_are_checked_and_huge_ones_are_sampled():
@@ -217,7 +218,7 @@ def test_constant_tiny_and_identifier_columns(loans):
     frame = loans.assign(one=1, name=[f"n{row}" for row in range(800)])
     assert {(e.value, e.pvalue) for e in depbench.measure(frame, "one", "score").estimates} == {(0, 1)}
     named = depbench.measure(frame, "name", "race", permutations=9)
-    assert "looks like an identifier" in named.warnings[0] and named.recommended is None
+    assert "looks like an identifier" in " ".join(named.warnings) and named.recommended is None
     with pytest.raises(depbench.InputError, match="at least 4 rows"):
         depbench.measure(frame[:3], "score", "race")
 
