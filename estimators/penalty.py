@@ -215,8 +215,8 @@ class Penalty(Stateful):
         """Fit the penalty's own model to a batch, if it has one. No gradient reaches the inputs.
 
         The arguments are those of the call. A batch that is not finite leaves the model as it was, and so does one
-        from a validation loop: in ``eval()`` mode with gradients off. If you never call this, ``auto`` and the neural
-        penalties learn from their 17th call on, in training mode with gradients on.
+        from a validation loop: in ``eval()`` mode with gradients off. If you never call this, a penalty that trains
+        a network learns from their 17th call on, in training mode with gradients on.
         """
         if type(self).update_strata is not Penalty.update_strata and not self._is_validating:
             self._update_checked(self.checked_batch(code, s, z, weight))

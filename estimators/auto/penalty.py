@@ -91,7 +91,8 @@ class AutoPenalty(LearningPenalty[State], StepCounting):
     along learned directions, and a small network's last layer. It also remembers which differences have persisted, and
     penalises those more. So its value is not an estimate: it is near 0 under independence, and grows while a dependence
     lasts. It learns from ``update``, or from the training calls themselves if you never call that, and warms up from a
-    tenth of its strength over 300 optimiser steps.
+    tenth of its strength over 300 optimiser steps. Against a squared error that is summed over columns of unit
+    variance, start at a weight of 16, and let the learning rate decay.
 
     Example:
         >>> import torch, depbench
