@@ -30,7 +30,7 @@ _RIDGES = (100.0, 1.0, 1e-2, 1e-4)
 _FLOOR_ROWS = 0.01
 
 # Newton's method.
-_FULL_NEWTON_PARAMETERS = 320  # With more, only the Hessian's diagonal blocks are solved.
+_FULL_NEWTON_PARAMETERS = 320  # With more, the Hessian is not formed.
 _INTERCEPT_RIDGE = 1e-2
 _IMAGINED_ROWS = 0.5  # For each class, in the starting intercepts.
 _MIN_LOG_PROB = -30.0  # Smaller probabilities would make denormal products, which are slow.
@@ -170,10 +170,50 @@ def fit_softmax(features: Tensor, targets: Tensor, ridge: float, offset: Tensor 
 
 def _newton_step(features: Tensor, probs: Tensor, gradient: Tensor, penalties: Tensor) -> Tensor:
     classes, width = gradient.shape
-    if classes == 2 or classes * width > _FULL_NEWTON_PARAMETERS:
+    if classes > 2 and classes * width > _FULL_NEWTON_PARAMETERS:
+        return _conjugate_gradient_step(features, probs, gradient, penalties)
+    if classes == 2:
         blocks = class_curvatures(features, probs, features).double() + penalties.diag()
         return torch.linalg.solve(blocks, gradient.double()[:, :, None])[:, :, 0].to(gradient)
     weighted = (features.T * probs[:, None]).double()
     flat = weighted.reshape(classes * width, -1)
     hessian = torch.block_diag(*(weighted @ features.double() + penalties.diag())) - flat @ flat.T
     return torch.linalg.solve(hessian, gradient.double().flatten()).view_as(gradient).to(gradient)
+
+
+def _conjugate_gradient_step(
+    features: Tensor, probs: Tensor, gradient: Tensor, penalties: Tensor, max_rounds: int = 12, tolerance: float = 0.01
+) -> Tensor:
+    """Newton's step from products with the Hessian, preconditioned by its diagonal blocks.
+
+    The blocks alone take several times as many steps, and forming them is most of a step's time. Here they need not
+    be exact, so float32 will do, with their diagonal raised by more than its rounding.
+    """
+    rough = features.float().T.contiguous().T  # In this layout the blocks are formed without a copy.
+    blocks = class_curvatures(rough, probs.float(), rough).double() / 2
+    blocks.diagonal(dim1=1, dim2=2).mul_(1 + 1e-4).add_(penalties)
+    factors = torch.linalg.cholesky_ex(blocks).L
+
+    def preconditioned(residual: Tensor) -> Tensor:
+        return torch.cholesky_solve(residual.double()[:, :, None], factors)[:, :, 0].to(residual)
+
+    def times_hessian(direction: Tensor) -> Tensor:
+        change = probs * (direction @ features.T)
+        return (change - probs * change.sum(0)) @ features + penalties * direction
+
+    step = torch.zeros_like(gradient)
+    residual = gradient
+    direction = preconditioned(residual)
+    size = first_size = float((residual * direction).sum())
+    for _ in range(max_rounds):
+        if not size > tolerance * first_size:
+            break
+        bent = times_hessian(direction)
+        length = size / (direction * bent).sum()
+        step = step + length * direction
+        residual = residual - length * bent
+        scaled = preconditioned(residual)
+        previous_size = size
+        size = float((residual * scaled).sum())
+        direction = scaled + size / previous_size * direction
+    return step

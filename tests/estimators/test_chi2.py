@@ -179,3 +179,14 @@ def test_the_details_name_the_model_that_answered(r):
     assert model(x, x + noise) == model(x, x + noise, sign) == "Gaussian"
     assert model(x, sign * x + 0.2 * noise).startswith("mixture")
     assert model(x, np.ones(300)) == "independence"
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+def test_a_softmax_of_many_classes_matches_scikit_learn(r, dtype):
+    x = r.normal(size=(600, 20))
+    labels = (x @ r.normal(size=(20, 20)) + 2 * r.gumbel(size=(600, 20))).argmax(1)
+    features = torch.tensor(np.c_[np.ones(600), x], dtype=dtype)
+    targets = torch.eye(20, dtype=dtype)[labels].T
+    probs = class_log_probs(features, fit_softmax(features, targets, ridge=2.0)).exp().T
+    expected = LogisticRegression(C=0.5, tol=1e-8, max_iter=1000).fit(x, labels).predict_proba(x)
+    assert probs.numpy() == pytest.approx(expected, abs=0.02)
