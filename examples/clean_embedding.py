@@ -1,59 +1,52 @@
-"""Remove an attribute from an embedding while moving it little, then audit what is left. The data is made up."""
+"""Erase an attribute from frozen embeddings, save the eraser, and audit it on new rows. The data is made up."""
 
-import torch
-from torch import nn
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 import depbench
 
 COLUMNS = 8
-WEIGHTS = {"hsic": 300.0, "auto": 30.0}  # Each penalty has its own scale.
 
 
-def make_embeddings(rows: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The groups differ in the mean of one hidden direction, and in the spread of another."""
-    s = torch.randint(2, (rows,))
-    hidden = torch.randn(rows, COLUMNS)
+def make_embeddings(rows: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The groups of s differ in the mean of one hidden direction, and in the spread of another. A third holds y."""
+    random = np.random.default_rng(seed)
+    s, y = random.integers(2, size=(2, rows))
+    hidden = random.normal(size=(rows, COLUMNS))
     hidden[:, 0] += 1.5 * s
     hidden[:, 1] *= 0.3 + 1.2 * s
-    mixing = torch.randn(COLUMNS, COLUMNS, generator=torch.Generator().manual_seed(0))
-    return hidden @ torch.linalg.qr(mixing).Q, s
+    hidden[:, 2] += 3.0 * y
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(COLUMNS, COLUMNS))).Q
+    return hidden @ rotation, s, y
 
 
-class Cleaner(nn.Module):
-    """It adds a correction to each embedding, knowing the row's group."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        layers = [nn.Linear(COLUMNS + 1, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, COLUMNS)]
-        self.correction = nn.Sequential(*layers)
-
-    def forward(self, embeddings: torch.Tensor, s: torch.Tensor) -> torch.Tensor:
-        return embeddings + self.correction(torch.column_stack([embeddings, 2.0 * s - 1]))
+def label_accuracy(embeddings: np.ndarray, y: np.ndarray) -> float:
+    half = len(y) // 2
+    return LogisticRegression().fit(embeddings[:half], y[:half]).score(embeddings[half:], y[half:])
 
 
-def train_cleaner(name: str, steps: int = 1000) -> Cleaner:
-    cleaner = Cleaner()
-    penalty = depbench.penalty(name, levels={"s": 2})
-    optimizer = torch.optim.Adam(cleaner.parameters(), lr=5e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for _ in range(steps):
-        embeddings, s = make_embeddings(256)
-        cleaned = cleaner(embeddings, s)
-        movement = (cleaned - embeddings).square().sum(1).mean()
-        penalty.update(cleaned, s)
-        loss = movement + WEIGHTS[name] * penalty(cleaned, s)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-    return cleaner
+def main(rows: int = 4000, limit: float = 0.05) -> dict[str, tuple[float, float]]:
+    """The leak and the accuracy of y, before and after. The eraser is never told of y."""
+    embeddings, s, _ = make_embeddings(rows, seed=1)
+    eraser = depbench.Eraser(limit).fit(embeddings, s)
+    print(eraser.summary())
+
+    with TemporaryDirectory() as folder:
+        eraser.save(Path(folder) / "eraser.pt")
+        shipped = depbench.Eraser.load(Path(folder) / "eraser.pt")
+
+    new, new_s, new_y = make_embeddings(rows, seed=2)
+    found = {}
+    for name, columns in {"before": new, "after": shipped.transform(new)}.items():
+        leak = depbench.audit(columns, new_s).advantage
+        accuracy = label_accuracy(columns, new_y)
+        print(f"New rows, {name}: a leak of {leak:.3f}, and y is predicted on {accuracy:.1%}.")
+        found[name] = (leak, accuracy)
+    return found
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    embeddings, s = make_embeddings(4000)  # No cleaner is trained on these.
-    print(f"As it came:\n{depbench.audit(embeddings, s)}")
-    for name in WEIGHTS:
-        cleaned = train_cleaner(name)(embeddings, s).detach()
-        movement = (cleaned - embeddings).square().sum(1).mean()
-        print(f"\nCleaned with {name}, at a squared error of {movement:.2f}:\n{depbench.audit(cleaned, s)}")
+    main()

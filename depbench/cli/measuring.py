@@ -6,6 +6,7 @@ Each parameter has the name of the keyword that it is passed on as.
 import json
 import warnings
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -117,6 +118,7 @@ def audit(
     missing: options.Missing = None,
     keep: options.Keep = None,
     as_json: options.AsJson = False,
+    page: options.Page = None,
     seed: options.Seed = 0,
     header: options.Header = None,
     separator: options.Separator = None,
@@ -128,12 +130,64 @@ def audit(
 ) -> None:
     """Measure how well fresh probes can predict an attribute from the columns of a representation."""
     keywords = _keywords(locals())
-    from depbench.io.table import Reading
     from depbench.measurement.auditing import audit_table
 
-    reading = Reading(**{option.name: keywords.pop(option.name) for option in fields(Reading)})
+    reading = _reading(keywords)
     found = audit_table(file, reading=reading, **keywords)
     out.print(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
+    if page is not None:
+        from depbench.measurement.pages import write_audit
+
+        err.print(f"Page: {write_audit(found, page)}")
+
+
+def erase(
+    file: options.OptionalFile = None,
+    *,
+    code: Annotated[list[str] | None, options.columns(f"The representation. {_COLUMNS}", "--code")] = None,
+    s: Annotated[list[str] | None, options.columns("The attribute to erase.", "--s")] = None,
+    output: Annotated[Path, typer.Option("--out", metavar="FILE", help="Its extension gives its format.")],
+    limit: Annotated[
+        float | None, typer.Option(help="The best probe's balanced accuracy above chance. [default: 0.05]")
+    ] = None,
+    labels: Annotated[list[str] | None, options.columns("Labels that should stay predictable.", "--keep")] = None,
+    groups: options.Groups = None,
+    with_s: Annotated[bool, typer.Option("--with-s", help="Write the attribute's own columns too.")] = False,
+    page: Annotated[Path | None, typer.Option(help="The page of plots. [default: --out, ending in .html]")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the eraser.")] = None,
+    load: Annotated[Path | None, typer.Option(metavar="FILE", help="Apply a saved eraser, and fit nothing.")] = None,
+    discrete: options.Discrete = None,
+    continuous: options.Continuous = None,
+    dropna: Annotated[bool, typer.Option("--dropna", help="Leave out rows with a gap in the representation.")] = False,
+    missing: options.Missing = None,
+    keep: Annotated[
+        list[str] | None, typer.Option("--keep-word", help="A word such as NA that is a real label. Repeatable.")
+    ] = None,
+    as_json: options.AsJson = False,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    header: options.Header = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
+    all_rows: options.AllRows = False,
+) -> None:
+    """Write a copy of your file in which no probe predicts an attribute from the representation beyond a limit."""
+    keywords = _keywords(locals())
+    from depbench.measurement.erasing import Request, erase_file
+
+    reading = _reading(keywords)
+    found = erase_file(Request(file, page=page, reading=reading, **keywords))
+    out.print(json.dumps(found.to_dict(), indent=2) if as_json else str(found))
+
+
+def _reading(keywords: dict[str, Any]) -> Any:
+    """The file options, which are taken out of the keywords."""
+    from depbench.io.table import Reading
+
+    return Reading(**{option.name: keywords.pop(option.name) for option in fields(Reading)})
 
 
 def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -142,4 +196,4 @@ def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 # `depbench` offers each of these under the function's name.
-COMMANDS: list[Any] = [measure, screen, audit]
+COMMANDS: list[Any] = [measure, screen, audit, erase]

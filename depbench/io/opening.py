@@ -10,7 +10,7 @@ import pickle
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -142,8 +142,16 @@ def _open_json(path: Path, lines: bool) -> Table:
     with reading_as("JSON lines" if lines else "JSON", path):
         content = _content(path)
         rows = [json.loads(line) for line in content.splitlines() if line.strip()] if lines else json.loads(content)
-        frame = pd.DataFrame(rows)
-    return Table.of(frame)
+        table = Table.of(pd.DataFrame(rows))
+
+    @cache
+    def untouched() -> pd.DataFrame:
+        return pd.DataFrame(rows, dtype=object)  # Whole numbers beside a gap do not become floats.
+
+    def stored(position: int) -> pd.Series:
+        return untouched().iloc[:, position]
+
+    return replace(table, columns=[replace(each, stored=partial(stored, each.position)) for each in table.columns])
 
 
 def _open_npy(path: Path) -> Table:

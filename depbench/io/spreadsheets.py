@@ -87,7 +87,7 @@ def _as_table(grid: Grid, wanted: Sequence[str], reading: Reading) -> Table:
         notes += strays
     is_short = grid.widths[frame.index] < min(width, frame.shape[1])
     grid.refuse(frame.index[is_short], frame.shape[1])
-    return Table.of(frame, grid.unit, notes)
+    return replace(Table.of(frame, grid.unit, notes), is_text=True, has_header=has_header)
 
 
 # Delimited text
@@ -107,7 +107,7 @@ def open_delimited(path: Path, content: bytes, wanted: Sequence[str], reading: R
             "The file is not in UTF-8, and was read as Windows-1252. If names or labels look garbled, pass --encoding "
             "(encoding=), such as cp1251 or shift_jis."
         )
-    return replace(table, notes=notes, point_is_usual=separator != ";")
+    return replace(table, notes=notes, separator=separator)
 
 
 def read_text_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:

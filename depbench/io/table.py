@@ -88,6 +88,7 @@ class Source:
         position: What the user counts it as, from 0. None for a column that came from elsewhere.
         vector: The name of the matrix or the column of vectors that it is a component of.
         is_index: It is the unnamed row index that pandas writes.
+        stored: Gives the whole stored column untouched, where ``read`` gives a part of it, converts it or raises.
     """
 
     label: Any
@@ -95,6 +96,7 @@ class Source:
     position: int | None = None
     vector: str | None = None
     is_index: bool = False
+    stored: Callable[[], pd.Series] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ class Table:
 
     Attributes:
         index: The rows, numbered by the ``unit`` ("line" or "row") that a user would see.
-        point_is_usual: False where a point in a number is as likely to group thousands, as beside semicolons.
+        is_text: Every cell is text, as in a CSV file or a workbook. Such a table may lack a header.
+        separator: What stands between the cells of delimited text.
         all_rows: The user has said that no row is to be left out as a totals row.
         supplied: For each role that was given as values or as a file of its own, the places of its columns.
     """
@@ -112,7 +115,9 @@ class Table:
     index: pd.Index
     unit: str = "row"
     notes: Sequence[str] = ()
-    point_is_usual: bool = True
+    is_text: bool = False
+    has_header: bool = True
+    separator: str = ","
     all_rows: bool = False
     supplied: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
@@ -127,6 +132,11 @@ class Table:
             source = Source(name, partial(pd.Series, cells, copy=False), position, is_index=is_leading_blank)
             columns += sources_of(source, cells, unit)
         return cls(columns, frame.index, unit, notes)
+
+    @property
+    def point_is_usual(self) -> bool:
+        """False where a point in a number is as likely to group thousands, as beside semicolons."""
+        return self.separator != ";"
 
     @cached_property
     def names(self) -> list[str]:
@@ -192,7 +202,7 @@ def sources_of(stored: Source, cells: pd.Series, unit: str = "row") -> list[Sour
     try:
         width = stack_vectors(name, _first_vectors(cells), unit).shape[1]
     except InputError as error:
-        return [replace(stored, read=unusable(error))]
+        return [replace(stored, read=unusable(error), stored=stored.read)]
 
     @cache
     def matrix() -> pd.DataFrame:
@@ -204,7 +214,8 @@ def sources_of(stored: Source, cells: pd.Series, unit: str = "row") -> list[Sour
         return matrix()[place]
 
     vector = str(stored.label)
-    return [Source(f"{vector}[{place}]", partial(component, place), stored.position, vector) for place in range(width)]
+    whole = replace(stored, vector=vector, is_index=False, stored=stored.read)
+    return [replace(whole, label=f"{vector}[{place}]", read=partial(component, place)) for place in range(width)]
 
 
 def _first_vectors(cells: pd.Series, count: int = 20) -> pd.Series:

@@ -8,7 +8,7 @@ so that every family can reach any limit. A *candidate* is a family at one setti
 | none | x itself | x is within the limit already |
 | transport | The leading axes, with each class of s moved onto the others | s is strong, and is everywhere |
 | local transport | The same, by short moves only | s is weak, or is tied to the large axes |
-| projection | x without the directions in which the classes' means, or their spreads too, differ | s lies in a few directions |
+| projection | x without the directions in which the classes' means or spreads differ | s lies in a few directions |
 
 The dial adds noise, or merges the rows into fewer and fewer clusters. Clusters suit tight classes, and rows that recur,
 which noise cannot hide.

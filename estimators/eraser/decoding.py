@@ -22,7 +22,7 @@ from depbench.estimators.eraser.models import TINY
 
 
 class Decoder(NamedTuple):
-    """x ≈ code @ weights + intercept, and the held-out shares of the variance of x and of ``keep`` that a code keeps."""
+    """x ≈ code @ weights + intercept, and the held-out shares of the variance of x and of the labels that are kept."""
 
     weights: Tensor
     intercept: Tensor
@@ -54,7 +54,7 @@ class Decoding:
 
     @staticmethod
     def of(signal: Tensor, targets: Tensor, fitted: int, width: int) -> "Decoding":
-        """From all rows (n, r) and (n, t). The targets are centred on the first ``fitted`` rows, which are learned from."""
+        """From all rows (n, r) and (n, t). It learns from the first ``fitted``, on which the targets are centred."""
         mean = signal[:fitted].mean(0)
         halves = zip((signal - mean).tensor_split([fitted]), targets.tensor_split([fitted]), strict=True)
         return Decoding(mean.double(), *(_Moments.of(*half) for half in halves), width=width)

@@ -63,10 +63,14 @@ class Eraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         audit_: An ``Audit`` of the output, on rows that the map was not fitted on. None if those were too few.
-        frontier_: A frame with a row for each candidate that was measured: its ``leak``, the ``bound`` that must be
-            within the limit, the shares of the variance of X and of ``keep`` that it ``kept``, and which was ``chosen``.
+        frontier_: A frame with a row for each map that was measured. Its ``kind``, ``rank``, ``strength``, ``noise``
+            and ``clusters`` describe it. Its ``leak`` has a ``bound``, which must be within the limit, as must its
+            ``audit``. ``kept`` and ``kept_label`` are the shares of the variance of X and of ``keep`` that it
+            predicts. One is ``chosen``.
+        limit_: The limit that it was fitted for.
         doubts_: Reasons to distrust the map. Each is also raised as a ``DepbenchWarning``.
         notes_: How the input was read.
+        attribute_names_: The names of the columns of s, if it came from pandas.
 
     Example:
         >>> import numpy as np, depbench
@@ -113,20 +117,23 @@ class Eraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if s is None:
             raise InputError("Eraser requires y to be passed, but the target y is None. Pass the attribute: fit(X, s).")
         random = Random(self.seed, choose_device(self.device, X), torch.float32)
-        x = self._checked(X, reset=True)
+        x = copy.copy(self)._checked(X, reset=True)  # A fit that fails must leave an earlier one whole.
         refuse_above(x.shape[1], MAX_COLUMNS, "columns", "Reduce them first, as by PCA.")
         check_indexes({"X": X, "s": s, "keep": keep, "groups": groups})
         with shown("Erasing"), computing(random):
             rows, notes = read_rows(x, s, keep, groups, discrete, random)
             choice, doubts = _chosen(rows, float(self.limit), random)
+        validate_data(self, X, skip_check_array=True)
+        self.limit_ = float(self.limit)
         self.map_, self.audit_, self.frontier_ = choice
         self.doubts_ = tuple(doubt for doubt in doubts if doubt)
         self.notes_ = tuple(notes)
+        self.attribute_names_ = _names(s)
         self._warn()
         return self
 
     def transform(self, X: Any) -> Any:
-        """The rows without s, as an array, tensor or frame like X. Floats keep their precision; others become float64."""
+        """The rows without s, as an array, tensor or frame like X. Floats keep their type; others become float64."""
         check_is_fitted(self)
         x = self._checked(X, reset=False)
         erased = torch.empty_like(x, memory_format=torch.contiguous_format)
@@ -152,14 +159,14 @@ class Eraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         before = self.frontier_.loc[self.frontier_["kind"] == "none", "leak"].iloc[0]
         if chosen["kind"] == "none":
             return (
-                f"The leak, {self.audit_.advantage:.3f}, is within the limit of {self.limit:g}, so no row is changed."
+                f"The leak, {self.audit_.advantage:.3f}, is within the limit of {self.limit_:g}, so no row is changed."
             )
         kept = f"{max(0, chosen['kept']):.0%} of the variance"
         if not math.isnan(chosen["kept_label"]):
             kept += f", and predicts {max(0, chosen['kept_label']):.0%} of that of the label to keep"
         return (
             f"On held-out rows the leak falls from {before:.3f} to {self.audit_.advantage:.3f}, for a limit of "
-            f"{self.limit:g}. The map ({chosen['kind']}, of rank {chosen['rank']}) keeps {kept}."
+            f"{self.limit_:g}. The map ({chosen['kind']}, of rank {chosen['rank']}) keeps {kept}."
         )
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -208,10 +215,6 @@ class Eraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         for doubt in self.doubts_:
             warnings.warn(doubt.message, DepbenchWarning, stacklevel=3)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        """A fit that failed on new columns leaves the old map beside them, and must not count."""
-        return hasattr(self, "map_") and len(self.map_.mean) == self.n_features_in_
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
@@ -251,6 +254,11 @@ def _standard_error(rows: Rows) -> float:
         chance = 1 / len(counts)
         errors.append(chance * math.sqrt(chance * (1 - chance) * (1 / counts).sum()))
     return max(errors)
+
+
+def _names(s: Any) -> tuple[str, ...]:
+    labels = pd.DataFrame(s).columns if isinstance(s, pd.Series | pd.DataFrame) else ()
+    return tuple(label for label in labels if isinstance(label, str))
 
 
 def _like(given: Any, erased: Tensor) -> Any:

@@ -2,7 +2,7 @@
 
     u = (x − mean) / scale
     z = [u, predictions of the label to keep] @ axes        the leading axes, less any that are projected out
-    z = z + strength · (transport(z, p(s | u)) − z)         if it has a transport
+    z = z + strength · (transport(z, p(s | x)) − z)         if it has a transport
     z = z + deviation · ε(u), or the nearest cluster
     output = decoder(z) · scale + mean
 
@@ -21,8 +21,9 @@ import torch
 from torch import Tensor, nn
 
 from depbench.core.devices import full_precision
+from depbench.core.errors import InputError
 from depbench.core.randomness import Random
-from depbench.estimators.eraser.models import TINY, Bumps, Classifier, Fitted, squared_distances
+from depbench.estimators.eraser.models import TINY, Bumps, Classifier, Fitted, bump_features, squared_distances
 from depbench.estimators.eraser.transport import Transport
 
 
@@ -84,7 +85,6 @@ class Correction(Fitted):
     size: Tensor
     centres: Tensor
     width: Tensor
-    mixing: Tensor
     weights: Tensor
 
     @staticmethod
@@ -97,10 +97,10 @@ class Correction(Fitted):
         gram = features.double().T @ features.double()
         gram.diagonal().add_(ridge)
         weights = torch.linalg.solve(gram, (features.T @ errors).double()).to(code)
-        return Correction(mean=mean, size=size, **kernel._asdict(), weights=weights)
+        return Correction(mean=mean, size=size, **kernel.regression(weights))
 
     def forward(self, code: Tensor) -> Tensor:
-        return Bumps(self.centres, self.width, self.mixing)((code - self.mean) / self.size) @ self.weights
+        return bump_features((code - self.mean) / self.size, self.centres, self.width) @ self.weights
 
 
 class Map(Fitted):
@@ -175,6 +175,12 @@ class Map(Fitted):
         )
 
     def forward(self, x: Tensor, block_rows: int = 4096) -> Tensor:
+        if x.shape[-1] != len(self.mean):
+            raise InputError(f"The eraser takes {len(self.mean):,} columns, but got the shape {tuple(x.shape)}.")
+        if self.mean.dtype.itemsize < 4:
+            raise InputError(
+                "In half precision the eraser's noise would vanish, and it would leak. Keep it in float32."
+            )
         dtype = x.dtype if x.is_floating_point() else self.mean.dtype
         with full_precision(self.mean):
             blocks = [self._erased(block).to(dtype) for block in x.reshape(-1, x.shape[-1]).split(block_rows)]

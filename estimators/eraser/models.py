@@ -71,8 +71,19 @@ class Bumps(NamedTuple):
         return Bumps(centres, width, mixing.to(rows))
 
     def __call__(self, rows: Tensor) -> Tensor:
-        exponents = -squared_distances(rows, self.centres) / self.width
-        return with_intercept(torch.cat([exponents.clamp(min=MIN_EXPONENT).exp() @ self.mixing, rows], 1))
+        bumps, others = bump_features(rows, self.centres, self.width).tensor_split([len(self.centres)], 1)
+        return torch.cat([bumps @ self.mixing, others], 1)
+
+    def regression(self, weights: Tensor) -> dict[str, Tensor]:
+        """What a fitted regression must store: its ``weights`` act on ``bump_features``, and need no mixing."""
+        of_bumps, others = weights.tensor_split([len(self.centres)])
+        return {"centres": self.centres, "width": self.width, "weights": torch.cat([self.mixing @ of_bumps, others])}
+
+
+def bump_features(rows: Tensor, centres: Tensor, width: Tensor) -> Tensor:
+    """A Gaussian bump at each centre, the rows themselves, and a constant."""
+    exponents = -squared_distances(rows, centres) / width
+    return with_intercept(torch.cat([exponents.clamp(min=MIN_EXPONENT).exp(), rows], 1))
 
 
 def with_intercept(features: Tensor) -> Tensor:
@@ -141,7 +152,7 @@ def held_out_densities(rows: Tensor, labels: Tensor, classes: int, folds: Tensor
 
 
 class Classifier(Fitted):
-    """Probabilities (n, k) of the classes, from centred rows (n, d) with a total variance of 1.
+    """Probabilities (n, k) of the classes, from centred rows (n, d) with a total variance of about 1.
 
     A row that it was fitted on, or one within rounding of it, gets the prediction of the other folds. The map that uses
     these probabilities is tuned to their errors on new rows. With the surer ones that a model gives its own rows, it
@@ -151,7 +162,6 @@ class Classifier(Fitted):
     view: Tensor
     centres: Tensor
     width: Tensor
-    mixing: Tensor
     weights: Tensor
     leading: Tensor
     means: Tensor
@@ -193,8 +203,7 @@ class Classifier(Fitted):
         order = sketches[:, 0].argsort()
         return Classifier(
             view=view,
-            **features._asdict(),
-            weights=weights[best],
+            **features.regression(weights[best]),
             leading=leading,
             **Gaussians.fit(rows @ leading, labels, classes)._asdict(),
             slopes=slopes,
@@ -205,7 +214,7 @@ class Classifier(Fitted):
         )
 
     def forward(self, rows: Tensor) -> Tensor:
-        regressed = Bumps(self.centres, self.width, self.mixing)(rows @ self.view) @ self.weights
+        regressed = bump_features(rows @ self.view, self.centres, self.width) @ self.weights
         densities = Gaussians(self.means, self.roots)(rows @ self.leading)
         probabilities = (_scores(regressed, densities) @ self.slopes + self.offsets).softmax(1)
         is_known, places = self._recognised(rows.detach())

@@ -193,7 +193,7 @@ def _is_far_out(x: Tensor, factor: float = 10.0) -> np.ndarray:
 
 
 def column_scales(x: Tensor, max_ratio: float = 3.0) -> Tensor:
-    """Divisors (d,) that give x a total variance of 1, and no column over ``max_ratio`` times the median spread or less.
+    """Divisors (d,) that give x a total variance of 1, and each column a spread within ``max_ratio`` of the median.
 
     An embedding keeps its own geometry. But where columns have different units, or a few are huge, those would be all
     that is kept.

@@ -46,7 +46,7 @@ SHAPES_TO_KEEP_LABELS = (
 STRENGTHS = (0.9, 0.75, 0.6, 0.4)
 # With fewer, a transport would be tuned to a classifier that is clearly worse than the one that new rows meet.
 CLASSIFIER_FOLDS = 10
-# A label to keep has so many times the variance of x's first axis in the code, and so many times its weight in the choice.
+# A label to keep has so many times the variance of x's first axis in the code, and so many times x's say in the choice.
 KEEP_VARIANCE = 4.0
 KEEP_WEIGHT = 10.0
 # A smaller share of the variance is not worth another measurement, or another part in the map.
@@ -180,7 +180,7 @@ class Search:
         """The family's first candidate within the limit, if it beats ``best`` by the margin and not the ceiling."""
         candidates = family.candidates()
         first, end = (
-            bisect_left(candidates, True, key=lambda candidate: self._score(candidate) <= score)  # noqa: B023
+            bisect_left(candidates, True, key=lambda candidate: self._score(candidate) <= score)
             for score in (ceiling, self._score(best) + margin + MIN_GAIN)
         )
         candidates = candidates[first:end]
@@ -260,7 +260,7 @@ class Search:
             decoder = self._decoder(candidate)
             yield Measured(
                 kind=family.kind,
-                rank=int(family.axes.any(0).sum()),
+                rank=min(self.width, int(family.axes.any(0).sum())),
                 strength=family.strength,
                 noise=candidate.noise,
                 clusters=candidate.clusters,

@@ -38,9 +38,10 @@ VERSION = 1
 def write(path: Path, eraser: "Eraser") -> None:
     state = {name: tensor.cpu() for name, tensor in eraser.map_.state_dict().items()}
     fit = {
-        "limit": float(eraser.limit),
+        "limit": eraser.limit_,
         "seed": None if eraser.seed is None else int(eraser.seed),
         "columns": list(getattr(eraser, "feature_names_in_", ())),
+        "attribute": eraser.attribute_names_,
         "audit": None if eraser.audit_ is None else asdict(eraser.audit_),
         "frontier": eraser.frontier_.to_dict("list"),
         "doubts": [asdict(doubt) for doubt in eraser.doubts_],
@@ -63,10 +64,12 @@ def read(path: Path, eraser: "Eraser") -> None:
             raise ValueError("its tensors have changed since it was saved")
         fit = json.loads(stored["fit"])
         eraser.set_params(limit=fit["limit"], seed=fit["seed"])
+        eraser.limit_ = fit["limit"]
         eraser.map_ = Map.from_state(stored["map"])
         eraser.n_features_in_ = len(eraser.map_.mean)
         if fit["columns"]:
             eraser.feature_names_in_ = np.array(fit["columns"], dtype=object)
+        eraser.attribute_names_ = tuple(fit["attribute"])
         eraser.audit_ = None if fit["audit"] is None else _audit(fit["audit"])
         eraser.frontier_ = pd.DataFrame(fit["frontier"])
         eraser.doubts_ = tuple(Doubt(**doubt) for doubt in fit["doubts"])
@@ -98,6 +101,7 @@ def _audit(fields: dict[str, Any]) -> Audit:
     nested = {
         "interval": tuple(fields["interval"]),
         "warnings": tuple(fields["warnings"]),
+        "carriers": (),  # An eraser's audit looks for none.
         "doubts": tuple(Doubt(**doubt) for doubt in fields["doubts"]),
         "probes": {name: ProbeScore(**score) for name, score in fields["probes"].items()},
     }

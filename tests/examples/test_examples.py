@@ -9,9 +9,7 @@ def test_the_budget_example_closes_the_gap(root):
     assert gap < 0.04 and accuracy > 0.7  # Always guessing the commoner label is right on half of the rows.
 
 
-def test_the_embedding_example_hides_what_the_audit_read(root):
-    example = runpy.run_path(str(root / "examples" / "clean_embedding.py"))
-    embeddings, s = example["make_embeddings"](1000)
-    cleaned = example["train_cleaner"]("auto", steps=400)(embeddings, s)
-    assert depbench.audit(embeddings, s).accuracy > 0.85
-    assert depbench.audit(cleaned, s).accuracy < 0.57
+def test_the_embedding_example_hides_s_and_keeps_the_label(root):
+    found = runpy.run_path(str(root / "examples" / "clean_embedding.py"))["main"](rows=1000, limit=0.1)
+    assert found["before"][0] > 0.3 and found["after"][0] < 0.13
+    assert found["after"][1] > found["before"][1] - 0.05
