@@ -28,6 +28,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.progress import steps
+from depbench.core.results import Z_95
 from depbench.estimators.auto.estimate.ensemble import (
     MAX_SCORE,
     Ensemble,
@@ -120,13 +121,21 @@ def mutual_information(fit: RatioFit) -> Information:
     shortfall = max(0.0, min(rise - rise_given, _OPTIMISM_SHARE * (optimism - optimism_given)))
     value = bound + shortfall + max(0.0, whole.block_bias - given.block_bias)
 
-    noise = margin_of_mean(terms, groups)
+    noise = math.hypot(margin_of_mean(terms, groups), pairing_noise(math.expm1(max(0.0, bound)), blocks))
     unlearnable = (_UNLEARNABLE + fit.width / 2) / fit.effective_rows
     steady_rise = min(rise, _MAX_STEADY_RISE * optimism)
     allowance = math.hypot(max(_MORE_RISES * steady_rise, unlearnable), _INEXPRESSIBLE_SHARE * bound)
     excess = max(rise_given, optimism_given / 2)  # What the model of z alone misses, the difference gains.
     interval = (bound - math.hypot(noise, excess), value + math.hypot(noise, allowance))
     return Information(value, bound, interval, shortfall, allowance, rise, optimism, whole.ceiling - whole.value, size)
+
+
+def pairing_noise(chi2: float, blocks: Tensor) -> float:
+    """The relative half-width of a mean ratio over the unpaired rows of these blocks, for a ratio with this variance.
+
+    It is all the noise there is where each row tells its class for sure, since then every row's term is the same.
+    """
+    return Z_95 * math.sqrt(2 * chi2 / (blocks.numel() * blocks.shape[-1]))
 
 
 def _block_size(ensemble: Ensemble, folds: Folds) -> int:

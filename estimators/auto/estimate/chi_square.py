@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from depbench.core.randomness import Random
-from depbench.estimators.auto.estimate.bounds import Information
+from depbench.estimators.auto.estimate.bounds import Information, pairing_noise
 from depbench.estimators.auto.estimate.ensemble import MAX_SCORE, RatioFit, log_softmax, real_pairs
 from depbench.estimators.groups import margin_of_mean
 
@@ -72,7 +72,9 @@ def chi_square(fit: RatioFit, mi: Information, random: Random) -> ChiSquare:
     bounds = _bounds(fit, blocks, mi.bound, caps)
     expected = _bounds_of_a_gaussian(fit.correlations, nats, caps[:2], random)
     confirmed = max(bounds, key=lambda bound: bound.value)
-    low = confirmed.value - confirmed.margin
+    # A variance within a block is low by about one part in its size, and a row's own normaliser adds as much again.
+    of_blocks = pairing_noise(max(0.0, confirmed.value), blocks) + 2 / blocks.shape[-1]
+    low = confirmed.value - confirmed.margin - of_blocks * max(0.0, confirmed.value)
     if fit.given.models:
         low = min(low, math.expm1(mi.interval[0]))
 
