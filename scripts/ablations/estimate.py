@@ -76,7 +76,7 @@ PARTS = {
     "Network: retraining on its directions": (without_model("focused"), {"rotated parity": 2500}),
     "Latent classes": (without_family(base_models.latent_classes), {"hard-coil_pcs-1.5": 1000}),
     "Latent: independent parts": (
-        patch.object(base_models, "independent_parts", lambda scores: [torch.arange(scores.shape[1])]),
+        returning(base_models, "independent_parts", []),
         {"hard-coil_pcs-6": 1000},
     ),
     "Latent: smoothing": (
@@ -84,6 +84,10 @@ PARTS = {
         {"ten digits": 1000},
     ),
     "Latent: linear features": (patch.object(base_models, "features", kernel_features_only), {"faint classes": 1000}),
+    "Latent: shared features": (
+        patch.object(base_models.latent_classes, "__defaults__", (*base_models.latent_classes.__defaults__[:-1], 0)),
+        {"hard-coil_pcs-1.5": 300, "hard-coil_pixels-3": 300},
+    ),
     "View: sources": (returning(views, "_sources", None), {"hard-waves-3": 2500}),
     "View: principal components": (returning(views, "_above_noise", None), {"hard-manifold-100": 1000}),
     "Screening: products": (returning(screening, "_products", []), {"hard-parity-3": 1000}),

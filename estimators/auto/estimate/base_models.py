@@ -18,6 +18,7 @@ A family only decides where its time is worth spending. Held-out scores alone de
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -29,7 +30,7 @@ from depbench.core.samples import Variable, joint_codes
 from depbench.estimators.auto.estimate.additive import Cells, Conditional, Design, Probit, fit_classes, fit_hurdle
 from depbench.estimators.auto.estimate.ensemble import BaseModel, Product, infonce_terms, race_folds
 from depbench.estimators.auto.estimate.grids import fit_grid
-from depbench.estimators.auto.estimate.latent import Features, KernelPair, features, independent_parts
+from depbench.estimators.auto.estimate.latent import Features, KernelPair, features, independent_parts, shared_features
 from depbench.estimators.auto.estimate.networks import MIN_FOCUSED_WIDTH, FoldInputs, Network, fit_focused, fit_networks
 from depbench.estimators.auto.estimate.screening import Pair, Screening
 from depbench.estimators.auto.estimate.views import View, centred_scores, common_categories
@@ -37,6 +38,7 @@ from depbench.estimators.models.mixtures import MixtureRatio, affordable_sizes, 
 from depbench.estimators.models.validation import Fold, Folds, Trial
 
 Family = Callable[[Screening, Random], Iterator[BaseModel]]
+Fitted = TypeVar("Fitted")
 
 # Fewer training rows leave a network or a kernel nothing to learn that the Gaussian lacks.
 _MIN_FLEXIBLE_ROWS = 150
@@ -109,7 +111,9 @@ def _ordered_models(
         yield BaseModel.by_fold(f"{name} with a hurdle", partial(_on_rows, fit_hurdle, design, cells))
 
 
-def _on_rows(fit: Callable, design: Design, cells: Cells, fold: Fold, max_rows: int = 12_000):
+def _on_rows(
+    fit: Callable[[Design, Cells, Tensor], Fitted], design: Design, cells: Cells, fold: Fold, max_rows: int = 12_000
+) -> Fitted:
     return fit(design, cells, fold.train[:max_rows])
 
 
@@ -236,29 +240,49 @@ def _with_radius(view: View) -> Tensor:
 
 
 def latent_classes(
-    screening: Screening, random: Random, min_width: int = 6, max_rows: int = 100_000
+    screening: Screening, random: Random, min_width: int = 6, max_rows: int = 100_000, max_shared_rows: int = 2000
 ) -> Iterator[BaseModel]:
-    """For a wide x, and a y that is wide or categorical. Features take 1 kB a row and part, hence ``max_rows``."""
+    """For a wide x, and a y that is wide or categorical. Features take 2 kB a row and part, hence ``max_rows``.
+
+    Features that serve both variables are tried up to ``max_shared_rows``. Beyond that they gain little for their time.
+    """
     folds = screening.folds
     x = screening.x
     y = screening.y
     is_suited = x.continuous.shape[1] >= min_width and (y.is_discrete or y.continuous.shape[1] >= min_width)
     if not is_suited or folds.train_size < _MIN_FLEXIBLE_ROWS or len(x.continuous) > max_rows:
         return
-    x_parts = _features_of_parts(x, screening.plain.x, random)
-    y_parts = _features_of_parts(y, screening.plain.y, random)
-    for (x_place, x_part), (y_place, y_part) in itertools.product(enumerate(x_parts), enumerate(y_parts)):
-        pair = KernelPair.best(x_part, y_part, race_folds(folds))
+    may_share = x.continuous.shape == y.continuous.shape and len(x.continuous) <= max_shared_rows
+    first = race_folds(folds)
+    x_whole, *x_parts = _whole_and_parts(x, screening.plain.x, random)
+    y_whole, *y_parts = _whole_and_parts(y, screening.plain.y, random)
+    # Few rows can make one picture look like several, so the wholes always compete.
+    pairings = {"latent classes": (x_whole, y_whole)}
+    if x_parts or y_parts:
+        numbered = itertools.product(enumerate(x_parts or [x_whole]), enumerate(y_parts or [y_whole]))
+        pairings |= {f"latent classes of parts {i} and {j}": (one, other) for (i, one), (j, other) in numbered}
+    for name, (x_part, y_part) in pairings.items():
+        pair = KernelPair.best(x_part.features, y_part.features, first)
+        if may_share and torch.isin(x_part.places, y_part.places).float().mean() > 0.5:
+            shared = shared_features(x.continuous[:, x_part.places], y.continuous[:, x_part.places], random)
+            pair = max(pair, KernelPair.best(*shared, first, is_shared=True), key=lambda each: each.strength)
         if pair.rank:
-            name = "latent classes" + (f" of parts {x_place} and {y_place}" if len(x_parts) * len(y_parts) > 1 else "")
             yield BaseModel.by_fold(name, partial(pair.fit, random=random))
 
 
-def _features_of_parts(variable: Variable, view: View, random: Random) -> list[list[Features]]:
+class _Part(NamedTuple):
+    """The ``places`` of some continuous columns, and their features of each kind."""
+
+    places: Tensor
+    features: list[Features]
+
+
+def _whole_and_parts(variable: Variable, view: View, random: Random) -> list[_Part]:
     if variable.is_discrete:
-        return [[Features.of(view.inputs)] * 2]
-    parts = independent_parts(view.numbers[:, : variable.continuous.shape[1]])
-    return [features(variable.continuous[:, part], random) for part in parts]
+        return [_Part(torch.arange(0), [Features.of(view.inputs)] * 2)]
+    width = variable.continuous.shape[1]
+    parts = [torch.arange(width), *independent_parts(view.numbers[:, :width])]
+    return [_Part(places, features(variable.continuous[:, places], random)) for places in parts]
 
 
 ALL_FAMILIES: tuple[Family, ...] = (gaussians, grids, additive, mixtures, trees, networks, latent_classes)

@@ -13,6 +13,9 @@ No class is ever seen, so the classifiers are found in three steps.
    There is one fewer than there are classes.
 3. Its ``fit`` gives the two classifiers on those variates, and the table, by maximum likelihood.
 
+Where x and y have the same columns, as two embeddings from one encoder do, one description may serve both
+(``shared_features``). Each row then teaches both classifiers, which is worth twice the rows.
+
 Several such pairs side by side have as many classes as the product of theirs, which no sample could learn. So
 ``independent_parts`` first splits a variable's columns. Each pair of parts gets a model, and the ensemble adds them.
 """
@@ -46,7 +49,7 @@ _MAX_SEARCHED_WIDTH = 48
 
 
 def independent_parts(scores: Tensor, max_count: int = 6, over_chance: float = 2.0, work: float = 4e8) -> list[Tensor]:
-    """The column numbers of each large set of columns that is unrelated to the others; one set, if there are no two.
+    """The column numbers of each large set of columns that is unrelated to the others; none, unless there are two.
 
     Two columns are related if they or their sizes correlate. Sets are joined for as long as the mean of those squared
     correlations is ``over_chance`` times what independence gives.
@@ -60,7 +63,7 @@ def independent_parts(scores: Tensor, max_count: int = 6, over_chance: float = 2
     labels = torch.from_numpy(fcluster(merges, 25 - over_chance, "distance")).long()
     sizes, largest = labels.bincount().sort(descending=True, stable=True)
     large = largest[sizes >= max(4, width / (2 * max_count))][:max_count]
-    return [(labels == label).nonzero()[:, 0] for label in large] if len(large) > 1 else [torch.arange(width)]
+    return [(labels == label).nonzero()[:, 0] for label in large] if len(large) > 1 else []
 
 
 class Features(NamedTuple):
@@ -83,7 +86,10 @@ class Features(NamedTuple):
 
 
 def features(columns: Tensor, random: Random, max_components: int = 160, sampled_rows: int = 1500) -> list[Features]:
-    """Of kernels, and linear. Each column is scaled by its range, which takes out units and leaves pixels as they are."""
+    """Of kernels, and linear.
+
+    A column is scaled by its range, which takes out units and leaves pixels as they are.
+    """
     ends = columns[:sampled_rows].quantile(columns.new_tensor([0.001, 0.999]), dim=0)
     points = ((columns.clamp(*ends) - ends[0]) / ends.diff(dim=0)).nan_to_num_(0.0).float()
     points -= points.mean(0)
@@ -91,6 +97,14 @@ def features(columns: Tensor, random: Random, max_components: int = 160, sampled
         return [_kernel_features(_weighted_by_smoothness(points, random), random), Features.of(points)]
     components = principal_components(points, min(max_components, *points.shape), random)
     return [_kernel_features(components[:, :_MAX_SEARCHED_WIDTH], random), Features.of(components)]
+
+
+def shared_features(x: Tensor, y: Tensor, random: Random) -> tuple[list[Features], list[Features]]:
+    """The same ``features`` for x and for y, from the rows of both together."""
+    both = features(torch.cat([x - x.mean(0), y - y.mean(0)]), random)
+    of_x = [each._replace(columns=each.columns[: len(x)]) for each in both]
+    of_y = [each._replace(columns=each.columns[len(x) :]) for each in both]
+    return of_x, of_y
 
 
 def _kernel_features(
@@ -136,44 +150,75 @@ def _neighbour_average(points: Tensor, random: Random, count: int = 8, max_searc
 
 
 class KernelPair(NamedTuple):
-    """White features of x and y, how many of their variates correlate on held-out rows, and by what sum of squares."""
+    """White features of x and y.
+
+    Attributes:
+        is_shared: Whether both have the same features, and are to have the same variates.
+        rank: How many variates correlate on held-out rows.
+        strength: The sum of the squares of those correlations.
+    """
 
     x: Tensor
     y: Tensor
-    rank: int
-    strength: float
+    is_shared: bool
+    rank: int = 0
+    strength: float = 0.0
 
     @classmethod
     def best(
-        cls, x: Sequence[Features], y: Sequence[Features], folds: Folds, counts: Sequence[int] = (15, 40, 120)
+        cls,
+        x: Sequence[Features],
+        y: Sequence[Features],
+        folds: Folds,
+        is_shared: bool = False,
+        counts: Sequence[int] = (15, 40, 120),
     ) -> "KernelPair":
         """Of each kind of features, and so many of them. A weak dependence can bear only a few."""
         pairs = [
-            cls.of(of_x.whitened(count), of_y.whitened(count), folds)
+            cls(of_x.whitened(count), of_y.whitened(count), is_shared).tested(folds)
             for of_x, of_y in zip(x, y, strict=True)
             for count in counts
         ]
         return max(pairs, key=lambda pair: pair.strength)
 
-    @classmethod
-    def of(cls, x: Tensor, y: Tensor, folds: Folds, max_rank: int = 40, min_share: float = 0.35) -> "KernelPair":
+    def tested(self, folds: Folds, max_rank: int = 40, min_share: float = 0.35) -> "KernelPair":
         """A variate counts if it has ``min_share`` of the best correlation, which must be well beyond chance."""
         held_out = []
         for fold in folds:
-            u, v = _variates(x, y, fold.train, min(max_rank, x.shape[1], y.shape[1]))
+            u, v = self.variates(fold.train, min(max_rank, self.x.shape[1], self.y.shape[1]))
             held_out.append(torch.cosine_similarity(u[fold.test], v[fold.test], 0))
         correlations = torch.stack(held_out).mean(0)
         best = float(correlations.max())
-        error = 1 / math.sqrt(sum(len(fold.test) for fold in folds))
-        kept = correlations[(correlations > max(2 * error, min_share * best)) & (best > 4 * error)]
-        return cls(x, y, len(kept), float(kept.square().sum()))
+        rows = sum(len(fold.test) for fold in folds)
+        error = 1 / math.sqrt(rows)
+        # Two held-out rows of different folds each train the other's model, so their chance likeness counts twice.
+        by_chance = 4 * error * math.sqrt(1 + rows / len(self.x))
+        kept = correlations[(correlations > max(2 * error, min_share * best)) & (best > by_chance)]
+        return self._replace(rank=len(kept), strength=float(kept.square().sum()))
+
+    def variates(self, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Canonical variates (n, count). A training row gets those that it would have if it were left out."""
+        return (_shared_variates if self.is_shared else _own_variates)(self.x, self.y, train, count)
 
     def fit(self, fold: Fold, random: Random, max_rows: int = 8000) -> "LatentClasses":
-        return _fit_latent_classes(*_variates(self.x, self.y, fold.train, self.rank), fold.train[:max_rows], random)
+        return _fit_latent_classes(*self.variates(fold.train, self.rank), fold.train[:max_rows], random)
 
 
-def _variates(x: Tensor, y: Tensor, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Canonical variates (n, count) of white features. A training row gets those that it would have if left out."""
+def _shared_variates(x: Tensor, y: Tensor, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    cross = x[train].T @ y[train] / len(train)
+    sizes, axes = torch.linalg.eigh(cross + cross.T)
+    totals = len(train) * sizes[-count:].clamp(min=1e-2)
+    u = x @ axes[:, -count:]
+    v = y @ axes[:, -count:]
+    between = (x[train] * y[train]).sum(1, keepdim=True)
+    own_of_u = (x[train].square().sum(1, keepdim=True) * v[train] + between * u[train]) / totals
+    own_of_v = (y[train].square().sum(1, keepdim=True) * u[train] + between * v[train]) / totals
+    u[train] -= own_of_u
+    v[train] -= own_of_v
+    return z_scores(u), z_scores(v)
+
+
+def _own_variates(x: Tensor, y: Tensor, train: Tensor, count: int) -> tuple[Tensor, Tensor]:
     cross = x[train].T @ y[train] / len(train)
     squares, right = torch.linalg.eigh(cross.T @ cross)
     sizes = squares[-count:].flip(0).clamp(min=1e-5).sqrt()
