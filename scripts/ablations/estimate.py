@@ -19,7 +19,17 @@ import pandas as pd
 import torch
 
 import depbench
-from depbench.estimators.auto.estimate import additive, base_models, bounds, estimator, grids, latent, screening, views
+from depbench.estimators.auto.estimate import (
+    additive,
+    base_models,
+    bounds,
+    estimator,
+    grids,
+    latent,
+    networks,
+    screening,
+    views,
+)
 from depbench.tasks.hard.base import Labelled
 from depbench.tasks.hard.images import mnist
 from depbench.tasks.pairs import ClassPairs
@@ -74,6 +84,7 @@ PARTS = {
     "Trees": (without_family(base_models.trees), {"hard-gate-4": 2500}),
     "Networks": (without_family(base_models.networks), {"rotated parity": 2500}),
     "Network: retraining on its directions": (without_model("focused"), {"rotated parity": 2500}),
+    "Network: trained both ways": (patch.object(networks, "_BothWays", networks.Contrastive), {"hard-sheared-6": 5000}),
     "Latent classes": (without_family(base_models.latent_classes), {"hard-coil_pcs-1.5": 1000}),
     "Latent: independent parts": (
         returning(base_models, "independent_parts", []),

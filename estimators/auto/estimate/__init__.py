@@ -6,10 +6,14 @@ In the order that an estimate passes through them:
 ``estimator``       The steps below, from rows to an ``Estimate`` with its doubts.
 ``views``           Each variable in several coordinates: columns, independent sources, principal components.
 ``screening``       Which views, columns and products of columns show dependence.
-``base_models``     The models that are fitted to those: Gaussian, grid, mixture, trees, networks.
-``grids``           The grid, a model of one pair of columns.
-``ensemble``        Their weighted sum, with the weights that maximise the held-out bound.
-``bounds``          Mutual information and chi-square information from that sum, with intervals.
+``base_models``     Which models are fitted to those: Gaussian, mixture, trees, and the next four.
+``grids``           A model of one pair of columns.
+``additive``        A regression of one column on a table.
+``networks``        A separable critic.
+``latent``          Classes that two wide variables share.
+``ensemble``        Their race, and the weighted sum that maximises the held-out bound.
+``bounds``          Mutual information from that sum and its learning curve, with an interval.
+``chi_square``      The same for chi-square information.
 ==================  ========================================================================================
 
 ``second_opinion`` lends the quick models to the other estimators, as a cross-check that never changes their value.

@@ -227,9 +227,7 @@ def focused_networks(
     best = max(widths, key=bounds.__getitem__)
     needed = max(0.01 + 1.03 * screening.gaussian.bound, min_share * max(bounds.values()))
     if bounds[best] > needed and widths[best] >= MIN_FOCUSED_WIDTH:
-        yield BaseModel(
-            f"focused {best.name}", lambda some: fit_focused(best.critics(some), some, random), is_slow=True
-        )
+        yield BaseModel(f"focused {best.name}", partial(fit_focused, best, random=random), is_slow=True)
 
 
 def _with_radius(view: View) -> Tensor:

@@ -1,14 +1,16 @@
 """The network: a base model with a separable critic, T = f(x) · g(y), that starts at its inputs' Gaussian."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from depbench.core.randomness import Random
+from depbench.estimators.auto.estimate.ensemble import BaseModel
 from depbench.estimators.models.validation import Fold, Folds
 from depbench.estimators.neural.bounds import Contrastive
 from depbench.estimators.neural.critics import Separable
@@ -81,9 +83,9 @@ def fit_networks(
     return [Network(critic, *own) for own in zip(weights.split(1), xs, ys, strict=True)]
 
 
-def fit_focused(networks: Sequence[Network], folds: Folds, random: Random) -> list[Network]:
-    """For each fold's network, a new one on its ``focused_inputs``."""
-    of_fold = dict(zip(folds, networks, strict=True))
+def fit_focused(parent: BaseModel, folds: Folds, random: Random) -> list[Network]:
+    """For each fold, a new network on the ``focused_inputs`` of the ``parent``'s."""
+    of_fold = dict(zip(folds, cast(list[Network], parent.critics(folds)), strict=True))
     return fit_networks(lambda fold: of_fold[fold].focused_inputs(fold.train), folds, random)
 
 
