@@ -66,8 +66,8 @@ def _cebab(model: str) -> Embedded:
     reviews = load_frame("cebab")
     reviews = reviews[reviews["food"].isin(["Negative", "Positive"]) & reviews["rating"].notna()]
     x = embed_texts(model, list(reviews["text"]))
-    labels = (numbered(reviews[column]) for column in ("food", "rating", "original_id"))
-    return Embedded(x, *labels, _checksum(catalog.checksum("cebab"), revision(model)))
+    s, y, groups = (numbered(reviews[column]) for column in ("food", "rating", "original_id"))
+    return Embedded(x, s, y, groups, _checksum(catalog.checksum("cebab"), revision(model)))
 
 
 def _words(model: str, per_gender: int = 3000, stem_letters: int = 5) -> Embedded:

@@ -1,12 +1,13 @@
 """Erasers on pretrained embeddings: what each leaks, against what it keeps.
 
 The *leak* is the best probe's balanced accuracy above chance, on rows that neither the map nor the probe was fitted on.
-A method's *frontier* on a task is the line through its settings. What it keeps at a given leak is read off that line:
-a point between two settings can be reached by sending each row through one of their two maps at random.
+A method's *frontier* on a task is the envelope of its best settings, and what it keeps at a given leak is read off that
+line. A point between two settings stands for sending each row through one of their two maps at random.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,8 +78,12 @@ _PROTOCOL = (
     "distortion, which is the squared change over the variance."
 )
 _READ_OFF = (
-    "The best point of each line in the picture, up to that leak. A dash means that no setting leaks so little. This "
-    "picks a setting by the scored rows, which a user could not do."
+    "Read off the lines of the picture. A dash means that no setting leaks so little, and a method with only dashes is "
+    "left out. This picks a setting by the scored rows, which a user could not do."
+)
+_SHARE_NOTE = (
+    "The label's accuracy above chance, as a share of the unchanged embedding's. For this, every frontier is extended "
+    "to the constant map, so a method that just misses a leak still has a score."
 )
 
 
@@ -93,15 +98,15 @@ def chapter(run: Run) -> Chapter:
 
 def _erasers(settings: pd.DataFrame, kept: pd.DataFrame) -> Chapter:
     found = Chapter(scale=_scale(settings))
-    rankings = [_ranking(kept, leak) for leak in reversed(LEAKS)] if len(kept) else []
+    rankings = [_ranking(kept, leak) for leak in reversed(LEAKS)] if kept["label_kept"].count() else []
     for ranking in rankings[:1]:
-        found.findings.append(ranking.finding("A method counts as keeping nothing where it never leaks so little."))
+        found.findings.append(ranking.finding(_SHARE_NOTE))
         cost = ranking.cost(settings, "a fit")
         found.picks.append(ranking.pick("loss", _breaks(kept, ranking.lead.method), cost=cost))
     found.findings += [*_limit_findings(settings), *_protocol_findings(settings)]
 
-    standings = ranking_table("The label's accuracy above chance, as a share of the original's", rankings)
-    found.sections.append(Section("Standings", _PROTOCOL, [standings, _tasks_table(settings)]))
+    standings = [_shares_table(kept), ranking_table("Over all tasks", rankings, folded=True), _tasks_table(settings)]
+    found.sections.append(Section("Standings", _PROTOCOL, standings))
     for origin, (title, text) in _ORIGINS.items():
         own = matching(settings, origin=origin)
         if len(own):
@@ -133,31 +138,42 @@ def _option(item: tuple[str, float]) -> str:
 def kept_at_leaks(records: Sequence[Record]) -> pd.DataFrame:
     """One row for each task, ``label`` of a method and ``leak`` of ``LEAKS``, with what the method keeps there.
 
-    The three measures are NaN where no setting leaks so little. ``label_kept`` is the accuracy above
-    chance, as a share of the unchanged embedding's, and is then 0. Methods that were told y are left out.
+    The three measures are NaN where no setting leaks so little. ``label_kept`` is the accuracy above chance, as a share
+    of the unchanged embedding's, on a frontier that extends to the constant map. Methods that were told y are left out.
     """
     settings = _settings(records)
-    unchanged = matching(settings, method=NO_PENALTY).set_index("task")
+    settings["gain"] = settings["label_accuracy"] - settings["label_chance"]
+    unchanged = matching(settings, method=NO_PENALTY).set_index("task")["gain"]
+    settings["label_kept"] = settings["gain"] / settings["task"].map(unchanged[unchanged > 0])
     untold = settings[~settings["is_told"].astype(bool) & (settings["method"] != NO_PENALTY)]
+
+    constant_map = pd.DataFrame({"leak": [0.0], "label_kept": [0.0]})
     rows = []
     for (origin, task, label), own in untold.groupby(["origin", "task", "label"]):
+        lines = {metric.column: _frontier(own, metric) for metric in _KEPT}
+        if own["label_kept"].notna().all():
+            lines["label_kept"] = _frontier(pd.concat([own, constant_map]), _LABEL_KEPT)
         for leak in LEAKS:
-            kept = {metric.column: _best_up_to(own, metric, leak) for metric in _KEPT}
+            kept = {column: _read_off(line, leak) for column, line in lines.items()}
             rows.append({"origin": origin, "task": task, "label": label, "leak": leak, **kept})
-    found = pd.DataFrame(rows, columns=["origin", "task", "label", "leak", *(metric.column for metric in _KEPT)])
-    floor, ceiling = (found["task"].map(unchanged[name]) for name in ("label_chance", "label_accuracy"))
-    share = (found["label_accuracy"] - floor) / (ceiling - floor).where(ceiling > floor)
-    return found.assign(label_kept=share.astype(float).fillna(0.0))
+    return pd.DataFrame(rows, columns=["origin", "task", "label", "leak", *(m.column for m in (*_KEPT, _LABEL_KEPT))])
 
 
-def _best_up_to(settings: pd.DataFrame, metric: Metric, leak: float) -> float:
-    """The best value on the line through the settings, where that leaks at most so much."""
-    line = settings.sort_values("leak")
-    reached = line.loc[line["leak"] <= leak, metric.column]
-    if reached.empty:
-        return np.nan
-    values = [*reached, np.interp(leak, line["leak"], line[metric.column])]
-    return float(np.max(values) if metric.better == "higher" else np.min(values))
+def _read_off(frontier: np.ndarray, leak: float) -> float:
+    leaks, values = frontier
+    return float(np.interp(leak, leaks, values, left=np.nan)) if len(leaks) else np.nan
+
+
+def _frontier(settings: pd.DataFrame, metric: Metric) -> np.ndarray:
+    """The leaks and the values (2, corners) of the envelope: from the least leak, always the steepest step up."""
+    sign = 1 if metric.better == "higher" else -1
+    known = settings.dropna(subset=metric.column)
+    points = list(zip(known["leak"].clip(lower=0), sign * known[metric.column], strict=True))
+    corners = sorted(points, key=lambda point: (point[0], -point[1]))[:1]
+    while better := [point for point in points if point[1] > corners[-1][1]]:
+        leak, value = corners[-1]
+        corners.append(max(better, key=lambda point: np.arctan2(point[1] - value, point[0] - leak)))
+    return (np.reshape(corners, (-1, 2)) * [1, sign]).T
 
 
 # Findings
@@ -166,7 +182,7 @@ def _best_up_to(settings: pd.DataFrame, metric: Metric, leak: float) -> float:
 def _ranking(kept: pd.DataFrame, leak: float) -> Ranking:
     table = matching(kept, leak=leak).pivot_table("label_kept", "task", "label")
     table = table.loc[:, table.count() == table.count().max()]
-    subject = f"erasing from frozen embeddings to a leak of {leak:g}"
+    subject = f"frozen embeddings at a leak of {leak:g}"
     return rank(table, _LABEL_KEPT, subject, counted(len(table.dropna()), "task"), "task")
 
 
@@ -209,6 +225,15 @@ def _scale(settings: pd.DataFrame) -> str:
 
 
 # Sections
+
+
+def _shares_table(kept: pd.DataFrame) -> Table:
+    columns = [
+        _LABEL_KEPT.at(f"{origin.capitalize()}, leak {leak:g}", origin=origin, leak=leak)
+        for origin in _ORIGINS
+        for leak in LEAKS
+    ]
+    return leaderboard(_LABEL_KEPT.title, kept, columns, note=f"Means over tasks. {_SHARE_NOTE}")
 
 
 def _tasks_table(settings: pd.DataFrame) -> Table:
@@ -267,9 +292,7 @@ def _protocols(settings: pd.DataFrame) -> Section:
         "The usual protocol trains one network on the rows that the map was fitted on. If the map has cleaned those by "
         "heart, the network learns nothing, and misses what new rows still leak."
     )
-    return Section(
-        "The usual protocol understates the leak", text, [_protocol_figure(erased, on_new_rows, best), table]
-    )
+    return Section("The usual protocol, against new rows", text, [_protocol_figure(erased, on_new_rows, best), table])
 
 
 def _pairs(records: Sequence[Record]) -> Section:
@@ -297,31 +320,32 @@ def _frontier_figure(name: str, settings: pd.DataFrame, metric: Metric) -> Pictu
         for leak in LEAKS:
             axes.axvline(leak, **GUIDE)
         for label, points in by_label(own):
-            _draw_frontier(axes, label, points.sort_values("leak"), metric.column)
+            _draw_frontier(axes, label, points, metric)
         _leak_axis(axes, own["leak"].max())
         arrow = "better →" if metric.better == "higher" else "← better"
         axes.set(title=plain(task), xlabel="Leak (← better)", ylabel=f"{metric.title} ({arrow})")
     shared_legend(figure, 4)
     corner = "Up" if metric.better == "higher" else "Down"
     caption = (
-        f"{corner} and left is better. Each marker is one setting, and the leak is on a square-root scale. The dotted "
-        f"lines are leaks of {listed([f'{leak:g}' for leak in LEAKS])}. The two hollow markers were told the label."
+        f"{corner} and left is better. Markers are settings, and the leak is on a square-root scale. The dotted "
+        f"lines are leaks of {listed([f'{leak:g}' for leak in LEAKS])}. Hollow markers were told the label."
     )
     return Picture(name, figure, caption)
 
 
-def _draw_frontier(axes: Axes, label: str, points: pd.DataFrame, column: str) -> None:
+def _draw_frontier(axes: Axes, label: str, points: pd.DataFrame, metric: Metric) -> None:
     """The line is straight in the leak, and so is drawn in small steps on this scale."""
     emphasis = {"linewidth": 2.2, "markersize": 6, "zorder": 4} if label.startswith(_ERASER) else {"linewidth": 1.1}
     style = look(label, **emphasis)
     if points["is_told"].any():
         style |= {"mfc": "white", "markersize": 7, "zorder": 5}
-    if len(points) == 1:
-        style["linestyle"] = "none"
-    leaks = points["leak"].clip(lower=0).to_numpy()
-    steps = np.linspace(0, len(points) - 1, 20 * (len(points) - 1) + 1)
-    line = [np.interp(steps, range(len(points)), values) for values in (leaks, points[column])]
-    axes.plot(*line, markevery=20, label=plain(label), clip_on=False, **style)
+    markers: dict[str, Any] = style | {"linestyle": "none", "label": plain(label), "clip_on": False}
+    axes.plot(points["leak"].clip(lower=0), points[metric.column], **markers)
+    leaks, values = _frontier(points, metric)
+    if len(leaks) > 1:
+        steps = np.union1d(leaks, np.linspace(leaks[0], leaks[-1]))
+        style["marker"] = ""
+        axes.plot(steps, np.interp(steps, leaks, values), **style)
 
 
 def _leak_axis(axes: Axes, largest: float) -> None:

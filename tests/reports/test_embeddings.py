@@ -22,6 +22,7 @@ def records(erased):
         erased("none", 0.4, 0.9),
         erased("leace", 0.3, 0.88, variance=1.0),
         erased("leace", 0.0, 0.58, variance=0.5),
+        erased("leace", 0.02, 0.5, variance=0.25),
         erased("inlp", 0.2, 0.89, flawed=0.01, rounds=2),
         erased("eraser", 0.08, 0.8, limit=0.1),
         erased("eraser", 0.09, 0.9, limit=0.05, keep=True),
@@ -37,13 +38,13 @@ def test_what_is_kept_is_read_off_the_line_that_is_drawn(build, records):
         ("0.1", "leace"): "0.680",
         ("0.1", "eraser"): "0.800",
     }
-    (line,) = [line for line in report.figures[0].axes[0].lines if line.get_label() == "leace"]
+    (line,) = [line for line in report.figures[0].axes[0].lines if line.get_marker() == ""]
     assert line.get_ydata() == pytest.approx(0.58 + line.get_xdata())
 
 
 def test_the_findings_rank_only_untold_methods_and_count_the_misses(build, records):
     ranking, limits, protocols = build(records).findings
-    assert "75% with eraser" in ranking and "leace 45%, inlp 0%" in ranking and "predicted" not in ranking
+    assert "75% with eraser" in ranking and "inlp 49%, leace 45%" in ranking and "predicted" not in ranking
     assert "1 of 2" in limits and "0.090 on cebab" in limits
     assert "inlp on cebab: 0.010 against 0.200" in protocols
 

@@ -85,8 +85,8 @@ def _selected(request: Request) -> tuple[list[str], list[Variant]]:
     listed = [*METHODS, *filter(own_transformers, request.estimators)]
     request.check(listed, (Penalty, Estimator))
     erasers = [name for name, _ in request.select([(name, {}) for name in listed], Penalty)]
-    others = [(name, {}) for name in request.estimators if name not in erasers and name not in dict(_ESTIMATORS)]
-    return erasers, [*request.select(_ESTIMATORS), *others]
+    others = [name for name in request.estimators if name not in erasers and name not in dict(_ESTIMATORS)]
+    return erasers, [*request.select(_ESTIMATORS), *((name, {}) for name in others)]
 
 
 def _erasing_cells(request: Request, preset: _Preset, erasers: Sequence[str]) -> Iterator[Cell]:
