@@ -26,7 +26,6 @@ from depbench.estimators.auto.estimate import (
     estimator,
     grids,
     latent,
-    networks,
     screening,
     views,
 )
@@ -84,7 +83,6 @@ PARTS = {
     "Trees": (without_family(base_models.trees), {"hard-gate-4": 2500}),
     "Networks": (without_family(base_models.networks), {"rotated parity": 2500}),
     "Network: retraining on its directions": (without_model("focused"), {"rotated parity": 2500}),
-    "Network: trained both ways": (patch.object(networks, "_BothWays", networks.Contrastive), {"hard-sheared-6": 5000}),
     "Latent classes": (without_family(base_models.latent_classes), {"hard-coil_pcs-1.5": 1000}),
     "Latent: independent parts": (
         returning(base_models, "independent_parts", []),
@@ -94,7 +92,7 @@ PARTS = {
         patch.object(latent._kernel_features, "__defaults__", (*latent._kernel_features.__defaults__[:-1], 0)),
         {"ten digits": 1000},
     ),
-    "Latent: linear features": (patch.object(base_models, "features", kernel_features_only), {"faint classes": 1000}),
+    "Latent: linear features": (patch.object(base_models, "features", kernel_features_only), {"faint classes": 2500}),
     "Latent: shared features": (
         patch.object(base_models.latent_classes, "__defaults__", (*base_models.latent_classes.__defaults__[:-1], 0)),
         {"hard-coil_pcs-1.5": 300, "hard-coil_pixels-3": 300},
