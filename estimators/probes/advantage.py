@@ -79,7 +79,7 @@ def score_probes(
         Each probe's score, by name. The leak of the representation is the largest advantage among them.
     """
     for name in probes:
-        check_choice("probes", name, CLASSIFIERS)
+        check_choice("probes", name, list(CLASSIFIERS))
     s = s if isinstance(s, Variable) else _as_variable(s)
     table = label_table(s, max_bands=4)  # Finer bands cost more time, and seldom give the largest advantage.
     groups = np.arange(len(table)) if groups is None else _numbered(groups)
