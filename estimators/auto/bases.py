@@ -8,7 +8,9 @@ dependence and the later ones hold oscillation:
 - Of a categorical column: contrasts between its labels.
 - Of several columns together: their principal axes, the products of pairs, random Fourier features, and their radius.
 
-Given z, a number is first replaced by its standardised error, and every function is then projected off z.
+Given z, a number is first replaced by its standardised error, and every function is then projected off z. The
+error alone hides a curve of the number itself: h(m + e) is about h(m) + h′(m) e, and a slope h′ that changes sign with
+the mean m averages to nothing. So the error times cosines of the rank of m are added, as its *turning* functions.
 
 Example:
     >>> import torch
@@ -36,10 +38,15 @@ RESOLUTIONS = (1, 2, 4, 8, 16, 32, 64)
 # The spans of functions that are tested together, as (after, up to). Only the first holds the first function, so that
 # the test of a monotone relation is independent of the others. A wave lies well within one of the last three.
 SPANS = ((0, 1), (1, 2), (1, 4), (1, 8), (1, 16), (4, 16), (8, 32), (16, 64))
+# Two further spans hold so many of the turning functions.
+TURNING_SPANS = (1, 6)
 
 # A column has heavy ties if two rows are tied with more than this probability. Its residuals would be a function of z
 # on each tied value, and fine functions of them would be as rough in z.
 _HEAVY_TIES = 0.02
+
+# The columns of a wide variable have fewer functions than this, and no turning ones.
+_MIN_FUNCTIONS_FOR_TURNING = 32
 
 _WAVE_FREQUENCY = 1.5
 # A basis leaves this many rows for each function, and has at most so many values.
@@ -56,7 +63,7 @@ class Basis:
         ends: For each resolution, how many of the leading functions it uses.
         is_live: (columns, functions), False for a dropped one.
         spans: (columns, spans, functions), 1 for the live functions of each span. Where a column has none, as a flag
-            has no second function, the span before stands in.
+            has no second function, the span before stands in; for a turning span, the first.
         norm_variance: (columns, spans), the variance over rows of their sum of squares. Rare values raise it.
         present: (columns, rows), or None if no value is missing. The functions are 0 on missing rows.
     """
@@ -69,10 +76,11 @@ class Basis:
     present: Tensor | None = None
 
     @classmethod
-    def of(cls, values: Tensor, ends: tuple[int, ...], present: Tensor | None = None) -> "Basis":
+    def of(cls, values: Tensor, ends: tuple[int, ...], present: Tensor | None = None, turning: int = 0) -> "Basis":
+        """The last ``turning`` functions are the turning ones."""
         squares = values.square()
         is_live = squares.sum(1) > 0
-        spans = _spans(ends, is_live).to(values.dtype)
+        spans = _spans(ends, is_live, turning).to(values.dtype)
         norm_variance = (squares @ spans.mT).var(1, correction=0)
         return cls(values, ends, is_live, spans, norm_variance.double(), present)
 
@@ -89,13 +97,16 @@ class Basis:
         return self.spans.sum(2).double()
 
 
-def _spans(ends: tuple[int, ...], is_live: Tensor) -> Tensor:
-    edges = dict(zip((0, *RESOLUTIONS), (0, *ends), strict=True))
+def _spans(ends: tuple[int, ...], is_live: Tensor, turning: int = 0) -> Tensor:
+    plain = ends[-1] - turning
+    edges = {0: 0} | {resolution: min(end, plain) for resolution, end in zip(RESOLUTIONS, ends, strict=True)}
+    limits = [(edges[start], edges[stop]) for start, stop in SPANS] + [(plain, plain + size) for size in TURNING_SPANS]
+    bounds = torch.tensor(limits, device=is_live.device)
     positions = torch.arange(ends[-1], device=is_live.device)
-    bounds = torch.tensor([[edges[start], edges[stop]] for start, stop in SPANS], device=is_live.device)
     spans = (positions >= bounds[:, :1]) & (positions < bounds[:, 1:]) & is_live[:, None]
-    last_filled = (spans.any(2) * torch.arange(len(SPANS), device=is_live.device)).cummax(1).values
-    return spans.take_along_dim(last_filled[:, :, None], 1)
+    stand_ins = spans.any(2) * torch.arange(len(limits), device=is_live.device)
+    stand_ins[:, : len(SPANS)] = stand_ins[:, : len(SPANS)].cummax(1).values
+    return spans.take_along_dim(stand_ins[:, :, None], 1)
 
 
 def used_functions(ends: tuple[int, ...], like: Tensor) -> Tensor:
@@ -225,10 +236,12 @@ def _gram_schmidt(gram: Tensor, least_variance: float, min_new_share: float = 0.
     columns, count, _ = gram.shape
     # A function is dropped if the coarser ones leave less than ``min_new_share`` of its variance.
     needed = (min_new_share * gram.diagonal(dim1=1, dim2=2)).clamp(min=least_variance)
-    factor, failures = torch.linalg.cholesky_ex(gram, upper=True)
     identity = torch.eye(count, dtype=gram.dtype, device=gram.device)
+    # Mostly only functions that are zero need dropping, and one factorisation does the rest.
+    is_zero = gram.diagonal(dim1=1, dim2=2) == 0
+    factor, failures = torch.linalg.cholesky_ex(gram + torch.diag_embed(is_zero.to(gram.dtype)), upper=True)
     if not failures.any() and (factor.diagonal(dim1=1, dim2=2).square() > needed).all():
-        return torch.linalg.solve_triangular(factor, identity, upper=True)
+        return torch.linalg.solve_triangular(factor, identity, upper=True) * ~is_zero[:, None]
     mixing = identity.repeat(columns, 1, 1)
     for index in range(count):
         variance = gram[:, index, index]
@@ -308,7 +321,9 @@ class BasisBuilder:
             count = min(count, tied_functions)
         basis = number_basis(self._errors(numbers, is_tied), count)
         basis.values[is_coarse, :, tied_functions:] = 0
-        return self._without_z(basis)
+        if self.functions < _MIN_FUNCTIONS_FOR_TURNING:
+            return self._without_z(basis)
+        return self._without_z(basis, self._turning(numbers, basis))
 
     def of_labels(self, labels: Tensor, rows_per_contrast: int = 4) -> Basis:
         basis = label_basis(labels, min(self.contrasts, labels.shape[1] // rows_per_contrast), self.random)
@@ -333,11 +348,26 @@ class BasisBuilder:
             errors[~is_tied] = self.conditioner.errors(numbers[~is_tied])
         return errors
 
-    def _without_z(self, basis: Basis, min_left_by_z: float = 0.005) -> Basis:
+    def _turning(self, numbers: Tensor, basis: Basis, min_explained: float = 0.1) -> Tensor:
+        """(columns, rows, functions); zeros where z explains less than ``min_explained`` of a number beyond chance."""
+        assert self.conditioner is not None
+        scores = bounded_scores(uniform_scores(numbers.T).T).nan_to_num().float()
+        first = basis.values[:, :, 0]
+        means, first_means = self.conditioner.fitted(torch.stack([scores, first], 2)).unbind(2)
+        explained = means.var(1) / scores.var(1) - self.conditioner.projection.leverage.mean()
+        errors = (first - first_means) * (explained > min_explained)[:, None]
+        orders = torch.arange(1, TURNING_SPANS[-1] + 1, device=numbers.device)
+        # Rounded, so that rows with the same z keep the same rank.
+        ranks = uniform_scores(means.round(decimals=4).T).T.float()
+        return errors[:, :, None] * (math.pi * ranks[:, :, None] * orders).cos()
+
+    def _without_z(self, basis: Basis, turning: Tensor | None = None, min_left_by_z: float = 0.005) -> Basis:
+        functions = basis.values if turning is None else torch.cat([basis.values, turning], 2)
         # A function is dropped if z leaves less than ``min_left_by_z`` of its variance: the rest may be the
         # regression's error.
-        values = orthonormalised(self.residuals(basis.values), basis.present, min_left_by_z)
-        return Basis.of(values, basis.ends, basis.present)
+        values = orthonormalised(self.residuals(functions), basis.present, min_left_by_z)
+        count = functions.shape[2]
+        return Basis.of(values, (*basis.ends[:-1], count), basis.present, count - basis.ends[-1])
 
 
 def batch_size(rows: int, functions: int, batch_elements: int = 2**21) -> int:

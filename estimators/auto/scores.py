@@ -30,14 +30,16 @@ from scipy.special import betainc, chdtrc
 from torch import Tensor
 
 from depbench.core.samples import level_count
-from depbench.estimators.auto.bases import SPANS, Basis, used_functions
+from depbench.estimators.auto.bases import SPANS, TURNING_SPANS, Basis, used_functions
 from depbench.estimators.conditioning.projection import Projection
 
-# The share of the level for the two first functions. It keeps about 95% of the power of a test of their score alone.
-FIRST_SHARE = 0.7
+# The share of the level for the two first functions. It keeps about 94% of the power of a test of their score alone.
+FIRST_SHARE = 0.65
 # The weights by which the other views divide the rest. One variable's span against the other's first function finds a
 # mean that is a curve, or a spread that grows. Each is tested both ways round.
 _CURVE_VIEWS = {(1, 2): 50, (1, 4): 20, (1, 8): 12, (4, 16): 12, (8, 32): 9, (16, 64): 5}
+# Each turning span against the other's first function, both ways round. Without z their share goes to the first view.
+_TURNING_WEIGHT = 24
 # The same span of both, as for a shared scale or a ring.
 _SQUARE_VIEWS = {(1, 2): 35, (1, 4): 30, (1, 8): 22, (1, 16): 7}
 # The strongest square of neighbouring scores, for a pattern that repeats in both variables. A wave of any phase lies
@@ -45,14 +47,17 @@ _SQUARE_VIEWS = {(1, 2): 35, (1, 4): 30, (1, 8): 22, (1, 16): 7}
 PEAK_WIDTH = 3
 _PEAK_WEIGHT = 40
 
-_FIRST = SPANS[0]
+_AGAINST_FIRST = {SPANS.index(span): weight for span, weight in _CURVE_VIEWS.items()} | {
+    len(SPANS) + place: _TURNING_WEIGHT for place in range(len(TURNING_SPANS))
+}
+# By the numbers of the two spans.
 _WEIGHT_BY_VIEW = (
-    {(span, _FIRST): weight for span, weight in _CURVE_VIEWS.items()}
-    | {(_FIRST, span): weight for span, weight in _CURVE_VIEWS.items()}
-    | {(span, span): weight for span, weight in _SQUARE_VIEWS.items()}
+    {(span, 0): weight for span, weight in _AGAINST_FIRST.items()}
+    | {(0, span): weight for span, weight in _AGAINST_FIRST.items()}
+    | {(SPANS.index(span), SPANS.index(span)): weight for span, weight in _SQUARE_VIEWS.items()}
 )
-LEFT_SPANS = [0, *(SPANS.index(left) for left, _ in _WEIGHT_BY_VIEW)]
-RIGHT_SPANS = [0, *(SPANS.index(right) for _, right in _WEIGHT_BY_VIEW)]
+LEFT_SPANS = [0, *(left for left, _ in _WEIGHT_BY_VIEW)]
+RIGHT_SPANS = [0, *(right for _, right in _WEIGHT_BY_VIEW)]
 # Of the views after the first, and last of the peak.
 WEIGHTS = np.array([*_WEIGHT_BY_VIEW.values(), _PEAK_WEIGHT])
 
