@@ -102,7 +102,7 @@ def product_test(data: Samples, seed: int, cache: Cache, units_of: UnitsOf | Non
     """Test variables that both vary. Without z and ``units_of``, the rows are taken to be exchangeable."""
     is_exchangeable = data.z.width == 0 and units_of is None
     x, y = (
-        cache.call(_expansion, variable, data.z, is_exchangeable, seed)
+        cache.call(_expansion, variable, data.z, is_exchangeable, seed, cache)
         for variable in steps((data.x, data.y), "fitting")
     )
     wide, narrow = (y, x) if is_reversed(data) else (x, y)
@@ -154,11 +154,11 @@ class _Expansion:
             yield _COLUMNS, basis
 
 
-def _expansion(variable: Variable, z: Variable, is_exchangeable: bool, seed: int) -> _Expansion:
+def _expansion(variable: Variable, z: Variable, is_exchangeable: bool, seed: int, cache: Cache) -> _Expansion:
     random = Random(seed, variable.continuous.device)
     columns = Columns.of(variable)
-    conditioner = None if is_exchangeable else Conditioner.fit(z, [columns.as_numbers()], random)
-    check = None if conditioner is None else FitCheck.of(conditioner)
+    conditioner = None if is_exchangeable else Conditioner.fit(z, [columns.as_numbers()], random, cache)
+    check = None if conditioner is None else FitCheck.of(conditioner, cache)
     is_fixed = check is not None and is_fixed_by_z(variable, z, check.explained, random)
 
     sizes = EXCHANGEABLE_SIZES if is_exchangeable else UNCORRELATED_SIZES

@@ -18,6 +18,7 @@ from depbench.estimators.auto.test import SMALLEST_PVALUE
 from depbench.estimators.calls import computing
 from depbench.estimators.conditioning.checks import FitCheck, conditioning_doubts
 from depbench.estimators.conditioning.conditioner import Conditioner
+from depbench.estimators.testing.cache import Cache
 from depbench.estimators.testing.series import resembling_columns
 
 # A pair that shares fewer rows gets no p-value.
@@ -149,7 +150,8 @@ class _Table:
                     results.T[places] = found[wanted]
 
     def doubts(self) -> tuple[Doubt, ...]:
-        doubts = conditioning_doubts(FitCheck.of(self.conditioner), FitCheck.of(self.partner_conditioner))
+        cache = Cache()
+        doubts = conditioning_doubts(FitCheck.of(self.conditioner, cache), FitCheck.of(self.partner_conditioner, cache))
         resembling = resembling_columns(self.columns.T, self.is_label, self.target, self.z)
         return (*doubts, resembling) if resembling else doubts
 

@@ -19,6 +19,7 @@ from depbench.estimators.conditioning.conditioner import Conditioner, PatchModel
 from depbench.estimators.conditioning.projection import Projection
 from depbench.estimators.conditioning.regression import robust_scores
 from depbench.estimators.preprocessing import z_scores
+from depbench.estimators.testing.cache import Cache
 
 # Of the score of the correlation between the residuals of rows that are near in z: the lesser of x's and y's.
 Z_NOT_REMOVED = Doubt(
@@ -76,14 +77,15 @@ class FitCheck:
     resemblance: float | None = None
 
     @classmethod
-    def of(cls, conditioner: Conditioner, checked_patches: int = 8) -> "FitCheck":
+    def of(cls, conditioner: Conditioner, cache: Cache, checked_patches: int = 8) -> "FitCheck":
         """The score of resemblance is pooled over up to ``checked_patches`` patches."""
         columns = conditioner.z.continuous.shape[1]
         models = [model for model in conditioner.models if model.responses.shape[1]]
         if not models:
             return cls(conditioner.projection, columns)
         explained = max(float(model.mean.curve(model.responses).square().mean(0).max()) for model in models)
-        scores = [_resemblance(model, conditioner.z) for model in models[:: math.ceil(len(models) / checked_patches)]]
+        checked = models[:: math.ceil(len(models) / checked_patches)]
+        scores = [_resemblance(model, conditioner.z, cache) for model in checked]
         return cls(conditioner.projection, columns, explained, sum(scores) / math.sqrt(len(scores)))
 
 
@@ -103,10 +105,10 @@ def conditioning_doubts(first: FitCheck, second: FitCheck) -> tuple[Doubt, ...]:
     return tuple(doubt for doubt in doubts if doubt)
 
 
-def _resemblance(model: PatchModel, z: Variable) -> float:
+def _resemblance(model: PatchModel, z: Variable, cache: Cache) -> float:
     """The largest score among the responses of Σ residual × a neighbour's residual."""
     projection = model.projection.smoother
-    rows, neighbours = _near_pairs(robust_scores(z.columns()[model.rows].double()), projection.strata.codes)
+    rows, neighbours = cache.call(_near_pairs, z.columns()[model.rows], projection.strata.codes)
     # The projection itself makes neighbours unlike, by the hat matrix's entry for the pair.
     shared = (projection.axes[rows] * projection.axes[neighbours]).sum(1)
     shared += 1 / projection.strata.sizes[projection.strata.codes[rows]]
@@ -120,11 +122,11 @@ def _resemblance(model: PatchModel, z: Variable) -> float:
 
 
 def _near_pairs(
-    coordinates: Tensor, strata: Tensor, checked_rows: int = 1024, neighbours: int = 2
+    columns: Tensor, strata: Tensor, checked_rows: int = 1024, neighbours: int = 2
 ) -> tuple[Tensor, Tensor]:
     """Distinct pairs of rows in one stratum, each a row and one of its nearest neighbours."""
-    count = len(coordinates)
-    points = torch.cat([coordinates, _STRATA_APART * strata[:, None]], 1).cpu().numpy()
+    count = len(columns)
+    points = torch.cat([robust_scores(columns.double()), _STRATA_APART * strata[:, None]], 1).cpu().numpy()
     # The check of neighbours takes about a tenth of a test's time on ``checked_rows`` rows of each patch.
     rows = np.arange(0, count, math.ceil(count / checked_rows))
     distances, nearest = KDTree(points).query(points[rows], k=neighbours + 1)

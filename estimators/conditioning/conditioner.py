@@ -41,7 +41,8 @@ from depbench.estimators.conditioning.regression import (
     weighted_terms,
 )
 from depbench.estimators.conditioning.search import (
-    base_blocks,
+    MAX_LEADING,
+    Design,
     leading_coordinates,
     mean_smoother,
     ridge_blocks,
@@ -49,6 +50,7 @@ from depbench.estimators.conditioning.search import (
 )
 from depbench.estimators.diagnostics.collinear import unmixed_variable
 from depbench.estimators.preprocessing import normal_scores, uniform_scores, z_scores
+from depbench.estimators.testing.cache import Cache
 
 # Normal scores replace a column if z leaves less than this times as much of them, held out.
 _SCORES_MUST_LEAVE = 0.85
@@ -106,13 +108,19 @@ class Conditioner:
     z: Variable
 
     @classmethod
-    def fit(cls, z: Variable, variables: list[Tensor], random: Random) -> "Conditioner":
-        """``variables`` holds the candidates for responses, each (columns, rows) without missing values."""
-        z = unmixed_variable(z)
-        parts = patches(z)
+    def fit(cls, z: Variable, variables: list[Tensor], random: Random, cache: Cache | None = None) -> "Conditioner":
+        """``variables`` holds the candidates for responses, each (columns, rows) without missing values.
+
+        Fits with one ``cache`` share what depends on z alone.
+        """
+        z, parts, design = (cache or Cache()).call(_prepared, z)
         rows = len(z.continuous)
-        models = tuple(_patch_model(patch, variables, rows, random) for patch in steps(parts))
-        return cls(models, rows, all(patch.is_exact for patch in parts), z)
+        models = []
+        for patch in steps(parts):
+            candidates = [variable[:, patch.rows] for variable in variables]
+            own = design or _design(patch, candidates)
+            models.append(_exact_model(patch) if own is None else _patch_model(own, candidates, rows, random))
+        return cls(tuple(models), rows, all(patch.is_exact for patch in parts), z)
 
     def on(self, present: Tensor) -> "Conditioner":
         """For a column that is present on these rows only."""
@@ -167,32 +175,41 @@ def _typical_share(errors: Tensor, columns: Tensor) -> Tensor:
     return (errors.abs().sqrt().mean(0) / deviations.abs().sqrt().mean(0)).square()
 
 
+def _prepared(z: Variable) -> tuple[Variable, list[Patch], Design | None]:
+    """z unmixed, its patches, and the design that all responses share, if there is one narrow patch."""
+    z = unmixed_variable(z)
+    parts = patches(z)
+    is_shared = len(parts) == 1 and parts[0].coordinates.shape[1] <= MAX_LEADING
+    return z, parts, _design(parts[0], []) if is_shared else None
+
+
+def _design(patch: Patch, candidates: list[Tensor]) -> Design | None:
+    """None if the strata's means are all that can be fitted."""
+    if patch.is_exact or patch.strata.free_rows == 0:
+        return None
+    if patch.coordinates.shape[1] <= MAX_LEADING:
+        return Design.of(patch, patch.coordinates)
+    return Design.of(patch, leading_coordinates(patch, uniform_scores(torch.cat(candidates).T) - 0.5))
+
+
 def _patch_model(
-    patch: Patch,
-    variables: list[Tensor],
+    design: Design,
+    candidates: list[Tensor],
     all_rows: int,
     random: Random,
     responses_per_variable: int = 3,
     max_other_columns: int = 256,
 ) -> PatchModel:
-    if patch.is_exact or patch.strata.free_rows == 0:
-        return _exact_model(patch)
-    candidates = [variable[:, patch.rows] for variable in variables]
-    leading = leading_coordinates(patch, uniform_scores(torch.cat(candidates).T) - 0.5)
-    base = base_blocks(patch, leading)
-    if not base:
-        return _exact_model(patch)
-    rough = Smoother.quick(patch.strata, torch.cat(base, 1))
     responses = []
     others = []
     for variable in candidates:
-        scaled, left = best_scale(rough, variable)
+        scaled, left = best_scale(design.rough, variable)
         is_constant = scaled.abs().amax(0) == 0
         # The regressions are fitted to ``responses_per_variable`` columns of each variable: those that z predicts best.
         order = left.masked_fill(is_constant, math.inf).argsort()
         responses.append(scaled[:, order[:responses_per_variable]])
         others.append(scaled[:, order[responses_per_variable:max_other_columns]])
-    return _fitted_model(patch, leading, base, torch.cat(responses, 1), torch.cat(others, 1), all_rows, random)
+    return _fitted_model(design, torch.cat(responses, 1), torch.cat(others, 1), all_rows, random)
 
 
 def _exact_model(patch: Patch) -> PatchModel:
@@ -201,9 +218,7 @@ def _exact_model(patch: Patch) -> PatchModel:
     return PatchModel(smoother, smoother, PatchProjection(patch.rows, smoother, smoother.axes), smoother.axes)
 
 
-def _fitted_model(
-    patch: Patch, leading: Tensor, base: list[Tensor], responses: Tensor, others: Tensor, all_rows: int, random: Random
-) -> PatchModel:
+def _fitted_model(design: Design, responses: Tensor, others: Tensor, all_rows: int, random: Random) -> PatchModel:
     """Fit the regressions to a few columns that stand for all.
 
     Args:
@@ -211,12 +226,13 @@ def _fitted_model(
         others: Further columns. No terms are sought for them, but the projection holds the base terms that they need.
         all_rows: The rows of all patches together, whose biases add up.
     """
+    patch, base = design.patch, design.base
     strata = patch.strata
-    mean = mean_smoother(patch, leading, base, strata.centred(responses), random)
+    mean = mean_smoother(design, strata.centred(responses), random)
 
     links = _curves_of_fits(mean, responses, _MEAN_CURVES)
     sizes = strata.centred(z_scores(root_sizes(residuals(mean, responses))))
-    offered = base + [block for blocks, _ in links for block in blocks] + ridge_blocks(patch, leading, sizes, random)
+    offered = base + [block for blocks, _ in links for block in blocks] + ridge_blocks(design, sizes, random)
     cost = _SPREAD_COST * selection_cost(patch)
     spread = Smoother.of_blocks(strata, weighted_terms(offered, sizes, strata.free_rows, cost))
 

@@ -43,7 +43,7 @@ from depbench.estimators.conditioning.regression import (
 from depbench.estimators.preprocessing import Whitening, uniform_scores, z_scores
 
 # Only this many coordinates get curves and interactions. The others enter by their first two powers.
-_MAX_LEADING = 8
+MAX_LEADING = 8
 # The search for a direction takes so many inputs at most, or so many before their products, and needs so many rows.
 _MAX_RIDGE_INPUTS = 32
 _MAX_QUADRATIC_INPUTS = 6
@@ -52,6 +52,8 @@ _MIN_PURSUIT_ROWS = 100
 _ROWS_PER_INPUT = 15
 _ROWS_PER_HELD_TERM = 4
 _MEAN_RIDGES = 2
+# A curve of a quadratic form is sought only where the other terms need so many degrees of freedom for each coordinate.
+_INTRICATE_FREEDOM = 5
 _MAX_LABEL_TERMS = 128
 # A second round finds the jumps that larger ones had hidden. It is spared unless the first has lowered a target's
 # sum of squares by so many variances of its noise.
@@ -92,21 +94,65 @@ class Ridge:
         return [*spline_blocks(self.index, COARSE_SPLINE), self.gradients / 10]
 
 
+@dataclass(frozen=True)
+class Design:
+    """What the regressions on one patch start from. Given the leading coordinates, it depends on no response.
+
+    Attributes:
+        leading: (rows, k), the coordinates that get curves and interactions.
+        base: The blocks of terms that every regression is offered.
+        rough: A regression on all of those, with fixed priors.
+        fine: A fine spline of each leading coordinate.
+        coarse: Likewise a coarse one.
+        simple: Their curves and low products, as many as leave most of the rows free.
+        stiff: A regression on those.
+        ridge_inputs: Whitened coordinates: all of them, or with too few rows for that, the leading ones.
+    """
+
+    patch: Patch
+    leading: Tensor
+    base: list[Tensor]
+    rough: Smoother
+    fine: list[Tensor]
+    coarse: list[Tensor]
+    simple: Tensor
+    stiff: Smoother
+    ridge_inputs: Tensor
+
+    @classmethod
+    def of(cls, patch: Patch, leading: Tensor) -> "Design | None":
+        """None if the strata hold all that the terms could."""
+        strata = patch.strata
+        rows, width = patch.coordinates.shape
+        curves = [affordable_spline(column, COARSE_SPLINE) for column in leading.T]
+        base = _base_blocks(patch, leading, curves)
+        if not base:
+            return None
+        rough = Smoother.quick(strata, torch.cat(base, 1))
+        fine = [affordable_spline(column, FINE_SPLINE) for column in leading.T]
+        if leading.shape[1] < 2:  # One coordinate has no products, ridges or corners.
+            return cls(patch, leading, base, rough, fine, [], leading, rough, leading)
+        coarse = [spline(column, _TRIAL_SPLINE) for column in leading.T]
+        cubics = [monomials(leading, 3)] if leading.shape[1] <= MAX_CUBIC_COORDINATES else []
+        simple = torch.cat([monomials(leading, 2), *curves, *cubics], 1)[:, : rows // _ROWS_PER_HELD_TERM]
+        stiff = Smoother.quick(strata, strata.centred(torch.cat([leading, simple], 1)))
+        is_affordable = width <= min(_MAX_RIDGE_INPUTS, rows // _ROWS_PER_INPUT)
+        inputs = _whitened(patch.coordinates if is_affordable else leading)
+        return cls(patch, leading, base, rough, fine, coarse, simple, stiff, inputs)
+
+
 def leading_coordinates(patch: Patch, scores: Tensor) -> Tensor:
     """The coordinates whose slope and bend say most about any of the scores (rows, k), or about their squares.
 
     They are chosen one by one, each on what the earlier ones leave, since real columns come in correlated families. For
     the same reason, what many columns do together runs along their principal axes, so those are candidates too.
     """
-    coordinates = patch.coordinates
-    if coordinates.shape[1] <= _MAX_LEADING:
-        return coordinates
-    coordinates = torch.cat([coordinates, _principal_axes(coordinates)], 1)
+    coordinates = torch.cat([patch.coordinates, _principal_axes(patch.coordinates)], 1)
     slopes = z_scores(coordinates)
     bends = z_scores((2 * math.pi * uniform_scores(coordinates)).cos())
     targets = z_scores(torch.cat([scores, scores.square()], 1))
     chosen: list[int] = []
-    for _ in range(_MAX_LEADING):
+    for _ in range(MAX_LEADING):
         relevance = ((slopes.T @ targets).square() + (bends.T @ targets).square()).amax(1)
         relevance[chosen] = -1
         chosen.append(int(relevance.argmax()))
@@ -119,7 +165,7 @@ def _principal_axes(coordinates: Tensor, count: int = 4) -> Tensor:
     return robust_scores(left[:, :count])
 
 
-def base_blocks(patch: Patch, leading: Tensor) -> list[Tensor]:
+def _base_blocks(patch: Patch, leading: Tensor, curves: list[Tensor]) -> list[Tensor]:
     """The terms that every regression on this patch is offered, centred.
 
     The curved ones are freed of the leading slopes. Otherwise a slope would be evidence for a whole block of curves.
@@ -130,10 +176,10 @@ def base_blocks(patch: Patch, leading: Tensor) -> list[Tensor]:
     flat = [scale * raw, scale * patch.coordinates, *leading.split(1, 1)]
     flat += [indicators(column, _MAX_LABEL_TERMS) for column in patch.labels.T]
     curved = [scale * z_scores(raw.square())]
-    for column in leading.T:
-        curved += spline_blocks(column, COARSE_SPLINE)
+    for curve in curves:
+        curved += octaves(curve)
     curved += interaction_blocks(leading)
-    curved += by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, _MAX_LEADING)])
+    curved += by_label_blocks(patch.labels, patch.coordinates[:, : min(patch.continuous, MAX_LEADING)])
     plane = Smoother.quick(strata, strata.centred(leading))
     return strata.centred_blocks(flat) + [block - plane.curve(block) for block in strata.centred_blocks(curved)]
 
@@ -143,17 +189,15 @@ def selection_cost(patch: Patch) -> float:
     return max(1.0, math.log(max(1, patch.coordinates.shape[1]) / 2))
 
 
-def _ridges(
-    patch: Patch, leading: Tensor, targets: Tensor, known: list[Tensor], random: Random, most: int = 1
-) -> list[Ridge]:
-    """Beyond a plane and the ``known`` terms. With too few rows for all coordinates, only in the leading ones."""
-    rows, width = patch.coordinates.shape
-    if width < 2 or rows < _MIN_PURSUIT_ROWS:
+def _ridges(design: Design, targets: Tensor, known: list[Tensor], random: Random, most: int = 1) -> list[Ridge]:
+    """Beyond a plane and the ``known`` terms."""
+    inputs = design.ridge_inputs
+    if inputs.shape[1] < 2 or len(inputs) < _MIN_PURSUIT_ROWS:
         return []
-    is_affordable = width <= min(_MAX_RIDGE_INPUTS, rows // _ROWS_PER_INPUT)
-    inputs = _whitened(patch.coordinates if is_affordable else leading)
-    others = [] if is_affordable else [patch.coordinates[:, : rows // _ROWS_PER_HELD_TERM]]
-    return pursue(inputs, torch.cat([inputs, *others, *known], 1), targets, most, random)
+    plane = [inputs]
+    if design.patch.coordinates.shape[1] > inputs.shape[1]:
+        plane.append(design.patch.coordinates[:, : len(inputs) // _ROWS_PER_HELD_TERM])
+    return pursue(inputs, torch.cat([*plane, *known], 1), targets, most, random)
 
 
 def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Ridge]:
@@ -165,16 +209,10 @@ def _quadratic_ridges(patch: Patch, targets: Tensor, random: Random) -> list[Rid
     return pursue(inputs, inputs, targets, 1, random)
 
 
-def _simple_terms(leading: Tensor, curves: list[Tensor]) -> Tensor:
-    """Each coordinate's curves, and low products: as many of them as leave most of the rows free."""
-    blocks = [monomials(leading, 2), *curves]
-    if leading.shape[1] <= MAX_CUBIC_COORDINATES:
-        blocks.append(monomials(leading, 3))
-    return torch.cat(blocks, 1)[:, : len(leading) // _ROWS_PER_HELD_TERM]
-
-
 def _distinct(ridges: list[Ridge], known: Tensor, same_direction: float = 0.998) -> list[Ridge]:
     """Without those that run along another, or along one of the ``known`` columns, which have their splines."""
+    if not ridges:
+        return []
     kept = []
     directions = z_scores(known)
     for ridge in ridges:
@@ -187,34 +225,30 @@ def _distinct(ridges: list[Ridge], known: Tensor, same_direction: float = 0.998)
     return kept
 
 
-def mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Tensor, random: Random) -> Smoother:
+def mean_smoother(design: Design, targets: Tensor, random: Random) -> Smoother:
     """Fit, add the terms that the residuals ask for, and fit again."""
+    patch, leading = design.patch, design.leading
     strata = patch.strata
     cost = selection_cost(patch)
-    ridges: list[Ridge] = []
-    corners = []
-    if leading.shape[1] > 1:
-        curves = [spline(column, COARSE_SPLINE) for column in leading.T]
-        simple = _simple_terms(leading, curves)
-        # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a sum of smooth curves it
-        # shows more often. A ridge that only stood in for such a sum would take much noise with it.
-        smooth = [curve[:, :_TRIAL_SPLINE] for curve in curves]
-        exact = _ridges(patch, leading, targets, [simple], random, _MEAN_RIDGES)
-        ridges = _distinct(exact + _ridges(patch, leading, targets, smooth, random), leading)
-        stiff = Smoother.quick(strata, strata.centred(torch.cat([leading, simple], 1)))
-        corners = corner_blocks(leading, targets, stiff)
-    offered = base + strata.centred_blocks(corners + [block for ridge in ridges for block in ridge.blocks()])
+    # Beyond the simple terms a direction is found exactly, if it shows there. Beyond a sum of smooth curves it shows
+    # more often. A ridge that only stood in for such a sum would take much noise with it.
+    exact = _ridges(design, targets, [design.simple], random, _MEAN_RIDGES)
+    ridges = _distinct(exact + _ridges(design, targets, design.coarse, random), leading)
+    corners = corner_blocks(leading, targets, design.stiff) if leading.shape[1] > 1 else []
+    offered = design.base + strata.centred_blocks(corners + [block for ridge in ridges for block in ridge.blocks()])
     chosen = weighted_terms(offered, targets, strata.free_rows, cost)
     smoother = Smoother.of_blocks(strata, chosen)
     for growth in range(_GROWTH_ROUNDS):
         left = z_scores(targets - smoother.curve(targets))
         along = torch.cat([leading, *(ridge.index[:, None] for ridge in ridges)], 1)
         more = jump_blocks(along, left, smoother)
-        if patch.coordinates.shape[1] > _MAX_LEADING:
+        if patch.coordinates.shape[1] > MAX_LEADING:
             more += product_blocks(patch.coordinates, left, smoother)
         if growth == 0:
-            more += fine_blocks(along, left) + surface_blocks(leading, left) + narrow_bumps(leading, smoother)
-        found = _distinct(_quadratic_ridges(patch, left, random), along)
+            fine = design.fine + [affordable_spline(ridge.index, FINE_SPLINE) for ridge in ridges]
+            more += fine_blocks(fine, left) + surface_blocks(design, left) + narrow_bumps(leading, smoother)
+        is_intricate = smoother.freedom > _INTRICATE_FREEDOM * patch.continuous
+        found = _distinct(_quadratic_ridges(patch, left, random), along) if is_intricate else []
         more += [block for ridge in found for block in ridge.blocks()]
         if not more:
             break
@@ -227,10 +261,10 @@ def mean_smoother(patch: Patch, leading: Tensor, base: list[Tensor], targets: Te
     return smoother
 
 
-def ridge_blocks(patch: Patch, leading: Tensor, targets: Tensor, random: Random) -> list[Tensor]:
+def ridge_blocks(design: Design, targets: Tensor, random: Random) -> list[Tensor]:
     """Centred, of one ridge for each target that has one."""
-    ridges = _distinct(_ridges(patch, leading, targets, [], random), leading)
-    return patch.strata.centred_blocks([block for ridge in ridges for block in ridge.blocks()])
+    ridges = _distinct(_ridges(design, targets, [], random), design.leading)
+    return design.patch.strata.centred_blocks([block for ridge in ridges for block in ridge.blocks()])
 
 
 def _whitened(inputs: Tensor) -> Tensor:
@@ -292,16 +326,23 @@ def _best_start(
     axes = torch.eye(width, dtype=inputs.dtype, device=inputs.device)
     drawn = random.normal(width, min(_MAX_DIRECTIONS, _DIRECTIONS_PER_INPUT * (width - 1))).double()
     directions = torch.nn.functional.normalize(torch.cat([slopes[:, None], curvature, axes, drawn], 1), dim=0)
-    indexes = (inputs @ directions).float()
-    weights = residual.float()
-    power = torch.zeros_like(indexes[0])
-    for frequency in _SCANNED_FREQUENCIES:
-        phases = frequency * indexes
-        power += (weights @ phases.cos()).square() + (weights @ phases.sin()).square()
+    power = _wave_power((directions.T.float() @ inputs.T.float()), residual.float())
     # Noise alone gives a best power of about ``min_power`` times its variance.
-    if not power.max() > min_power * weights.square().sum():
+    if not power.max() > min_power * residual.square().sum():
         return None
     return directions[:, power.argmax()]
+
+
+def _wave_power(indexes: Tensor, residual: Tensor, step: float = 0.125, reach: int = 48) -> Tensor:
+    """For each of (directions, rows), the residual's periodogram summed over the scanned frequencies.
+
+    The residual is first summed in bins of width ``step``, ``reach`` of them on each side, which spares most cosines.
+    """
+    bins = indexes.div_(step).add_(reach + 0.5).clamp_(0, 2 * reach).long()
+    sums = indexes.new_zeros(len(bins), 2 * reach + 1).scatter_add_(1, bins, residual.expand_as(bins))
+    centres = step * torch.arange(-reach, reach + 1, device=sums.device, dtype=sums.dtype)
+    phases = centres[:, None] * sums.new_tensor(_SCANNED_FREQUENCIES)
+    return (sums @ torch.cat([phases.cos(), phases.sin()], 1)).square().sum(1)
 
 
 def _refined(
@@ -445,14 +486,13 @@ def _unfitted_variance(axes: Tensor, step_places: int = 96) -> Tensor:
     return (below * (1 - below / rows) - fitted)[nearest.clamp(0, places - 1)]
 
 
-def fine_blocks(coordinates: Tensor, residuals: Tensor) -> list[Tensor]:
-    """Fine splines of those coordinates along which the residuals still have a pattern."""
+def fine_blocks(splines: list[Tensor], residuals: Tensor) -> list[Tensor]:
+    """Those of the fine splines along which the residuals still have a pattern."""
     blocks = []
-    for column in coordinates.T:
-        trial = affordable_spline(column, FINE_SPLINE)
+    for trial in splines:
         halves = (trial[:, : FINE_SPLINE // 2], trial)
         # A single coordinate can afford its fine spline whatever the evidence.
-        if coordinates.shape[1] == 1 or any(_surplus(part, residuals) > 0 for part in halves):
+        if len(splines) == 1 or any(_surplus(part, residuals) > 0 for part in halves):
             blocks += octaves(trial)
     return blocks
 
@@ -483,16 +523,16 @@ def narrow_bumps(coordinates: Tensor, smoother: Smoother, count: int = 120, min_
     return [bumps(coordinates, count, width / 3)]
 
 
-def surface_blocks(coordinates: Tensor, residuals: Tensor, max_surfaces: int = 2) -> list[Tensor]:
+def surface_blocks(design: Design, residuals: Tensor, max_surfaces: int = 2) -> list[Tensor]:
     """Tensor-product splines in the pairs of coordinates whose coarse one explains most of the residuals."""
-    coarse = [spline(column, _TRIAL_SPLINE) for column in coordinates.T]
+    coarse = design.coarse
     found = []
     for first, second in combinations(range(len(coarse)), 2):
         found.append((_surplus(products(coarse[first], coarse[second]), residuals), first, second))
     blocks = []
     for surplus, first, second in sorted(found, reverse=True)[:max_surfaces]:
         if surplus > 0:
-            blocks += _surface(coordinates[:, first], coordinates[:, second])
+            blocks += _surface(design.leading[:, first], design.leading[:, second])
     return blocks
 
 

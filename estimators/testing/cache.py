@@ -47,9 +47,13 @@ class Cache:
     def __reduce__(self) -> tuple[type["Cache"], tuple[int]]:
         return Cache, (self.max_bytes,)
 
-    def call(self, function: Callable[..., T], *arguments: Variable | Hashable) -> T:
-        """``function(*arguments)``, which must depend on nothing else. The caller must not change the result."""
-        key = (function, *(fingerprint(each) if isinstance(each, Variable) else each for each in arguments))
+    def call(self, function: Callable[..., T], *arguments: Variable | Tensor | Hashable) -> T:
+        """``function(*arguments)``, which must depend on nothing else. The caller must not change the result.
+
+        The cache itself may be among the arguments, for the function's own steps. It is no part of the key.
+        """
+        inputs = (each for each in arguments if each is not self)
+        key = (function, *(fingerprint(each) if isinstance(each, Variable | Tensor) else each for each in inputs))
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
@@ -71,12 +75,12 @@ class Cache:
                 self.size -= freed
 
 
-def fingerprint(variable: Variable) -> bytes:
-    """A digest of a variable's values, shapes and types."""
+def fingerprint(value: Variable | Tensor) -> bytes:
+    """A digest of its numbers, shapes and types."""
     digest = hashlib.sha256()
-    for part in (variable.continuous, variable.discrete, variable.discrete_values):
+    for part in _tensors(value):
         values = part.cpu().numpy()
-        digest.update(repr((values.shape, values.itemsize)).encode())
+        digest.update(repr((values.shape, values.dtype.char)).encode())
         digest.update(values.tobytes())
     return digest.digest()
 
