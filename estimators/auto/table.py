@@ -46,6 +46,8 @@ class TableTests:
         groups: Each row's subject or other group, as for ``independence_test``.
         serial: Whether the rows are a time series in order.
         dropna: Whether each test leaves out the rows in which one of its own columns is missing.
+        stop_early: Whether a plain dependence is answered without the whole test, as suits a search that only compares
+            p-values with a level. Its p-value is then rough but below 1e-13, and ``details["stopped_early"]`` is true.
         seed: Every test starts from it.
         device: Where to compute.
         max_bytes: The most that the fits may take. Beyond it, the least recently used are dropped.
@@ -69,12 +71,14 @@ class TableTests:
         groups: Any = None,
         serial: bool = False,
         dropna: bool = False,
+        stop_early: bool = False,
         seed: int | None = 0,
         device: str | torch.device | None = None,
         max_bytes: int = DEFAULT_MAX_BYTES,
     ) -> None:
         check_flag("serial", serial)
         check_flag("dropna", dropna)
+        check_flag("stop_early", stop_early)
         check_count("max_bytes", max_bytes, least=0)
         self._frame = as_frame("the table", table).copy()
         if self._frame.columns.has_duplicates:
@@ -85,6 +89,7 @@ class TableTests:
         self._groups = [] if groups is None else _group_columns(table, len(self._frame), groups)
         self._serial = serial
         self._dropna = dropna
+        self._stop_early = stop_early
         self._seed = Random(None).seed() if seed is None else seed
         self._device = choose_device(device, table)
         self._read: dict[Hashable, _Read] = {}
@@ -117,7 +122,9 @@ class TableTests:
         notes = [note for reads in chosen.values() for each in reads for note in each.notes]
         data = samples_from(variables, notes, dropna=self._dropna, device=self._device)
         random = Random(self._seed, self._device)
-        return auto_test(data, random, groups=data.groups, serial=self._serial, cache=self._cache)
+        return auto_test(
+            data, random, groups=data.groups, serial=self._serial, cache=self._cache, stop_early=self._stop_early
+        )
 
     def _place(self, label: Hashable) -> int:
         if label not in self._places:

@@ -37,6 +37,7 @@ from depbench.core.results import TestResult
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.auto.products import USUAL_LEVEL, Finding, combined, independent_rows, product_test
 from depbench.estimators.auto.scores import Frequencies, Groups, cosine_transform
+from depbench.estimators.auto.shortcut import clear_dependence
 from depbench.estimators.conditioning.projection import Projection
 from depbench.estimators.conditioning.regression import MIN_RESIDUAL_SHARE, Strata, indicators, robust_scores
 from depbench.estimators.diagnostics.collinear import with_unmixed
@@ -85,8 +86,12 @@ class _SharingTest(AutoTest):
     """The same test, with its fits kept in a cache that outlives it."""
 
     cache: Cache = field(default_factory=Cache)
+    stop_early: bool = False
 
     def test(self, data: Samples, layout: Layout, random: Random) -> TestResult:
+        clear = clear_dependence(data, self.cache) if self.stop_early and layout.is_independent else None
+        if clear is not None:
+            return replace(clear, pvalue=max(clear.pvalue, SMALLEST_PVALUE))
         return _result(data, layout, random.seed(), self.cache)
 
 
@@ -98,10 +103,15 @@ def auto_test(
     serial: bool = False,
     find_copies: bool = True,
     cache: Cache | None = None,
+    stop_early: bool = False,
 ) -> TestResult:
-    """``independence_test("auto", ...)`` on checked rows. Calls with one ``cache`` and one seed share their fits."""
+    """``independence_test("auto", ...)`` on checked rows. Calls with one ``cache`` and one seed share their fits.
+
+    With ``stop_early``, a plain dependence gets a rough statistic and p-value, which is below 1e-13.
+    """
     cache = cache or Cache()
-    return checked_test(_SharingTest(cache), data, 0, random, Layout(groups, serial), find_copies, cache=cache)
+    method = _SharingTest(cache, stop_early)
+    return checked_test(method, data, 0, random, Layout(groups, serial), find_copies, cache=cache)
 
 
 def _result(data: Samples, layout: Layout, seed: int, cache: Cache) -> TestResult:

@@ -17,7 +17,7 @@ from depbench.core.doubts import Doubt
 from depbench.core.samples import Variable
 from depbench.estimators.conditioning.conditioner import Conditioner, PatchModel
 from depbench.estimators.conditioning.projection import Projection
-from depbench.estimators.conditioning.regression import robust_scores
+from depbench.estimators.conditioning.regression import Smoother, robust_scores
 from depbench.estimators.preprocessing import z_scores
 from depbench.estimators.testing.cache import Cache
 
@@ -106,19 +106,43 @@ def conditioning_doubts(first: FitCheck, second: FitCheck) -> tuple[Doubt, ...]:
 
 
 def _resemblance(model: PatchModel, z: Variable, cache: Cache) -> float:
-    """The largest score among the responses of Σ residual × a neighbour's residual."""
-    projection = model.projection.smoother
-    rows, neighbours = cache.call(_near_pairs, z.columns()[model.rows], projection.strata.codes)
-    # The projection itself makes neighbours unlike, by the hat matrix's entry for the pair.
-    shared = (projection.axes[rows] * projection.axes[neighbours]).sum(1)
-    shared += 1 / projection.strata.sizes[projection.strata.codes[rows]]
-    left = projection.residual_share.sqrt()
-    expected = -shared / (left[rows] * left[neighbours])
-    residuals = z_scores((model.responses - projection.fitted(model.responses)) / left[:, None])
-    first = residuals[rows]
-    second = residuals[neighbours]
-    excess = first * second - expected[:, None] * (first.square() + second.square()) / 2
-    return float((excess.sum(0) / torch.linalg.vector_norm(excess, dim=0).clamp(min=1)).max())
+    smoother = model.projection.smoother
+    neighbours = Neighbours.of(smoother, z.columns()[model.rows], cache)
+    return float(neighbours.resemblance(model.responses - smoother.fitted(model.responses)).max())
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Pairs of rows that are near in z. If a regression has missed some of z, their residuals resemble each other.
+
+    Attributes:
+        smoother: The regression, with axes that it takes out whole.
+        first: (pairs,), one row of each pair.
+        second: The other row.
+        expected: The correlation that the regression itself gives each pair's residuals. It is mostly negative.
+    """
+
+    smoother: Smoother
+    first: Tensor
+    second: Tensor
+    expected: Tensor
+
+    @classmethod
+    def of(cls, smoother: Smoother, columns: Tensor, cache: Cache) -> "Neighbours":
+        """From z's ``columns`` on the regression's rows."""
+        strata = smoother.strata
+        first, second = cache.call(_near_pairs, columns, strata.codes)
+        hat_entries = (smoother.axes[first] * smoother.axes[second]).sum(1) + 1 / strata.sizes[strata.codes[first]]
+        left = smoother.residual_share.sqrt()
+        return cls(smoother, first, second, -hat_entries / (left[first] * left[second]))
+
+    def resemblance(self, residuals: Tensor) -> Tensor:
+        """For each column of (rows, k), the score of Σ residual × a neighbour's residual."""
+        errors = z_scores(residuals / self.smoother.residual_share.sqrt()[:, None])
+        first = errors[self.first]
+        second = errors[self.second]
+        excess = first * second - self.expected[:, None] * (first.square() + second.square()) / 2
+        return excess.sum(0) / torch.linalg.vector_norm(excess, dim=0).clamp(min=1)
 
 
 def _near_pairs(

@@ -113,7 +113,7 @@ class Conditioner:
 
         Fits with one ``cache`` share what depends on z alone.
         """
-        z, parts, design = (cache or Cache()).call(_prepared, z)
+        z, parts, design = (cache or Cache()).call(prepared, z)
         rows = len(z.continuous)
         models = []
         for patch in steps(parts):
@@ -175,7 +175,7 @@ def _typical_share(errors: Tensor, columns: Tensor) -> Tensor:
     return (errors.abs().sqrt().mean(0) / deviations.abs().sqrt().mean(0)).square()
 
 
-def _prepared(z: Variable) -> tuple[Variable, list[Patch], Design | None]:
+def prepared(z: Variable) -> tuple[Variable, list[Patch], Design | None]:
     """z unmixed, its patches, and the design that all responses share, if there is one narrow patch."""
     z = unmixed_variable(z)
     parts = patches(z)

@@ -164,3 +164,46 @@ def test_bad_input_is_named():
         auto(x, y, serial="yes")
     with pytest.raises(InputError, match="groups"):
         auto(x, y, groups=np.arange(7))
+
+
+@pytest.mark.parametrize("curve", [np.sin, np.abs])
+def test_it_finds_a_curve_of_a_number_that_z_predicts_well(curve):
+    z, first, second = normal(3, 400)
+    x = 2 * z + first
+    assert auto(x, curve(x) + second, z).pvalue < 1e-3
+    assert auto(x, curve(2 * z) + second, z).pvalue > 0.01
+
+
+def test_a_wide_z_costs_little_more_than_its_slopes():
+    z = normal(300, 40) + normal(300, 1, seed=1)
+    first, second = normal(2, 300, seed=2)
+    mean = z @ normal(40, seed=3) / 6
+    results = [auto(mean + first, mean + second + effect * first, z) for effect in (0, 0.3)]
+    assert results[0].pvalue > 0.05
+    assert results[1].pvalue < 1e-3
+    # Fisher's z, which is exact here, finds this correlation four times in five.
+    assert results[0].details["detectable"] < 1.2 * np.tanh(2.8 / np.sqrt(300 - 43))
+
+
+def test_the_detectable_correlation_is_found_four_times_in_five():
+    detectable = auto(*normal(2, 80)).details["detectable"]
+    pairs = (normal(2, 80, seed=seed) for seed in range(100))
+    found = [auto(x, detectable * x + np.sqrt(1 - detectable**2) * noise).pvalue < 0.05 for x, noise in pairs]
+    assert np.mean(found) == pytest.approx(0.8, abs=0.1)
+
+
+def test_only_a_large_pvalue_from_a_weak_test_is_doubted():
+    x, y = normal(2, 1000)
+
+    def codes(*sides, **settings):
+        return [doubt.code for doubt in auto(*sides, **settings).doubts]
+
+    assert codes(x > 2.7, y) == ["little-power"]
+    assert codes(x > 1.5, y) == []
+    assert codes(x[:20], x[:20] + y[:20] / 5) == []
+
+
+def test_a_variable_that_a_discrete_z_fixes_is_doubted():
+    number, y = normal(2, 200)
+    z = pd.DataFrame({"level": np.arange(200) % 6, "number": number}).sample(frac=1, random_state=0)
+    assert "fixed-by-z" in [doubt.code for doubt in auto((z["level"] % 2).to_numpy(), y, z).doubts]
