@@ -143,13 +143,16 @@ def _fault(result: TestResult) -> Doubt | None:
 
 
 class TableSearch:
-    """The tests of one search over the columns of a frame. ``options`` are those of ``TableTests``."""
+    """The tests of one search over the columns of a frame. The options are those of ``TableTests``.
 
-    def __init__(self, frame: pd.DataFrame, **options: Any) -> None:
+    A search only compares p-values with its level, so by default a test stops early at a plain dependence.
+    """
+
+    def __init__(self, frame: pd.DataFrame, *, stop_early: bool = True, **options: Any) -> None:
         if len(frame) < MIN_ROWS:
             raise InputError(f"A test takes at least {MIN_ROWS} rows, and the table has {len(frame)}.")
         self.log = DoubtLog()
-        self._tests = TableTests(frame, **options)
+        self._tests = TableTests(frame, stop_early=stop_early, **options)
         self._constant = set(frame.columns[frame.nunique() == 1])
         self._present = frame.notna() if options.get("dropna") else None
 

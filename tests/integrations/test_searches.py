@@ -61,7 +61,7 @@ def test_missing_values_are_refused_or_dropped_test_by_test(r):
     frame.loc[5:, "z"] = np.nan
     with pytest.raises(depbench.InputError, match="dropna=True"):
         TableSearch(frame).test("x", "y", ["z"])
-    search = TableSearch(frame, dropna=True)
+    search = TableSearch(frame, dropna=True, stop_early=False)
     with pytest.warns(DepbenchWarning, match="few-complete-rows"):
         assert search.test("x", "y", ["z"]).pvalue == depbench.independence_test("auto", x, x + noise).pvalue
         assert search.test("x", "z", []).pvalue == 1
