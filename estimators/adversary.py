@@ -57,8 +57,8 @@ class AdversaryPenalty(LearningPenalty[State]):
     """The log-likelihood that a classifier of s gains from the whitened representation, in nats a row.
 
     ``update`` trains the classifier, which has two hidden layers. Each level of z has its own, and a continuous column
-    of s is predicted as its eighth of the batch. An encoder can lower the value by misleading a classifier that lags,
-    so update it at every step, or never, and the training calls then do so.
+    of s is predicted as its eighth of the batch, so the gradient in s is 0. An encoder can lower the value by
+    misleading a classifier that lags, so update it at every step, or never, and the training calls then do so.
 
     Args:
         steps: Adam steps in each ``update``.
@@ -132,6 +132,7 @@ class AdversaryPenalty(LearningPenalty[State]):
         """``min_share`` keeps the logarithm of an absent class finite."""
         if strata.s.is_floating_point():
             indicators = _band_indicators(strata.s.detach(), strata.weights)
+            indicators = indicators + 0 * strata.s.unsqueeze(-1)  # Asking for the gradient in s is then no error.
         else:
             indicators = self.indicators(strata).unsqueeze(-2)
         shares = strata.weights.mean(indicators.flatten(-2)).unflatten(-1, indicators.shape[-2:])

@@ -41,6 +41,11 @@ def test_a_skewed_quantity_is_read_as_its_eighths(is_dependent):
     assert trained(make_batch)(*make_batch(20_000)).item() == pytest.approx(expected, abs=0.05)
 
 
+def test_a_continuous_s_has_a_gradient_of_zero():
+    code, s, _ = draw(kind="quantity")
+    assert not torch.autograd.grad(declared("adversary", "quantity")(code, s.requires_grad_()), s)[0].any()
+
+
 def test_the_written_gradients_are_autograds():
     """An update adds 0.4 of its gradient to 0.6 of Adam's first moment."""
     code, s, _ = draw(width=2)
