@@ -286,11 +286,11 @@ def _curvature(patch: Patch, mean: Smoother, responses: Tensor, min_noise: float
     """The fit of the responses beyond a plane, with each axis scaled to the degree of freedom that it takes.
 
     Along an axis of weight λ, a response has the variance 1 + λ in units of its noise, and its fit takes λ / (1 + λ).
-    Where curves had to pay more to be chosen, more were missed for each, and the result is larger in proportion.
+    Where curves had to pay more to be chosen, more were missed for each: a sum of squares grows as the root of that.
     """
     errors = (responses - mean.fitted(responses)).square().sum(0)
     noise = (errors / max(1.0, patch.strata.free_rows - mean.freedom)).clamp(min=min_noise)
     scales = mean.weights.sqrt() / (1 + mean.weights)
     whitened = mean.axes @ (scales[:, None] * (mean.axes.T @ responses)) / noise.sqrt()
     plane = Smoother.quick(patch.strata, patch.strata.centred(patch.coordinates))
-    return math.sqrt(selection_cost(patch)) * (whitened - plane.curve(whitened))
+    return selection_cost(patch) ** 0.25 * (whitened - plane.curve(whitened))
