@@ -319,7 +319,8 @@ class Pairs:
         left, right = (used_functions(basis.ends, self._scores) for basis in (self._left, self._right))
 
         def block_sums(squares: Tensor) -> np.ndarray:
-            return (left @ squares @ right.T).flatten(2).double().cpu().numpy()
+            # Without the last block, in which each pair of turning functions would count a correlation once more.
+            return (left @ squares @ right.T).flatten(2)[:, :, :-1].double().cpu().numpy()
 
         is_live = self._left.is_live[:, None, :, None] & self._right.is_live[None, :, None, :]
         chance = block_sums(is_live.to(left.dtype))
