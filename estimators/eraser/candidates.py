@@ -59,7 +59,7 @@ class Family:
 
     @cached_property
     def signal(self) -> Tensor:
-        return self.start.lerp(self.end, self.strength)
+        return self.end if self.strength == 1 else self.start.lerp(self.end, self.strength)
 
     @cached_property
     def unit(self) -> float:

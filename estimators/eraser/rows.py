@@ -27,6 +27,7 @@ MAX_BANDS = 8  # Of a continuous s. Each is a class that must be moved on the ev
 MAX_KEPT_COLUMNS = 10  # Each gets a classifier.
 # Beyond these, random rows are used, so that time and memory stay bounded.
 MAX_ROWS = 40_000
+MAX_VALUES = 2**25
 MAX_HELD_OUT = 8000
 
 RARE_LABELS = Doubt(
@@ -106,9 +107,10 @@ def read_rows(
         _kept_columns(variables.get("keep", [])),
         np.arange(len(x)) if subjects is None else subjects.numpy(),
     )
-    if len(rows) > MAX_ROWS:
-        remarks.append(f"To bound time and memory, it used {MAX_ROWS:,} random rows of {len(rows):,}.")
-        rows = rows.take(np.sort(random.permutation(len(rows))[:MAX_ROWS].cpu().numpy()))
+    affordable = min(MAX_ROWS, MAX_VALUES // x.shape[1])
+    if len(rows) > affordable:
+        remarks.append(f"To bound time and memory, it used {affordable:,} random rows of {len(rows):,}.")
+        rows = rows.take(np.sort(random.permutation(len(rows))[:affordable].cpu().numpy()))
     copies = find_copies(rows.samples(rows.x)) if subjects is None else None
     if copies is not None and copies.is_certain:
         rows = replace(rows, groups=copies.groups.numpy())
