@@ -19,6 +19,7 @@ from itertools import combinations
 import torch
 from scipy.special import chdtri
 from torch import Tensor
+from torch.nn.functional import avg_pool1d
 
 from depbench.core.randomness import Random
 from depbench.estimators.conditioning.regression import (
@@ -74,7 +75,7 @@ _CHANCE_OF_INPUT = 5
 
 _MAX_JUMPS = 16
 # Of three squared scores of jumps. Noise exceeds it about once in ten, with the search over all places counted.
-_MIN_STAIRS_SCORE = 22.0
+_MIN_STAIRS_SCORE = 23.0
 _TRIAL_SPLINE = 5
 
 
@@ -461,12 +462,17 @@ def jump_blocks(
     found: list[tuple[float, Tensor]] = []
     for column in coordinates.T:
         ordered, order = column.sort()
-        scores = residuals[order].cumsum(0).square().amax(1) / _unfitted_variance(axes[order]).clamp(min=1)
-        scores = scores[:-1] * (ordered[1:] > ordered[:-1])
-        best = torch.nn.functional.pad(scores, (0, stretch * stretches - rows + 1)).view(stretches, -1).max(1)
+        along = residuals[order].T
+        # Where the noise is larger than elsewhere, so are its chance steps.
+        noise = avg_pool1d(along.square(), 2 * stretch + 1, 1, stretch, count_include_pad=False).clamp(min=1)
+        scores = along.cumsum(1).square() / (noise * _unfitted_variance(axes[order]).clamp(min=1))
+        scores = scores[:, :-1] * (ordered[1:] > ordered[:-1])
+        by_stretch = torch.nn.functional.pad(scores, (0, stretch * stretches - rows + 1)).unflatten(1, (stretches, -1))
         # Jumps come in stairs, so a coordinate is judged by its three best together.
-        if not best.values.topk(3).values.sum() > _MIN_STAIRS_SCORE:
+        has_stairs = by_stretch.amax(2).topk(3).values.sum(1) > _MIN_STAIRS_SCORE
+        if not has_stairs.any():
             continue
+        best = by_stretch[has_stairs].amax(0).max(1)
         for index in (best.values > min_jump_score).nonzero()[:, 0].tolist():
             edge = ordered[index * stretch + best.indices[index]]
             found.append((float(best.values[index]), (column > edge).to(column.dtype)[:, None]))
