@@ -99,7 +99,7 @@ _GRIDS = {
         permutations=59,
         tunnel_draws=50,
         graphs=tuple(GRAPHS),
-        graph_seeds=2,
+        graph_seeds=4,
         slow={"kci": 15, "gcm": 50, "cmi-knn": 50},
         timed_rows={
             **dict.fromkeys(["kci", "cmi-knn"], (500, 2000)),
@@ -139,14 +139,15 @@ _QUICK_SMOKE = replace(_QUICK, scenarios=("linear",), draws=(2, 2), permutations
 
 
 def tests_plan(request: Request) -> Plan:
-    """What is held out comes first, so that a run which is cut short has it."""
+    """What is held out comes first, so that a run which is cut short has it. The methods of a task run side by side."""
     grid = _GRIDS[request.preset]
     cells: list[Cell] = []
     for method in request.estimators or _PARTS:
         _check_is_a_test(method)
         for part in (_rate_cells, _graph_cells, _tunnel_cells, _cost_cells):
             cells += part(request, grid, method)
-    return Plan(request.suite, request.preset, sorted(cells, key=_is_development), timeout=3600.0, ordered=True)
+    cells.sort(key=lambda cell: (_is_development(cell), cell.task, cell.seed))
+    return Plan(request.suite, request.preset, cells, timeout=3600.0, ordered=True)
 
 
 def quick_cells(request: Request) -> list[Cell]:
