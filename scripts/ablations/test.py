@@ -19,8 +19,8 @@ import pandas as pd
 import torch
 
 import depbench
-from depbench.estimators.auto import bases, scores, test
-from depbench.estimators.conditioning import conditioner, regression, search
+from depbench.estimators.auto import bases, products, scores, test
+from depbench.estimators.conditioning import conditioner, projection, regression, search
 from depbench.tasks.scenarios import SCENARIOS, Draw, Scenario, as_text, correlated
 
 RECORDS = Path(__file__).with_suffix(".csv")
@@ -58,6 +58,30 @@ def counts(random, rows, effect):
     return Draw(*(random.poisson(effect * rate) + random.poisson((1 - effect) * rate, (2, rows))), z)
 
 
+def wide(mean, rows=300, factors=0.0):
+    """x and y have the same mean, a function of 40 columns that share three factors so strongly."""
+
+    def draw(random, rows, effect):
+        z = random.normal(size=(40, rows)) + factors * random.normal(size=(40, 3)) @ random.normal(size=(3, rows))
+        z /= z.std(1, keepdims=True)
+        return Draw(*(mean(z) + np.array(correlated(random, rows, effect))), z.T)
+
+    return Scenario("continuous-z", draw, 0.2, rows)
+
+
+def turning(random, rows, effect):
+    z, error, noise = random.normal(size=(3, rows))
+    return Draw(2 * z + error, effect * np.abs(2 * z + error) + noise, z)
+
+
+def minor_columns(random, rows, effect):
+    """z predicts three columns of each variable best, and acts on two more in another way."""
+    z = random.normal(size=(2, rows))
+    means = np.array([3 * z[0]] * 3 + [np.sin(3 * z[1])] * 2)
+    x, y = means + np.reshape(correlated(random, 5 * rows, effect), (2, 5, rows))
+    return Draw(x.T, y.T, z.T)
+
+
 def common_scale(random, rows, effect):
     return Draw(*(np.exp(effect * random.normal(size=rows)) * random.normal(size=(2, rows))))
 
@@ -84,6 +108,12 @@ CASES = {name: scenario for name, scenario in SCENARIOS.items() if not scenario.
     "spread-ridge": shared(4, lambda z: z[0], lambda z: np.exp(1.5 * np.sin(z.sum(0)))),
     "slopes": Scenario("continuous-z", slopes, 0.2),
     "counts": Scenario("continuous-z", counts, 0.2),
+    "wide-slopes": wide(lambda z: z.sum(0) / 6),
+    "weak-slopes": wide(lambda z: z.sum(0) / 25),
+    "wide-product": wide(lambda z: z[:20].sum(0) / 3 + 0.6 * z[38] * z[39]),
+    "wide-curves": wide(lambda z: np.abs(z).sum(0) / 12, factors=0.7),
+    "turning": Scenario("continuous-z", turning, 0.3),
+    "minor-columns": Scenario("continuous-z", minor_columns, 0.12),
     "many-rows": shared(1, lambda z: np.sin(40 * z[0].clip(-2, 2)), rows=9000),
     "product": joint(6, lambda x: x[0] * x[1], 0.3),
     "ripple": joint(2, lambda x: np.sin(2 * x[0] + 2 * x[1]), 0.5),
@@ -101,24 +131,25 @@ def no_terms(owner, name):
 
 
 def no_views(is_dropped):
-    views = [*zip(scores.LEFT_RESOLUTIONS, scores.RIGHT_RESOLUTIONS, strict=True), "peak"]
-    return replaced(scores, "SHARES", np.where(list(map(is_dropped, views)), 1e-99, scores.SHARES))
+    """By the numbers of a view's two spans. The first view always stays."""
+    views = [*zip(scores.LEFT_SPANS[1:], scores.RIGHT_SPANS[1:], strict=True), "peak"]
+    return replaced(scores, "WEIGHTS", np.where(list(map(is_dropped, views)), 1e-99, scores.WEIGHTS))
 
 
-def ridges_beyond_a_plane(patch, targets, random, known=None, most=1):
-    return RIDGES(patch, targets, random) if known is None else []
+def ridges_beyond_curves(design, targets, known, random, most=1):
+    return RIDGES(design, targets, known, random) if most == 1 else []
 
 
 INTERACTIONS = search.interaction_blocks
 RIDGES = search._ridges
-NO_CURVES = dict.fromkeys(["_forced_terms", "_link_blocks"], lambda *arguments: [])
-NO_RADIUS = {"_TIER_SHARES": np.outer([1, 1e-99, 1], [1, 1e-99, 1]) * test._TIER_SHARES}
+PRIORS = regression._priors
+NO_RADIUS = {"_TIER_SHARES": np.outer([1, 1e-99, 1], [1, 1e-99, 1]) * products._TIER_SHARES}
 
 # How to remove each part, and the scenarios that it is tried on.
 PARTS = {
     "Ridges": (no_terms(search, "_ridges"), "ridge ridge-and-curves"),
     "Ridges beyond the simple terms": (
-        replaced(search, "_ridges", ridges_beyond_a_plane),
+        replaced(search, "_ridges", ridges_beyond_curves),
         "ridge-and-curves ridge-and-product",
     ),
     "Ridges of the spread": (no_terms(conditioner, "ridge_blocks"), "spread-ridge"),
@@ -133,19 +164,31 @@ PARTS = {
         "ridge-and-product",
     ),
     "Gaussian bumps": (replaced(search, "interaction_blocks", lambda z: INTERACTIONS(z)[:-1]), "hills curved-ridge"),
+    "Narrow bumps": (no_terms(search, "narrow_bumps"), "hills curved-ridge"),
+    "Single products in a wide z": (no_terms(search, "product_blocks"), "wide-product"),
+    "Principal axes of a wide z": (replaced(search, "_principal_axes", lambda z: z[:, :0]), "wide-curves"),
+    "Cost of a block": (
+        replaced(regression, "_priors", lambda *arguments: PRIORS(*arguments[:-1], 1e-9)),
+        "wide-slopes",
+    ),
     "Slopes by category": (no_terms(search, "by_label_blocks"), "slopes"),
     "Normal scores as the response": (replaced(conditioner, "normal_scores", lambda columns: columns), "bent-2"),
     "Patches": (replaced(regression, "PATCH_ROWS", np.inf), "many-rows"),
     "Model of the spread": (replaced(conditioner, "root_sizes", torch.ones_like), "spread-ridge spread-1"),
-    "Forced curves of the fits": (no_terms(conditioner, "_forced_terms"), "hills"),
-    "Those, and the spread's curves of the mean": (partial(patch.multiple, conditioner, **NO_CURVES), "hills counts"),
-    "Undersmoothed projection": (replaced(conditioner, "_TOLERATED_BIAS", 1.0), "hills curved-ridge"),
-    "Margin for bias": (replaced(conditioner, "_BIAS_PER_FREEDOM", 0.0), "hills curved-ridge"),
+    "Curves of the fits": (no_terms(conditioner, "_curves_of_fits"), "hills counts"),
+    "Weak slopes": (replaced(conditioner, "_SLOPE_PRIOR", 0.0), "weak-slopes"),
+    "Terms for further columns": (
+        replaced(conditioner, "_patch_model", partial(conditioner._patch_model, max_other_columns=0)),
+        "minor-columns",
+    ),
+    "Undersmoothed projection": (replaced(projection, "_BIAS_WEIGHT", 0.01), "hills curved-ridge"),
+    "Margin for bias": (replaced(projection, "_MARGIN_PER_FREEDOM", 0.0), "hills curved-ridge"),
+    "Turning functions": (replaced(bases, "_MIN_FUNCTIONS_FOR_TURNING", np.inf), "turning"),
     "Tied columns left as they are": (replaced(bases, "_HEAVY_TIES", 2.0), "flags-2"),
     "Curve views": (no_views(lambda view: view != "peak" and view[0] != view[1]), "wave parabola"),
     "Square views": (no_views(lambda view: view != "peak" and view[0] == view[1] > 0), "common-scale"),
     "Peak view": (no_views(lambda view: view == "peak"), "board"),
-    "Radius": (partial(patch.multiple, test, **NO_RADIUS), "shared-scale"),
+    "Radius": (partial(patch.multiple, products, **NO_RADIUS), "shared-scale"),
     "Products of columns": (replaced(bases, "_second_order", lambda values, builder: values[:, :0]), "product"),
     "Random Fourier features": (replaced(bases, "_waves", lambda values, builder: values[:, :0]), "ripple"),
     "Tail for rare values": (replaced(scores, "_MAX_SKEWNESS", np.inf), "rare-flags"),
