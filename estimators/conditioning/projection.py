@@ -141,9 +141,8 @@ class Projection:
         in many ways alike, they are likely to share further bends. A plane, however many columns it has, says nothing
         of that, and nor do curves that differ between the two.
         """
-        left_out = 0.0
-        missed = 0.0
-        for mine, theirs in zip(self.patches, other.patches, strict=True):
-            left_out += math.sqrt(mine.left_out * theirs.left_out)
-            missed += _MARGIN_PER_FREEDOM * mine.shared_freedom(theirs)
-        return math.hypot(left_out, missed) / math.sqrt(self.rows)
+        pairs = list(zip(self.patches, other.patches, strict=True))
+        left_out = sum(math.sqrt(mine.left_out * theirs.left_out) for mine, theirs in pairs)
+        # In quadrature, since more patches are smaller ones, in each of which there is less to miss.
+        missed = [_MARGIN_PER_FREEDOM * mine.shared_freedom(theirs) for mine, theirs in pairs]
+        return math.hypot(left_out, *missed) / math.sqrt(self.rows)
