@@ -81,6 +81,7 @@ _READ_OFF = (
     "Read off the lines of the picture. A dash means that no setting leaks so little, and a method with only dashes is "
     "left out. This picks a setting by the scored rows, which a user could not do."
 )
+_HINDSIGHT = "Settings were picked on the scored rows."
 _SHARE_NOTE = (
     "The label's accuracy above chance, as a share of the unchanged embedding's. For this, every frontier is extended "
     "to the constant map, so a method that just misses a leak still has a score."
@@ -102,7 +103,7 @@ def _erasers(settings: pd.DataFrame, kept: pd.DataFrame) -> Chapter:
     for ranking in rankings[:1]:
         found.findings.append(ranking.finding(_SHARE_NOTE))
         cost = ranking.cost(settings, "a fit")
-        found.picks.append(ranking.pick("loss", _breaks(kept, ranking.lead.method), cost=cost))
+        found.picks.append(ranking.pick("loss", _breaks(kept, ranking.lead.method), _HINDSIGHT, cost=cost))
     found.findings += [*_limit_findings(settings), *_protocol_findings(settings)]
 
     standings = [_shares_table(kept), ranking_table("Over all tasks", rankings, folded=True), _tasks_table(settings)]
