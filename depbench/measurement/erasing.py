@@ -23,7 +23,7 @@ from depbench.core.text import describe_missing
 from depbench.estimators.eraser.eraser import Eraser
 from depbench.io.opening import names_a_file
 from depbench.io.selection import GROUPS, Field, FieldReader, Selection, find_roles, open_for, select
-from depbench.io.table import Reading, Table, as_words
+from depbench.io.table import Names, Reading, Table, as_words, folded
 from depbench.io.writing import Contents, encoded, stored_columns
 from depbench.measurement.text import name_list
 from depbench.reports.escaping import printable
@@ -200,8 +200,8 @@ class _Data:
 
         of_s = [place for place, role in role_of.items() if role == "s"]
         if saved is not None and not of_s:
-            named = [place for place, name in enumerate(table.names) if name in saved.attribute_names_]
-            of_s = [place for place in named if place not in role_of]
+            names = set(map(folded, saved.attribute_names_))
+            of_s = [place for place, name in enumerate(table.names) if folded(name) in names and place not in role_of]
         if of_s and not request.with_s:
             note = f"{name_list([table.names[place] for place in of_s])} is not in the output. --with-s writes it too."
             selection = replace(selection, notes=[*selection.notes, note])
@@ -273,9 +273,9 @@ def _transformed(eraser: Eraser, code: pd.DataFrame) -> pd.DataFrame:
     names = getattr(eraser, "feature_names_in_", None)
     if names is None:
         return pd.DataFrame(eraser.transform(code.to_numpy()), columns=code.columns)
-    if code.columns.intersection(names).empty:
-        return eraser.transform(code.set_axis(names, axis=1))
-    absent = [name for name in names if name not in code.columns]
-    if absent:
-        raise InputError(f"The eraser was fitted on {name_list(absent)}, which --code does not name.")
-    return eraser.transform(code[names])[code.columns]
+    if set(map(folded, names)).isdisjoint(map(folded, code.columns)):
+        places = list(range(len(names)))
+    else:
+        places = Names(list(code.columns)).find(list(names))
+    erased = eraser.transform(code.iloc[:, places].set_axis(names, axis=1))
+    return erased.iloc[:, np.argsort(places)]

@@ -73,10 +73,10 @@ def test_a_workbook_holds_no_formula_and_no_attribute(table):
     assert "".join(cell.data_type for cell in first) == "snnnsn"
 
 
-def test_semicolons_and_decimal_commas_come_back(table):
-    table[["c", "id", "a", "b"]].to_csv("in.csv", sep=";", decimal=",", index=False)
-    erase("in.csv --load saved.pt --out clean.csv")
-    written = pd.read_csv("clean.csv", sep=";", decimal=",")
+def test_semicolons_and_decimal_commas_come_back_and_columns_are_found_by_name(table):
+    table[["c", "id", "a", "b", "site"]].rename(columns=str.upper).to_csv("in.csv", sep=";", decimal=",", index=False)
+    erase("in.csv --code C,A,B --load saved.pt --out clean.csv")
+    written = pd.read_csv("clean.csv", sep=";", decimal=",").rename(columns=str.lower)
     assert list(written) == ["c", "id", "a", "b"] and np.allclose(written[CODE], expected(table))
 
 
@@ -131,7 +131,7 @@ REFUSED = {
     "in.csv --code a --out clean.csv": "--s",
     "in.csv --load saved.pt --limit 0.1 --out clean.csv": "--limit",
     "in.csv --load saved.pt --code a,b --out clean.csv": "3 columns",
-    "in.csv --load saved.pt --code a,b,age --out clean.csv": "fitted on c",
+    "in.csv --load saved.pt --code a,b,age --out clean.csv": "no column 'c'",
 }
 
 
