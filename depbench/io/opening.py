@@ -148,7 +148,7 @@ def _open_json(path: Path, lines: bool) -> Table:
     def untouched() -> pd.DataFrame:
         return pd.DataFrame(rows, dtype=object)  # Whole numbers beside a gap do not become floats.
 
-    def stored(position: int) -> pd.Series:
+    def stored(position: int | None) -> pd.Series:
         return untouched().iloc[:, position]
 
     return replace(table, columns=[replace(each, stored=partial(stored, each.position)) for each in table.columns])

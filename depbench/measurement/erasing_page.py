@@ -39,10 +39,10 @@ def write_page(found: "Erased", before: np.ndarray, after: np.ndarray, s: Sequen
             probes = eraser.audit_.probes.items()
             rows = [[name, fixed(score.advantage), fixed(score.error)] for name, score in probes]
             audit = Table("The audit of the chosen map", ["Probe", "Leak", "Standard error"], rows)
-            frontier = [_frontier_picture(eraser.frontier_, eraser.limit), audit, _frontier_table(eraser.frontier_)]
+            picture = _frontier_picture(eraser.frontier_, eraser.limit)
             sections = [
                 Section("Before and after", "", [_rows_picture(before, after, s[0])]),
-                Section("What each map leaks and keeps", _KEY, frontier),
+                Section("What each map leaks and keeps", _KEY, [picture, audit, _frontier_table(eraser.frontier_)]),
                 *sections,
             ]
         cautions = [doubt.message for doubt in found.doubts]

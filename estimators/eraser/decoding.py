@@ -57,7 +57,8 @@ class Decoding:
         """From all rows (n, r) and (n, t). It learns from the first ``fitted``, on which the targets are centred."""
         mean = signal[:fitted].mean(0)
         halves = zip((signal - mean).tensor_split([fitted]), targets.tensor_split([fitted]), strict=True)
-        return Decoding(mean.double(), *(_Moments.of(*half) for half in halves), width=width)
+        of_fitted, of_held_out = (_Moments.of(*half) for half in halves)
+        return Decoding(mean.double(), of_fitted, of_held_out, width)
 
     def decoder(self, deviation: float) -> Decoder:
         """The best one for noise of this standard deviation."""

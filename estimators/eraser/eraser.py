@@ -209,7 +209,7 @@ class Eraser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"X holds NaN or infinity in {len(incomplete):,} rows, first in row {incomplete[0]} (counting from 0). "
                 "Drop those rows or fill them."
             )
-        return torch.from_numpy(np.require(array, requirements="CW"))
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
     def _warn(self) -> None:
         for doubt in self.doubts_:

@@ -136,7 +136,8 @@ def _attribute(columns: Sequence[Column]) -> tuple[Variable, list[str]]:
             notes.append(
                 f"The {column.levels} values of {column.name} were taken as labels. See discrete= to change that."
             )
-    attribute = build_variable(*zip(*typed, strict=True), len(columns[0].values), "cpu", torch.float64)
+    taken, taken_as = zip(*typed, strict=True)
+    attribute = build_variable(taken, taken_as, len(columns[0].values), "cpu", torch.float64)
     if attribute.width == 0:
         raise InputError("s is constant: it has one class, so there is nothing to erase.")
     return attribute, notes

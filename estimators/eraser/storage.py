@@ -98,7 +98,7 @@ def _checksum(state: Mapping[str, Tensor]) -> str:
 
 
 def _audit(fields: dict[str, Any]) -> Audit:
-    nested = {
+    nested: dict[str, Any] = {
         "interval": tuple(fields["interval"]),
         "warnings": tuple(fields["warnings"]),
         "carriers": (),  # An eraser's audit looks for none.
