@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import depbench
 from depbench import estimate
-from depbench.estimators.auto.estimate import estimator
+from depbench.estimators.auto.estimate import base_models, estimator
 from depbench.estimators.strata import combine
 
 
@@ -108,6 +108,17 @@ def test_the_infinite_chi_square_of_a_heavy_tailed_signal_has_no_upper_end(r):
     x = r.standard_t(2, size=600)
     result = estimate("auto", x, x + r.normal(size=600), measure="chi2")
     assert not result.reliable and result.interval[1] == math.inf
+
+
+def test_a_network_of_many_nats_confirms_a_chi_square_that_does_not_drift_with_x(r):
+    """A critic that is right only up to a function of x confirms no more than exp(mi)."""
+
+    class Networks(estimator.Auto):
+        families = (base_models.networks,)
+
+    x, noise = r.normal(size=(2, 2400, 8))
+    result = estimate(Networks("chi2"), x, np.sinh(x + 0.7 * noise))
+    assert result.details["confirmed"] > 1.5 * math.exp(result.details["mi"])
 
 
 def test_too_many_columns_are_refused_with_the_limit(r):

@@ -4,10 +4,12 @@ A response of any kind (an amount, a count, a rating, a flag, a censored value) 
 
     y lies in cell c  when  t_c < mean(x) + spread(x) × noise ≤ t_{c+1},
 
-which is the ordered probit model (McKelvey and Zavoina 1975). The mean and the log of the spread are sums of *terms*:
-a column, its curves, the levels of a category, or a product of two of those. The coefficients of each term have a
-normal prior, whose variance is chosen by the marginal likelihood (MacKay 1992). So a useless term costs almost nothing,
-and rare levels are pooled. That is what makes a few hundred rows enough.
+which is the ordered probit model. Given enough rows and cells, the shape of the noise is fitted too.
+
+The mean and the log of the spread are sums of *terms*: a column, its curves, the levels of a category, or a product of
+two of those. The coefficients of each term have a normal prior, whose variance is chosen by the marginal likelihood
+(MacKay 1992). So a useless term costs almost nothing, and rare levels are pooled. That is what makes a few hundred
+rows enough.
 
 Two kinds of response take several such regressions: unordered classes one for each class, and an amount with a point
 mass one for the mass and one for the rest. Boosted trees can then be fitted to what the regression leaves.
@@ -58,7 +60,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Term:
-    """Columns (n, k) whose coefficients share a prior variance."""
+    """Columns (n, k) whose coefficients share a prior variance. The higher ``sparsity``, the sooner that is 0."""
 
     columns: Tensor
     sparsity: float = _SPARSITY

@@ -163,9 +163,9 @@ def trees(screening: Screening, random: Random) -> Iterator[BaseModel]:
         return
     classes = common_categories(screening.y.codes(), MAX_CLASSES)
     indicators = torch.nn.functional.one_hot(classes).float()
-    inputs = (
-        {"columns": screening.plain.x.columns[:, screening.strongest_columns]} if screening.strongest_columns else {}
-    )
+    inputs = {}
+    if screening.strongest_columns:
+        inputs["columns"] = screening.plain.x.columns[:, screening.strongest_columns]
     if screening.screened and screening.screened.x is not screening.plain.x:
         inputs[screening.screened.x.name] = screening.screened.x.columns
     for name, x in inputs.items():

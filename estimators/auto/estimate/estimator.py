@@ -62,7 +62,8 @@ NO_HEADROOM = Doubt(
     "The estimate is saturated: it nears the most that so many rows can show, and the truth may be larger.",
     threshold=1.5,
 )
-# The threshold is the share of the bound on chi2 that rests on rows whose ratio was capped.
+# The threshold is the share of the bound on chi2 that rests on rows whose ratio was capped. A tail that is heavier than
+# a Gaussian's raises it too.
 RARE_PAIRS = Doubt(
     "rare-pairs",
     "Much of the chi-square that was seen rests on a few rows, so the truth may be far larger, or infinite.",
@@ -85,8 +86,9 @@ _NEGLIGIBLE = 0.05
 # With any other doubt, the rows set no upper bound.
 _BOUNDED_DOUBTS = {IMPRECISE.code, EXTRAPOLATED.code}
 
-# A variable may have the first so many columns whatever the rows, and up to the second with a row for each.
-WIDTH_LIMITS = (2048, 4096)
+# A variable may have so many columns whatever the rows. With a row for each, it may have more.
+_ALWAYS_TAKEN_COLUMNS = 2048
+_MAX_COLUMNS = 4096
 # Beyond so many cells, memory would pass 2 GB for rows that only lower the noise: the folds train on fewer.
 _MAX_CELLS = 2_000_000
 _ALWAYS_READ_ROWS = 60_000
@@ -122,10 +124,12 @@ class Auto(Estimator):
 
     def from_samples(self, data: Samples, random: Random) -> Estimate:
         _check_width(data)
-        max_rows = max(_ALWAYS_READ_ROWS, _MAX_CELLS // data.width)
-        if len(data) > max_rows:
-            note = f"A random {max_rows:,} of the {len(data):,} rows were used. The interval allows for that."
-            return self.from_samples(data.take(random.permutation(len(data))[:max_rows]), random).noted(note)
+        rows = _affordable_rows(data)
+        if rows < len(data):
+            sample = data.take(random.permutation(len(data))[:rows])
+            if not sample.has_constant_side:
+                note = f"A random {rows:,} of the {len(data):,} rows were used. The interval allows for that."
+                return self.from_samples(sample, random).noted(note)
         if _has_large_strata(data):
             return by_strata(self, data, "frequency", lambda level: self._within(level, random))
         return self._within(data, random)
@@ -144,13 +148,23 @@ class Auto(Estimator):
 
 
 def _check_width(data: Samples) -> None:
-    limit = sorted([len(data), *WIDTH_LIMITS])[1]
+    limit = min(max(len(data), _ALWAYS_TAKEN_COLUMNS), _MAX_COLUMNS)
     for name, variable in (("x", data.x), ("y", data.y), ("z", data.z)):
         if variable.width > limit:
             raise UnsupportedError(
                 f"auto takes at most {limit:,} columns a variable on {len(data):,} rows, but {name} has "
                 f"{variable.width:,}. Pass its leading principal components, or use independence_test or hsic."
             )
+
+
+def _affordable_rows(data: Samples, levels_per_cell: int = 10) -> int:
+    """The indicators of so many levels of a category take about as much memory as a column does."""
+    levels = sum(min(level_count(column), MAX_CATEGORIES) for column in _categorical_columns(data))
+    return max(_ALWAYS_READ_ROWS, _MAX_CELLS // (data.width + levels // levels_per_cell))
+
+
+def _categorical_columns(data: Samples) -> list[Tensor]:
+    return [column for variable in (data.x, data.y, data.z) for column in variable.discrete.T]
 
 
 def _has_large_strata(data: Samples, max_levels: int = 6, min_rows: int = 400, min_groups: int = 20) -> bool:
@@ -175,6 +189,7 @@ def fit_ratio(
     ``residuals`` is ``data`` with z taken out. Each fold trains on at most ``max_train`` rows.
     """
     random = Random(random.seed(), dtype=torch.float32)
+    # The measures are symmetric, but the regressions and the trees predict y from x.
     if _as_response(_joined(data.x)) > _as_response(_joined(data.y)):
         data = data.swapped()
         residuals = residuals.swapped()
@@ -289,7 +304,7 @@ def _within_limit(result: Estimate, limit: float) -> Estimate:
 
 def _with_merged_labels(result: Estimate, data: Samples) -> Estimate:
     """With a doubt or a note, if the views merged the rarer categories of some column."""
-    columns = [column for variable in (data.x, data.y, data.z) for column in variable.discrete.T]
+    columns = _categorical_columns(data)
     merged = [int(column.bincount().sort(descending=True).values[MAX_CATEGORIES:].sum()) for column in columns]
     rows = max(merged, default=0)
     remark = MERGED_LABELS.about(rows=rows, count=MAX_CATEGORIES)

@@ -81,6 +81,7 @@ def views(variable: Variable, random: Random) -> list[View]:
 
 
 def columns_view(variable: Variable) -> View:
+    """Each number in normal scores, and each category with its rarest levels merged."""
     codes = variable.discrete.clone()
     for column in codes.T:
         column.copy_(common_categories(column))
