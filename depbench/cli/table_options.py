@@ -35,6 +35,6 @@ Encoding = Annotated[str | None, typer.Option(help="Of a text file, such as cp12
 AllRows = Annotated[bool, typer.Option("--all-rows", help="Keep rows that look like totals or a repeated header.")]
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Page = Annotated[Path | None, typer.Option("--out", help="Write a page with plots: FILE.html, or a folder.")]
+Page = Annotated[Path | None, typer.Option("--out", "--page", help="Write a page with plots: FILE.html, or a folder.")]
 Seed = Annotated[int, typer.Option(help="Fixes every random choice.")]
 Device = Annotated[str, typer.Option(help="cpu or cuda.")]
