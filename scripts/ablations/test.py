@@ -181,7 +181,7 @@ PARTS = {
         replaced(conditioner, "_patch_model", partial(conditioner._patch_model, max_other_columns=0)),
         "minor-columns",
     ),
-    "Undersmoothed projection": (replaced(projection, "_BIAS_WEIGHT", 0.01), "hills curved-ridge"),
+    "Undersmoothed projection": (replaced(projection, "_BIAS_WEIGHT", 0.01), "weak-slopes"),
     "Margin for bias": (replaced(projection, "_MARGIN_PER_FREEDOM", 0.0), "hills curved-ridge"),
     "Turning functions": (replaced(bases, "_MIN_FUNCTIONS_FOR_TURNING", np.inf), "turning"),
     "Tied columns left as they are": (replaced(bases, "_HEAVY_TIES", 2.0), "flags-2"),
