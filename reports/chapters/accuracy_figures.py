@@ -151,8 +151,8 @@ def _edges(groups: pd.Series) -> np.ndarray:
 
 _NOMINAL = 0.95
 # Relative widths are drawn within this range, and infinite ones side by side in a band beyond it.
-_WIDTH_RANGE = (0.02, 5)
-_INFINITE_BAND = (8, 80)
+_WIDTH_RANGE = (0.03, 30)
+_INFINITE_BAND = (45, 450)
 _MAX_BIAS = 1.0  # No estimate that is 0 or more can be lower than −100%, and a wild one must not flatten the rest.
 
 
@@ -176,7 +176,8 @@ def calibration(runs: pd.DataFrame, name: str, subject: str) -> list[Picture]:
         "against the median width. Infinite widths stand side by side in the grey band, and an estimator without "
         "intervals is absent. Right: the median over tasks of "
         "(estimate − truth) / truth. Each line joins two sizes on the tasks that the estimator finished at both, so "
-        "its slope is not due to a change of tasks. Biases beyond ±100% are drawn there."
+        "its slope is not due to a change of tasks. What lies beyond an axis, such as a bias above 100%, "
+        "is drawn at its end."
     )
     return [Picture(name, figure, caption)]
 
@@ -192,11 +193,12 @@ def _draw_coverage(axes: Axes, runs: pd.DataFrame) -> None:
         axes.plot([place, place], [coverage.low, coverage.high], color=style["color"], linewidth=1, alpha=0.5)
         axes.plot(place, coverage.value, clip_on=False, **style)
     axes.axhline(_NOMINAL, **GUIDE)
-    axes.set(xscale="log", xlim=(0.7 * _WIDTH_RANGE[0], _INFINITE_BAND[1]), ylim=(-0.03, 1.03))
+    axes.set(xscale="log", xlim=(0.7 * _WIDTH_RANGE[0], _INFINITE_BAND[1]))
     axes.axvspan(*_INFINITE_BAND, color="#eeeeee", zorder=1)
-    axes.set_xticks([0.02, 0.1, 0.5, 2, gmean(_INFINITE_BAND)], ["0.02", "0.1", "0.5", "2", "∞"])
+    axes.set_xticks([0.1, 1, 10, gmean(_INFINITE_BAND)], ["0.1", "1", "10", "∞"])
     axes.minorticks_off()
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_ylim(min(0.8, axes.get_ylim()[0]), 1.01)
     axes.set(xlabel="median width / truth (← better)", ylabel="coverage (95% is right)")
 
 
@@ -207,7 +209,7 @@ def _draw_bias(axes: Axes, runs: pd.DataFrame) -> None:
         steps = [biases[list(pair)].dropna() for pair in pairwise(sizes)]
         joined = {size for step in steps if len(step) for size in step.columns}
         points = [biases[[size]].dropna() for size in sizes if size not in joined]
-        for tasks in [*steps, *points]:
+        for tasks in filter(len, [*steps, *points]):
             axes.plot(tasks.median().clip(-_MAX_BIAS, _MAX_BIAS), label=plain(label), **look(label, linewidth=1))
     axes.axhline(0, **GUIDE)
     axes.set(xscale="log", xlim=(sizes[0] / 1.2, sizes[-1] * 1.2), xlabel="rows", ylabel="median bias (0% is best)")
