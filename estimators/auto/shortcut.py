@@ -10,7 +10,7 @@ are dense enough in z for neighbours to tell. In every other case the whole test
 Example:
     >>> import numpy as np
     >>> from depbench.core.inputs import check_samples
-    >>> z, first, second = np.random.default_rng(0).normal(size=(3, 500))
+    >>> z, first, second = np.random.default_rng(0).normal(size=(3, 600))
     >>> clear_dependence(check_samples(z + first, first + second, z), Cache()).pvalue < 1e-15
     True
     >>> clear_dependence(check_samples(np.sin(90 * z) + first / 9, np.sin(90 * z) + second / 9, z), Cache()) is None
