@@ -48,7 +48,7 @@ bench-check: .venv/dev
 	$(BIN)/asv check --python=same
 	$(BIN)/asv run --python=same --quick --dry-run --show-stderr \
 		-b "'hsic'(, 'gaussian'|, 100|, 'weighted')?\)" -b "'dsf-h'" -b "Fairness.*'hsic', 1\)" \
-		-b "time_.*'adaptive', 1\)" -b Echo
+		-b "time_.*'adaptive', 1\)" -b Echo -b "Pc.*'200x4'"
 	rm -rf .benchmarks/check
 	$(MAKE) bench-save BENCH="$(ONCE)"
 	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=
@@ -66,7 +66,8 @@ publish: .venv/runtime
 	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-parity.png \
 		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
 		results/tasks/figures/leaderboard-bmi.png \
-		results/hard/figures/hard-set-aside.png results/erasure/figures/erasure-held-out.png docs/figures/
+		results/hard/figures/hard-set-aside.png results/erasure/figures/erasure-held-out.png \
+		results/embeddings/figures/embeddings-held-out-label-accuracy.png docs/figures/
 
 # Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a
 # release and not for CI. It needs the data sets that the published runs had.
