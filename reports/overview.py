@@ -206,9 +206,9 @@ def _draw_against_time(runs: pd.DataFrame, measure: str, axes: Axes) -> None:
         covered, tasks = own["problem"].nunique(), runs["problem"].nunique()
         if covered < tasks:
             name = f"{method_of(name)} ({covered} of {tasks} tasks)"
-        style = look(name)
+        style = look(name, linestyle="none", markersize=7)
         axes.plot([seconds, seconds], [hits.low, hits.high], color=style["color"], linewidth=1, alpha=0.5)
-        axes.plot(seconds, hits.value, label=plain(name), **style | {"linestyle": "none", "markersize": 7})
+        axes.plot(seconds, hits.value, label=plain(name), **style)
     axes.set_xscale("log")
     axes.margins(x=0.15)
     axes.xaxis.set_minor_formatter("")
