@@ -154,27 +154,26 @@ def _information_bound(
     if not ensemble.models:
         return _InformationBound(torch.zeros(blocks.numel(), dtype=torch.float64), math.log(size))
     cap = math.log(max_pair_share * blocks.numel() * size)
-    infonce_parts = []
-    hit_parts = []
-    real_parts = []
-    unpaired_parts = []
-    for scores in steps(ensemble.scores(folds, blocks), "scoring", total=blocks[..., 0].numel()):
+    # Filled in place. Small results, kept between the large matrices, would fragment the heap by a gigabyte.
+    results = torch.empty(4, blocks[..., 0].numel(), size, dtype=torch.float32)
+    infonces, hits, reals, unpaired_means = results
+    for block, scores in enumerate(steps(ensemble.scores(folds, blocks), "scoring", total=len(hits))):
         log_probabilities = log_softmax(scores)
         # This sums to 0. It is what a row adds to the noise as the other rows' y.
         as_negative = log_probabilities.exp().sum(0) - 1
-        infonce_parts.append(real_pairs(log_probabilities) + math.log(size) - as_negative)
-        hit_parts.append(real_pairs(log_probabilities).exp())
+        infonces[block] = real_pairs(log_probabilities) + math.log(size) - as_negative
+        hits[block] = real_pairs(log_probabilities).exp()
         capped = scores.clamp_(-MAX_SCORE, cap)
-        real_parts.append(real_pairs(capped).clone())
+        reals[block] = real_pairs(capped)
         unpaired = capped.exp_().fill_diagonal_(0)
-        unpaired_parts.append((unpaired.sum(0) + unpaired.sum(1)) / (2 * max(1, size - 1)))
+        unpaired_means[block] = (unpaired.sum(0) + unpaired.sum(1)) / (2 * max(1, size - 1))
 
-    block_bias = max(0.0, float(torch.cat(hit_parts).mean()) - 1 / size) / 2
-    contrastive = _InformationBound(torch.cat(infonce_parts).double(), math.log(size), block_bias)
+    block_bias = max(0.0, float(hits.mean()) - 1 / size) / 2
+    contrastive = _InformationBound(infonces.flatten().double(), math.log(size), block_bias)
     if contrastive.value < contrastive.ceiling - _NEAR_CEILING or size < min_block:
         return contrastive
-    ratios = torch.cat(unpaired_parts).double()
-    terms = torch.cat(real_parts).double() - ratios.mean().log() - 2 * (ratios / ratios.mean() - 1)
+    ratios = unpaired_means.flatten().double()
+    terms = reals.flatten().double() - ratios.mean().log() - 2 * (ratios / ratios.mean() - 1)
     return max(contrastive, _InformationBound(terms, cap), key=lambda bound: bound.value)
 
 

@@ -161,8 +161,9 @@ def _bounds(fit: RatioFit, blocks: Tensor, mi: float, caps: Sequence[float]) -> 
     folds = fit.folds
     # A row's ratios are normalised within its block, if that is likely to hold 30 values of y that suit the row.
     has_neighbours = mi < math.log(blocks.shape[-1] / 30)
-    parts: list[list[Tensor]] = [[] for _ in caps]
-    for scores, base in zip(fit.whole.scores(folds, blocks), fit.given.scores(folds, blocks), strict=True):
+    parts = torch.empty(len(caps), 4, blocks[..., 0].numel(), blocks.shape[-1], dtype=torch.float32)
+    both = zip(fit.whole.scores(folds, blocks), fit.given.scores(folds, blocks), strict=True)
+    for block, (scores, base) in enumerate(both):
         weights = log_softmax(base).exp_().fill_diagonal_(0)
         weights /= weights.sum(1, keepdim=True)
         log_ratios = scores - base
@@ -171,9 +172,9 @@ def _bounds(fit: RatioFit, blocks: Tensor, mi: float, caps: Sequence[float]) -> 
         else:
             ratios = (log_ratios - real_pairs(log_ratios).mean() + mi).clamp_(-MAX_SCORE, MAX_SCORE).exp_()
         for cap, own in zip(caps, parts, strict=True):
-            own.append(_moments(ratios.clamp(_MIN_RATIO, cap), weights))
+            own[:, block] = _moments(ratios.clamp(_MIN_RATIO, cap), weights)
     pairs = blocks.numel() * blocks.shape[-1]
-    moments = [torch.cat(own, 1).double() for own in parts]
+    moments = parts.flatten(2).double()
     return [_bound(own, folds.groups_of(blocks), cap, pairs) for cap, own in zip(caps, moments, strict=True)]
 
 
