@@ -45,7 +45,7 @@ from depbench.reports.chapters.rejections import (
 from depbench.reports.frames import matching
 from depbench.reports.leaderboard import Metric, as_rate, each_value, leaderboard, out_of, rank, with_interval
 from depbench.reports.margins import without_gaps
-from depbench.reports.statistics import mean_interval, share_interval
+from depbench.reports.statistics import UNDEFINED, mean_interval, share_interval
 from depbench.reports.style import (
     GUIDE,
     by_label,
@@ -186,9 +186,12 @@ def _pick(ground: pd.DataFrame, subject: str) -> Iterator[Pick]:
     remarks = [f"It rejects {percent(nulls.mean())} of {counted(len(nulls), 'true null')}."]
     if invalid:
         remarks.append(f"Left out, since their level was not seen to hold: {a_few(invalid)}.")
+    others = {label: share_interval(shared[label]) for label in invalid if is_own(label)}
+    if len(valid) == 1 and invalid:  # It did meet baselines, though their power does not count.
+        others |= {label: UNDEFINED for label in invalid if not is_own(label)}
+        ranking = replace(ranking, lead=ranking.lead._replace(margin="No other test keeps its level."))
     pick = ranking.pick("test", _breaks(own), *remarks, cost=ranking.cost(ground, "a test"))
-    users = {label: share_interval(shared[label]) for label in invalid if is_own(label)}
-    yield replace(pick, scores={**pick.scores, **users})
+    yield replace(pick, scores={**pick.scores, **others})
 
 
 def _breaks(own: pd.DataFrame) -> str:

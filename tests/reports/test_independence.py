@@ -26,6 +26,8 @@ def test_a_test_that_breaks_its_level_is_not_picked_for_its_power(build, rates):
     assert report.column("every-scenario", "Test", "False rejections")["eager"] == "20 of 40 (50%)*"
     assert report.column("development-scenarios", "Test", "Power")["eager"] == "–"
     assert build(records[:2]).picks[0]["Method"] == "no pick"
+    two_more = [each | {"task": "z", "labels": {"family": "discrete-z"}} for each in records[2:]]
+    assert len(build([*records[:4], *two_more], draw=True).picks) == 2  # The only valid test is still a pick.
 
 
 def test_a_users_invalid_test_is_still_on_the_first_screen(build, rates):
