@@ -30,7 +30,7 @@ from scipy.special import betainc, chdtrc
 from torch import Tensor
 
 from depbench.core.samples import level_count
-from depbench.estimators.auto.bases import SPANS, TURNING_SPANS, Basis, used_functions
+from depbench.estimators.auto.bases import RESOLUTIONS, SPANS, TURNING_SPANS, Basis, used_functions
 from depbench.estimators.conditioning.projection import Projection
 
 # The share of the level for the two first functions. It keeps about 94% of the power of a test of their score alone.
@@ -69,8 +69,12 @@ _MAX_SKEWNESS = 0.15
 
 # A p-value above this decides nothing, so it is not refined.
 MAX_REFINED_PVALUE = 0.12
-# The strength is estimated from the view that stands highest above chance plus this many standard deviations.
+# The strength is estimated from the block that stands highest above chance plus this many standard deviations.
 _STRENGTH_MARGIN = 4.0
+# By resolution, its blocks: any number of functions against the other's first, and squares of up to 16.
+_IS_STRENGTH_BLOCK = np.array(
+    [[min(left, right) == 1 or left == right <= 16 for right in RESOLUTIONS] for left in RESOLUTIONS]
+)
 _TINY_VARIANCE = 1e-20
 
 _TINY = 1e-12
@@ -319,8 +323,7 @@ class Pairs:
         left, right = (used_functions(basis.ends, self._scores) for basis in (self._left, self._right))
 
         def block_sums(squares: Tensor) -> np.ndarray:
-            # Without the last block, in which each pair of turning functions would count a correlation once more.
-            return (left @ squares @ right.T).flatten(2)[:, :, :-1].double().cpu().numpy()
+            return (left @ squares @ right.T).double().cpu().numpy()[:, :, _IS_STRENGTH_BLOCK]
 
         is_live = self._left.is_live[:, None, :, None] & self._right.is_live[None, :, None, :]
         chance = block_sums(is_live.to(left.dtype))
