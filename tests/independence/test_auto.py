@@ -67,7 +67,7 @@ def test_pvalues_go_far_below_what_a_correction_needs():
 
 @pytest.mark.parametrize("rho", [0.3, 0.8])
 def test_the_statistic_is_the_correlation_of_a_gaussian_pair(rho):
-    x, noise, z = normal(3, 3000)
+    x, noise, z = normal(3, 5000)
     y = rho * x + np.sqrt(1 - rho**2) * noise
     assert auto(x, y).statistic == pytest.approx(rho, abs=0.05)
     assert auto(z + x, z + y, z).statistic == pytest.approx(rho, abs=0.08)
