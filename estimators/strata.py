@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from depbench.core.doubts import Doubt
-from depbench.core.errors import InputError
+from depbench.core.errors import UnsupportedError
 from depbench.core.progress import steps
 from depbench.core.results import Z_95, Estimate
 from depbench.core.samples import Samples
@@ -33,7 +33,7 @@ def usable_strata(method: Estimator, data: Samples, min_rows: int = 0) -> list[T
     if _has_folds_of_groups(method, data):
         strata = [rows for rows in strata if group_count(data, rows) >= MIN_GROUPS]
     if not strata:
-        raise InputError(
+        raise UnsupportedError(
             f"{method.name} needs at least {_needed(method, data, min_rows)} in a level of z; none has them."
         )
     return strata
