@@ -333,7 +333,9 @@ class Pairs:
         correlations = block_sums((self._totals / self._rows.clamp(min=1)[:, :, None, None]).square())
         by_blocks = correlations * beyond_chance.clip(min=0) / squares.clip(min=1)
         information = np.take_along_axis(by_blocks, best, -1)[:, :, 0]
-        most = np.minimum.outer(*self._counts).clip(min=1)
+        first = (self._left.is_live.to(left.dtype) @ left.T).cpu().numpy()[:, None, :, None]
+        second = (self._right.is_live.to(left.dtype) @ right.T).cpu().numpy()[None, :, None, :]
+        most = np.minimum(first, second)[:, :, _IS_STRENGTH_BLOCK].max(-1).clip(min=1).astype(float)
         return np.sqrt(information / (1 + information - information / most)).clip(max=1.0)
 
     def first_view(self, rows_per_rare_row: float = 4.0) -> tuple[np.ndarray, np.ndarray]:
