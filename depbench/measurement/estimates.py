@@ -146,7 +146,7 @@ class Runner:
 
 
 def _in_float64(variable: Variable) -> Variable:
-    return Variable(variable.continuous.double(), variable.discrete, variable.discrete_values.double())
+    return replace(variable, continuous=variable.continuous.double(), discrete_values=variable.discrete_values.double())
 
 
 # The recommendation.

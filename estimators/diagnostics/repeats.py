@@ -493,7 +493,10 @@ def _with_measurements_continuous(variable: Variable) -> Variable:
     """Copies can make measurements look like labels. Without the copies they are all distinct, and numbers again."""
     is_distinct = (variable.discrete.sort(0).values.diff(dim=0) != 0).all(0) & ~variable.is_text
     continuous = torch.cat([variable.continuous, variable.discrete_values[:, is_distinct]], 1)
-    return Variable(continuous, variable.discrete[:, ~is_distinct], variable.discrete_values[:, ~is_distinct])
+    is_continuous = [True] * variable.continuous.shape[1] + is_distinct.tolist()
+    order = sorted(range(len(variable.names)), key=lambda place: not is_continuous[place])
+    names = tuple(variable.names[place] for place in order)
+    return Variable(continuous, variable.discrete[:, ~is_distinct], variable.discrete_values[:, ~is_distinct], names)
 
 
 def _row_codes(values: np.ndarray) -> np.ndarray:
