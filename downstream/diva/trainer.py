@@ -200,7 +200,7 @@ def balanced_accuracy(logits: Tensor, labels: Tensor) -> float:
     """The mean recall of the classes that occur. Always answering the commonest class scores no better than chance."""
     labels = labels.cpu()
     hits = logits.argmax(1).cpu() == labels
-    return fmean(float(hits[labels == label].double().mean()) for label in labels.unique())
+    return fmean(fmean(hits[labels == label].tolist()) for label in labels.unique())
 
 
 class Trainer:

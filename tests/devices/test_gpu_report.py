@@ -55,7 +55,7 @@ class Stuck(depbench.Estimator):
 def copy(root, tmp_path_factory):
     """The code without .git, with each link as git writes it where there are none: a file that holds its target."""
     folder = tmp_path_factory.mktemp("copy")
-    for name in ("depbench", "estimators", "downstream", "reports", "scripts", "tests/devices"):
+    for name in ("depbench", "estimators", "downstream", "reports", "results", "scripts", "tests/devices"):
         shutil.copytree(root / name, folder / name, symlinks=True)
     for link in filter(lambda path: path.is_symlink(), list((folder / "depbench").iterdir())):
         target = link.readlink()

@@ -48,7 +48,7 @@ def test_memory_is_left_out_where_the_system_keeps_no_peak(files, tmp_path, monk
 
 def test_a_mac_names_its_processor(monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    monkeypatch.setattr(provenance, "_output_of", lambda *command: {"sysctl": "Apple M2"}[command[0]])
+    monkeypatch.setattr(provenance, "output_of", lambda *command: {"sysctl": "Apple M2"}[command[0]])
     assert provenance.hardware("cpu:0")["cpu"] == "Apple M2"
 
 

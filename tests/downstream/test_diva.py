@@ -218,7 +218,9 @@ def test_the_best_epoch_is_kept_and_patience_ends_training(digits):
     accuracies = run.curves[:epochs, CURVES.index("accuracy")].tolist()
     assert epochs == chosen + 2 < 60
     assert chosen == max(range(epochs), key=lambda epoch: (accuracies[epoch], epoch)) + 1
-    assert evaluation.class_scores(run.best, digits.audit[1])["accuracy"] == pytest.approx(accuracies[chosen - 1])
+    assert evaluation.class_scores(run.best, digits.audit[1])["balanced_accuracy"] == pytest.approx(
+        accuracies[chosen - 1]
+    )
 
 
 @given(labelled=st.integers(1, 50), unlabelled=st.integers(0, 50))

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import depbench
-from depbench.estimators.auto.estimate import estimator as auto
 
 
 def bare_number(x, y):
@@ -33,9 +32,8 @@ def test_a_bare_number_is_shown_as_unchecked(r):
     assert (result.estimates[0].diagnosed, result.recommended, result.entropy_share) == (False, None, None)
 
 
-def test_a_refusal_of_width_is_a_skip(r, monkeypatch):
-    monkeypatch.setattr(auto, "WIDTH_LIMITS", (2, 3))
-    result = depbench.measure(r.normal(size=(80, 5)), "0:4", 4, estimators=["auto", "hsic"], permutations=9)
+def test_a_refusal_of_width_is_a_skip(r):
+    result = depbench.measure(r.normal(size=(80, 2101)), "0:2100", 2100, estimators=["auto", "hsic"], permutations=9)
     assert "principal components" in result.skipped["auto"]
     assert [entry.estimator for entry in result.estimates] == ["hsic"]
 

@@ -60,9 +60,9 @@ def test_an_own_row_is_bold_and_fits_whatever_its_name(typeset, build, estimate)
 def test_the_command_keeps_the_methods_and_columns_that_are_named(root):
     folder = root / "results" / "hard"
     name = next(name for name in table_command(folder).split() if "accuracy-on" in name)
-    chosen = ["--method", "ksg", "--method", "cca", "--column", "median time", "--column", "Tasks", "--bold", "ksg"]
+    chosen = ["--method", "ksg", "--method", "cca", "--column", "median time", "--column", "Seeds", "--bold", "ksg"]
     heading, *rows = (line.split(" & ") for line in table_command(folder, name, *chosen).splitlines() if " & " in line)
-    assert len(heading) == 4 and "Median" in heading[2] and "Tasks" in heading[3]
+    assert len(heading) == 4 and "Median" in heading[2] and "Seeds" in heading[3]
     assert [row[1] for row in rows] == [r"\textbf{ksg}", "cca"]
     for wrong in (["--method", "kgs"], ["--column", "nothing"], ["--column", "Median"]):
         with pytest.raises(InputError, match=wrong[1]):
