@@ -77,7 +77,11 @@ class _Part(NamedTuple):
 # The slowest cells come first, so that the workers end together.
 _PARTS = (
     _Part(erasure.quick_cells, ("auto", "hsic", "cca")),
-    _Part(_fairness, ("auto", "chi2-mc", "hsic", "trees"), if_named=("chi2-kde", "echo", "cca", "dcor", "infonce")),
+    _Part(
+        _fairness,
+        ("auto", "chi2-mc", "hsic", "trees"),
+        if_named=("chi2-quad", "chi2-kde", "echo", "cca", "dcor", "infonce"),
+    ),
     _Part(_estimates, ("auto", "ksg", "cca", "infonce")),
     _Part(tests.quick_cells, ("auto", "hsic", "dcor")),
     _Part(_gaussians, ("chi2-mc", "chi2-quad", "chi2-kde", "echo", "hsic")),
