@@ -73,6 +73,11 @@ def accuracy(logits: Tensor, labels: Tensor) -> float:
     return int((logits.argmax(1) == labels).sum()) / len(labels)
 
 
+def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """The mean recall of the classes that occur. Always answering the commonest class scores no better than chance."""
+    return float(np.mean([np.mean(predicted[labels == label] == label) for label in np.unique(labels)]))
+
+
 def majority(labels: Tensor) -> float:
     """The accuracy of always guessing the commonest label."""
     return int(labels.bincount().max()) / len(labels)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from depbench.core.errors import InputError, unknown_name
 from depbench.reports.blocks import Table
 from depbench.reports.escaping import for_latex, one_line
+from depbench.reports.style import is_variant
 
 FIRST_LINE = "% Written by depbench. It needs \\usepackage{booktabs}."
 
@@ -108,11 +109,6 @@ def _cell(lines: Lines, side: str, anchor: str, is_bold: bool) -> str:
         return written[0]
     stacked = r" \\ ".join(written)
     return f"\\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{stacked}\\end{{tabular}}"
-
-
-def is_variant(label: str, methods: Sequence[str]) -> bool:
-    """Whether it is one of these methods, with or without settings: ``hsic (biased)`` is ``hsic``."""
-    return any(label == method or label.startswith(f"{method} (") for method in methods)
 
 
 def narrowed(table: Table, methods: Sequence[str], headings: Sequence[str]) -> Table:

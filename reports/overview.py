@@ -179,7 +179,7 @@ def _pick_column(suite: str, pick: Pick) -> Column:
 def _suites(own_runs: Sequence[Run]) -> list[Run]:
     """Each published suite as one run, with the user's records of methods that it lacks."""
     parts = defaultdict(list)
-    for run in published.runs_in(published.FOLDER):
+    for run in published.published_runs():
         if run.suite not in _LEFT_OUT:
             parts[run.suite].append(run)
     suites = {}

@@ -20,20 +20,15 @@ FOLDER = Path(results.__file__).parent
 _METHODS_OWN_PARAMS = ("options", "penalty", "settings", "lambda", "gamma", "weights", "repeats", "draws", "audit")
 
 
-def runs_in(folder: Path) -> list[Run]:
-    """The run of each result folder within this one."""
-    return [Store(manifest.parent).load() for manifest in sorted(folder.glob("*/run.json"))]
+def published_runs(prefix: str = "") -> list[Run]:
+    """The run of each published folder whose name starts so."""
+    return [Store(manifest.parent).load() for manifest in sorted(FOLDER.glob(f"{prefix}*/run.json"))]
 
 
 @cache
 def published_records(suite: str) -> Sequence[Record]:
     """A suite may be published in parts, as ``diva`` and ``diva-malaria``."""
-    records = []
-    for manifest in sorted(FOLDER.glob(f"{suite}*/run.json")):
-        run = Store(manifest.parent).load()
-        if run.suite == suite:
-            records += run.records
-    return records
+    return [record for run in published_runs(suite) if run.suite == suite for record in run.records]
 
 
 def baselines_for(run: Run) -> list[Record]:

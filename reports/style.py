@@ -132,6 +132,11 @@ def is_own(label: str) -> bool:
     return _own_method(label) is not None
 
 
+def is_variant(label: str, methods: Sequence[str]) -> bool:
+    """Whether it is one of these methods, with or without settings: ``hsic (biased)`` is ``hsic``."""
+    return any(label == method or label.startswith(f"{method} (") for method in methods)
+
+
 def method_of(label: str) -> str:
     """The method that this is, or is a variant of."""
     return _own_method(label) or label.partition(" (")[0]
@@ -139,7 +144,7 @@ def method_of(label: str) -> str:
 
 def _own_method(label: str) -> str | None:
     """The user's method that this is, or is a variant of."""
-    names = [name for name in _own_methods.get() if label == name or label.startswith(f"{name} (")]
+    names = [name for name in _own_methods.get() if is_variant(label, [name])]
     return max(names, key=len, default=None)
 
 

@@ -19,10 +19,10 @@ from depbench.harness.merge import merge
 from depbench.harness.store import Record, Run, Store
 from depbench.reports.blocks import counted
 from depbench.reports.build import report_of, write_report
-from depbench.reports.latex import as_latex, is_variant, narrowed
+from depbench.reports.latex import as_latex, narrowed
 from depbench.reports.overview import write_overview
 from depbench.reports.published import published_records
-from depbench.reports.style import is_own
+from depbench.reports.style import is_own, is_variant
 from depbench.suites.own_table import OwnTable
 
 _EXIT_FAILED = 1
@@ -75,12 +75,10 @@ def _duration(work: Plan, waiting: runner.Backlog, store: Store, jobs: int) -> s
     """By the folder's own records and the published ones. A TOML suite has the cells of ``tasks``."""
     published = published_records(work.suite) or published_records("tasks")
     found = forecast(work, waiting.cells, [*store.every(), *published])
-    if found is None:
-        return "Nothing like these cells has been timed."
     seconds = fmean(found.seconds) * (len(waiting.cells) + waiting.later)
     sentence = f"That is about {in_words(seconds / jobs)} on {counted(jobs, 'worker')}"
     if found.guessed:
-        return f"{sentence}. It is rough: {found.guessed:,} cells were never timed, and count as their likes did."
+        return f"{sentence}. It is rough: {found.guessed:,} cells were never timed, so similar ones stand in."
     return f"{sentence}."
 
 

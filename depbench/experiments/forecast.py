@@ -16,8 +16,8 @@ class Forecast(NamedTuple):
     guessed: int
 
 
-def forecast(work: Plan, cells: Sequence[Cell], stored: Sequence[Record]) -> Forecast | None:
-    """None if nothing like these cells has been timed.
+def forecast(work: Plan, cells: Sequence[Cell], stored: Sequence[Record]) -> Forecast:
+    """The time of each cell. At least one of the ``stored`` records must have a time.
 
     A cell takes what it took in the ``stored`` records, under any seed. Failing that, the suite may measure a few steps
     of it. Failing that too, it takes the mean time of its method, or else of its kind.
@@ -38,11 +38,9 @@ def forecast(work: Plan, cells: Sequence[Cell], stored: Sequence[Record]) -> For
             seconds.append(means[same])
         elif work.cost is not None:
             seconds.append(work.cost(cell))
-        elif any(likeness in means for likeness in similar):
+        else:
             seconds.append(next(means[likeness] for likeness in similar if likeness in means))
             guessed += 1
-        else:
-            return None
     return Forecast(seconds, guessed)
 
 

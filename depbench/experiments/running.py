@@ -188,8 +188,6 @@ def run_plan(work: Plan, folder: Path, jobs: int | None, scheduler: str | None, 
 
 
 def default_jobs(work: Plan) -> int:
-    if work.alone:
-        return 1
     if any(cell.device != "cpu" for cell in work.cells):
         return 1  # Each CUDA worker holds a context, and shares the one device's time with the others.
     return min(_MAX_DEFAULT_JOBS, joblib.cpu_count())

@@ -80,17 +80,19 @@ def plan_cells(
 ) -> list[Cell]:
     """Seed by seed, so that the first few make a whole run."""
     cells = []
-    for size, problem, (method, options) in product(sizes, problems, variants):
+    has_own_measure = [kind.role == "number" and _has_own_measure(*variant) for variant in variants]
+    for size, problem, (place, (method, options)) in product(sizes, problems, enumerate(variants)):
         params = {**kind.describe(problem), "options": options, "size": size}
         code = (*registry.modules(BASELINES.get(method, method), kind.role), *problem.code)
-        name = COEFFICIENT if kind.role == "number" and _has_no_truth(problem, method, options) else kind.name
+        is_built_in = ":" not in problem.name  # Only a user's task can know the truth in a user's measure.
+        name = COEFFICIENT if has_own_measure[place] and is_built_in else kind.name
         cells.append(Cell(request.suite, problem.name, method, params, 0, kind.runner, request.device, code, kind=name))
     return [replace(cell, seed=seed) for seed in range(seeds) for cell in cells]
 
 
-def _has_no_truth(problem: Problem, method: str, options: Mapping[str, Any]) -> bool:
-    """Whether a user's method declares a measure of its own. A user's task may know that, and a built-in one cannot."""
-    if method in registry.REGISTRY or method in BASELINES or ":" in problem.name:
+def _has_own_measure(method: str, options: Mapping[str, Any]) -> bool:
+    """Whether a user's method declares a measure that no built-in task knows."""
+    if method in registry.REGISTRY or method in BASELINES:
         return False
     return registry.estimator(method, **options).measure not in MEASURES
 

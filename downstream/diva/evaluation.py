@@ -8,8 +8,16 @@ from depbench.core.leakage import selection_score
 from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input, joined
 from depbench.downstream.diva.model import Classifier, Diva, Gaussian
-from depbench.downstream.diva.trainer import SCORED_AT_ONCE, balanced_accuracy, class_logits, classifier_of
-from depbench.downstream.probes import accuracy, distance_correlation, leak_metrics, leak_rows, majority, probe
+from depbench.downstream.diva.trainer import SCORED_AT_ONCE, class_logits, classifier_of
+from depbench.downstream.probes import (
+    accuracy,
+    balanced_accuracy,
+    distance_correlation,
+    leak_metrics,
+    leak_rows,
+    majority,
+    probe,
+)
 from depbench.downstream.training import seeded
 
 _SHOWN = 5  # Images along each side of a sheet of swaps.
@@ -23,7 +31,7 @@ def class_scores(model: Diva | Classifier, images: Images) -> dict[str, float]:
     aucs = [roc_auc_score((y == label).numpy(), _log_odds(log_probs, label).numpy()) for label in classes]
     return {
         "accuracy": accuracy(log_probs, y),
-        "balanced_accuracy": balanced_accuracy(log_probs, y),
+        "balanced_accuracy": balanced_accuracy(log_probs.argmax(1).numpy(), y.numpy()),
         "auc": sum(aucs) / len(classes),
     }
 
@@ -61,7 +69,8 @@ def audit(
     scores["domain_majority"] = majority(parts[-1].known_s)
     validation_logits = class_logits(model, parts[1])
     scores["validation_accuracy"] = accuracy(validation_logits, parts[1].y)
-    scores["validation_balanced_accuracy"] = balanced_accuracy(validation_logits, parts[1].y)
+    predicted = validation_logits.argmax(1).cpu().numpy()
+    scores["validation_balanced_accuracy"] = balanced_accuracy(predicted, parts[1].y.cpu().numpy())
     scores["validation_domain_accuracy"] = probed.validation
     scores["validation_merit"] = selection_score(
         scores["validation_balanced_accuracy"], probed.validation, majority(parts[1].known_s)

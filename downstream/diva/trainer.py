@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from depbench.downstream.data.domains import Domains
 from depbench.downstream.data.images import Images, as_input
 from depbench.downstream.diva.model import Classifier, Diva, Terms
 from depbench.downstream.diva.networks import LATENT_WIDTH, networks
+from depbench.downstream.probes import balanced_accuracy
 from depbench.downstream.stacked_penalties import PenaltyByClass
 from depbench.downstream.training import Checkpointing, descend, fit, seeded
 from depbench.estimators.penalty import Penalty
@@ -196,13 +196,6 @@ def class_logits(model: Diva | Classifier, images: Images) -> Tensor:
     return torch.cat([classifier(as_input(part)) for part in images.pixels.split(SCORED_AT_ONCE)])
 
 
-def balanced_accuracy(logits: Tensor, labels: Tensor) -> float:
-    """The mean recall of the classes that occur. Always answering the commonest class scores no better than chance."""
-    labels = labels.cpu()
-    hits = logits.argmax(1).cpu() == labels
-    return fmean(fmean(hits[labels == label].tolist()) for label in labels.unique())
-
-
 class Trainer:
     """``step(number)`` trains on one batch. Under one seed, every DIVA method meets the same batches and noise."""
 
@@ -314,7 +307,8 @@ class Trainer:
         run = self.run
         logits = class_logits(run.model.eval(), self._validation)
         run.model.train()
-        run.curves[epoch, _ACCURACY] = balanced_accuracy(logits, self._validation.y)
+        predicted = logits.argmax(1).cpu().numpy()
+        run.curves[epoch, _ACCURACY] = balanced_accuracy(predicted, self._validation.y.cpu().numpy())
         run.curves[epoch, _CLASS_LOSS] = cross_entropy(logits, self._validation.y)
         run.progress[_EPOCHS_DONE] = epoch + 1
         chosen = int(run.progress[_CHOSEN_EPOCH])

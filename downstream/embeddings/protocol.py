@@ -24,6 +24,7 @@ from torch.nn import functional
 
 from depbench.core.errors import InputError
 from depbench.downstream.embeddings.datasets import Embedded
+from depbench.downstream.probes import balanced_accuracy
 from depbench.estimators.probes import classifiers
 from depbench.estimators.probes.advantage import score_probes
 
@@ -74,7 +75,7 @@ def evaluate(data: Embedded, sets: Sets, erase: Erase, seed: int) -> Evaluation:
     flawed = _predicted(classifiers.network, erased[fit], s[fit], erased[score], seed, equal_classes=True)
     is_balanced = np.bincount(data.y).max() > _MAX_MAJORITY * len(data.y)
     label = _predicted(classifiers.linear, erased[probe], y[probe], erased[score], seed, equal_classes=is_balanced)
-    accuracy = _balanced_accuracy if is_balanced else _accuracy
+    accuracy = balanced_accuracy if is_balanced else _accuracy
     commonest = np.full_like(label, np.bincount(y[score]).argmax())
 
     original = data.x[sets.score]
@@ -119,12 +120,8 @@ def _accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(predicted == labels))
 
 
-def _balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean([np.mean(predicted[labels == label] == label) for label in np.unique(labels)]))
-
-
 def _advantage(predicted: np.ndarray, s: np.ndarray) -> float:
-    return _balanced_accuracy(predicted, s) - 1 / len(np.unique(s))
+    return balanced_accuracy(predicted, s) - 1 / len(np.unique(s))
 
 
 def _predicted(

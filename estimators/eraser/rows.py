@@ -19,6 +19,7 @@ from depbench.core.inputs import build_variable, group_codes, read_variables
 from depbench.core.randomness import Random
 from depbench.core.samples import Samples, Variable
 from depbench.estimators.diagnostics.repeats import find_copies
+from depbench.estimators.probes.advantage import numbered
 from depbench.estimators.probes.audit import MIN_GROUPS, MIN_GROUPS_A_LABEL, MIN_ROWS
 from depbench.estimators.probes.targets import MAX_CLASSES, Target, dealt_parts, groups_a_label, label_table
 
@@ -66,7 +67,7 @@ class Rows:
     def take(self, places: np.ndarray) -> "Rows":
         rows = torch.from_numpy(places)
         keep = tuple(column.take(rows) for column in self.keep)
-        return Rows(self.x[rows], self.s.take(rows), self.table[places], keep, _numbered(self.groups[places]))
+        return Rows(self.x[rows], self.s.take(rows), self.table[places], keep, numbered(self.groups[places]))
 
     def parts(self, count: int, random: Random) -> np.ndarray:
         """Each row's part (n,), with the classes of s spread evenly over them."""
@@ -208,7 +209,3 @@ def column_scales(x: Tensor, max_ratio: float = 3.0) -> Tensor:
     typical = spreads[varies].median()
     wanted = spreads.clamp(typical / max_ratio, typical * max_ratio)
     return (spreads / wanted).where(varies, 1.0) * wanted[varies].norm()
-
-
-def _numbered(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]

@@ -33,6 +33,7 @@ from torch.nn.functional import one_hot
 
 from depbench.core.randomness import Random
 from depbench.estimators.eraser.models import MIN_EXPONENT, TINY, Fitted, squared_distances
+from depbench.estimators.penalties.network import with_ones
 
 
 class Transport(Fitted):
@@ -71,7 +72,7 @@ class Transport(Fitted):
         matrices = rows.new_zeros(3 if reach is None else 0, classes, rows.shape[1] + 1, rows.shape[1])
         for step, matrix in enumerate(matrices):
             matrix += _moment_step(rows, labels, classes, blur) if step else _mean_step(rows, labels, probabilities)
-            rows = _moved(rows, probabilities, _with_ones(rows), matrix)
+            rows = _moved(rows, probabilities, with_ones(rows), matrix)
 
         widest = None if reach is None else reach * rows.var(0).sum()
         steps = []
@@ -89,7 +90,7 @@ class Transport(Fitted):
 
     def forward(self, rows: Tensor, probabilities: Tensor) -> Tensor:
         for matrix in self.matrices:
-            rows = _moved(rows, probabilities, _with_ones(rows), matrix)
+            rows = _moved(rows, probabilities, with_ones(rows), matrix)
         for centres, width, shifts in zip(self.centres, self.widths, self.shifts, strict=True):
             rows = _moved(rows, probabilities, _kernel_weights(rows, centres, width), shifts)
         return rows
@@ -100,10 +101,6 @@ def _moved(rows: Tensor, probabilities: Tensor, features: Tensor, coefficients: 
     for probability, own in zip(probabilities.T, coefficients, strict=True):
         rows = rows.addcmul(probability[:, None], features @ own)
     return rows
-
-
-def _with_ones(rows: Tensor) -> Tensor:
-    return torch.cat([rows, torch.ones_like(rows[:, :1])], 1)
 
 
 def _kernel_weights(rows: Tensor, centres: Tensor, width: Tensor) -> Tensor:

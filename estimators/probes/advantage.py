@@ -82,7 +82,7 @@ def score_probes(
         check_choice("probes", name, list(CLASSIFIERS))
     s = s if isinstance(s, Variable) else _as_variable(s)
     table = label_table(s, max_bands=4)  # Finer bands cost more time, and seldom give the largest advantage.
-    groups = np.arange(len(table)) if groups is None else _numbered(groups)
+    groups = np.arange(len(table)) if groups is None else numbered(groups)
     split = _with_validation(train, test, table[:, -1], groups, seed)
     rows = np.concatenate(split[:3])
     target = Target.of(table[rows], is_ordered(s))
@@ -100,17 +100,18 @@ def _as_variable(s: np.ndarray) -> Variable:
     columns = s.reshape(len(s), -1)
     if np.issubdtype(columns.dtype, np.floating):
         return Variable.of_numbers(torch.tensor(columns))
-    codes = torch.from_numpy(np.stack([_numbered(column) for column in columns.T], axis=1))
+    codes = torch.from_numpy(np.stack([numbered(column) for column in columns.T], axis=1))
     return Variable(codes[:, :0].double(), codes, codes.double())
 
 
-def _numbered(values: np.ndarray) -> np.ndarray:
+def numbered(values: np.ndarray) -> np.ndarray:
+    """Each value's place among the distinct ones, from 0."""
     return np.unique(values, return_inverse=True)[1]
 
 
 def _with_validation(train: np.ndarray, test: np.ndarray, labels: np.ndarray, groups: np.ndarray, seed: int) -> Split:
     """The split, without the rows of a class that its training set lacks."""
-    parts = dealt_parts(labels[train], _numbered(groups[train]), PARTS, np.random.default_rng(seed))
+    parts = dealt_parts(labels[train], numbered(groups[train]), PARTS, np.random.default_rng(seed))
     is_validation = parts == PARTS - 1
     fitted = train[~is_validation]
     validation, test = (rows[np.isin(labels[rows], labels[fitted])] for rows in (train[is_validation], test))
@@ -155,7 +156,7 @@ def _advantage(
     rows = scored.rows
     labels = partition[target.labels[rows]]
     merging = np.eye(partition.max() + 1)[partition]
-    strata = _numbered(scored.strata[rows])
+    strata = numbered(scored.strata[rows])
     cells = strata * merging.shape[1] + labels
     sizes = np.bincount(cells, minlength=(strata.max() + 1) * merging.shape[1]).reshape(-1, merging.shape[1])
     is_possible = sizes[strata] > 0
@@ -179,6 +180,6 @@ def _advantage(
     # A cell's mean is taken with one more row at chance, so that a lone row adds to the error too.
     cell_sizes = sizes.ravel()[cells]
     means = np.bincount(cells, within * gains)[cells] * cell_sizes / (cell_sizes + 1)
-    by_group = np.bincount(_numbered(scored.groups[rows]), weights * (gains - means))
+    by_group = np.bincount(numbered(scored.groups[rows]), weights * (gains - means))
     variance = np.square(by_group).sum() * len(by_group) / max(1, len(by_group) - 1)
     return float(weights @ gains), float(np.sqrt(variance))
