@@ -377,9 +377,32 @@ def _near_copies(measurements: np.ndarray, max_size: int = 64) -> _Found | None:
     pairs = (sizes * (sizes - 1))[is_copied]
     if len(pairs) < _MIN_REPEATED or 3 * pairs.max() >= pairs.sum():  # One large set is the peak of a distribution.
         return None
+    if _are_dense_regions(components, is_copied, distances, neighbours, factor):
+        return None
     # A few large sets are its modes, unless they are all of one size, which chance would not give.
     is_even = len(sizes) > FEW_LEVELS and np.mean(sizes == np.median(sizes)) > 0.8
     return _Found(codes, "near copies") if is_even or len(sizes) ** 2 >= 3 * rows else None
+
+
+def _are_dense_regions(
+    sets: np.ndarray, is_copied: np.ndarray, distances: np.ndarray, neighbours: np.ndarray, factor: float
+) -> bool:
+    """Whether the sets are pieces of classes, some tight and some loose, as the views of a few objects are.
+
+    Such sets differ widely in size, and over a fifth of their rows have a stranger within ``factor`` times their own
+    set's reach. Copies show at most one of the two.
+
+    Args:
+        sets: (rows,), the set of each row. ``is_copied`` says of each set whether it may be copies.
+        distances: (rows, k), from each row to its nearest others, which are ``neighbours``.
+    """
+    sizes = np.bincount(sets)
+    rows = is_copied[sets]
+    is_uneven = np.mean(sizes[sets[rows]] - 1) > 2 * np.median(sizes[is_copied] - 1)
+    is_mate = sets[neighbours] == sets[:, None]
+    reach = np.where(is_mate, distances, 0).max(1)
+    to_stranger = np.where(is_mate, np.inf, distances).min(1)
+    return bool(is_uneven and np.mean(to_stranger[rows] < factor * reach[rows]) > 0.2)
 
 
 def _sampled_distances(points: np.ndarray, count: int) -> np.ndarray:

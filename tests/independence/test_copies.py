@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from depbench import independence_test
+from depbench import independence_test, task
 from depbench.core.inputs import check_samples
 from depbench.estimators.diagnostics.groups import MAX_DESIGN_EFFECT, design_effect, intraclass_correlations
 from depbench.estimators.diagnostics.repeats import find_copies, table_copies
@@ -154,6 +154,13 @@ def test_copies_count_once(name):
 def test_honest_ties_and_clusters_are_no_copies(name):
     for seed in range(3):
         assert find_copies(check_samples(*HONEST[name](np.random.default_rng(seed)))) is None
+
+
+@pytest.mark.parametrize(("name", "rows"), [("hard-coil_pcs-1.5", 300), ("hard-coil_pixels-3", 150)])
+def test_views_of_a_few_objects_are_not_taken_for_subjects(real_data, name, rows):
+    objects = task(name)
+    for seed in range(8):
+        assert find_copies(check_samples(*objects.sample(rows, seed=seed))) is None
 
 
 def test_round_values_that_could_be_either_are_counted_and_doubted():
