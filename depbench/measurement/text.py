@@ -188,7 +188,7 @@ def screen_title(found: pd.DataFrame) -> str:
     return f"{text}: {found.attrs['rows']:,} rows"
 
 
-def screen_summary(found: pd.DataFrame) -> str:
+def screen_summary(found: pd.DataFrame, max_named: int = 5) -> str:
     tested = "pairs" if is_paired(found) else "columns"
     text = (
         f"Selected {found['selected'].sum():,} of {found['pvalue'].count():,} {tested}, at a false discovery rate of "
@@ -196,6 +196,10 @@ def screen_summary(found: pd.DataFrame) -> str:
     )
     if found.attrs["doubts"]:
         text += " That rate may not hold here: see the warnings."
+    strongest = found.index[found["selected"]][:max_named]
+    names = [" with ".join(map(str, name)) if is_paired(found) else str(name) for name in strongest]
+    if names:
+        text += printable(f" Strongest first: {', '.join(names)}.")
     return f"{text} {printable(found.attrs['assumption'])}"
 
 

@@ -289,7 +289,10 @@ def _opening(machine: _Machine) -> View | None:
     by_work = _at_usual_size(machine)
     if not by_work:
         return None
-    text = " ".join(headline for headline, _ in _fastest(machine))
+    leaders = []
+    for work, seconds in by_work.items():
+        leaders.append(f"The fastest {work} is {seconds.index[0]}, and the slowest {seconds.index[-1]}.")
+    text = " ".join(leaders)
     drawings = [partial(_draw_times, work, seconds) for work, seconds in by_work.items()]
     height = 0.8 + 0.16 * max(map(len, by_work.values()))
     return opening("timing-fastest", drawings, f"The fastest is at the top. On {machine.name}.", text, height)

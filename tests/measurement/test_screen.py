@@ -166,4 +166,5 @@ def test_the_command_prints_json_and_a_page_in_which_names_stay_text(r, tmp_path
     text = CliRunner().invoke(app, arguments).stdout
     page = (tmp_path / "screen.html").read_text(encoding="utf-8")
     assert "Selected 1 of" in text and "\x1b" not in text + page
-    assert "<script" not in page and "&lt;script&gt;" in page and page.count("data:image/png") == 1
+    assert page.index("&lt;script&gt;") < page.index("data:image/png")  # The answer comes first, by name.
+    assert "<script" not in page and page.count("data:image/png") == 1
