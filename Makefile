@@ -53,10 +53,11 @@ bench-check: .venv/dev
 	$(MAKE) bench-save BENCH="$(ONCE)"
 	$(MAKE) bench-compare BENCH="$(ONCE)" GATE=
 
-docs: .venv/runtime
-	$(BIN)/python scripts/api-reference > docs/api.md
+docs: .venv/dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	@echo "Open build/docs/index.html"
 
-# After `depbench run SUITE --out results/SUITE`: rebuild what is committed beside the records.
+# After scripts/republish: rebuild what is committed beside the records.
 publish: .venv/runtime
 	set -e; for folder in $(dir $(wildcard results/*/run.json)); do \
 		$(BIN)/depbench report $$folder; \
@@ -83,7 +84,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev: pyproject.toml setup.py constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,peers,embeddings,integrations]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev,docs,peers,embeddings,integrations]'
 	touch .venv/runtime $@
 
 .venv-lowest/dev: pyproject.toml

@@ -165,8 +165,8 @@ class Penalty(Stateful):
         """Set the options that every penalty has. ``depbench.penalty`` calls this; do so before the first batch.
 
         Args:
-            levels: For ``"s"`` and ``"z"``: the count of its labels, which are numbered from 0; None for a
-                quantity; or a list of those, one a column. A variable that is not named is read by its dtype.
+            levels: For ``"s"`` and ``"z"``: the count of its labels, which are numbered from 0; None if it is
+                continuous; or a list of those, one a column. A variable that is not named is read by its dtype.
             whiten: Make the value invariant to invertible linear maps of the representation.
             stack: Score so many models at once. Every tensor then has that as its first axis, as has the result.
 
@@ -216,7 +216,7 @@ class Penalty(Stateful):
 
         The arguments are those of the call. A batch that is not finite leaves the model as it was, and so does one
         from a validation loop: in ``eval()`` mode with gradients off. If you never call this, a penalty that trains
-        a network learns from their 17th call on, in training mode with gradients on.
+        a network learns from its 17th call on, in training mode with gradients on.
         """
         if type(self).update_strata is not Penalty.update_strata and not self._is_validating:
             self._update_checked(self.checked_batch(code, s, z, weight))

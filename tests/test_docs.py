@@ -1,4 +1,4 @@
-"""The README and the pages under docs/: their code runs, their commands parse, and their links and lists are whole."""
+"""The README, the manual and the protocols: their code runs, their commands parse, and their links are whole."""
 
 import re
 import runpy
@@ -26,8 +26,9 @@ from depbench.suites.registry import SUITES
 from depbench.tasks.base import Task
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_SLURM = "cluster.md"
+PROTOCOLS = sorted(ROOT.glob("results/*/README.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md")), *PROTOCOLS]
+NEEDS_SLURM = "run-on-a-cluster.md"
 OPTIONAL_LIBRARIES = ("pgmpy", "tigramite", "transformers")
 MAX_ROWS = 100  # Of a task, whatever a page asks for: the code must run, and no figure is read.
 FILE_NAME = re.compile(r"# ([\w/]+\.py)\b")
@@ -71,16 +72,14 @@ def readers_own(r, rows=60):
     labels = {name: r.integers(2, size=rows) for name in ("race", "repaid", "default")}
     frame = pd.DataFrame({"score": r.normal(size=rows), "target": r.normal(size=rows), **labels})
     training = {
-        "code": code,
         "representation": code,
         "s": s,
         "probability": code.sigmoid(),
         "task_loss": code.square().mean(),
-        "weight": 1.0,
     }
     sides = {"x": r.normal(size=rows), "y": torch.tensor(r.integers(2, size=rows))}
-    held_out = {"held_out_code": code.detach(), "held_out_s": s}
-    return {"depbench": depbench, "np": np, "torch": torch, "frame": frame, **training, **sides, **held_out}
+    modules = {"depbench": depbench, "np": np, "torch": torch}
+    return {**modules, "frame": frame, "embeddings": code.detach(), **training, **sides}
 
 
 @pages_with("python")
@@ -139,11 +138,11 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_kind_and_every_published_metric_is_described():
-    text = (ROOT / "docs" / "results-format.md").read_text(encoding="utf-8")
     described = {}
-    for part in text.partition("## Kinds")[2].partition("\n## ")[0].split("\n### ")[1:]:
-        heading, _, body = part.partition("\n")
-        described |= dict.fromkeys(re.findall(r"`(.*?)`", heading), re.findall(r"`(.*?)`", body))
+    for page in PROTOCOLS:
+        for part in page.read_text(encoding="utf-8").partition("## Records")[2].split("\n### ")[1:]:
+            heading, _, body = part.partition("\n")
+            described |= dict.fromkeys(re.findall(r"`(.*?)`", heading), re.findall(r"`(.*?)`", body))
     assert {kind for suite in SUITES.values() for kind in suite.kinds} <= set(described)
 
     metrics = set()
@@ -151,7 +150,7 @@ def test_every_kind_and_every_published_metric_is_described():
         for record in Store(path.parent).every():
             metrics.update((record["kind"], name) for name in record["metrics"])
     lacking = [(kind, name) for kind, name in metrics if not any(fnmatchcase(name, each) for each in described[kind])]
-    assert metrics and sorted(lacking) == [], "Add them under Kinds in docs/results-format.md."
+    assert metrics and sorted(lacking) == [], "Add them under Records in the suite's README.md."
 
 
 def test_the_citation_is_of_this_version():

@@ -3,7 +3,7 @@
 import ast
 import doctest
 import inspect
-import runpy
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -14,9 +14,9 @@ import depbench
 FUNCTIONS = [name for name in depbench.__all__ if inspect.isfunction(getattr(depbench, name))]
 
 
-def test_the_reference_is_that_of_todays_docstrings(root):
-    made = runpy.run_path(str(root / "scripts" / "api-reference"))["reference"]()
-    assert (root / "docs" / "api.md").read_text(encoding="utf-8") == made + "\n", "Run `make docs`."
+def test_the_reference_lists_every_public_name(root):
+    page = (root / "docs" / "reference" / "api.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r":: depbench\.(\w+)", page)) == sorted(depbench.__all__)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

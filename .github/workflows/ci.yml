@@ -32,7 +32,7 @@ jobs:
       - run: make .venv/dev
       - run: .venv/bin/depbench data
       # Not .ci/run, which counts a skip as a failure: the image collections cannot be downloaded here.
-      - run: env -u CI make lint test bench-check
+      - run: env -u CI make lint docs test bench-check
 
   lower-bounds:
     runs-on: ubuntu-latest

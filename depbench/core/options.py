@@ -1,6 +1,6 @@
 """Checks of what a caller asks for: names, keyword options, and the size of the work.
 
-Work that would exhaust memory or patience is refused before it is allocated. docs/speed.md lists the limits.
+Work that would exhaust memory or patience is refused before it is allocated. docs/reference/ lists the limits.
 """
 
 import inspect

@@ -38,9 +38,9 @@ class Estimate(Remarked):
     Attributes:
         value: The estimate. It is never clipped, so it can be negative near independence.
         measure: What the value is: ``"chi2"``, ``"mi"`` (nats), ``"hsic"``, ``"dcor"``, ``"cka"``, or a method's own.
-        interval: A 95% interval ``(low, high)``, or None where the method has none. It covers sampling noise, and
-            not the dependence that the method's model misses.
-        reliable: False when the method's own diagnostics distrust the value.
+        interval: A 95% interval ``(low, high)``, or None where the method has none. A built-in estimator's allows
+            for sampling noise and for bias, and its upper end may be infinite.
+        reliable: False when the method's own diagnostics, or a second opinion, distrust the value.
         warnings: The messages of ``doubts``, then anything else worth knowing.
         details: Diagnostics and by-products by name, such as ``hgr`` or ``effective_sample_size``.
         doubts: The reasons why it is unreliable, each with a ``code`` for programs to test.

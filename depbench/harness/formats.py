@@ -1,4 +1,4 @@
-"""Reading records and run.json, in today's format or an older one. docs/results-format.md describes each.
+"""Reading records and run.json, in today's format or an older one. See docs/reference/result-folders.md.
 
 A folder is migrated in memory as it is read. Its files change only when a run or a merge writes to it. Every
 migration is here, so other code sees today's format alone. They state facts about what one release wrote, and so may

@@ -1,4 +1,4 @@
-"""The result folder. docs/results-format.md describes it.
+"""The result folder. docs/reference/result-folders.md describes it.
 
 A finished cell is one small file, written atomically. When a run ends, those files are folded into one
 compressed file. Reading merges both, so a run killed at any moment loses only the cells in flight. A result

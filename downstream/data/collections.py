@@ -1,4 +1,4 @@
-"""Published image collections whose labels are in their file names. docs/dsf.md gives each layout and split.
+"""Published image collections whose labels are in their file names. results/dsf/README.md gives each layout.
 
 Users bring their own copy, at any image size, as a folder, a zip or a tar. Nothing is ever unpacked to disk. A cell
 names its copy by a signature of the files' bytes, and a record's checksum is that of the decoded pixels.

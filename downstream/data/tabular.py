@@ -1,4 +1,4 @@
-"""The fairness data sets, parsed from their publishers' formats. docs/fairness.md gives each choice."""
+"""The fairness data sets, parsed from their publishers' formats. See results/fairness/README.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

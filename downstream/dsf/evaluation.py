@@ -79,7 +79,7 @@ def evaluate(
     device: str = "cpu",
     audit_rows: int | None = None,
 ) -> tuple[dict[str, float], Encoded]:
-    """The metrics that docs/dsf.md lists, and the embeddings of the test images."""
+    """The metrics that results/dsf/README.md lists, and the embeddings of the test images."""
     batch = min(batch, len(data.train))
     model.eval()
     with seeded(seed, device):

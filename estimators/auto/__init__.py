@@ -12,10 +12,10 @@ The estimate
 
 The test
     It regresses z out of functions of x and of y, and asks whether the products of the residuals have mean 0. It needs
-    no permutations. docs/tests.md has the method.
+    no permutations. docs/methods/auto.md has the method.
 
 The loss
-    A training penalty that holds against an encoder that looks for what it cannot see. docs/erasure.md has the method.
+    A training penalty that holds against an encoder that looks for what it cannot see. See docs/methods/penalties.md.
 
 Example:
     A cross has no correlation, and 0.4 nats:

@@ -13,7 +13,7 @@ The representation is whitened, and δ is the covariance of s with each of three
 - Beyond 64, a difference of the means that lasts is projected out (see ``penalty_means``).
 - The value is warmed up over 300 steps, because a large penalty early in training distorts the encoder.
 
-``scripts/ablations/loss.py`` measures what each part buys, and docs/erasure.md has its table.
+``scripts/ablations/loss.py`` measures what each part buys, and the README beside it has its table.
 """
 
 import math

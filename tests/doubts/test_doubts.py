@@ -42,7 +42,7 @@ def test_each_doubt_is_defined_once_and_has_its_cases():
 
 
 def test_each_doubt_is_in_the_docs(root):
-    docs = "".join(page.read_text(encoding="utf-8") for page in (root / "docs").glob("*.md"))
+    docs = (root / "docs" / "reference" / "doubts.md").read_text(encoding="utf-8")
     assert [code for code in defined_doubts() if f"`{code}`" not in docs] == []
 
 

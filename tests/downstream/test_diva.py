@@ -271,7 +271,7 @@ def test_rotated_mnist_has_the_same_digits_in_every_domain():
 
 def test_the_malaria_cells_split_by_patient():
     if domains.MALARIA.source() is None:
-        pytest.skip("needs the malaria cells: see docs/diva.md")
+        pytest.skip("needs the malaria cells: see results/diva/README.md")
     data = domains.malaria(0)
     assert (data.test.y.bincount().tolist(), data.unlabelled.y.bincount().tolist()) == ([68, 414], [68, 507])
     assert (len(data.labelled), len(data.validation)) == (3838, 959) and data.labelled.pixels.shape[1:] == (3, 64, 64)

@@ -1,4 +1,4 @@
-"""A user's own methods, as docs/own-estimator.md gives them, and the conformance suite."""
+"""A user's own methods, as the manual gives them, and the conformance suite."""
 
 import dataclasses
 import re
@@ -24,7 +24,7 @@ def examples(root, page):
 @pytest.fixture
 def folder(root, tmp_path, monkeypatch):
     """The page's modules, and a package that declares one of them."""
-    for source in examples(root, "own-estimator.md"):
+    for source in examples(root, "how-to/benchmark-your-method.md"):
         (tmp_path / source.split()[1]).write_text(source, encoding="utf-8")
     (info := tmp_path / "own-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: own\nVersion: 1\n")

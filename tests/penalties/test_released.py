@@ -9,7 +9,7 @@ from .released_cases import FORMS, NEURAL, STATES, WIDE_STATES, Case, cases, res
 
 pytestmark = pytest.mark.filterwarnings("error::depbench.core.errors.DepbenchWarning")
 
-# Relative to the value, and to the gradient's length. docs/penalties.md states them.
+# Relative to the value, and to the gradient's length.
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 5e-3}
 FLOOR = {torch.float64: 1e-8, torch.float32: 2e-6}
 

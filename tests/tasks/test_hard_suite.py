@@ -82,4 +82,4 @@ def test_a_peer_that_is_not_installed_is_skipped(monkeypatch):
     monkeypatch.setitem(sys.modules, "latentmi", None)
     cell = plan(Request("hard", estimators=["latentmi"], tasks=["hard-ring-1"])).cells[0]
     result = execute(replace(cell, params=cell.params | {"size": 50}))
-    assert result["status"] == "skipped" and "docs/hard.md" in result["notes"][0]
+    assert result["status"] == "skipped" and "results/hard/README.md" in result["notes"][0]

@@ -152,7 +152,7 @@ def test_a_penalty_that_sees_one_column_is_caught_being_gamed(tmp_path):
 
 @pytest.fixture
 def example(root, tmp_path):
-    text = (root / "docs" / "tasks.md").read_text(encoding="utf-8")
+    text = (root / "docs" / "how-to" / "run-suites.md").read_text(encoding="utf-8")
     for name, body in re.findall(r"```\w+\n# ([\w-]+\.\w+).*?\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(body)
     return tmp_path / "my-suite.toml", text

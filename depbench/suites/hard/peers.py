@@ -38,7 +38,7 @@ class _Baseline(Estimator, ABC):
         try:
             library = import_module(self.module)
         except ImportError as error:
-            raise UnsupportedError(f"{self.name} cannot be imported; docs/hard.md says how to install it.") from error
+            raise UnsupportedError(f"{self.name} cannot be imported: see results/hard/README.md.") from error
         # Both libraries draw from the global generators. A cell has its process to itself.
         np.random.seed(random.seed())  # noqa: NPY002
         torch.manual_seed(random.seed())

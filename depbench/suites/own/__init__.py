@@ -1,4 +1,4 @@
-"""A user's own suite, from a TOML file. docs/tasks.md describes the format."""
+"""A user's own suite, from a TOML file. docs/how-to/run-suites.md describes the format."""
 
 from dataclasses import dataclass
 from pathlib import Path

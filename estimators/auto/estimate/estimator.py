@@ -104,7 +104,7 @@ class Auto(Estimator):
     """An ensemble of models of p(x, y) / (p(x) p(y)), weighted by the lower bound that they reach on held-out rows.
 
     ``details`` has ``model``, the one that scored best; ``weights``, of all that the ensemble kept; ``bounds``, what
-    each reached alone; and ``confirmed``, the ensemble's own bound. It runs on the CPU. docs/auto.md has the method.
+    each reached alone; and ``confirmed``, the ensemble's own bound. It runs on the CPU. See docs/methods/auto.md.
 
     Attributes:
         measure: ``"mi"`` or ``"chi2"``.
