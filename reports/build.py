@@ -5,6 +5,7 @@ record whose metrics cannot be used becomes a failure. What no chapter shows is 
 """
 
 import math
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -269,13 +270,19 @@ def _unread(records: Sequence[Record]) -> Section:
 
 
 def _unfinished(run: Run) -> Section:
-    tasks = defaultdict(list)
+    """Skips whose reasons differ only in a count, such as a task's columns, share the row of the first."""
+    alike = defaultdict(list)
     for record in run.records:
+        reason = " ".join(record["notes"])
+        if record["status"] == "skipped":
+            reason = re.sub(r"\d[\d,]*", "", reason)
         if record["status"] != "ok":
-            tasks[record["status"], label_of(record), " ".join(record["notes"])].append(record["task"])
+            alike[record["status"], label_of(record), reason].append(record)
     rows = []
-    for (status, method, reason), names in sorted(tasks.items()):
-        rows.append([status, method, ", ".join(sorted(set(names))), reason, f"{len(names)}"])
+    for (status, method, _), records in sorted(alike.items()):
+        tasks = ", ".join(sorted({record["task"] for record in records}))
+        first, *others = dict.fromkeys(" ".join(record["notes"]) for record in records)
+        rows.append([status, method, tasks, f"For example: {first}" if others else first, f"{len(records)}"])
     table = Table("By reason", ["Status", "Method", "Task", "Reason", "Cells"], rows, keys=4)
     return Section("Skipped and failed cells", "", [table])
 

@@ -67,9 +67,8 @@ def lead(
         'Significantly better than a.'
     """
     by_mean = table.mean().sort_values(ascending=not higher_is_better, kind="stable").index
-    ranking = sorted(by_mean, key=lambda label: table[label].count() < table.count().max())
-    leader = leader or ranking[0]
-    others = [label for label in ranking if label != leader]
+    leader = leader or table.count()[by_mean].idxmax()
+    others = [label for label in by_mean if label != leader]
     scores = {label: mean_interval(table[label], overlap) for label in (leader, *others)}
     if by_ratio:
         table = table.clip(lower=_MIN_ERROR).apply(np.log)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
 from depbench.core.errors import InputError
 from depbench.core.files import write_atomically
@@ -46,6 +46,8 @@ from depbench.reports.statistics import share_interval
 from depbench.reports.style import RC, in_order, look, method_of, own_methods, plain
 
 _USES: Mapping[Use, str] = {"number": "As an estimate", "test": "As a test", "loss": "As a loss or eraser"}
+
+_Point = tuple[float, float]  # Seconds, and a share.
 
 
 class Score(NamedTuple):
@@ -109,10 +111,12 @@ def _hard(records: Sequence[Record]) -> Iterator[Column]:
     column = partial(_column, "number", "hard", _held_out(records))
     tasks = Metric("problem", "Tasks", show=whole, summary="nunique")
     bias = Metric("relative", "Bias", show=percent, summary="median")
-    yield column(tasks, "The held-out tasks that it covers. The next five columns are of these.")
+    width = Metric("width", "Width", "lower", summary="median")
+    yield column(tasks, "The held-out tasks that it covers. The next six columns are of these.")
     yield column(_share("hit", "Within 25%"), "Its runs within 25% of a finite truth above 0, in its own measure.")
     yield column(bias, "The median of (estimate − truth) / truth.")
     yield column(_share("covered", "Coverage"), "Its 95% intervals that hold the truth.")
+    yield column(width, "The median width of those intervals over the truth. Coverage means little without it.")
     yield column(_share("misleads", "Misleads", "lower"), "Its reliable results that are over 25% off and missed.")
     yield column(_TIME, "The median time of an estimate.")
 
@@ -198,19 +202,35 @@ def _suites(own_runs: Sequence[Run]) -> list[Run]:
     return list(suites.values())
 
 
+def _clusters(points: Mapping[str, _Point], ratio: float = 1.5, gap: float = 0.07) -> dict[_Point, list[str]]:
+    """The names to write beside each point. Those that would overlap stand together, beside the slowest of them."""
+    clusters: dict[_Point, list[str]] = defaultdict(list)
+    for name, (seconds, share) in sorted(points.items(), key=lambda item: item[1], reverse=True):
+        near = [other for other in clusters if other[0] < ratio * seconds and abs(other[1] - share) < gap]
+        clusters[near[0] if near else (seconds, share)].append(name)
+    return clusters
+
+
 def _draw_against_time(runs: pd.DataFrame, measure: str, axes: Axes) -> None:
-    """A method that covers only some of the tasks says so, and is hollow, as a variant is."""
-    for name, own in runs.groupby(_row_names(runs)):
+    """Each method in its usual form. One that covers only some of the tasks says so, and is hollow."""
+    usual = runs[_row_names(runs) == runs["method"]]
+    points = {}
+    for name, own in usual.groupby("method"):
         hits = share_interval(own["hit"])
         seconds = own["seconds"].median()
         covered, tasks = own["problem"].nunique(), runs["problem"].nunique()
         if covered < tasks:
-            name = f"{method_of(name)} ({covered} of {tasks} tasks)"
-        style = look(name, linestyle="none", markersize=7)
-        axes.plot([seconds, seconds], [hits.low, hits.high], color=style["color"], linewidth=1, alpha=0.5)
-        axes.plot(seconds, hits.value, label=plain(name), **style)
+            name = f"{name} ({covered} of {tasks} tasks)"
+        if math.isfinite(hits.value):
+            style = look(name, linestyle="none", markersize=7)
+            axes.plot([seconds, seconds], [hits.low, hits.high], color=style["color"], linewidth=1, alpha=0.5)
+            axes.plot(seconds, hits.value, **style)
+            points[name] = (seconds, hits.value)
+    for point, names in _clusters(points).items():
+        axes.annotate(plain("\n".join(names)), point, (11, 0), textcoords="offset points", va="center")
     axes.set_xscale("log")
-    axes.margins(x=0.15)
+    axes.margins(x=0.4)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_minor_formatter("")
     axes.xaxis.set_major_formatter(lambda value, _: duration(value))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -233,10 +253,10 @@ def write_overview(own_runs: Sequence[Run], folder: Path) -> Path:
     commits = sorted({str(record["commit"]) for records in finished.values() for record in records})
 
     with matplotlib.rc_context(RC), own_methods(sorted(own_names)):
-        by_measure = _held_out(finished["hard"]).groupby("measure", sort=False)
+        by_measure = _held_out(finished["hard"]).sort_values("measure", ascending=False).groupby("measure", sort=False)
         drawings = [partial(_draw_against_time, runs, measure) for measure, runs in by_measure]
         caption = "Accuracy against time on the held-out tasks of hard, with 95% intervals. Time is for one thread."
-        view = opening("accuracy-against-time", drawings, caption, "", height=3.4, width=5.5)
+        view = opening("accuracy-against-time", drawings, caption, "", height=3.2, width=4.4)
         assert view.upright is not None
         images = {view.picture.name: write_picture(view.picture, folder), view.upright.name: as_png(view.upright, 2)}
         by_use = {use: [column for column in columns if column.use == use] for use in _USES}
@@ -247,7 +267,7 @@ def write_overview(own_runs: Sequence[Run], folder: Path) -> Path:
             intro=f"From the records of {counted(len(finished), 'suite')}, made at {listed(commits)}.",
             uses=_USES,
             columns=columns,
-            methods=in_order(name for column in columns for name in column.scores),
+            methods=list(dict.fromkeys(name for own in by_use.values() for name in _methods(own))),
             view=view,
             images=images,
         )
@@ -255,10 +275,13 @@ def write_overview(own_runs: Sequence[Run], folder: Path) -> Path:
     return folder / "leaderboard.html"
 
 
+def _methods(columns: Sequence[Column]) -> list[str]:
+    return in_order(name for column in columns for name in column.scores)
+
+
 def _table(title: str, columns: Sequence[Column]) -> Table:
     absent = Score(math.nan, "–", "")
-    methods = in_order(name for column in columns for name in column.scores)
-    rows = [[name, *(column.scores.get(name, absent).text for column in columns)] for name in methods]
+    rows = [[name, *(column.scores.get(name, absent).text for column in columns)] for name in _methods(columns)]
     headings = [f"{column.suite}: {column.metric.heading}" for column in columns]
     note = " ".join(f"{column.suite}, {column.metric.title}: {column.meaning}" for column in columns)
     return Table(title, ["Method", *headings], rows, note)

@@ -69,7 +69,10 @@ _COLUMNS = Columns(
 _ORIGINS = {
     "own": ("Your tasks", ""),
     "held-out": ("Held-out tasks", "No method was developed or tuned on these."),
-    "development": ("Development tasks", "The eraser, auto and the range of every dial were developed on these."),
+    "development": (
+        "Development tasks",
+        "The eraser, auto and every method's range of settings were developed on these.",
+    ),
 }
 _PROTOCOL = (
     "Three disjoint sets of rows fit the map, train six probes of the attribute, and score them. The leak is the best "

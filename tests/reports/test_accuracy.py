@@ -11,6 +11,7 @@ from scipy import stats
 
 from depbench.harness.store import Run
 from depbench.reports.evidence import evidence_table
+from depbench.reports.margins import lead
 
 
 def counts(row):
@@ -162,6 +163,19 @@ def test_skipped_and_failed_problems_are_counted_and_drawn(build, sized):
     rows = report.table("accuracy-on-1-held-out-task-at-300-rows")
     assert [counts(row)[:4] for row in rows] == [["1", "1", "1", "1"], ["–", "1", "–", "–"]]
     assert [text.get_text() for text in report.figures[0].axes[0].texts] == ["50", "–", "×", "–"]
+
+
+def test_skips_that_differ_only_in_a_count_share_a_row(build, sized):
+    reasons = {"one": "x has 3 columns.", "two": "x has 1,200 columns.", "three": "z is continuous."}
+    skipped = {"status": "skipped", "metrics": {}, "labels": {}}
+    report = build([sized(task, "a", 300, 2) | skipped | {"notes": [why]} for task, why in reasons.items()])
+    assert report.column("by-reason", "Task", "Cells") == {"one, two": "2", "three": "1"}
+
+
+def test_a_method_that_missed_a_problem_cannot_lead_but_keeps_its_place():
+    hits = {"whole": [1, 1, 1, 1, 0], "weak": [1, 0, 0, 0, 0], "partial": [1, 1, 1, 1]}
+    table = pd.DataFrame({name: pd.Series(flags, dtype=float) for name, flags in hits.items()})
+    assert list(lead(table, "task", higher_is_better=True).scores) == ["whole", "partial", "weak"]
 
 
 def test_a_heat_map_of_many_problems_takes_several_pages(build, sized):
