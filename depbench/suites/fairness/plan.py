@@ -210,8 +210,8 @@ def _table_1(task: str, splits: int, batch: int) -> Sweep:
 
 
 def _papers_methods(batch: int) -> list[Sweep]:
-    """The paper's two penalties alone, on all of its splits."""
-    sweeps = [_table_1(task, splits, batch) for task, splits in _TABLE_1_SPLITS.items()]
+    """The paper's two penalties alone, on a quarter of its splits."""
+    sweeps = [_table_1(task, splits // 4, batch) for task, splits in _TABLE_1_SPLITS.items()]
     return [replace(sweep, penalties=_PAPERS_PENALTIES, has_plain=False, takes_others=False) for sweep in sweeps]
 
 
