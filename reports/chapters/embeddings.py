@@ -71,7 +71,7 @@ _ORIGINS = {
     "held-out": ("Held-out tasks", "No method was developed or tuned on these."),
     "development": (
         "Development tasks",
-        "The eraser, auto and every method's range of settings were developed on these.",
+        "The eraser, auto and all ranges of settings were developed on these.",
     ),
 }
 _PROTOCOL = (
