@@ -6,11 +6,24 @@ looks at validation rows only. Each function takes the frame of folds that ``fai
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import pandas as pd
 
 from depbench.harness.cells import NO_PENALTY
-from depbench.reports.blocks import Finding, Section, Table, counted, duration, fixed, listed, number, percent, whole
+from depbench.reports.blocks import (
+    Finding,
+    Section,
+    Table,
+    counted,
+    duration,
+    fixed,
+    listed,
+    number,
+    percent,
+    span_of,
+    whole,
+)
 from depbench.reports.frames import matching
 from depbench.reports.leaderboard import Metric, leaderboard, most_common, out_of, with_deviation
 from depbench.reports.margins import NO_DIFFERENCE, verdict
@@ -165,18 +178,12 @@ def shortfall(runs: pd.DataFrame) -> str:
     if not protocol["task"].isin(list(_SPLITS)).any():
         return ""
     short = []
-    for batch in _BATCHES:
-        tasks = []
-        for task, wanted in _SPLITS.items():
-            ran = min(len(matching(protocol, task=task, batch=batch, label=label)) for label in _PENALTIES)
-            if ran < wanted:
-                tasks.append(f"{task} {ran}")
-        if tasks:
-            short.append(f"at batch {batch}, {listed(tasks)}")
-    if not short:
-        return ""
-    full = f"{counted(_SPLITS['compas'], 'split')} (adult {_SPLITS['adult']})"
-    return f"Table 1 is scaled down. The paper runs {full} at each batch size; this run has, {'; '.join(short)}."
+    for task, wanted in _SPLITS.items():
+        settings = product(_BATCHES, _PENALTIES)
+        ran = [len(matching(protocol, task=task, batch=batch, label=label)) for batch, label in settings]
+        if min(ran) < wanted:
+            short.append(f"{span_of(pd.Series(ran))} of {wanted} on {task}")
+    return f"Table 1 is scaled down, to fewer of the paper's splits: {listed(short)}." if short else ""
 
 
 def table_1_section(runs: pd.DataFrame) -> Section:
