@@ -64,11 +64,9 @@ publish: .venv/runtime
 		gzip -9 -n -c $${folder}results.csv > $${folder}results.csv.gz; \
 	done
 	$(BIN)/python -m depbench.reports.evidence results > depbench/measurement/evidence.csv
-	cp results/gaussian/figures/convergence-samples.png results/fairness/figures/frontier-parity.png \
-		results/dsf/figures/dsf-frontier-mnist-rot.png results/diva/figures/diva-effects-rotated-mnist.png \
-		results/tasks/figures/leaderboard-bmi.png \
-		results/hard/figures/hard-set-aside.png results/erasure/figures/erasure-held-out.png \
-		results/embeddings/figures/embeddings-held-out-label-accuracy.png docs/figures/
+	$(BIN)/depbench leaderboard --out build/leaderboard
+	cp build/leaderboard/leaderboard.html results/
+	cp build/leaderboard/accuracy-against-time.png results/gaussian/figures/gaussians.png docs/figures/
 
 # Fails if today's code would not make the records in results/. Any change to an estimator does that, so it is for a
 # release and not for CI. It needs the data sets that the published runs had.

@@ -39,7 +39,7 @@ def test_an_own_method_that_covers_less_changes_no_other_score_and_cannot_lead(b
     before, after = build(published, "erasure"), build([*published, own], "erasure")
     assert before.picks[0]["Method"] == after.picks[0]["Method"] != "my:f"
     assert before.picks[0]["How sure"].split(". ")[0] == after.picks[0]["How sure"].split(". ")[0]
-    assert re.fullmatch(r"my:f \(1 of \d+ tasks\)", after.first_screen_rows()[0][-1].replace("\n", " "))
+    assert re.fullmatch(r"my:f \(1 of \d+ tasks\)", after.first_screen_rows()[0][1].replace("\n", " "))
     means = [report.column("all-losses-on-the-same-tasks", "Loss", "Mean advantage") for report in (before, after)]
     assert means[1] == means[0] | {"my:f": "0.000"}
 
