@@ -29,7 +29,7 @@ _GLOSSARY = {
 _PANEL_INCHES = 3.7
 _WIDE_HEIGHT = 2.25
 _UPRIGHT_ROW = 0.17
-_UPRIGHT_FRAME = 0.78  # Of a panel's title, ticks and label.
+_UPRIGHT_FRAME = 0.92  # Of a panel's title, ticks and a label of two lines.
 
 
 @dataclass(frozen=True)
