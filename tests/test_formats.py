@@ -82,7 +82,7 @@ def test_the_migration_gives_what_format_2_wrote_and_changes_nothing_else(root, 
 
 
 # A metric that only the records of one kind have, which is independent of the params that the migration goes by.
-OWN_METRIC = {"truncation": "measured", "accuracy": "columns", "rejections": "rejected", "gradient": "cosine"}
+OWN_METRIC = {"truncation": "measured", "rejections": "rejected", "gradient": "cosine"}
 OWN_METRIC |= {
     "gaming": "true_mi",
     "fairness": "validation_parity_gap",

@@ -215,11 +215,12 @@ def test_load_adds_the_stored_baselines_of_the_same_problems(quickly, here, root
 
 
 def test_a_dry_run_is_short_and_adds_up_the_published_times(here, root):
-    said = CliRunner().invoke(app, ["run", "gaussian", "--estimator", "chi2-mc", "--jobs", "1", "--dry-run"]).stdout
     records = [
         record for record in Store(root / "results" / "gaussian").load().records if record["method"] == "chi2-mc"
     ]
-    seconds = sum(record.get("elapsed", record["metrics"].get("seconds", 0)) for record in records)
+    seeds = len({record["seed"] for record in records})
+    said = CliRunner().invoke(app, f"run gaussian --estimator chi2-mc --seeds {seeds} --jobs 1 --dry-run").stdout
+    seconds = sum(record["elapsed"] for record in records)
     minutes = int(re.search(r"about (\d+) minutes", said)[1])
     assert (
         len(said.splitlines()) == 3 and minutes == pytest.approx(seconds / 60, abs=1) and not (here / "runs").exists()

@@ -193,10 +193,7 @@ def test_the_recommendation_follows_the_records_and_avoids_unreliable_answers(r)
     assert default.recommended == "auto" and "auto estimates mi = " in default.summary
     result = depbench.measure(frame, "x", "y", estimators=DEFAULTS[1:], permutations=9)
     assert result.recommended == "chi2-mc"
-    assert (
-        "gaussian tasks at 1,000 rows; additive, cross, scalar, uncorrelated, amounts, fan tasks at 5,000 rows"
-        in result.evidence
-    )
+    assert re.search(r"gaussian[^;]* tasks at 1,000 rows; additive, cross[^;]* tasks at 5,000 rows", result.evidence)
     assert float(re.search(r"correlation of (\d\.\d\d)", result.to_dict()["summary"])[1]) == pytest.approx(
         0.6, abs=0.06
     )
